@@ -1,0 +1,1 @@
+"""Benchmarks of onepass against NumPy and its peers. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,171 @@
+"""Benchmarks of onepass against NumPy and its peers. `cases.py` explains the case strings."""
+
+import argparse
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import experiments, report, results, sweep, tables
+from benchmarks.cases import Case
+from benchmarks.libraries import COLUMNS, ROOT
+from benchmarks.lists import LISTS
+from benchmarks.runner import Runner
+from benchmarks.targets import sweep_targets
+
+QUICK_STRIDES = {"A": 7, "B": 7, "B-new": 7, "B-handed": 2, "C": 2, "D": 3}
+QUICK_LARGEST = 256 << 20
+QUICK_COLUMNS = ["onepass", "torch", "limit"]
+RETIMING_EFFORT = 3
+
+
+def show(sections):
+    print(*sections, sep="\n", flush=True)
+
+
+def chosen_cases(options):
+    if options.case:
+        return {"cases": options.case}
+    largest = options.largest or (QUICK_LARGEST if options.quick else float("inf"))
+    chosen = {
+        name: [
+            text
+            for text in LISTS[name][:: QUICK_STRIDES[name] if options.quick else 1]
+            if re.search(options.filter, text) and Case.parse(text).nbytes <= largest
+        ]
+        for name in options.lists
+    }
+    return {name: texts for name, texts in chosen.items() if texts}
+
+
+def with_borrowed(rows, path):
+    """Add the times that an earlier run measured for the peers and the limit."""
+    earlier = {row.case: row.seconds for row in results.load(path).rows}
+
+    def borrowed(row, mode):
+        times = earlier.get(row.case, {}).get(mode, {})
+        return {name: time for name, time in times.items() if COLUMNS[name].role != "ours"}
+
+    return [
+        replace(row, seconds={mode: borrowed(row, mode) | times for mode, times in row.seconds.items()})
+        for row in rows
+    ]
+
+
+def bench(options):
+    chosen = chosen_cases(options)
+    if not chosen:
+        raise SystemExit(f"no case in {' '.join(options.lists)} matches {options.filter!r}")
+    # Only whole lists, on all libraries, may replace the results that the report is made from.
+    narrowing = ("case", "filter", "quick", "largest", "libraries", "modes", "borrow")
+    whole = not any(getattr(options, name) for name in narrowing)
+    directory = options.results if whole else options.results / "partial"
+    names = options.libraries or (QUICK_COLUMNS if options.quick else COLUMNS)
+    with Runner(names, options.effort, options.avx2) as runner:
+        for name, texts in chosen.items():
+            modes = options.modes or (["hot"] if options.quick or options.avx2 else ["hot", "paced", "out"])
+            modes = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"]}.get(name, modes)
+            rows = runner.run(name, texts, modes)
+            rows = with_borrowed(rows, options.borrow) if options.borrow else rows
+            name += "-avx2" if options.avx2 else ""
+            run = results.save(directory / f"{name}.json", runner.versions, rows=rows)
+            show(report.list_sections(name, rows, len(rows), options.verbose))
+    show(report.setting([run]))
+
+
+def run_sweep(options):
+    texts = sweep.draw_cases(options.seed, options.count, options.largest)
+    texts = [text for text in texts if re.search(options.filter, text)]
+    with Runner(["onepass"], options.effort) as runner:
+        rows = runner.run("sweep", texts, ["hot"])
+        # Among so many cases, some look slow by chance. Their second, longer timing stands, whatever it is.
+        runner.effort *= RETIMING_EFFORT
+        again = runner.run("sweep", [row.case for row in rows if sweep.is_loss(row)], ["hot"])
+    rows = [row for row in rows if not sweep.is_loss(row)] + again
+    whole = options.count >= sweep.COUNT and options.largest >= sweep.LARGEST and not options.filter
+    directory = options.results if whole else options.results / "partial"
+    results.save(directory / "sweep.json", runner.versions | {"sweep's seed": str(options.seed)}, rows=rows)
+    worst = sorted(tables.worst_first(rows, "hot"), key=sweep.is_loss, reverse=True)[: options.show]
+    show([tables.case_table(worst, "hot"), tables.speed_up_table(rows, "hot")])
+    show([tables.target_table(sweep_targets(rows))])
+    print(
+        f"Seed {options.seed}. To rerun a case: python -m benchmarks bench --libraries onepass --case '...'"
+    )
+
+
+def run_experiments(options):
+    for name in options.names:
+        targets, text = experiments.run_alone(name)
+        results.save(options.results / f"{name}.json", {}, targets=targets, text=text)
+        show([f"## {experiments.EXPERIMENTS[name]}\n", text, tables.target_table(targets)])
+
+
+def run_report(options):
+    from benchmarks import chart
+
+    names = [*LISTS, "A-avx2", "C-avx2", "sweep", *experiments.EXPERIMENTS]
+    runs = {name: results.load(path) for name in names if (path := options.results / f"{name}.json").exists()}
+    if not runs:
+        raise SystemExit(f"{options.results} holds no results: run `make bench` first")
+    show(report.report(runs))
+    if "A" in runs:
+        chart.draw(runs["A"], options.chart)
+
+
+def size(text):
+    """Read a number of bytes such as 4096, 64K, 16M or 1G."""
+    return int(text.rstrip("KMG")) << {"K": 10, "M": 20, "G": 30}.get(text[-1], 0)
+
+
+def case(text):
+    try:
+        Case.parse(text)
+    except (ValueError, TypeError, SyntaxError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r}: {error}") from error
+    return text
+
+
+def parser():
+    main = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    commands = main.add_subparsers(required=True)
+
+    def command(name, run, text):
+        subparser = commands.add_parser(name, help=text, description=text)
+        subparser.set_defaults(run=run)
+        subparser.add_argument(
+            "--results", type=Path, default=results.DIRECTORY, help="where results are kept"
+        )
+        if run in (bench, run_sweep):
+            subparser.add_argument(
+                "-k", "--filter", default="", help="only cases that match this regular expression"
+            )
+            subparser.add_argument("--effort", type=float, default=1, help="scales the number of rounds")
+        return subparser.add_argument
+
+    option = command("bench", bench, "time the lists of cases on every library")
+    option("--lists", nargs="+", choices=LISTS, default=list(LISTS))
+    option("--case", action="append", type=case, help="time this case string in place of the lists")
+    option("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
+    option("--modes", nargs="+", choices=("hot", "paced", "out"))
+    option("--largest", type=size, help="skip cases whose operands are larger, such as 256M")
+    option("--quick", action="store_true", help="a sample of each list, hot, against NumPy and torch")
+    option("--avx2", action="store_true", help="hold onepass and its peers to AVX2")
+    option("--borrow", type=Path, help="take the other peers' times from this saved list")
+    option("-v", "--verbose", action="store_true", help="print every case")
+
+    option = command("sweep", run_sweep, "time random cases against NumPy, and print the worst first")
+    option("--seed", type=int, default=0)
+    option("--count", type=int, default=sweep.COUNT)
+    option("--largest", type=size, default=sweep.LARGEST, help="the most bytes in a case, such as 64M")
+    option("--show", type=int, default=40, help="how many cases to print")
+
+    option = command("experiment", run_experiments, "measure what is not a list of cases")
+    option("names", nargs="+", choices=experiments.EXPERIMENTS)
+
+    option = command("report", run_report, "print the saved results as Markdown, and draw the chart")
+    option("--chart", type=Path, default=ROOT / "docs" / "speedup.png")
+    return main
+
+
+if __name__ == "__main__":
+    options = parser().parse_args()
+    options.run(options)

@@ -1,0 +1,67 @@
+"""Import time, and the time that compiling adds to first calls."""
+
+import subprocess
+import sys
+from statistics import median
+
+import onepass as op
+from benchmarks import timing
+from benchmarks.experiments.calls import bound, check
+from benchmarks.results import Target
+from benchmarks.tables import figure, markdown
+
+IMPORT = """
+import os, time, numpy
+threads, start = len(os.listdir("/proc/self/task")), time.perf_counter()
+import onepass
+print(time.perf_counter() - start, len(os.listdir("/proc/self/task")) - threads)
+"""
+IMPORTS = 9
+KERNELS = [
+    "add float32:{m}x{n} float32:{m}x{n}",
+    "where bool:{m}x{n} float32:{m}x{n} float32:{m}x{n}",
+    "take float32:{m}x{n} int32:{m}:below={m} axis=0",
+    "take float32:{m}x{n} int32:{n}:below={n} axis=1",
+    "split float32:{m}x{n} 4 axis=1",
+    "add_n float32:{m}x{n}:list=4",
+    "multiply float16:{m}x{n} float16:{m}x{n}",
+    "maximum int16:{m}x{n} int16:{n}",
+    "ascontiguousarray float64:{m}x{n}:fortran",
+    "stack uint8:{m}x{n}:list=3 axis=2",
+    "take_along_axis float32:{m}x{n} int64:{m}x{n}:below={n} axis=1",
+]
+OTHER_SIZES = [(1000, 1100), (777, 1313), (1500, 901), (2048, 2048)]
+
+
+def import_cost():
+    outputs = [subprocess.check_output([sys.executable, "-c", IMPORT]).split() for _ in range(IMPORTS)]
+    return median(float(seconds) for seconds, _ in outputs), max(int(threads) for _, threads in outputs)
+
+
+def first_call(text):
+    call = bound(text)
+    seconds = timing.timed(call)
+    check(call(), text)
+    return seconds
+
+
+def run():
+    seconds, threads = import_cost()
+    texts = [kernel.format(m=1024, n=1024) for kernel in KERNELS]
+    first, *further = times = [first_call(text) for text in texts]
+    compiles = op.cache_info().compiles
+    for m, n in OTHER_SIZES:
+        for kernel in KERNELS:
+            bound(kernel.format(m=m, n=n))()
+    compiles = op.cache_info().compiles - compiles
+    targets = [
+        Target("`import onepass`, after NumPy", seconds * 1e3, "≤", 30, " ms"),
+        Target("Threads started by the import", threads, "≤", 0, ""),
+        Target("The first large call in a process", first * 1e3, "≤", 500, " ms"),
+        Target("The slowest first call of a further kernel", max(further) * 1e3, "≤", 50, " ms"),
+        Target(
+            f"Compiles for {len(OTHER_SIZES) * len(KERNELS)} new sizes of known layouts", compiles, "≤", 0, ""
+        ),
+    ]
+    body = [[f"`{text}`", figure(time * 1e3)] for text, time in zip(texts, times, strict=True)]
+    return targets, markdown(body, ["first calls, in order", "ms"])

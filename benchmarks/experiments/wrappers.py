@@ -1,0 +1,62 @@
+"""What a call on tensors or `mx` arrays costs beyond the same call on plain arrays."""
+
+from functools import partial
+
+import torch
+
+from benchmarks import timing
+from benchmarks.cases import Case
+from benchmarks.experiments.calls import check
+from benchmarks.libraries import onepass
+from benchmarks.results import Target
+from benchmarks.tables import markdown, microseconds
+from onepass import mx
+
+CASES = [
+    template.format(shape=shape)
+    for shape in ("8x8", "128x128")
+    for template in (
+        "where float32:{shape}:density=0.5 float32:{shape} float32:{shape}",
+        "take float32:{shape} int32:4:below=8 axis=1",
+        "split float32:{shape} 4 axis=1",
+        "add float32:{shape} float32:{shape}",
+    )
+]
+MX_FUNCTIONS = {
+    "where": mx.np.where,
+    "take": mx.np.take,
+    "split": mx.np.array_split,
+    "add": mx.nd.elemwise_add,
+}
+
+
+def excesses(text):
+    case = Case.parse(text)
+    function, values = onepass.spell(case), case.values()
+
+    def on(convert):
+        return case.map(lambda operand, array: convert(array), values)
+
+    mx_array = (mx.nd if case.name == "add" else mx.np).array
+    calls = (
+        partial(function, *values),
+        partial(function, *on(torch.from_numpy)),
+        partial(
+            MX_FUNCTIONS[case.name], *on(lambda array: mx_array(array, dtype=array.dtype)), **case.keywords
+        ),
+    )
+    for call in calls:
+        check(call(), text)
+    plain, tensors, mx_arrays = timing.compare(*calls)
+    return plain, tensors - plain, mx_arrays - plain
+
+
+def run():
+    times = [excesses(text) for text in CASES]
+    _, tensors, mx_arrays = (max(column) * 1e6 for column in zip(*times, strict=True))
+    targets = [
+        Target("Tensors: the most time over the same call on arrays", tensors, "≤", 5, " µs"),
+        Target("`onepass.mx`: the most time over the same call of `op`", mx_arrays, "≤", 2, " µs"),
+    ]
+    body = [[f"`{text}`", *map(microseconds, row)] for text, row in zip(CASES, times, strict=True)]
+    return targets, markdown(body, ["µs", "arrays", "more for tensors", "more for `mx`"])

@@ -1,0 +1,50 @@
+"""A result in a few bytes, so that processes can compare results without sending them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+SAMPLES = 500
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Holds plain Python values only, because the workers' versions of NumPy differ."""
+
+    types: tuple
+    size: int
+    nbytes: int
+    digest: int
+    sample: tuple
+
+    @classmethod
+    def of(cls, arrays):
+        digest, sample = xxhash.xxh3_64(), []
+        for array in arrays:
+            flat = array.ravel()
+            # Pointers and the padding of long doubles differ between equal arrays.
+            flat = flat.astype(float) if flat.dtype.char in "Og" else flat
+            digest.update(flat.view(np.uint8))
+            if flat.size:
+                places = np.random.default_rng(0).integers(flat.size, size=1 + SAMPLES // len(arrays))
+                sample += flat[places].tolist()
+        return cls(
+            types=tuple((array.dtype.str, array.shape) for array in arrays),
+            size=sum(array.size for array in arrays),
+            nbytes=sum(array.nbytes for array in arrays),
+            digest=digest.intdigest(),
+            sample=tuple(sample),
+        )
+
+    def equals(self, other):
+        """Whether dtypes, shapes and all bits agree."""
+        return (self.types, self.digest) == (other.types, other.digest)
+
+    def resembles(self, other):
+        """Whether the values agree up to rounding, which compilers other than onepass may change."""
+        if (self.size, self.nbytes) != (other.size, other.nbytes):
+            return False
+        return self.digest == other.digest or np.allclose(
+            self.sample, other.sample, 1e-4, 1e-4, equal_nan=True
+        )

@@ -1,0 +1,81 @@
+"""The libraries under test. Each has a module here, which only its worker imports."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+# Compilers take minutes over a call with thousands of arguments.
+MOST_COMPILED_ARRAYS = 100
+
+
+@dataclass(frozen=True)
+class Library:
+    version: str
+    spell: Callable
+    """Gives the function that runs a case on its positional arguments, or None if there is none."""
+    convert: Callable = lambda case, operand, stored: operand.view(stored)
+    """Gives an argument in the library's own array type. This is not timed."""
+    to_numpy: Callable = np.asarray
+    writes_out: tuple = ()
+    """The operators that take `out=`."""
+    warm: Callable = lambda call: None
+    """Brings a call to its steady state, and names the back end that then runs it."""
+    release: Callable = lambda: None
+
+
+def look_up(table, case):
+    """Spell a case by a table of functions that take the case's keywords."""
+    return partial(table[case.name], **case.keywords) if case.name in table else None
+
+
+def limit_case(read, written):
+    """Give the streaming loop that moves as many bytes, in the nearest mix of reads and writes."""
+    streams = min(max(round(read / max(written, 1)), 1), 4)
+    words = f"uint64:{max(1, (read + written) // (streams + 1) // 8)}"
+    return "stream" + f" {words}" * (streams + 1)
+
+
+@dataclass(frozen=True)
+class Column:
+    factory: str
+    role: str
+    lists: str
+    python: str = sys.executable
+    environment: dict = field(default_factory=dict)
+    backend: str | None = None
+    holds_to_avx2: bool = True
+
+    def enters(self, list_name):
+        """Every library enters cases that come from no list."""
+        return list_name == "cases" or list_name.split("-")[0] in self.lists.split()
+
+
+COLUMNS = {
+    "numpy": Column("numpy:same_call", "peer", "A B C D sweep"),
+    "onepass": Column("onepass:default", "ours", "A B C D sweep"),
+    "numpy-indexing": Column("numpy:indexing", "peer", "C"),
+    "torch": Column("torch:eager", "peer", "A C D"),
+    "torch.compile": Column("torch:compiled", "peer", "C D"),
+    "jax": Column("jax:jitted", "peer", "A C D"),
+    "onnxruntime": Column("onnxruntime:graphs", "peer", "A C", holds_to_avx2=False),
+    "numexpr": Column("numexpr:strings", "peer", "A C D"),
+    "numba": Column("numba:loops", "peer", "A C D"),
+    "opencv": Column("opencv:images", "peer", "A C"),
+    "mxnet": Column(
+        "mxnet:original",
+        "peer",
+        "A C",
+        python=str(ROOT / ".venv-mxnet/bin/python"),
+        environment={"MXNET_ENGINE_TYPE": "NaiveEngine"},
+    ),
+    "onednn": Column("onepass:onednn", "ours", "A C", backend="onednn"),
+    "onepass.mx": Column("onepass:mx_layer", "ours", "A"),
+    "cache-off": Column("onepass:cache_off", "ours", "A"),
+    "limit": Column("numba:streaming", "limit", "A C D"),
+}
+PEERS = tuple(name for name, column in COLUMNS.items() if column.role == "peer")

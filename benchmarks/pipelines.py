@@ -1,0 +1,86 @@
+"""List D's pipelines, as a NumPy user would write them."""
+
+from types import FunctionType
+
+import numpy as np
+
+
+def embedding(words, positions, segments, ids, segment_ids, real):
+    return np.where(real[:, :, None], words[ids] + positions + segments[segment_ids], 0.0)
+
+
+def attention_mask(scores, causal, real):
+    return np.where(causal & real[:, None, None, :], scores * 0.125, -np.inf)
+
+
+def vegetation(red, infrared, clouds):
+    red, infrared = red.astype(np.float32), infrared.astype(np.float32)
+    return np.where(clouds, np.nan, (infrared - red) / (infrared + red))
+
+
+def loader(images, batch, mean, deviation):
+    return (images[batch].astype(np.float32) - mean) / deviation
+
+
+def join(price, tax, rows):
+    return np.where(rows < 0, np.nan, price[rows] + tax[rows])
+
+
+def residuals(a, b, c, d):
+    return a + b + c + d
+
+
+def diffusion(grid):
+    """A five-point stencil."""
+    centre = grid[1:-1, 1:-1]
+    return centre + 0.1 * (grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:] - 4 * centre)
+
+
+def wind(east, north):
+    """Several results that share their work."""
+    speed = np.sqrt(east * east + north * north)
+    return speed, east / speed, north / speed
+
+
+def tariff(usage):
+    """A piecewise function."""
+    bands = [usage < 20, usage < 60]
+    return np.select(bands, [usage * 0.1, usage * 0.2 - 2], usage * 0.4 - 14)
+
+
+def momentum(weights, velocity, gradient):
+    """An optimiser's step, in place."""
+    velocity *= 0.9
+    velocity += gradient
+    weights -= 0.01 * velocity
+    return weights, velocity
+
+
+def rms_norm(x, skip, gain):
+    """A reduction in the middle."""
+    hidden = x + skip
+    power = (hidden * hidden).mean(axis=-1, keepdims=True)
+    return hidden / np.sqrt(power + 1e-6) * gain
+
+
+def composite(front, back, alpha):
+    """Integer arithmetic over a short inner axis."""
+    weight = alpha[:, :, None].astype(np.uint16)
+    return ((front * weight + back * (256 - weight)) >> 8).astype(np.uint8)
+
+
+PIPELINES = {
+    pipeline.__name__: pipeline
+    for pipeline in (
+        *(embedding, attention_mask, vegetation, loader, join, residuals),
+        *(diffusion, wind, tariff, momentum, rms_norm, composite),
+    )
+}
+WITH_BREAKS = {"rms_norm"}
+# For counting the bytes read: the positions of each table and of its indices.
+GATHERS = {"embedding": {0: 3, 2: 4}, "loader": {0: 1}, "join": {0: 2, 1: 2}}
+
+
+def ported(pipeline, namespace):
+    """Give the same function, with another library in the place of `np`."""
+    return FunctionType(pipeline.__code__, globals() | {"np": namespace})
