@@ -12,6 +12,7 @@ from benchmarks.lists import LISTS
 from benchmarks.runner import Runner
 from benchmarks.targets import sweep_targets
 
+MODES = ("hot", "paced", "out")
 QUICK_STRIDES = {"A": 7, "B": 7, "B-new": 7, "B-handed": 2, "C": 2, "D": 3}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
@@ -56,19 +57,20 @@ def bench(options):
     if not chosen:
         raise SystemExit(f"no case in {' '.join(options.lists)} matches {options.filter!r}")
     # Only whole lists, on all libraries, may replace the results that the report is made from.
-    narrowing = ("case", "filter", "quick", "largest", "libraries", "modes", "borrow")
+    narrowing = ("case", "filter", "quick", "largest", "libraries", "borrow")
     whole = not any(getattr(options, name) for name in narrowing)
+    whole &= {"hot", "paced"} <= set(options.modes or MODES)
     directory = options.results if whole else options.results / "partial"
     names = options.libraries or (QUICK_COLUMNS if options.quick else COLUMNS)
     with Runner(names, options.effort, options.avx2) as runner:
         for name, texts in chosen.items():
-            modes = options.modes or (["hot"] if options.quick or options.avx2 else ["hot", "paced", "out"])
+            modes = options.modes or (["hot"] if options.quick or options.avx2 else MODES)
             modes = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"]}.get(name, modes)
             rows = runner.run(name, texts, modes)
             rows = with_borrowed(rows, options.borrow) if options.borrow else rows
             name += "-avx2" if options.avx2 else ""
             run = results.save(directory / f"{name}.json", runner.versions, rows=rows)
-            show(report.list_sections(name, rows, len(rows), options.verbose))
+            show(report.list_sections(name, rows, options.show, options.verbose))
     show(report.setting([run]))
 
 
@@ -94,7 +96,7 @@ def run_sweep(options):
 
 def run_experiments(options):
     for name in options.names:
-        targets, text = experiments.run_alone(name)
+        targets, text = experiments.alone(experiments.run, name)
         results.save(options.results / f"{name}.json", {}, targets=targets, text=text)
         show([f"## {experiments.EXPERIMENTS[name]}\n", text, tables.target_table(targets)])
 
@@ -139,13 +141,14 @@ def parser():
                 "-k", "--filter", default="", help="only cases that match this regular expression"
             )
             subparser.add_argument("--effort", type=float, default=1, help="scales the number of rounds")
+            subparser.add_argument("--show", type=int, default=30, help="print this many of the worst cases")
         return subparser.add_argument
 
     option = command("bench", bench, "time the lists of cases on every library")
     option("--lists", nargs="+", choices=LISTS, default=list(LISTS))
     option("--case", action="append", type=case, help="time this case string in place of the lists")
     option("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
-    option("--modes", nargs="+", choices=("hot", "paced", "out"))
+    option("--modes", nargs="+", choices=MODES)
     option("--largest", type=size, help="skip cases whose operands are larger, such as 256M")
     option("--quick", action="store_true", help="a sample of each list, hot, against NumPy and torch")
     option("--avx2", action="store_true", help="hold onepass and its peers to AVX2")
@@ -156,7 +159,6 @@ def parser():
     option("--seed", type=int, default=0)
     option("--count", type=int, default=sweep.COUNT)
     option("--largest", type=size, default=sweep.LARGEST, help="the most bytes in a case, such as 64M")
-    option("--show", type=int, default=40, help="how many cases to print")
 
     option = command("experiment", run_experiments, "measure what is not a list of cases")
     option("names", nargs="+", choices=experiments.EXPERIMENTS)

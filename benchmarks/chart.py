@@ -11,8 +11,8 @@ from benchmarks.libraries import PEERS
 from benchmarks.tables import by_operator
 
 SERIES = {"over NumPy": (["numpy"], "#1f6fb2"), "over the fastest peer of each case": (PEERS, "#d9730d")}
-SIZES = {1 << 20: "1 MiB", 1 << 25: "32 MiB", 1 << 30: "1 GiB"}
-RATIOS = (0.25, 0.5, 1, 2, 5, 10, 20, 50, 100)
+SIZES = {1 << 15: "32 KiB", 1 << 20: "1 MiB", 1 << 25: "32 MiB", 1 << 30: "1 GiB"}
+RATIOS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
 def draw_series(axes, rows, over, colour, label):
@@ -42,9 +42,7 @@ def draw(run, path):
         for label, (over, colour) in SERIES.items():
             draw_series(axes, rows, over, colour, label)
     panels[0].set_ylabel("speed-up of onepass")
-    machine = run.machine
-    figure.suptitle(
-        f"float32, hot, allocation included; {machine['cores']} cores of {machine['CPU']}, {machine['vectors']}"
-    )
+    hardware = "{cores} cores of {CPU}, {vectors}".format_map(run.machine)
+    figure.suptitle(f"float32, hot, allocation included; {hardware}")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=130)

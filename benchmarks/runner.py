@@ -20,6 +20,8 @@ from benchmarks.results import Row
 
 ROUNDS = 5
 ROUND_SECONDS = 0.0025
+# A small case gets more and shorter rounds, so that a change in the machine's speed hits all libraries alike.
+SMALL_CASE_BYTES, SMALL_CASE_CUTS = 128 << 10, 3
 # A library that has spent this long on a case sits out the remaining rounds: the first few, and the rest.
 FIRST_ROUNDS = 3
 FIRST_PATIENCE_SECONDS, PATIENCE_SECONDS = 0.2, 0.04
@@ -51,7 +53,7 @@ class Process:
         self.name = name
         self.column = COLUMNS[name]
         self.environment = (
-            os.environ | {"OMP_NUM_THREADS": str(CORES)} | self.column.environment | environment
+            os.environ | {"OMP_NUM_THREADS": str(CORES)} | environment | self.column.environment
         )
         self.child = None
 
@@ -187,12 +189,13 @@ class Trial:
 
     def alternate(self, processes, mode):
         spent = dict.fromkeys(processes, 0.0)
-        for number in range(max(1, round(ROUNDS * self.effort))):
+        cuts = SMALL_CASE_CUTS if self.read < SMALL_CASE_BYTES and mode == "hot" else 1
+        request = ("time_once", mode) if self.always_cold else ("time", mode, ROUND_SECONDS / cuts)
+        for number in range(max(1, round(ROUNDS * cuts * self.effort))):
             patience = FIRST_PATIENCE_SECONDS if number < FIRST_ROUNDS else PATIENCE_SECONDS
             for process in processes:
                 if spent[process] < patience * self.effort:
                     start = perf_counter()
-                    request = ("time_once", mode) if self.always_cold else ("time", mode, ROUND_SECONDS)
                     if seconds := self.ask(process, *request):
                         self.samples[mode][process.name].append(seconds)
                     spent[process] += perf_counter() - start

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from benchmarks.cases import spell_shape
+from benchmarks.cases import Operand, spell_shape
 from benchmarks.lists import ARITHMETIC
 
 COUNT = 1000
@@ -106,7 +106,11 @@ class Draw(random.Random):
 
     def reorder(self, size):
         dtype, shape = self.array(MOVABLE, size / 2)
-        return f"ascontiguousarray {dtype}:{spell_shape(*shape)}{self.layout(shape)}"
+        word = f"{dtype}:{spell_shape(*shape)}{self.layout(shape)}"
+        operand = Operand.parse(word)
+        # Some layouts leave some shapes contiguous, and then there would be nothing to do.
+        unmoved = operand.view(np.empty(operand.stored_shape, dtype)).flags.c_contiguous
+        return f"ascontiguousarray {word}{':stepped' if unmoved else ''}"
 
 
 def draw_cases(seed, count, largest):

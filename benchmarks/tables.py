@@ -8,9 +8,9 @@ from tabulate import tabulate
 from benchmarks.libraries import COLUMNS, PEERS
 
 LIMIT_NOTE = (
-    "The limit is the time of a Numba `prange` loop that streams as many bytes between buffers that already exist,"
-    " with ordinary stores. Streaming stores can pass 100% of it. Of a gathered table, only the cache lines that the"
-    " indices reach are counted."
+    "The limit is the time of a Numba `prange` loop that moves as many bytes between buffers that already"
+    " exist, with ordinary stores, so streaming stores can pass 100% of it. Of a gathered table, only the"
+    " cache lines that the indices reach are counted."
 )
 BLANK_NOTE = "A blank means that the library has no spelling for the case, or that oneDNN refused it."
 
@@ -62,7 +62,7 @@ def case_table(rows, mode):
     """Every case, with every library's time in µs."""
     names = [name for name in libraries_in(rows, mode) if name != "limit"]
     columns = {
-        "case": lambda row: f"`{row.case}`",
+        "case, µs": lambda row: f"`{row.case}`",
         **{name: lambda row, name=name: cell(row, mode, name) for name in names},
         "speed-up": lambda row: figure(row.speed_up(mode), "x"),
         "over": lambda row: row.fastest(mode, *PEERS) or "",
@@ -84,12 +84,10 @@ def speed_up_table(rows, mode, grouped=True):
     if len(rivals.keys() & PEERS) > 1:
         rivals["fastest peer"] = PEERS
     body = [
-        [title, *(figure(mean_speed_up(group, mode, over), "x") for group in groups.values())]
-        for title, over in rivals.items()
+        [name, len(group), *(figure(mean_speed_up(group, mode, over), "x") for over in rivals.values())]
+        for name, group in groups.items()
     ]
-    return markdown(
-        body, ["onepass's speed-up over", *(f"{name} ({len(group)})" for name, group in groups.items())]
-    )
+    return markdown(body, ["onepass's speed-up over", "cases", *rivals])
 
 
 def excess_table(rows, mode):

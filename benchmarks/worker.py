@@ -34,7 +34,7 @@ class Worker:
         return self.library.version
 
     def load(self, text, modes):
-        """Prepare a case. Give the fingerprints of its results and the bytes read, or None if it has no spelling."""
+        """Give the fingerprints of a case's results and the bytes it reads, or None without a spelling."""
         self.case = case = Case.parse(text)
         self.function = self.library.spell(case)
         if self.function is None:

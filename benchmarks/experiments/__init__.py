@@ -1,4 +1,4 @@
-"""Measurements that are not lists of cases. Each module's `run` gives its targets, and Markdown with the details."""
+"""What is not a list of cases. Each module's `run` gives its targets, and the details as Markdown."""
 
 import multiprocessing
 import pkgutil
@@ -17,10 +17,10 @@ EXPERIMENTS = {
 }
 
 
-def run_alone(name):
-    """Run an experiment in a new process, so that it finds nothing loaded, cached or pooled."""
+def alone(function, *arguments):
+    """Call a function in a new process, so that it finds nothing loaded, cached or pooled."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-        return executor.submit(run, name).result()
+        return executor.submit(function, *arguments).result()
 
 
 def run(name):

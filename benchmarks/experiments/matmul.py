@@ -1,4 +1,4 @@
-"""A loop that alternates our operators with torch's matrix products, so that two thread pools share the cores."""
+"""Our operators between torch's matrix products, so that two thread pools share the cores."""
 
 from functools import partial
 

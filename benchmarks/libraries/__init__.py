@@ -71,7 +71,9 @@ COLUMNS = {
         "peer",
         "A C",
         python=str(ROOT / ".venv-mxnet/bin/python"),
-        environment={"MXNET_ENGINE_TYPE": "NaiveEngine"},
+        # Its synchronous engine is the quicker for one call at a time.
+        # Its old NumPy, which only makes the data, has other names for CPU features.
+        environment={"MXNET_ENGINE_TYPE": "NaiveEngine", "NPY_DISABLE_CPU_FEATURES": ""},
     ),
     "onednn": Column("onepass:onednn", "ours", "A C", backend="onednn"),
     "onepass.mx": Column("onepass:mx_layer", "ours", "A"),

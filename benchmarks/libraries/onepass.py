@@ -40,7 +40,11 @@ def default():
 def onednn():
     op.config(backend="onednn")
     # oneDNN has no gather, so the largest cases need not be made only to be refused.
-    return replace(default(), spell=lambda case: None if case.name.startswith("take") else spell(case))
+    return replace(
+        default(),
+        version=f"onednn-cpu-gomp {version('onednn-cpu-gomp')}",
+        spell=lambda case: None if case.name.startswith("take") else spell(case),
+    )
 
 
 def cache_off():
