@@ -13,7 +13,7 @@ from benchmarks.runner import Runner
 from benchmarks.targets import sweep_targets
 
 MODES = ("hot", "paced", "out")
-QUICK_STRIDES = {"A": 7, "B": 7, "B-new": 7, "B-handed": 2, "C": 2, "D": 3}
+QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "B-handed": 1, "C": 1, "D": 1}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
 RETIMING_EFFORT = 3

@@ -48,6 +48,6 @@ def report(runs):
     for name, run in runs.items():
         yield from list_sections(name, run.rows)
         if name == "sweep":
-            yield "Cases that first looked slower than NumPy were timed again, and the second figure stands.\n"
+            yield "Cases that looked slower than NumPy were timed again, and the second figure stands.\n"
         if run.text:
             yield f"## {EXPERIMENTS[name]}\n\n{run.text}"
