@@ -98,7 +98,7 @@ PIPELINE_CASES = [
     "join float64:1000000 float64:1000000 int64:4000000:below=1000000:holes=0.1",
     "residuals float32:32x128x768 float32:32x128x768 float32:32x128x768 float32:32x128x768",
     "diffusion float32:2048x2048",
-    "wind float32:8x721x1440 float32:8x721x1440",
+    "wind float32:4x721x1440 float32:4x721x1440",
     "tariff float64:4000000",
     "momentum float32:4096x1024 float32:4096x1024 float32:4096x1024",
     "rms_norm float32:32x128x768 float32:32x128x768 float32:768",

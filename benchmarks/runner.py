@@ -182,7 +182,7 @@ class Trial:
         return all(map(agrees, fingerprints)) or self.fault(process, "the result differs from NumPy's")
 
     def warm(self, process):
-        if backend := self.ask(process, "warm", self.always_cold):
+        if backend := self.ask(process, "warm"):
             self.backends[process.name] = backend
         # What oneDNN refuses runs on the next back end, and must not count as oneDNN's time.
         return process.column.backend in (None, backend)

@@ -1,5 +1,6 @@
 """The clocks: every timed call in the benchmarks goes through this module."""
 
+import resource
 from itertools import repeat
 from statistics import median
 from time import perf_counter
@@ -8,6 +9,9 @@ from time import perf_counter
 SAMPLE_SECONDS = 100e-6
 # A call this slow gains nothing from a warm cache or waking threads, and needs no call before it.
 SLOW_SECONDS = 0.02
+# After another library's turn, it takes a few passes to get the buffers back into the last-level cache.
+REFILLING_CALLS = 3
+SETTLED_CALLS, MOST_SETTLING_CALLS = 3, 14
 PAUSE_SECONDS = 1e-3
 # onepass leaves a small call to NumPy until it has repeated often enough to pay for a kernel.
 WARM_CALLS = 1500
@@ -29,10 +33,26 @@ def warm(call, seconds=0.05, calls=WARM_CALLS):
             return
 
 
+def page_faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def settle(call):
+    """Call until the heap stops growing: glibc needs about ten calls to start reusing aligned results."""
+    quiet = []
+    for _ in range(MOST_SETTLING_CALLS):
+        before, seconds = page_faults(), timed(call)
+        quiet = [*quiet, seconds] if page_faults() == before else []
+        if len(quiet) == SETTLED_CALLS or sum(quiet) > SLOW_SECONDS:
+            return
+
+
 def hot(call, seconds):
     """Give the median time of a call on the same buffers, back to back."""
     if (first := timed(call)) > SLOW_SECONDS:
         return first
+    if first < seconds:
+        warm(call, seconds, REFILLING_CALLS)
     deadline = perf_counter() + seconds
     repeats, samples = 1, []
     while not samples or perf_counter() < deadline:

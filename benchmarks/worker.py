@@ -19,8 +19,8 @@ from benchmarks.traffic import bytes_read
 
 ROTATION_BYTES = LAST_LEVEL_CACHE * 3 // 2
 MOST_ROTATED = 2000
-# malloc takes several calls to start reusing the memory of an aligned result.
-SETTLING_CALLS = 10
+# glibc maps larger blocks afresh every time.
+LARGEST_REUSED_BYTES = 31 << 20
 NEW_SHAPES_A_ROUND = 200
 
 
@@ -28,7 +28,7 @@ class Worker:
     def start(self, factory):
         # glibc maps large blocks afresh until it has seen one freed. Get past that, as a long-running
         # program would, so that a peer's time does not depend on the cases before it.
-        np.empty(31 << 20, np.uint8)
+        np.empty(LARGEST_REUSED_BYTES, np.uint8)
         gc.disable()
         self.library = pkgutil.resolve_name(factory)()
         return self.library.version
@@ -43,10 +43,12 @@ class Worker:
         read = bytes_read(case, case.map(Operand.view, stored))
         self.calls = {"hot": self.bind(stored)}
         result = self.calls["hot"]()
-        fingerprints = [Fingerprint.of(self.arrays(result))]
+        arrays = self.arrays(result)
+        fingerprints, sizes = [Fingerprint.of(arrays)], [array.nbytes for array in arrays]
+        self.can_settle = max(sizes) <= LARGEST_REUSED_BYTES and sum(sizes) <= 4 * LARGEST_REUSED_BYTES
         if "out" in modes and case.name in self.library.writes_out:
             self.calls["out"] = partial(self.calls["hot"], out=result)
-            for array in self.arrays(result):
+            for array in arrays:
                 array.fill(0)
             self.calls["out"]()
             fingerprints.append(Fingerprint.of(self.arrays(result)))
@@ -58,10 +60,10 @@ class Worker:
             self.calls["new-shape"] = self.new_shapes(stored)
         return fingerprints, read
 
-    def warm(self, always_cold):
+    def warm(self):
         """Reach the steady state, and name the back end that then runs, if the library has several."""
-        if not always_cold:
-            timing.warm(self.calls["hot"], calls=SETTLING_CALLS)
+        if self.can_settle:
+            timing.settle(self.calls["hot"])
         return self.library.warm(self.calls["hot"])
 
     def time(self, mode, seconds):

@@ -1,5 +1,6 @@
 """Import time, and the time that compiling adds to first calls."""
 
+import compileall
 import subprocess
 import sys
 from statistics import median
@@ -34,6 +35,8 @@ OTHER_SIZES = [(1000, 1100), (777, 1313), (1500, 901), (2048, 2048)]
 
 
 def import_cost():
+    # pip does this when it installs a package, but not for a checkout.
+    compileall.compile_dir(op.__path__[0], quiet=1)
     outputs = [subprocess.check_output([sys.executable, "-c", IMPORT]).split() for _ in range(IMPORTS)]
     return median(float(seconds) for seconds, _ in outputs), max(int(threads) for _, threads in outputs)
 
