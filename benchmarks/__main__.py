@@ -17,6 +17,8 @@ QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "B-handed": 1, "C": 1, "D": 1}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
 RETIMING_EFFORT = 3
+# In a short list each case weighs more, and a slow call would otherwise be timed only once.
+LIST_EFFORTS = {"C": 2, "D": 3}
 
 
 def show(sections):
@@ -66,6 +68,7 @@ def bench(options):
         for name, texts in chosen.items():
             modes = options.modes or (["hot"] if options.quick or options.avx2 else MODES)
             modes = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"]}.get(name, modes)
+            runner.effort = options.effort * (1 if options.quick else LIST_EFFORTS.get(name, 1))
             rows = runner.run(name, texts, modes)
             rows = with_borrowed(rows, options.borrow) if options.borrow else rows
             name += "-avx2" if options.avx2 else ""

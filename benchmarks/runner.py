@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
-from statistics import median
+from statistics import median_low
 from time import perf_counter
 
 import psutil
@@ -202,7 +202,7 @@ class Trial:
 
     def row(self):
         seconds = {
-            mode: {name: median(samples) for name, samples in by_name.items() if name not in self.faults}
+            mode: {name: median_low(samples) for name, samples in by_name.items() if name not in self.faults}
             for mode, by_name in self.samples.items()
         }
         if "paced" in self.modes and self.always_cold:
