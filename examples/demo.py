@@ -19,7 +19,7 @@ def read_array(path):
         raise argparse.ArgumentTypeError(f"{path} is not a .npy file of numbers: {error}") from error
     if array.dtype.kind not in "biufc" or array.ndim == 0 or array.size == 0:
         raise argparse.ArgumentTypeError(
-            f"{path} holds {array.dtype} of shape {array.shape}; the demo needs numbers along at least one axis"
+            f"{path} holds {array.dtype} of shape {array.shape}; the demo needs an array of numbers"
         )
     return array
 
