@@ -49,8 +49,7 @@ def with_borrowed(rows, path):
         return {name: time for name, time in times.items() if COLUMNS[name].role != "ours"}
 
     return [
-        replace(row, seconds={mode: borrowed(row, mode) | times for mode, times in row.seconds.items()})
-        for row in rows
+        replace(row, seconds={mode: borrowed(row, mode) | times for mode, times in row.seconds.items()}) for row in rows
     ]
 
 
@@ -92,9 +91,7 @@ def run_sweep(options):
     worst = sorted(tables.worst_first(rows, "hot"), key=sweep.is_loss, reverse=True)[: options.show]
     show([tables.case_table(worst, "hot"), tables.speed_up_table(rows, "hot")])
     show([tables.target_table(sweep_targets(rows))])
-    print(
-        f"Seed {options.seed}. To rerun a case: python -m benchmarks bench --libraries onepass --case '...'"
-    )
+    print(f"Seed {options.seed}. To rerun a case: python -m benchmarks bench --libraries onepass --case '...'")
 
 
 def run_experiments(options):
@@ -136,13 +133,9 @@ def parser():
     def command(name, run, text):
         subparser = commands.add_parser(name, help=text, description=text)
         subparser.set_defaults(run=run)
-        subparser.add_argument(
-            "--results", type=Path, default=results.DIRECTORY, help="where results are kept"
-        )
+        subparser.add_argument("--results", type=Path, default=results.DIRECTORY, help="where results are kept")
         if run in (bench, run_sweep):
-            subparser.add_argument(
-                "-k", "--filter", default="", help="only cases that match this regular expression"
-            )
+            subparser.add_argument("-k", "--filter", default="", help="only cases that match this regular expression")
             subparser.add_argument("--effort", type=float, default=1, help="scales the number of rounds")
             subparser.add_argument("--show", type=int, default=30, help="print this many of the worst cases")
         return subparser.add_argument

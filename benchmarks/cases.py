@@ -67,9 +67,7 @@ class Operand:
     def axes(self):
         """The transposition that leads from the stored array to the operand."""
         natural = tuple(range(len(self.shape)))
-        return (
-            natural[::-1] if "fortran" in self.traits else tuple(map(int, self.traits.get("axes", natural)))
-        )
+        return natural[::-1] if "fortran" in self.traits else tuple(map(int, self.traits.get("axes", natural)))
 
     @property
     def stored_shape(self):

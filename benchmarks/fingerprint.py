@@ -45,6 +45,4 @@ class Fingerprint:
         """Whether the values agree up to rounding, which compilers other than onepass may change."""
         if (self.size, self.nbytes) != (other.size, other.nbytes):
             return False
-        return self.digest == other.digest or np.allclose(
-            self.sample, other.sample, 1e-4, 1e-4, equal_nan=True
-        )
+        return self.digest == other.digest or np.allclose(self.sample, other.sample, 1e-4, 1e-4, equal_nan=True)

@@ -52,9 +52,7 @@ class Process:
     def __init__(self, name, environment):
         self.name = name
         self.column = COLUMNS[name]
-        self.environment = (
-            os.environ | {"OMP_NUM_THREADS": str(CORES)} | environment | self.column.environment
-        )
+        self.environment = os.environ | {"OMP_NUM_THREADS": str(CORES)} | environment | self.column.environment
         self.child = None
 
     def start(self):
@@ -105,9 +103,7 @@ class Runner:
         entrants = [process for process in self.processes if process.column.enters(list_name)]
         list(self.threads.map(self.start, [each for each in entrants if each.name not in self.versions]))
         present = [process for process in entrants if self.versions[process.name]]
-        return [
-            self.measure(text, present, modes) for text in tqdm(texts, list_name, unit="case", disable=None)
-        ]
+        return [self.measure(text, present, modes) for text in tqdm(texts, list_name, unit="case", disable=None)]
 
     def start(self, process):
         try:
@@ -139,9 +135,7 @@ class Trial:
         libraries = [process for process in processes if process.name != "limit"]
         answers = threads.map(lambda process: self.ask(process, "load", self.text, self.modes), libraries)
         ready = [
-            process
-            for process, answer in zip(libraries, list(answers), strict=True)
-            if self.check(process, answer)
+            process for process, answer in zip(libraries, list(answers), strict=True) if self.check(process, answer)
         ]
         for limit in set(processes) - set(libraries):
             self.ask(limit, "load", limit_case(self.read, self.expected.nbytes), ["hot"])

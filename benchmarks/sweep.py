@@ -66,9 +66,7 @@ class Draw(random.Random):
     def arithmetic(self, size):
         dtype, shape = self.array(NUMBERS, size / 3)
         other = self.choice(NUMBERS) if self.random() < 0.1 else dtype
-        return (
-            f"{self.choice(ARITHMETIC)} {self.operand(dtype, shape)} {self.companion_or_scalar(other, shape)}"
-        )
+        return f"{self.choice(ARITHMETIC)} {self.operand(dtype, shape)} {self.companion_or_scalar(other, shape)}"
 
     def add_n(self, size):
         count = 2 + self.logarithmic(16)

@@ -34,13 +34,9 @@ def grid_targets(rows, cache_bytes):
     yield Target("A: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.95)
     yield Target("A, paced: over the fastest peer of each case", mean_speed_up(rows, "paced"), "≥", 1.4)
     share = mean_speed_up([row for row in rows if row.bytes_moved > cache_bytes], "hot", ["limit"])
-    yield Target(
-        "A, beyond the last-level cache: share of the memory limit", share and 100 * share, "≥", 85, "%"
-    )
+    yield Target("A, beyond the last-level cache: share of the memory limit", share and 100 * share, "≥", 85, "%")
     yield Target("A: `onepass.mx` over MXNet", mean_speed_up(rows, "hot", MXNET, "onepass.mx"), "≥", 12)
-    yield Target(
-        "A: `onepass.mx` over MXNet, the worst case", worst(rows, "hot", MXNET, "onepass.mx"), ">", 1
-    )
+    yield Target("A: `onepass.mx` over MXNet, the worst case", worst(rows, "hot", MXNET, "onepass.mx"), ">", 1)
     for operator in ("where", "split", "add"):
         measured = mean_speed_up(operators.get(operator, []), "hot", MXNET, "onednn")
         yield Target(f"A: `{operator}` on the `onednn` back end over MXNet", measured, "≥", 2)
@@ -72,9 +68,7 @@ def layout_targets(rows):
 
 def pipeline_targets(rows):
     yield Target("D: over NumPy", mean_speed_up(rows, "hot", NUMPY), "≥", 6)
-    yield Target(
-        "D: over the faster of torch.compile and JAX", mean_speed_up(rows, "hot", COMPILERS), "≥", 2.5
-    )
+    yield Target("D: over the faster of torch.compile and JAX", mean_speed_up(rows, "hot", COMPILERS), "≥", 2.5)
     yield Target("D: the worst case against either of them", worst(rows, "hot", COMPILERS), "≥", 1)
     yield Target("D: over numexpr", mean_speed_up(rows, "hot", ["numexpr"]), "≥", 2)
     yield Target("D: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 3)

@@ -72,9 +72,7 @@ def seconds(call):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "array", nargs="?", type=read_array, help="a .npy file to use in place of the photograph"
-    )
+    parser.add_argument("array", nargs="?", type=read_array, help="a .npy file to use in place of the photograph")
     image = parser.parse_args().array
     name = "The Hubble deep field" if image is None else "Your array"
     image = photograph() if image is None else image

@@ -59,9 +59,7 @@ def run():
     for title, (backend, environment) in SETTINGS.items():
         pairs, profiles = alone(measure, backend, environment)
         gains = {shape: without / cached for shape, (without, cached) in pairs.items()}
-        columns.append(
-            [f"{' → '.join(map(microseconds, pairs[shape]))} ({gains[shape]:.1f}x)" for shape in pairs]
-        )
+        columns.append([f"{' → '.join(map(microseconds, pairs[shape]))} ({gains[shape]:.1f}x)" for shape in pairs])
         if not environment:
             least = min(gains[shape] for shape in SMALL_AND_MEDIUM)
             targets.append(Target(f"The cache's least gain on {title}, adds up to 512x512", least, "≥", 1.6))

@@ -22,9 +22,7 @@ def bound_numpy(text):
 
 def check(result, text):
     """Stop unless this is NumPy's result for the case, bit for bit."""
-    ours, theirs = (
-        Fingerprint.of(list(map(np.asarray, arrays_in(each)))) for each in (result, bound_numpy(text)())
-    )
+    ours, theirs = (Fingerprint.of(list(map(np.asarray, arrays_in(each)))) for each in (result, bound_numpy(text)()))
     if not ours.equals(theirs):
         raise AssertionError(f"the result of {text} differs from NumPy's")
 

@@ -68,9 +68,7 @@ def pipeline_costs():
         Target("D: the slowest first call, beyond its warm time", max(delays) * 1e3, "≤", 100, " ms"),
         Target("D: the highest peak memory over the results, without breaks", max(peaks), "≤", 1.1),
     ]
-    return targets, markdown(
-        body, ["pipeline", "first call, ms", "warm, ms", "peak memory / results", "NumPy's"]
-    )
+    return targets, markdown(body, ["pipeline", "first call, ms", "warm, ms", "peak memory / results", "NumPy's"])
 
 
 def recompiles():

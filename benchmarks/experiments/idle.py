@@ -34,8 +34,6 @@ def run():
         time.sleep(0.1)
     waited = time.perf_counter() - start
     return [
-        Target(
-            f"Idle: time until the pool's {pooled >> 20} MiB are back with the system", waited, "≤", 15, " s"
-        ),
+        Target(f"Idle: time until the pool's {pooled >> 20} MiB are back with the system", waited, "≤", 15, " s"),
         Target("Idle: use of a core", 100 * max(share, cpu_share()), "≤", 0.1, "%"),
     ], ""

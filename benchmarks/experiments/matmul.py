@@ -36,7 +36,5 @@ def run():
         theirs, ours = timing.compare(theirs, ours, seconds=0.03)
         gains.append(theirs / ours)
         body.append([f"{rows}x{width}", microseconds(theirs), microseconds(ours), figure(gains[-1], "x")])
-    target = Target(
-        "Between torch's matrix products: the least gain over torch's operators", min(gains), ">", 1
-    )
+    target = Target("Between torch's matrix products: the least gain over torch's operators", min(gains), ">", 1)
     return [target], markdown(body, ["take, matmul, where, matmul, add", "torch, µs", "onepass, µs", "gain"])

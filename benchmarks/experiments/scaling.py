@@ -31,9 +31,7 @@ def run():
         delay = max(first - warm for first, warm in times)
         targets += [
             # Linear time gives 1, or somewhat more as caches overflow. Quadratic time gives 4.
-            Target(
-                f"`{name}`: time for each of {many:,} inputs, over that for each of {few:,}", growth, "≤", 2
-            ),
+            Target(f"`{name}`: time for each of {many:,} inputs, over that for each of {few:,}", growth, "≤", 2),
             Target(
                 f"`{name}` of up to {many:,} inputs: the first call, beyond its warm time",
                 delay,
@@ -42,8 +40,5 @@ def run():
                 " s",
             ),
         ]
-        body += [
-            [f"`{text}`", *(figure(time * 1e3) for time in pair)]
-            for text, pair in zip(texts, times, strict=True)
-        ]
+        body += [[f"`{text}`", *(figure(time * 1e3) for time in pair)] for text, pair in zip(texts, times, strict=True)]
     return targets, markdown(body, ["on the `jit` back end", "first call, ms", "warm, ms"])

@@ -30,9 +30,7 @@ class Workload:
         self.random = random.Random(0)
         self.stores = {dtype: (np.arange(LONGEST_LARGE_AXIS**3) % 99 + 1).astype(dtype) for dtype in DTYPES}
         self.indices = np.zeros(LONGEST_LARGE_AXIS, np.intp)
-        self.recipes = list(
-            product((*ARITHMETIC, "where"), DTYPES, DTYPES, ("same", "column", "stepped", "scalar"))
-        )
+        self.recipes = list(product((*ARITHMETIC, "where"), DTYPES, DTYPES, ("same", "column", "stepped", "scalar")))
         self.random.shuffle(self.recipes)
 
     def references(self):
@@ -53,9 +51,7 @@ class Workload:
         }
         arguments = (x > 50, x, others[layout]) if name == "where" else (x, others[layout])
         with op.using(backend="jit"):
-            np.testing.assert_array_equal(
-                getattr(op, name)(*arguments), getattr(np, name)(*arguments), strict=True
-            )
+            np.testing.assert_array_equal(getattr(op, name)(*arguments), getattr(np, name)(*arguments), strict=True)
 
     def new_shape(self):
         draw = self.random

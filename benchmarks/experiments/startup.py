@@ -62,9 +62,7 @@ def run():
         Target("Threads started by the import", threads, "≤", 0, ""),
         Target("The first large call in a process", first * 1e3, "≤", 500, " ms"),
         Target("The slowest first call of a further kernel", max(further) * 1e3, "≤", 50, " ms"),
-        Target(
-            f"Compiles for {len(OTHER_SIZES) * len(KERNELS)} new sizes of known layouts", compiles, "≤", 0, ""
-        ),
+        Target(f"Compiles for {len(OTHER_SIZES) * len(KERNELS)} new sizes of known layouts", compiles, "≤", 0, ""),
     ]
     body = [[f"`{text}`", figure(time * 1e3)] for text, time in zip(texts, times, strict=True)]
     return targets, markdown(body, ["first calls, in order", "ms"])

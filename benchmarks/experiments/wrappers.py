@@ -41,9 +41,7 @@ def excesses(text):
     calls = (
         partial(function, *values),
         partial(function, *on(torch.from_numpy)),
-        partial(
-            MX_FUNCTIONS[case.name], *on(lambda array: mx_array(array, dtype=array.dtype)), **case.keywords
-        ),
+        partial(MX_FUNCTIONS[case.name], *on(lambda array: mx_array(array, dtype=array.dtype)), **case.keywords),
     )
     for call in calls:
         check(call(), text)

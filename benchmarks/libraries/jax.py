@@ -51,6 +51,4 @@ def jitted():
     jax.config.update("jax_enable_x64", True)
     # Running on the calling thread saves a hand-over on every call. The operators still use all cores.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    return Library(
-        jax.__version__, spell, lambda case, operand, stored: jax.device_put(stored).block_until_ready()
-    )
+    return Library(jax.__version__, spell, lambda case, operand, stored: jax.device_put(stored).block_until_ready())

@@ -79,9 +79,7 @@ def loops():
     def spell(case):
         return look_up(TABLE, case) if case.uniform and case.operands[-1].dtype != np.float16 else None
 
-    return Library(
-        numba.__version__, spell, lambda case, operand, stored: stored.ravel(), writes_out=("where", "add")
-    )
+    return Library(numba.__version__, spell, lambda case, operand, stored: stored.ravel(), writes_out=("where", "add"))
 
 
 @parallel

@@ -22,9 +22,7 @@ def graph_of(case):
     first = case.operands[0]
     operands = case.operands * first.count
     inputs = [
-        helper.make_tensor_value_info(
-            f"x{place}", helper.np_dtype_to_tensor_dtype(each.dtype), each.stored_shape
-        )
+        helper.make_tensor_value_info(f"x{place}", helper.np_dtype_to_tensor_dtype(each.dtype), each.stored_shape)
         for place, each in enumerate(operands)
     ]
     names, results = [value.name for value in inputs], ["y"]

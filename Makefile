@@ -1,0 +1,24 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+.venv/installed-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable ".[onednn]" --group $*
+	touch $@
+
+demo: .venv/installed-demo
+	$(BIN)/python examples/demo.py $(if $(NPY),"$(NPY)")
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/python -m pytest --numprocesses=auto $(ARGS)
+
+-include benchmarks/targets.mk tests/*.mk

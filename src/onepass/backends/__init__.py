@@ -1,0 +1,36 @@
+"""The back ends, in the order in which they are tried. Each accepts a Problem or refuses with a reason.
+
+A back end is a module with `build(problem) -> Primitive`. NumPy comes after them all, and needs no Problem.
+"""
+
+import importlib
+from typing import Any, Protocol
+
+from onepass.problem import Problem, Refusal
+from onepass.settings import BackendName
+
+ORDER: dict[BackendName, tuple[str, ...]] = {
+    "auto": ("jit",),
+    "jit": ("jit",),
+    "onednn": ("onednn", "jit"),
+    "numpy": (),
+}
+
+
+class Primitive(Protocol):
+    size: int
+    """Bytes that it keeps."""
+
+    def run(self, operands: list[Any]) -> Any:
+        """The result, for operands that share no memory unsafely; or None to leave this call to NumPy."""
+
+
+def build(problem: Problem, choice: BackendName) -> tuple[str, Primitive | None, str]:
+    """The first back end that accepts, its primitive, and the reasons of those that did not."""
+    reasons: list[str] = []
+    for name in ORDER[choice]:
+        try:
+            return name, importlib.import_module(f"{__name__}.{name}").build(problem), "; ".join(reasons)
+        except Refusal as refusal:
+            reasons.append(f"{name}: {refusal}")
+    return "numpy", None, "; ".join(reasons)

@@ -1,0 +1,1 @@
+"""From typed values to machine code. Only `engine` and `target` import llvmlite."""

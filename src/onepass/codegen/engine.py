@@ -1,0 +1,74 @@
+"""Compiles a module and loads it into the process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+
+import llvmlite.binding as llvm
+
+from onepass import locks
+from onepass.codegen.function import Module
+from onepass.codegen.target import Target, host
+from onepass.problem import Refusal
+
+# LLVM calls helpers such as __truncdfhf2 for what a CPU lacks, and MCJIT links a missing one to address 0.
+_COMPILER_HELPER = re.compile(rb"\0_?(__(?:gnu_\w+|[a-z]+[bdhstx][fi][234]?))(?=\0)")
+
+# Other users of llvmlite, such as Numba, take its lock without ours.
+locks.hold_across_fork(llvm.ffi.lib._lock._lock)
+
+
+def _machine(target: Target, effort: int) -> llvm.TargetMachine:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu="x86-64" if target.is_x86 else target.cpu,
+        features=",".join(f"+{name}" for name in sorted(target.features)),
+        opt=effort,
+        jit=True,
+    )
+
+
+_compiler = functools.cache(_machine)
+
+
+def _parse(module: Module, target: Target) -> llvm.ModuleRef:
+    tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512"'
+    text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
+    # A context of its own, since a context keeps every type and constant that it has ever seen.
+    parsed = llvm.parse_assembly(text, llvm.create_context())
+    parsed.data_layout = str(_compiler(target, 2).target_data)
+    parsed.verify()  # LLVM aborts the process on bad IR.
+    return parsed
+
+
+def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
+    """The generator has vectorised and hoisted already, so the IR goes straight to instruction selection."""
+    with _parse(module, target) as parsed:
+        return bytes(_compiler(target, effort).emit_object(parsed))
+
+
+def assembly(module: Module, target: Target) -> str:
+    """For reading what a kernel became."""
+    with _parse(module, target) as parsed:
+        return str(_compiler(target, 2).emit_assembly(parsed))
+
+
+class Code:
+    """Machine code, which is unloaded when the last reference to it goes."""
+
+    def __init__(self, module: Module, effort: int = 2) -> None:
+        target, process = host(), ctypes.CDLL(None)
+        code = object_code(module, target, effort)
+        called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()
+        called |= {name.decode() for name in _COMPILER_HELPER.findall(code)}
+        if missing := [name for name in called if not name.startswith("llvm.") and not hasattr(process, name)]:
+            raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
+        for name, address in module.symbols.items():
+            llvm.add_symbol(name, address)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, 0))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))

@@ -1,0 +1,43 @@
+"""The instruction set that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from onepass import settings
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def converts_float16(self) -> bool:
+        return "f16c" in self.features or not self.is_x86
+
+
+@functools.cache
+def host() -> Target:
+    """This CPU, held to `ONEPASS_MAX_ISA`."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    if not target.is_x86:
+        return target
+    # A CPU's name implies features that a hypervisor may hide, so it only ever guides the tuning.
+    allowed = settings.ISA_FEATURES.get(settings.MAX_ISA, features)
+    return Target(target.triple, target.cpu, features & allowed)

@@ -1,0 +1,151 @@
+"""Takes a call to a back end. This is all of dispatch; the native entry is a short cut through it for warm calls.
+
+Operators go through `dispatch.call(operator, *arguments)`. That name is rebound when the runtime loads and while
+a profile is recording, so that neither costs a test on each call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass import adapters, backends, cache, profiling, settings
+from onepass.problem import Problem, Refusal
+from onepass.runtime import loader
+from onepass.runtime.state import counters
+from onepass.signature import Operator, describe, sign
+
+WORTH_PLANNING = 1 << 18
+"""NumPy takes about as long over this many elements as planning takes. Smaller calls earn a plan by repeating."""
+WORTH_OF_A_CALL = 1 << 9
+
+_worth_so_far = 0
+
+
+def _on_other_types(operator: Operator, *arguments: Any) -> Any:
+    """A call whose operands may be more than arrays and numbers; and any call before the runtime is loaded."""
+    try:
+        unwrapped = adapters.Unwrapped(operator, arguments)
+    except Refusal as refusal:
+        return _to_numpy(str(refusal), operator, arguments)
+    if not unwrapped.changed:
+        return _on_miss(_repeats_before_loading(operator, arguments), operator, *arguments)
+    try:
+        return unwrapped.wrap(_enter(operator, *unwrapped.arguments))
+    finally:
+        unwrapped.note_writes()
+
+
+def _repeats_before_loading(operator: Operator, arguments: Sequence[Any]) -> int:
+    """Until the native entry counts each signature's repeats, all calls count together."""
+    global _worth_so_far
+    with contextlib.suppress(Exception):
+        _worth_so_far += operator.size(*arguments) + WORTH_OF_A_CALL
+    return WORTH_PLANNING if _worth_so_far >= WORTH_PLANNING or settings.backend() != "auto" else 0
+
+
+def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
+    """A call on arrays and numbers that the native entry has no record of, and has now seen so many times."""
+    try:
+        is_cheap = (operator.size(*arguments) + WORTH_OF_A_CALL) * repeats < WORTH_PLANNING
+    except Exception:
+        is_cheap = not repeats  # The planner will find out what is wrong, if it is worth loading.
+    if is_cheap:
+        if profiling.active:
+            profiling.note("numpy", "too small to plan until it has repeated")
+        return operator.reference(*arguments)
+    return _plan_and_run(operator, arguments)
+
+
+def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
+    backend = settings.backend()
+    if backend == "numpy" or loader.failure:
+        return _to_numpy(loader.failure, operator, arguments)
+    try:
+        signature = sign(operator, arguments)
+    except Refusal as refusal:
+        return _to_numpy(str(refusal), operator, arguments)
+    entry = cache.primitive(
+        (backend, signature.key), lambda: build(lambda: operator.plan(*describe(operator, arguments)), backend)
+    )
+    entry.referents = entry.referents or signature.referents
+    if loader.runtime and (entry.backend == "numpy" or (entry.backend == "jit" and not entry.reason)):
+        if key := loader.runtime.key(backend, operator, *arguments):
+            cache.file_natively(entry, key, entry.primitive and entry.primitive.image, signature.referents)
+    if entry.primitive is None:
+        return _to_numpy(entry.reason, operator, arguments)
+    if unsafe := overlapping(entry, signature.operands):
+        copies = {id(array): array.copy(order="K") for array in unsafe}
+        separate = operator.map(
+            lambda thing, role: thing if role.is_output else copies.get(id(thing), thing), arguments
+        )
+        return _plan_and_run(operator, separate)
+    profiling.note(entry.backend, entry.reason)
+    result = entry.primitive.run(signature.operands)
+    return _to_numpy("an index or a scalar is out of range", operator, arguments) if result is None else result
+
+
+def build(plan: Callable[[], Problem], backend: settings.BackendName) -> cache.Entry:
+    """Plan a call, and offer it to the back ends."""
+    from onepass.planning.hazards import hazards
+
+    try:
+        problem = plan()
+    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Planners put questions to NumPy.
+        return cache.Entry("numpy", str(error))
+    name, primitive, reason = backends.build(problem, backend)
+    if primitive is None:
+        return cache.Entry(name, reason)
+    return cache.Entry(name, reason, primitive, hazards(problem), primitive.size)
+
+
+def overlapping(entry: cache.Entry, operands: Sequence[Any]) -> list[Any]:
+    """The inputs that have to be copied before a primitive may write its outputs."""
+    unsafe = []
+    for hazard in entry.hazards:
+        output, source = operands[hazard.output], operands[hazard.input]
+        if type(source) is np.ndarray and np.may_share_memory(output, source):
+            if not (hazard.may_coincide and (output is source or output.ctypes.data == source.ctypes.data)):
+                unsafe.append(source)
+    return unsafe
+
+
+def _to_numpy(reason: str, operator: Operator, arguments: Sequence[Any]) -> Any:
+    profiling.note("numpy", reason)
+    return operator.reference(*arguments)
+
+
+def hand_over(name: str, reason: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Give NumPy a form of call that no kernel serves."""
+    if not profiling.active:
+        return function(*arguments, **keywords)
+
+    def noted() -> Any:
+        profiling.note("numpy", reason)
+        return function(*arguments, **keywords)
+
+    return profiling.record(name, arguments, noted)
+
+
+def _recorded(operator: Operator, *arguments: Any) -> Any:
+    inputs = [
+        each for each, role in zip(arguments, operator.roles, strict=True) if not (role.is_output or role.is_parameter)
+    ]
+    return profiling.record(operator.name, inputs, _enter, operator, *arguments)
+
+
+_enter: Callable[..., Any] = _on_other_types
+call: Callable[..., Any] = _enter
+
+
+def rebind() -> None:
+    global _enter, call
+    _enter = loader.runtime.call if loader.runtime else _on_other_types
+    counters.observed = len(profiling.active)
+    call = _recorded if profiling.active else _enter
+
+
+loader.hooks = loader.Hooks(cache.front, adapters.routes, _on_miss, _on_other_types, rebind)

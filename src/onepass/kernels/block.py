@@ -1,0 +1,147 @@
+"""Evaluates a formula on one block of a tile. How the blocks follow each other is `tile`'s business."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from onepass.codegen.function import Function
+from onepass.codegen.values import I64, Value, join, signed, unsigned
+from onepass.kernels.indices import INDEX_MODES
+from onepass.kernels.numbers import Numbers, as_bits, as_mask
+from onepass.kernels.operations import OPERATIONS
+from onepass.kernels.transfer import Cursor, Stride, is_known, join_rows
+from onepass.problem import Formula, Refusal, Step
+
+ROWS, COLUMNS = 1, 2
+"""What a value varies with. It has one lane if neither, one for each row if only ROWS, else a whole block."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An access, inside the kernel."""
+
+    cursor: Cursor
+    extent: Value
+    table_stride: Stride
+
+    @property
+    def varies(self) -> int:
+        return (0 if is_known(self.cursor.row, 0) else ROWS) | (0 if is_known(self.cursor.column, 0) else COLUMNS)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What all the blocks of a kernel share."""
+
+    code: Function
+    numbers: Numbers
+    formula: Formula
+    operands: Sequence[Operand]
+
+    @functools.cached_property
+    def varies(self) -> list[int]:
+        varies: list[int] = []
+        for step in self.formula:
+            own = ROWS | COLUMNS if step.operation == "store" else 0
+            if step.operation in ("load", "gather"):
+                own = self.operand(step).varies
+            varies.append(functools.reduce(operator.or_, (varies[each] for each in step.arguments), own))
+        return varies
+
+    def operand(self, step: Step) -> Operand:
+        assert step.access is not None
+        return self.operands[step.access]
+
+    def steps_without(self, varying: int) -> list[int]:
+        return [index for index, varies in enumerate(self.varies) if not varies & varying]
+
+    def leading_to(self, index: int) -> list[int]:
+        """The steps that a step needs, in order."""
+        needed = set(self.formula[index].arguments)
+        for earlier in reversed(range(index)):
+            if earlier in needed:
+                needed.update(self.formula[earlier].arguments)
+        return sorted(needed)
+
+
+@dataclass(frozen=True)
+class Block:
+    """`rows` by `columns` elements from (`row`, `column`), with the steps evaluated for it so far."""
+
+    kernel: Kernel
+    rows: int = 1
+    columns: int = 1
+    row: Value | int = 0
+    column: Value | int = 0
+    values: dict[int, Value] = field(default_factory=dict)
+
+    def at_row(self, row: Value) -> Block:
+        return replace(self, row=row, values=self._values_without(ROWS))
+
+    def at_column(self, column: Value, columns: int) -> Block:
+        return replace(self, column=column, columns=columns, values=self._values_without(COLUMNS))
+
+    def _values_without(self, varying: int) -> dict[int, Value]:
+        return {index: value for index, value in self.values.items() if not self.kernel.varies[index] & varying}
+
+    def evaluate(self, steps: Iterable[int]) -> None:
+        for index in steps:
+            step = self.kernel.formula[index]
+            if index not in self.values and step.operation != "store":
+                self.values[index] = self._compute(step, self.kernel.varies[index])
+
+    def cursor(self, step: Step) -> Cursor:
+        return self.kernel.operand(step).cursor.moved(self.row, self.column)
+
+    def spread(self, index: int, varies: int) -> Value:
+        """A step's value with as many lanes as one that varies so."""
+        value, (rows, columns) = self.values[index], self._shape(varies)
+        repeats = rows * columns // value.type.lanes
+        return value.shuffle([lane // repeats for lane in range(rows * columns)])
+
+    def gathered(self, step: Step) -> list[Cursor]:
+        """Where each lane of a gather's index leads."""
+        (index,) = step.arguments
+        indices, stride = self.values[index], self.kernel.operand(step).table_stride
+        rows, columns = self._shape(self.kernel.varies[index])
+        origin = self.cursor(step)
+        starts = [origin.moved(down, 0) for down in range(rows)]
+        return [
+            start.moved(0, across).shifted(indices.lane(down * columns + across).to(I64) * stride)
+            for down, start in enumerate(starts)
+            for across in range(columns)
+        ]
+
+    def _shape(self, varies: int) -> tuple[int, int]:
+        return self.rows if varies else 1, self.columns if varies & COLUMNS else 1
+
+    def _compute(self, step: Step, varies: int) -> Value:
+        code, numbers, (rows, columns) = self.kernel.code, self.kernel.numbers, self._shape(varies)
+        match step.operation:
+            case "load":
+                return self.cursor(step).load(rows, columns)
+            case "gather":
+                cursors = self.gathered(step)
+                if len(cursors) == 1:
+                    return cursors[0].load(rows, columns)
+                if len(cursors) == rows:
+                    return join_rows([cursor.load(1, columns) for cursor in cursors])
+                return join([cursor.load(1, 1) for cursor in cursors])
+            case "zero":
+                return code.constant(unsigned(8 * step.result.size), 0)
+        items = [self.spread(argument, varies) for argument in step.arguments]
+        if step.operation == "select":
+            return as_mask(items[0]).select(as_bits(items[1]), as_bits(items[2]))
+        assert step.operand is not None
+        if step.operation == "cast":
+            return numbers.cast(items[0], step.operand, step.result)
+        if step.operation in INDEX_MODES:
+            index = items[0].to(signed(items[0].type.bits))
+            extent = self.kernel.operand(step).extent.to(index.type).splat(index.type.lanes)
+            return INDEX_MODES[step.operation](code, numbers.status, index, extent).bits
+        if emit := OPERATIONS[step.operation].emitter(step.operand):
+            return emit(numbers, step.operand, *items)
+        raise Refusal(f"no kernel has {step.operation} for numbers of kind {step.operand.kind!r}")

@@ -1,0 +1,27 @@
+"""How a kernel walks its tile: the compile-time half of a plan, which holds no size."""
+
+from typing import NamedTuple
+
+IN_PLACE, STREAM, PREFETCH = 1, 2, 4
+"""A kernel's run-time flags. In place, no element may be computed twice."""
+
+STAGE_BYTES = 40 << 10
+"""Stack for all the transposed copies of one tile."""
+
+
+class Walk(NamedTuple):
+    """An access's strides in items, where the code is specialised to them; None where it reads them."""
+
+    row: int | None
+    column: int | None
+    table: int | None = None
+    staged: bool = False
+    """The access is contiguous down the rows, so the tile is first transposed on to the stack."""
+
+
+class Schedule(NamedTuple):
+    walks: tuple[Walk, ...]
+    widths: tuple[int, ...]
+    """Columns per step, widest first."""
+    rows: int = 1
+    """Rows per step. With several, they are short, and the one width is the whole row."""

@@ -1,0 +1,19 @@
+"""What a kernel has to report besides its results."""
+
+from onepass.codegen.function import Function
+from onepass.codegen.values import Value
+
+# The first four are NumPy's NPY_FPE_* bits.
+DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID, BAD_INDEX = 1, 2, 4, 8, 16
+
+
+class Status:
+    """Errors that the hardware does not flag by itself."""
+
+    def __init__(self, code: Function, watched: bool) -> None:
+        self.bits = code.variable(0)
+        self.watched = watched
+        """Whether the hardware's floating-point flags will be read after this kernel."""
+
+    def flag(self, error: int, lanes: Value) -> None:
+        self.bits.value |= lanes.any().select(error, 0)

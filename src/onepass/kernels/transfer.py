@@ -1,0 +1,95 @@
+"""Loads and stores of a block of rows and columns, as wide as what is known of the strides allows.
+
+None touches a byte before its first item or after its last, and no store touches one between two items.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onepass.codegen.values import Type, Value, join, unsigned
+
+WIDEST_GAP = 4
+"""Items up to this far apart are loaded with what lies between them, and picked out by a shuffle."""
+
+Stride = Value | int
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in an array, with the strides in bytes that lead on from it."""
+
+    pointer: Value
+    item: Type
+    row: Stride
+    column: Stride
+
+    def moved(self, rows: Value | int, columns: Value | int) -> Cursor:
+        pointer = self.pointer
+        for count, stride in ((rows, self.row), (columns, self.column)):
+            if not is_known(count, 0) and not is_known(stride, 0):
+                pointer = pointer.at(count * stride)
+        return replace(self, pointer=pointer)
+
+    def shifted(self, offset: Value) -> Cursor:
+        return replace(self, pointer=self.pointer.at(offset))
+
+    def load(self, rows: int, columns: int) -> Value:
+        """The block's items, row after row."""
+        row, column = (0 if count == 1 else stride for count, stride in ((rows, self.row), (columns, self.column)))
+        if isinstance(row, int) and isinstance(column, int):
+            places = [
+                (down * row + across * column) // self.item.size for down in range(rows) for across in range(columns)
+            ]
+            if max(places) - min(places) < WIDEST_GAP * len(places):
+                return self._pick(places)
+        if rows > 1 and columns > 1 and isinstance(row, int) and not isinstance(column, int):
+            by_column = join([self.moved(0, across).load(rows, 1) for across in range(columns)])
+            return by_column.shuffle(interleaved(columns, rows))
+        if rows > 1:
+            return join_rows([self.moved(down, 0).load(1, columns) for down in range(rows)])
+        return join([self.moved(0, across).pointer.load(self.item) for across in range(columns)])
+
+    def _pick(self, places: Sequence[int]) -> Value:
+        first, span = min(places), max(places) - min(places) + 1
+        start = self.pointer.at(first * self.item.size)
+        piece = 16 // self.item.size
+        if span < piece or span % piece == 0:
+            return start.load(self.item.times(span)).shuffle([place - first for place in places])
+        # Whole vectors only: the last one overlaps its neighbour rather than run past the end.
+        whole, overlap = span - span % piece, -span % piece
+        starts = [*range(0, whole, piece), span - piece]
+        loaded = join([start.at(each * self.item.size).load(self.item.times(piece)) for each in starts])
+        return loaded.shuffle([place - first + (overlap if place - first >= whole else 0) for place in places])
+
+    def store(self, items: Value, rows: int, columns: int) -> None:
+        if self.is_dense(rows, columns):
+            self.pointer.store(items)
+        elif rows > 1:
+            for down in range(rows):
+                self.moved(down, 0).store(items.shuffle(range(down * columns, (down + 1) * columns)), 1, columns)
+        else:
+            for across in range(columns):
+                self.moved(0, across).pointer.store(items.lane(across))
+
+    def is_dense(self, rows: int, columns: int) -> bool:
+        size = self.item.size
+        return (columns == 1 or is_known(self.column, size)) and (rows == 1 or is_known(self.row, columns * size))
+
+
+def is_known(stride: Stride, expected: int) -> bool:
+    return isinstance(stride, int) and stride == expected
+
+
+def interleaved(parts: int, length: int) -> list[int]:
+    """The shuffle that takes one lane from each of several joined parts in turn."""
+    return [part * length + lane for lane in range(length) for part in range(parts)]
+
+
+def join_rows(rows: Sequence[Value]) -> Value:
+    """Join short rows. One that fits a word is inserted as a word, which takes a single instruction."""
+    row = rows[0].type
+    if row.lanes > 1 and row.size in (2, 4, 8):
+        return join([each.bitcast(unsigned(8 * row.size)) for each in rows]).bitcast(row.times(1))
+    return join(rows)

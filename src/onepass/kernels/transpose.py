@@ -1,0 +1,43 @@
+"""Copies a tile that lies across the output's grain on to the stack, transposing it in registers."""
+
+from onepass.codegen.function import Function
+from onepass.codegen.values import BIT, Value, join
+from onepass.hardware import CACHE_LINE
+from onepass.kernels.loops import sweep
+from onepass.kernels.transfer import Cursor
+
+_SHUFFLE_BYTES = 16
+"""Shuffles are cheap only within this many bytes, so a wider vector holds several squares side by side."""
+
+
+def stage_pitch(columns: int, size: int) -> int:
+    """An odd number of cache lines, so that a column of the stage spreads over the cache's sets."""
+    return ((columns * size + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
+
+
+def stage(code: Function, source: Cursor, rows: Value, columns: Value, space: int, vector_bytes: int) -> Cursor:
+    """Copy the tile at `source`, whose rows are adjacent items, and give the cursor of the copy."""
+    size = source.item.size
+    side, width = _SHUFFLE_BYTES // size, vector_bytes // size
+    pitch = stage_pitch(columns, size)  # type: ignore[arg-type]
+    copy = Cursor(code.stack(space, CACHE_LINE), source.item, pitch, size)
+    always = code.constant(BIT, 1)
+    for fits in code.either((rows >= side) & (columns >= width)):
+        with sweep(code, code.variable(0), columns, width if fits else 1, always) as column:
+            with sweep(code, code.variable(0), rows, side if fits else 1, always) as row:
+                corner = source.moved(row, column)
+                lines = _transposed(corner, side, width) if fits else [corner.load(1, 1)]
+                for down, line in enumerate(lines):
+                    copy.moved(row, column).moved(down, 0).pointer.store(line)
+    return copy
+
+
+def _transposed(corner: Cursor, side: int, width: int) -> list[Value]:
+    squares = range(0, width, side)
+    lines = [join([corner.moved(0, square + across).load(side, 1) for square in squares]) for across in range(side)]
+    low = [square + lane + second for square in squares for lane in range(side // 2) for second in (0, width)]
+    high = [lane + side // 2 for lane in low]
+    for _ in range(side.bit_length() - 1):  # So many perfect shuffles of a square transpose it.
+        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+        lines = [first.shuffle(half, second) for first, second in pairs for half in (low, high)]
+    return lines

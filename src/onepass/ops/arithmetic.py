@@ -1,0 +1,138 @@
+"""The binary ufuncs, and `add_n`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from onepass import dispatch
+from onepass.expression import Expression, Term, copy
+from onepass.ops import rules
+from onepass.problem import DType, Problem, Refusal, View
+from onepass.signature import Operator, Role, Weak
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_TERMS_PER_PASS = 16
+"""More streams than this outrun the hardware's prefetchers."""
+
+
+class _Step:
+    """One ufunc call, resolved as NumPy would: its operands, the dtypes it computes in, and its result's layout."""
+
+    def __init__(self, ufunc: np.ufunc, left: View | Weak, right: View | Weak) -> None:
+        given = (left, right)
+        if type(left) is type(right) is Weak:
+            raise Refusal("both operands are Python numbers")
+        kinds = (each.kind if type(each) is Weak else rules.array(each).dtype for each in given)
+        self.name, self.dtypes = ufunc.__name__, ufunc.resolve_dtypes((*kinds, None))
+        if self.dtypes[-1].kind == "c" and ufunc not in (np.add, np.subtract):
+            raise Refusal(f"NumPy's own bits for a complex {self.name} vary by CPU")
+        self.inputs = [
+            each.typed(dtype) if isinstance(each, Weak) else each
+            for each, dtype in zip(given, self.dtypes, strict=False)
+        ]
+        shape = rules.broadcast(view.shape for view in self.inputs)
+        self.order = rules.ufunc_order(shape, self.inputs, self.dtypes)
+        self.result = View.dense(0, self.dtypes[-1], shape, self.order)
+
+    def apply(self, expression: Expression, left: Term) -> Term:
+        arguments = map(expression.cast, (left, expression.load(self.inputs[1])), self.dtypes)
+        return expression.apply(self.name, *arguments)
+
+
+def _plan_chain(ufunc: np.ufunc, operands: Sequence[View | Weak], out: View | None) -> Problem:
+    """`ufunc` folded over the operands from the left. A long chain makes several passes over its running total."""
+    steps = [_Step(ufunc, operands[0], operands[1])]
+    for operand in operands[2:]:
+        steps.append(_Step(ufunc, steps[-1].result, operand))
+    last, first = steps[-1], steps[0].inputs[0]
+    shape = rules.broadcast([last.result.shape, out.shape if out else ()])
+    buffers = rules.Buffers(first, *(step.inputs[1] for step in steps), out)
+    output = buffers.output(out, last.result.dtype, shape, last.order)
+
+    totals: dict[DType, View] = {output.dtype: output}
+    source, stages = first, []
+    for start in range(0, len(steps), _TERMS_PER_PASS - 1):
+        part = steps[start : start + _TERMS_PER_PASS - 1]
+        dtype = output.dtype if part[-1] is last else part[-1].result.dtype
+        if dtype not in totals:
+            totals[dtype] = buffers.output(None, dtype, shape)
+        expression = Expression(shape, dtype)
+        total = expression.load(source)
+        for step in part:
+            total = step.apply(expression, total)
+        expression.store(source := totals[dtype], total)
+        stages.append((expression.region(),))
+    form = "array" if out else "scalar"
+    return Problem(ufunc.__name__, buffers.operands, buffers.results, tuple(stages), (output.buffer,), form)  # type: ignore[arg-type]
+
+
+class Binary(Protocol):
+    def __call__(self, x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **keywords: Any) -> Any: ...
+
+
+def _binary(ufunc: np.ufunc) -> Binary:
+    name = ufunc.__name__
+    operator = Operator.of(
+        name,
+        (Role.INPUT, Role.INPUT, Role.OUTPUT),
+        lambda x1, x2, out: _plan_chain(ufunc, (x1, x2), out),
+        lambda x1, x2, out: ufunc(x1, x2) if out is None else ufunc(x1, x2, out=out),
+        lambda x1, x2, out: np.broadcast(x1, x2).size if out is None else out.size,
+    )
+
+    def function(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **keywords: Any) -> Any:
+        if keywords:
+            if out is not None:
+                keywords["out"] = out
+            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", ufunc, x1, x2, **keywords)
+        return dispatch.call(operator, x1, x2, out)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`np.{name}`, with all its keywords and methods. `out` may overlap either input."
+    vars(function).update(
+        {method: getattr(ufunc, method) for method in ("reduce", "accumulate", "reduceat", "outer", "at")}
+    )
+    return function
+
+
+add, subtract, multiply, divide = map(_binary, (np.add, np.subtract, np.multiply, np.divide))
+maximum, minimum = map(_binary, (np.maximum, np.minimum))
+
+
+def add_n(arrays: Iterable[ArrayLike], *, out: Any = None) -> Any:
+    """`((a + b) + c) + ...` in one pass. `add_n([total, x, y], out=total)` accumulates in place.
+
+    >>> add_n([np.ones(2), np.ones(2), 0.5])
+    array([2.5, 2.5])
+    """
+    return dispatch.call(ADD_N, arrays if type(arrays) is list else list(arrays), out)
+
+
+def _plan_sum(arrays: tuple[View | Weak, ...], out: View | None) -> Problem:
+    if len(arrays) != 1:
+        return _plan_chain(np.add, arrays, out)
+    only = rules.array(arrays[0])
+    if not only.shape or not rules.is_contiguous(only):
+        raise Refusal("there is nothing to add")
+    buffers = rules.Buffers(only, out)
+    output = buffers.output(out, only.dtype, only.shape)
+    return Problem("cast", buffers.operands, buffers.results, ((copy(only, output),),), (output.buffer,))
+
+
+def _sum_reference(arrays: Sequence[Any], out: Any) -> Any:
+    if not arrays:
+        raise ValueError("add_n needs at least one array")
+    if len(arrays) == 1:
+        return rules.deliver(np.copy(arrays[0], subok=True), out)
+    return np.add(functools.reduce(np.add, arrays[:-1]), arrays[-1], out=out)
+
+
+ADD_N = Operator.of(
+    "add_n", (Role.INPUTS, Role.OUTPUT), _plan_sum, _sum_reference, lambda arrays, out: np.broadcast(*arrays[:32]).size
+)

@@ -1,0 +1,203 @@
+"""`take` and `take_along_axis`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+
+import numpy as np
+
+from onepass import dispatch
+from onepass.expression import INT64, Expression, copy, opaque
+from onepass.ops import rules
+from onepass.problem import DType, Problem, Refusal, Region, View
+from onepass.signature import Operator, Role, Weak
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: SupportsIndex | None = None,
+    out: Any = None,
+    mode: Literal["raise", "wrap", "clip", "fill"] = "raise",
+    *,
+    fill_value: Any = None,
+) -> Any:
+    """The items of `a` at `indices` along `axis`, as `np.take`.
+
+    `mode="fill"` gives `fill_value` for every index outside `[0, n)`, so -1 can mean "no match".
+
+    >>> take(np.array([10, 20, 30]), [2, -1, 0], mode="fill", fill_value=np.nan)
+    array([30., nan, 10.])
+    """
+    return dispatch.call(TAKE, a, indices, axis, out, mode, fill_value)
+
+
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: SupportsIndex | None = -1) -> Any:
+    """The items of `arr` at `indices`, matched up along the other axes, as `np.take_along_axis`.
+
+    >>> take_along_axis(np.array([[3, 1], [4, 6]]), np.array([[1], [0]]))
+    array([[1],
+           [4]])
+    """
+    return dispatch.call(TAKE_ALONG_AXIS, arr, indices, axis)
+
+
+@functools.lru_cache(64)
+def _check_index_dtype(dtype: DType) -> None:
+    if dtype.kind not in "biu":
+        raise Refusal(f"the indices are {dtype}")
+    np.zeros(1).take(np.zeros(1, dtype))  # Not every release takes uint64.
+
+
+def _flattened(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]) -> View:
+    """`a` as one axis. If its items are not evenly spaced, that takes a copy."""
+    step = next((stride for stride, extent in zip(a.strides[::-1], a.shape[::-1], strict=True) if extent > 1), 0)
+    even = tuple(step * math.prod(a.shape[axis + 1 :]) for axis in range(len(a.shape)))
+    if a.strides_in(a.shape) == a._replace(strides=even).strides_in(a.shape):
+        return a._replace(shape=(a.size,), strides=(step,))
+    dense = buffers.output(None, a.dtype, a.shape)
+    stages.append((copy(a, dense),))
+    return View.dense(dense.buffer, a.dtype, (a.size,))
+
+
+def _plan_take(
+    a: View, indices: View | Weak, axis: int | None, out: View | None, mode: str, fill: View | Weak | None
+) -> Problem:
+    a = rules.array(a)
+    indices = indices.typed(INT64) if type(indices) is Weak and indices.kind is int else rules.array(indices)
+    _check_index_dtype(indices.dtype)
+    if mode not in ("raise", "wrap", "clip", "fill") or (mode == "fill") != (fill is not None):
+        raise Refusal(f"no kernel has the mode {mode!r} with this fill_value")
+    dtype = a.dtype if fill is None else np.result_type(a.dtype, fill.kind(0) if isinstance(fill, Weak) else fill.dtype)
+    fill = fill.typed(dtype) if isinstance(fill, Weak) else fill
+    if not a.size or (fill and (fill.shape or dtype.kind not in "biufcmMV")):
+        raise Refusal("the table is empty, or fill_value is no plain scalar")
+    if out and not fill and not np.can_cast(out.dtype, dtype, "equiv"):
+        raise Refusal("NumPy has its own rules for an out of another dtype")
+
+    buffers, stages = rules.Buffers(a, indices, out, fill), list[tuple[Region, ...]]()
+    if axis is None or not a.shape:
+        a = _flattened(a, buffers, stages)
+    axis = rules.axis_of(0 if axis is None else axis, len(a.shape))
+    extent, stride, inner = a.shape[axis], a.strides[axis], len(a.shape) - axis - 1
+    shape = a.shape[:axis] + indices.shape + a.shape[axis + 1 :]
+    output = buffers.output(out, dtype, shape)
+    if out and mode == "raise":  # A bad index must leave `out` untouched.
+        checking = Expression(indices.shape)
+        checking.check(checking.load(indices), extent)
+        stages.append((checking.region(),))
+
+    table, destination = a.splice(axis, 1, len(indices.shape)), output
+    if not fill and output.dtype == dtype:
+        table, destination = opaque(table), opaque(output)
+    expression = Expression(shape, destination.dtype)
+    index = expression.load(indices.splice(len(indices.shape), 0, inner))
+    items = expression.gather(table, index, extent, stride, mode)
+    if fill:
+        choices = (expression.cast(each, dtype) for each in (items, expression.load(fill)))
+        items = expression.select(expression.inside(index, extent), *choices)
+    expression.store(destination, items)
+    stages.append((expression.region(),))
+    return Problem("", buffers.operands, buffers.results, tuple(stages), (output.buffer,), "array" if out else "scalar")
+
+
+def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> Any:
+    if mode == "fill":
+        return _take_filled(a, indices, axis, out, fill_value)
+    if fill_value is not None:
+        raise ValueError(f'fill_value needs mode="fill", not {mode!r}')
+    if mode in ("wrap", 1) and isinstance(a, np.ndarray | list | tuple):
+        indices, mode = _wrapped(np.shape(a), indices, axis)
+    if out is not None and isinstance(indices, np.ndarray) and np.may_share_memory(out, indices):
+        indices = indices.copy()
+    if out is not None and isinstance(a, np.ndarray) and np.may_share_memory(out, a):
+        a = a.copy()
+    return a.take(indices, axis, out, mode) if type(a) is np.ndarray else np.take(a, indices, axis, out, mode)
+
+
+def _as_indices(indices: Any) -> Any:
+    """Converted as `np.take` does: a list of floats is truncated, an array of them is an error."""
+    if isinstance(indices, np.ndarray):
+        return indices.astype(np.intp, casting="same_kind", copy=False, subok=False)
+    return np.asarray(indices, np.intp)
+
+
+def _extent(shape: tuple[int, ...], axis: Any) -> int:
+    if axis is None:
+        return math.prod(shape)
+    return (shape or (1,))[np.lib.array_utils.normalize_axis_index(operator.index(axis), len(shape) or 1)]
+
+
+def _wrapped(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, str]:
+    """NumPy wraps by repeated subtraction, which never ends for a huge index or an empty axis."""
+    extent = _extent(shape, axis)
+    return (_as_indices(indices) % extent, "wrap") if extent else (indices, "raise")
+
+
+def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> Any:
+    if fill_value is None:
+        raise ValueError('mode="fill" needs a fill_value')
+    if np.ndim(fill_value):
+        raise ValueError(f"fill_value must be a scalar, not of shape {np.shape(fill_value)}")
+    a, indices = np.atleast_1d(a), _as_indices(indices)
+    dtype = np.result_type(a.dtype, fill_value if type(fill_value) in (int, float, complex) else np.asarray(fill_value))
+    fill, extent = np.asarray(fill_value, dtype), _extent(a.shape, axis)
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, operator.index(axis) % a.ndim)
+    result = np.empty_like(a, dtype, "C", shape=a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
+    if extent:
+        result[...] = a.take(indices, axis, mode="clip")
+    result[(slice(None),) * axis + ((indices < 0) | (indices >= extent),)] = fill
+    if out is not None and np.shape(out) != result.shape:
+        raise ValueError(f"out has shape {np.shape(out)}, but the result has shape {result.shape}")
+    return rules.deliver(result if result.ndim or out is not None else result[()], out)
+
+
+def _take_size(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> int:
+    return getattr(indices, "size", 1) * (1 if axis is None else a.size // a.shape[axis])
+
+
+TAKE = Operator.of(
+    "take",
+    (Role.INPUT, Role.INDICES, Role.PARAMETER, Role.OUTPUT, Role.PARAMETER, Role.INPUT),
+    _plan_take,
+    _take_reference,
+    _take_size,
+)
+
+
+def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
+    arr, indices = rules.array(arr), rules.array(indices)
+    buffers, stages = rules.Buffers(arr, indices), list[tuple[Region, ...]]()
+    if indices.dtype.kind not in "iu" or not arr.size:
+        raise Refusal("the indices are not integers, or the table is empty")
+    if axis is None:
+        arr, axis = _flattened(arr, buffers, stages), 0
+    axis = rules.axis_of(axis, len(arr.shape))
+    if len(indices.shape) != len(arr.shape):
+        raise Refusal("the indices and the table differ in rank")
+    table = arr.splice(axis, 1, 1)
+    shape = rules.broadcast((table.shape, indices.shape))
+    output = buffers.output(None, arr.dtype, shape, rules.iterator_order(shape, [indices]))
+
+    expression = Expression(shape, opaque(output).dtype)
+    items = expression.gather(opaque(table), expression.load(indices), arr.shape[axis], arr.strides[axis], "raise")
+    expression.store(opaque(output), items)
+    return Problem("", buffers.operands, buffers.results, (*stages, (expression.region(),)), (output.buffer,))
+
+
+TAKE_ALONG_AXIS = Operator.of(
+    "take_along_axis",
+    (Role.ARRAY, Role.ARRAY, Role.PARAMETER),
+    _plan_along,
+    lambda arr, indices, axis: np.take_along_axis(arr, indices, axis),
+    # NumPy's takes several times as long for each item as its `take`.
+    lambda arr, indices, axis: (
+        4 * (indices.size if axis is None else max(indices.size, arr.size // arr.shape[axis] * indices.shape[axis]))
+    ),
+)

@@ -1,0 +1,156 @@
+"""`concatenate`, `stack` and `ascontiguousarray`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from onepass import dispatch
+from onepass.expression import copy
+from onepass.ops import rules
+from onepass.problem import DType, Problem, Refusal, View
+from onepass.signature import Operator, Role
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+
+def concatenate(
+    arrays: Sequence[ArrayLike],
+    /,
+    axis: SupportsIndex | None = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Any:
+    """Join arrays along an axis that they have, as `np.concatenate`. `out` may overlap them.
+
+    >>> concatenate([np.array([1, 2]), np.array([0.5])])
+    array([1. , 2. , 0.5])
+    """
+    return dispatch.call(CONCATENATE, arrays, axis, out, dtype, casting)
+
+
+def stack(
+    arrays: Sequence[ArrayLike],
+    axis: SupportsIndex = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Any:
+    """Join arrays of one shape along a new axis, as `np.stack`. `out` may overlap them."""
+    return dispatch.call(STACK, arrays, axis, out, dtype, casting)
+
+
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: Any = None) -> Any:
+    """`a` in C order, copied only if it has to be, as `np.ascontiguousarray`."""
+    if like is not None:
+        return dispatch.hand_over(
+            "ascontiguousarray", "no kernel takes like", np.ascontiguousarray, a, dtype, like=like
+        )
+    return dispatch.call(ASCONTIGUOUSARRAY, a, dtype)
+
+
+def _pieces(arrays: object) -> list[View]:
+    if type(arrays) is not tuple or not arrays:
+        raise Refusal("the arrays do not come as a list or a tuple with something in it")
+    return [rules.array(each) for each in arrays]
+
+
+def joined_dtype(pieces: Sequence[View], out: View | None, dtype: Any, casting: Any) -> DType:
+    """Asked of NumPy, with empty arrays."""
+    distinct = {(type(piece.dtype), piece.dtype): piece.dtype for piece in pieces}.values()
+    if casting == "unsafe" and any(each.kind == "c" for each in distinct):
+        raise Refusal("NumPy warns when it discards imaginary parts")
+    samples = [np.empty(0, each) for each in distinct]
+    result: DType = np.concatenate(samples, out=out and np.empty(0, out.dtype), dtype=dtype, casting=casting).dtype
+    return result
+
+
+def _plan_join(
+    operands: list[View], pieces: list[View], axis: Any, out: View | None, dtype: Any, casting: Any
+) -> Problem:
+    dtype, buffers, start, regions = (joined_dtype(pieces, out, dtype, casting), rules.Buffers(*operands, out), 0, [])
+    if axis is None:
+        output = buffers.output(out, dtype, (sum(piece.size for piece in pieces),))
+        for piece in pieces:
+            steps = View.dense(0, np.dtype(np.uint8), piece.shape).strides
+            strides = tuple([step * output.strides[0] for step in steps])
+            regions.append(copy(piece, View(output.buffer, dtype, piece.shape, strides, start * output.strides[0])))
+            start += piece.size
+    else:
+        first = pieces[0].shape
+        axis = rules.axis_of(axis, len(first))
+        others = {(len(piece.shape), piece.shape[:axis], piece.shape[axis + 1 :]) for piece in pieces}
+        if len(others) > 1:
+            raise Refusal("the shapes differ off the axis")
+        shape = (*first[:axis], sum(piece.shape[axis] for piece in pieces), *first[axis + 1 :])
+        output = buffers.output(out, dtype, shape, rules.joined_order(pieces))
+        for piece in pieces:
+            regions.append(copy(piece, output.section(axis, start, piece.shape[axis])))
+            start += piece.shape[axis]
+    filled = tuple([region for region in regions if 0 not in region.shape])
+    return Problem("cast", buffers.operands, buffers.results, (filled,), (output.buffer,))
+
+
+def _plan_concatenate(arrays: object, axis: Any, out: View | None, dtype: Any, casting: Any) -> Problem:
+    pieces = _pieces(arrays)
+    return _plan_join(pieces, pieces, axis, out, dtype, casting)
+
+
+def _plan_stack(arrays: object, axis: Any, out: View | None, dtype: Any, casting: Any) -> Problem:
+    pieces = _pieces(arrays)
+    axis = rules.axis_of(axis, len(pieces[0].shape) + 1)
+    return _plan_join(pieces, [piece.splice(axis, 0, 1) for piece in pieces], axis, out, dtype, casting)
+
+
+def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
+    def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
+        if out is None and dtype is None and casting == "same_kind":
+            return join(arrays, axis)
+        if type(out) is not np.ndarray or not out.flags.writeable or _is_one_plain_copy(arrays, out):
+            return join(arrays, axis, out, dtype=dtype, casting=casting)
+        # NumPy writes piece by piece: it would read what it had overwritten, or fail with half of `out` written.
+        out[...] = join(arrays, axis, np.empty_like(out), dtype=dtype, casting=casting)
+        return out
+
+    return reference
+
+
+def _is_one_plain_copy(arrays: Any, out: Any) -> bool:
+    return type(arrays) in (list, tuple) and all(
+        type(each) is np.ndarray and each.dtype == out.dtype and not np.may_share_memory(each, out) for each in arrays
+    )
+
+
+def _join_size(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> int:
+    """Planning takes longer with every piece, so beyond a few it is the size of each that counts."""
+    return max(arrays[0].size, arrays[-1].size) * min(len(arrays), 16)  # type: ignore[no-any-return]
+
+
+_JOIN_ROLES = (Role.INPUTS, Role.PARAMETER, Role.OUTPUT, Role.PARAMETER, Role.PARAMETER)
+CONCATENATE = Operator.of("concatenate", _JOIN_ROLES, _plan_concatenate, _join_reference(np.concatenate), _join_size)
+STACK = Operator.of("stack", _JOIN_ROLES, _plan_stack, _join_reference(np.stack), _join_size)
+
+
+def _plan_reorder(a: View, dtype: Any) -> Problem:
+    a = rules.array(a)
+    dtype = a.dtype if dtype is None else np.dtype(dtype)
+    if not a.shape or (dtype == a.dtype and rules.is_contiguous(a)):
+        raise Refusal("there is nothing to reorder")
+    buffers = rules.Buffers(a)
+    output = buffers.output(None, dtype, a.shape)
+    return Problem("cast", buffers.operands, buffers.results, ((copy(a, output),),), (output.buffer,))
+
+
+ASCONTIGUOUSARRAY = Operator.of(
+    "ascontiguousarray",
+    (Role.INPUT, Role.PARAMETER),
+    _plan_reorder,
+    np.ascontiguousarray,
+    lambda a, dtype: 0 if dtype is None and a.flags.c_contiguous else a.size,
+)

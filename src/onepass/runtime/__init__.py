@@ -1,0 +1,1 @@
+"""What every kernel runs in: the native entry, the threads and the memory pool."""

@@ -1,0 +1,168 @@
+"""All that the native code assumes of CPython, NumPy and the C library, and the check that it holds."""
+
+import ctypes
+import mmap
+import platform
+import sys
+import sysconfig
+import time
+from typing import Any
+
+import numpy as np
+
+from onepass.codegen.function import Function
+from onepass.codegen.memory import Memory
+from onepass.codegen.values import I32, POINTER, VOID, Type, Value
+from onepass.problem import Refusal
+
+_pointer, _size = ctypes.c_void_p, ctypes.c_int64
+_HEAD = (("references", _size), ("type", _pointer))
+
+OWNS_DATA, WRITEABLE, WARNS_ON_WRITE = 0x4, 0x400, -(1 << 31)
+TRACEMALLOC_DOMAIN = 389047
+FLOATING_POINT_FLAGS = {"x86_64": (4, 8, 16, 1), "aarch64": (2, 4, 8, 1), "arm64": (2, 4, 8, 1)}
+"""`fenv.h`'s bits for division by zero, overflow, underflow and invalid: the order of NumPy's."""
+
+_NUMPY_FUNCTIONS = {
+    "PyArray_Pack": ("_ARRAY_API", 65),
+    "PyArray_Return": ("_ARRAY_API", 76),
+    "PyArray_NewFromDescr": ("_ARRAY_API", 94),
+    "PyUFunc_GiveFloatingpointErrors": ("_UFUNC_API", 46),
+}
+
+
+class Object(ctypes.Structure):
+    _fields_ = _HEAD
+
+
+class Tuple(ctypes.Structure):
+    _HASH = (("hash", _size),) if sys.version_info >= (3, 14) else ()
+    _fields_ = (*_HEAD, ("length", _size), *_HASH, ("items", _pointer * 1))
+
+
+class List(ctypes.Structure):
+    _fields_ = (*_HEAD, ("length", _size), ("items", ctypes.POINTER(_pointer)))
+
+
+class Descriptor(ctypes.Structure):
+    _fields_ = (
+        *_HEAD,
+        ("scalar_type", _pointer),
+        *((name, ctypes.c_int8) for name in ("kind", "char", "byteorder", "unused")),
+        ("number", ctypes.c_int),
+        *((name, _size) for name in ("flags", "itemsize", "alignment")),
+        ("metadata", _pointer),
+    )
+
+
+class Array(ctypes.Structure):
+    _fields_ = (
+        *_HEAD,
+        ("data", _pointer),
+        ("rank", ctypes.c_int),
+        ("shape", ctypes.POINTER(_size)),
+        ("strides", ctypes.POINTER(_size)),
+        ("base", _pointer),
+        ("dtype", _pointer),
+        ("flags", ctypes.c_int),
+        *((name, _pointer) for name in ("weak_references", "buffer_info", "handler")),
+    )
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of the C API, called with the GIL. Unlike `ctypes.pythonapi`'s, its types are ours alone."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def keep_forever(*objects: object) -> None:
+    """Arrays and workers may use these while the interpreter is taking its modules apart."""
+    python_function("Py_IncRef", None, ctypes.py_object)(objects)
+
+
+new_lock = python_function("PyThread_allocate_lock", _pointer)
+release_lock = python_function("PyThread_release_lock", None, _pointer)
+wait_for_lock = ctypes.CFUNCTYPE(ctypes.c_int, _pointer, _size, ctypes.c_int)(
+    ("PyThread_acquire_lock_timed", ctypes.pythonapi)
+)
+
+
+def new_held_lock() -> int:
+    """A lock to sleep on: releasing it wakes the sleeper."""
+    lock: int = new_lock()
+    wait_for_lock(lock, 0, 0)
+    return lock
+
+
+def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Value:
+    capsule, slot = _NUMPY_FUNCTIONS[name]
+    contents = python_function("PyCapsule_GetPointer", ctypes.POINTER(_pointer), ctypes.py_object, _pointer)
+    table = contents(getattr(sys.modules["numpy._core._multiarray_umath"], capsule), None)
+    return code.call(code.symbol(f"onepass_{name}", table[slot]), result, *arguments)
+
+
+def constant(code: Function, thing: object) -> Value:
+    """A Python object as a pointer in generated code."""
+    keep_forever(thing)
+    return code.symbol(f"onepass_object_{id(thing):x}", id(thing))
+
+
+def hold(thing: Value) -> Value:
+    thing.code.call("Py_IncRef", VOID, thing)
+    return thing
+
+
+def drop(thing: Value) -> None:
+    """Give up a reference, if it is not null."""
+    thing.code.call("Py_DecRef", VOID, thing)
+
+
+def type_of(thing: Value) -> Value:
+    return Memory(thing, Object).type  # type: ignore[no-any-return]
+
+
+def nanoseconds(code: Function) -> Value:
+    now = Memory.on_stack(code, _size, 2)
+    code.call("clock_gettime", I32, code.constant(I32, time.CLOCK_MONOTONIC), now.pointer)
+    return now[0] * 10**9 + now[1]  # type: ignore[no-any-return]
+
+
+def space(code: Function, size: Value, usual: int) -> tuple[Value, Value]:
+    """`size` bytes, on the stack if they are no more than `usual`; and what to `free`. Null if memory is out."""
+    stack, heap = code.stack(usual), code.variable(code.null)
+    with code.when(size > usual):
+        heap.value = code.call("malloc", POINTER, size)
+    return (size > usual).select(heap.value, stack), heap.value
+
+
+def check() -> None:
+    """Refuse unless this process is laid out as the native code expects, and may run generated code."""
+    known = sys.implementation.name == "cpython" and sys.platform in ("linux", "darwin") and sys.maxsize > 2**32
+    if not known or platform.machine() not in FLOATING_POINT_FLAGS or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise Refusal(f"it needs 64-bit CPython with the GIL on x86 or Arm, not {sys.version} on {sys.platform}")
+    if not _layouts_hold():
+        raise Refusal(f"the objects of this Python or of NumPy {np.__version__} have an unknown layout")
+    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
+        address = _pointer(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        if ctypes.CDLL(None).mprotect(address, _size(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
+            raise Refusal("the system forbids executable memory")
+
+
+def _layouts_hold() -> bool:
+    """Numbers and addresses are compared first: a pointer is followed only once its neighbours are right."""
+    sample = np.empty((3, 5), np.dtype(">i2", metadata={"": None}), order="F")
+    as_tuple, as_list = (sample, None), [sample, None, None]
+    array, dtype = Array.from_address(id(sample)), Descriptor.from_address(id(sample.dtype))
+    in_tuple, in_list = Tuple.from_address(id(as_tuple)), List.from_address(id(as_list))
+    plain = Descriptor.from_address(id(np.dtype(np.int16)))
+    is_handler = python_function("PyCapsule_IsValid", ctypes.c_int, _pointer, ctypes.c_char_p)
+    return bool(
+        (array.type, array.data, array.rank) == (id(np.ndarray), sample.ctypes.data, 2)
+        and (array.base, array.dtype, array.flags) == (None, id(sample.dtype), sample.flags.num)
+        and (array.shape[:2], array.strides[:2]) == ([3, 5], [2, 6])
+        and (dtype.byteorder, dtype.number, dtype.itemsize) == (ord(">"), sample.dtype.num, 2)
+        and (dtype.metadata and not plain.metadata)
+        and (in_tuple.length, in_list.length) == (2, 3)
+        and in_list.items[0] == id(sample)
+        and in_tuple.items[0] == id(sample)
+        and is_handler(array.handler, b"mem_handler")
+    )

@@ -1,0 +1,58 @@
+"""Compiles the runtime, once, and hands out its functions as Python callables."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from onepass import settings
+from onepass.codegen import engine
+from onepass.codegen.function import Module
+from onepass.codegen.target import Target, host
+from onepass.runtime import abi, entry, launch, pool, state, tasks, team
+from onepass.runtime.loader import Hooks
+from onepass.runtime.threads import Threads
+
+_FAST_CALL = 0x80
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def generate(target: Target, hooks: Hooks, handler: object, start_threads: Callable[[int], None]) -> Module:
+    module = Module()
+    pool.emit(module)
+    tasks.emit(module)
+    team.emit(module, target)
+    launch.emit(module, handler, start_threads)
+    entry.emit(module, hooks)
+    return module
+
+
+class Runtime:
+    """Lives until the process ends."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        handler, name = pool.Handler(b"onepass", 1), b"mem_handler"
+        new_capsule = abi.python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        capsule = new_capsule(ctypes.addressof(handler), name, None)
+        self._code = engine.Code(generate(host(), hooks, capsule, lambda count: self._threads.start(count)))
+        abi.keep_forever(self, handler, name, state.pool, state.counters, settings.defaults, team.team, entry.recent)
+        for function in handler.FUNCTIONS:
+            setattr(handler, function, self._code.address(f"pool_{function}"))
+        self.call, self.key, self.launch = map(self._builtin, ("call", "key", "launch"))
+        self.shrink_pool = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._code.address("pool_shrink"))
+        self._threads = Threads(self._code.address)
+
+    def _builtin(self, name: str) -> Callable[..., Any]:
+        method = _Method(name.encode(), self._code.address(f"entry_{name}"), _FAST_CALL)
+        abi.keep_forever(method)
+        new_function = abi.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        return new_function(ctypes.addressof(method), None, None)  # type: ignore[no-any-return]

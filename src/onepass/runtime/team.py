@@ -1,0 +1,172 @@
+"""Generated code that shares a stage's tasks among threads. The caller is worker 0.
+
+Each worker starts on its own run of tasks, so that the same core meets the same data on every call, and then
+takes what is left of the others'. Nobody waits for a worker that has not joined in.
+"""
+
+import ctypes
+
+from onepass.codegen.function import Function, Module
+from onepass.codegen.memory import Memory
+from onepass.codegen.target import Target
+from onepass.codegen.values import I32, I64, POINTER, VOID, Value
+from onepass.hardware import CACHE_LINE
+from onepass.runtime import abi
+from onepass.runtime.image import words
+from onepass.runtime.tasks import Job
+from onepass.settings import MOST_THREADS
+
+_SPIN_NANOSECONDS = 100_000
+"""About what it costs to fall asleep and be woken, on a virtual machine."""
+_SPINS_BEFORE_YIELD = 4096
+
+# The gate is one word: how many workers are inside, whether more may enter, and the number of the job.
+_INSIDE, _OPEN, _NEXT_JOB = (1 << 16) - 1, 1 << 16, 1 << 17
+
+
+def _padded(*fields: tuple[str, type]) -> tuple[tuple[str, type], ...]:
+    """Fields with two cache lines to themselves: CPUs fetch lines in pairs."""
+    spare = 2 * CACHE_LINE - sum(ctypes.sizeof(kind) for _, kind in fields)
+    return (*fields, (f"after_{fields[0][0]}", ctypes.c_char * spare))
+
+
+class _Worker(ctypes.Structure):
+    _fields_ = _padded(*words("next_task", "end_task", "asleep"), ("alarm", ctypes.c_void_p))
+
+
+class Team(ctypes.Structure):
+    _fields_ = (
+        *_padded(*words("taken", "last_job_ended")),
+        *_padded(*words("gate", "size", "status", "stopping"), ("job", Job), ("mode", ctypes.c_char * 64)),
+        ("workers", _Worker * MOST_THREADS),
+    )
+
+
+_memory = ctypes.create_string_buffer(ctypes.sizeof(Team) + 2 * CACHE_LINE)
+team = Team.from_buffer(_memory, -ctypes.addressof(_memory) % (2 * CACHE_LINE))
+
+
+def emit(module: Module, target: Target) -> None:
+    _wake(module.function("team_wake", VOID, I64))
+    _claim_tasks(module.function("team_claim_tasks", I64, POINTER, I64, I64))
+    _work(module.function("team_work", VOID, I64), target)
+    _run_stage(module.function("run_stage", I64, POINTER, I64), target)
+
+
+def _pause(code: Function, target: Target) -> None:
+    if target.is_x86:
+        code.call("llvm.x86.sse2.pause", VOID)
+    else:
+        code.call("llvm.aarch64.hint", VOID, code.constant(I32, 1))
+
+
+def _word(memory: Memory, name: str) -> Value:
+    return memory.field(name).pointer
+
+
+def _wake(code: Function) -> None:
+    worker = Memory.of(code, team).workers[code.arguments[0]]
+    # Whoever clears the flag releases the lock, so each sleep is ended once.
+    with code.when(_word(worker, "asleep").atomic("xchg", 0, "seq_cst") != 0):
+        code.call("PyThread_release_lock", VOID, worker.alarm)
+
+
+def _wake_helpers(code: Function, index: Value | int, size: Value) -> None:
+    """Each thread wakes two more, so that the caller makes two system calls, not 63."""
+    with code.count(size.minimum(2 * index + 3), 2 * index + 1) as helper:
+        with code.when(_word(Memory.of(code, team).workers[helper], "asleep").atomic_load("monotonic") != 0):
+            code.call("team_wake", VOID, helper)
+
+
+def _claim_tasks(code: Function) -> None:
+    (job, index, size), status = code.arguments, code.variable(0)
+    with code.count(index + size, index) as turn:
+        owner = Memory.of(code, team).workers[(turn < size).select(turn, turn - size)]
+        end, counter = owner.end_task, _word(owner, "next_task")
+        with code.loop() as loop:
+            # Relaxed: the counter only hands out numbers. The gate orders the data.
+            loop.leave_if(counter.atomic_load("monotonic") >= end)
+            task = counter.atomic("add", 1, "monotonic")
+            loop.leave_if(task >= end)
+            status.value |= code.call("run_task", I64, job, task)
+    code.give(status.value)
+
+
+def _work(code: Function, target: Target) -> None:
+    """A worker's whole life, spent without the GIL."""
+    (index,), shared = code.arguments, Memory.of(code, team)
+    gate, stopping = _word(shared, "gate"), _word(shared, "stopping")
+    seen, idle_since = code.variable(0), code.variable(abi.nanoseconds(code))
+    with code.loop() as life:
+        life.leave_if(stopping.atomic_load("monotonic") != 0)
+        job = gate.atomic_load("monotonic") & ~_INSIDE
+        with code.when((job & _OPEN != 0) & (job != seen.value)):
+            seen.value = job
+            with code.when(index < _word(shared, "size").atomic_load("monotonic")):
+                _join_in(code, shared, index)
+                idle_since.value = abi.nanoseconds(code)
+        _pause(code, target)
+        with code.when(abi.nanoseconds(code) - idle_since.value > _SPIN_NANOSECONDS):
+            # Sequentially consistent, as in `team_wake`: either the stopper sees the flag or this sees the stop.
+            _word(shared.workers[index], "asleep").atomic_store(1, "seq_cst")
+            with code.when(stopping.atomic_load("seq_cst") != 0):
+                code.call("team_wake", VOID, index)
+            code.call("PyThread_acquire_lock", I32, shared.workers[index].alarm, code.constant(I32, 1))
+            idle_since.value = abi.nanoseconds(code)
+
+
+def _join_in(code: Function, shared: Memory, index: Value) -> None:
+    gate = _word(shared, "gate")
+    # Acquire: the job was written before the gate opened. It stays put for as long as anyone is inside.
+    with code.when(gate.atomic("add", 1, "acquire") & _OPEN != 0):
+        size = shared.size
+        with code.when(index < size):
+            _wake_helpers(code, index, size)
+            code.call("fesetenv", I32, shared.mode.pointer)
+            status = code.call("team_claim_tasks", I64, shared.job.pointer, index, size)
+            with code.when(status != 0):
+                _word(shared, "status").atomic("or", status, "monotonic")
+    gate.atomic("sub", 1, "release")  # Publishes the results and the status.
+
+
+def _run_stage(code: Function, target: Target) -> None:
+    """Run all of a job's tasks on up to so many threads, and give their status."""
+    job, shared = Memory(code.arguments[0], Job), Memory.of(code, team)
+    size = code.arguments[1].minimum(job.stage.threads)
+    with code.when(size > 1):
+        # Acquire and release: the team passes from one caller to the next. One that finds it taken runs alone.
+        with code.when(_word(shared, "taken").atomic("xchg", 1, "acquire") == 0):
+            status = _lead(code, target, shared, job, size)
+            _word(shared, "taken").atomic_store(0, "release")
+            code.give(status)
+    alone = code.variable(0)
+    with code.count(job.stage.tasks) as task:
+        alone.value |= code.call("run_task", I64, job.pointer, task)
+    code.give(alone.value)
+
+
+def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Value) -> Value:
+    gate, tasks = _word(shared, "gate"), job.stage.tasks
+    with code.count(size) as index:
+        worker = shared.workers[index]
+        worker.next_task, worker.end_task = tasks * index // size, tasks * (index + 1) // size
+    code.call("fegetenv", I32, shared.mode.pointer)
+    code.call("memcpy", POINTER, shared.job.pointer, job.pointer, ctypes.sizeof(Job))
+    shared.status = 0
+    _word(shared, "size").atomic_store(size, "monotonic")
+    gate.atomic("add", _NEXT_JOB | _OPEN, "release")
+    # A short job is over before a sleeper wakes; but when jobs come in a run, the next ones gain.
+    with code.when((job.stage.wakes != 0) | (abi.nanoseconds(code) - shared.last_job_ended < _SPIN_NANOSECONDS)):
+        _wake_helpers(code, 0, size)
+    status = code.call("team_claim_tasks", I64, job.pointer, 0, size)
+
+    gate.atomic("and", ~_OPEN, "monotonic")
+    spins = code.variable(0)
+    with code.loop() as wait:
+        wait.leave_if(gate.atomic_load("acquire") & _INSIDE == 0)  # Pairs with each worker's release.
+        _pause(code, target)
+        spins.value += 1
+        with code.when(spins.value > _SPINS_BEFORE_YIELD):
+            code.call("sched_yield", I32)
+    shared.last_job_ended = abi.nanoseconds(code)
+    return status | shared.status

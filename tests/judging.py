@@ -1,0 +1,76 @@
+"""Makes operands, runs a call on both libraries, and compares everything that a user could see."""
+
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+
+import onepass as op
+
+INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+FLOATS = ["f2", "f4", "f8"]
+NUMBERS = ["?", *INTEGERS, *FLOATS, "c8", "c16"]
+ITEMS = [*NUMBERS, "M8[ns]", "m8[s]", "S3", "U5", "V12"]
+
+
+def noise(shape, dtype, seed=0):
+    """Random bits, so floats include NaN payloads, infinities and subnormals."""
+    dtype, random = np.dtype(dtype), np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return random.integers(0, 2, shape).astype(dtype)
+    if dtype.kind == "U":
+        return random.integers(0, 10**9, shape).astype(dtype)
+    size = int(np.prod(shape)) * dtype.itemsize
+    return random.integers(0, 256, size, np.uint8).view(dtype).reshape(shape)
+
+
+LAYOUTS = {
+    "c": np.ascontiguousarray,
+    "fortran": np.asfortranarray,
+    "reversed": lambda array: np.flip(np.flip(array).copy()),
+    "every_other": lambda array: np.repeat(array, 2, -1)[..., ::2],
+    "every_seventh": lambda array: np.repeat(array, 7, -1)[..., ::7],
+    "padded_rows": lambda array: np.concatenate([array, array[..., :3]], -1)[..., : array.shape[-1]],
+    "swapped": lambda array: array.byteswap().view(array.dtype.newbyteorder()),
+    "unaligned": lambda array: np.frombuffer(bytearray(b"." + array.tobytes()), array.dtype, offset=1).reshape(
+        array.shape
+    ),
+}
+"""Each gives an equal array that lies differently in memory."""
+
+
+@contextmanager
+def running_on(backend="jit"):
+    """Select a back end, and prove that it ran every call in the block."""
+    with op.using(backend=backend), op.profile() as profile:
+        yield profile
+    assert profile.events
+    assert {(event.backend, event.reason) for event in profile.events} == {(backend, "")}
+
+
+def assert_same(got, expected, computed=False):
+    """Equal type, dtype, shape, strides and bits. Where NaNs are `computed`, any NaN will do for another."""
+    assert type(got) is type(expected)
+    if isinstance(expected, list | tuple):
+        assert len(got) == len(expected)
+        for pair in zip(got, expected, strict=True):
+            assert_same(*pair, computed)
+        return
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (type(got.dtype), got.dtype, got.shape) == (type(expected.dtype), expected.dtype, expected.shape)
+    assert got.strides == expected.strides
+    if computed and expected.dtype.kind in "fc":
+        parts = [np.stack([each.real, each.imag]) for each in (got, expected)]
+        got, expected = (np.where(each != each, np.nan, each) for each in parts)
+    if got.tobytes() != expected.tobytes():
+        np.testing.assert_array_equal(got, expected)
+        raise AssertionError("the values are equal, but their bits are not")
+
+
+def check(call, computed=False, backend="jit"):
+    """`call(library)` gives the same on NumPy and on onepass, cold and warm, and it is `backend` that runs it."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        expected = call(np)
+        with running_on(backend):
+            for _ in range(2):
+                assert_same(call(op), expected, computed)
