@@ -84,7 +84,7 @@ class Unwrapped:
         if adapter is None or ((role.is_output or role is Role.ARRAY) and not adapter.is_array):
             raise Refusal(f"no kernel takes a {type(thing).__name__} there")
         array = adapter.unwrap(thing)
-        if not adapter.is_array and array.dtype.kind not in ("biu" if role is Role.INDICES else "biufcmM"):
+        if not adapter.is_array and array.dtype.kind not in ("bi" if role is Role.INDICES else "biufcmM"):
             raise Refusal(f"NumPy has its own rules for a {type(thing).__name__} of {array.dtype}")
         if adapter not in self._adapters:
             self._adapters.append(adapter)

@@ -1,10 +1,24 @@
 """Locks that a forked child never inherits in a held state."""
 
+import itertools
 import os
 from threading import RLock
+from typing import Protocol
 
-_locks: list[RLock] = []
-_held: list[RLock] = []
+
+class Lock(Protocol):
+    def acquire(self) -> object: ...
+    def release(self) -> None: ...
+
+
+building = RLock()
+"""Held to plan, to compile, and to import whatever those need, so that each happens once."""
+
+pauses: list[Lock] = []
+"""Acquiring one stops threads for a fork. It comes ahead of the locks that a finalizer on those threads may take."""
+
+_locks: list[Lock] = []
+_held: list[Lock] = []
 
 
 def hold_across_fork(lock: RLock) -> RLock:
@@ -14,8 +28,8 @@ def hold_across_fork(lock: RLock) -> RLock:
 
 
 def _acquire() -> None:
-    # The list may grow while this waits for `building`, under which the compiler is imported.
-    for lock in _locks:
+    # The lists may grow while this waits for `building`, under which the compiler and the runtime are loaded.
+    for lock in itertools.chain([building], pauses, _locks):
         lock.acquire()
         _held.append(lock)
 
@@ -26,6 +40,3 @@ def _release() -> None:
 
 
 os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
-
-building = hold_across_fork(RLock())
-"""Held to plan, to compile, and to import whatever those need, so that each happens once."""

@@ -17,6 +17,7 @@ from onepass.signature import Operator, Role, Weak
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_MISSING: Any = np._NoValue
 _TERMS_PER_PASS = 16
 """More streams than this outrun the hardware's prefetchers."""
 
@@ -69,7 +70,9 @@ def _plan_chain(ufunc: np.ufunc, operands: Sequence[View | Weak], out: View | No
         expression.store(source := totals[dtype], total)
         stages.append((expression.region(),))
     form = "array" if out else "scalar"
-    return Problem(ufunc.__name__, buffers.operands, buffers.results, tuple(stages), (output.buffer,), form)  # type: ignore[arg-type]
+    # NumPy's extremes clear the flags, also those that promoting a signalling NaN has raised.
+    name = "" if ufunc in (np.maximum, np.minimum) and output.dtype == last.result.dtype else ufunc.__name__
+    return Problem(name, buffers.operands, buffers.results, tuple(stages), (output.buffer,), form)  # type: ignore[arg-type]
 
 
 class Binary(Protocol):
@@ -86,12 +89,12 @@ def _binary(ufunc: np.ufunc) -> Binary:
         lambda x1, x2, out: np.broadcast(x1, x2).size if out is None else out.size,
     )
 
-    def function(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **keywords: Any) -> Any:
+    def function(x1: ArrayLike, x2: ArrayLike, /, out: Any = _MISSING, **keywords: Any) -> Any:
         if keywords:
-            if out is not None:
+            if out is not _MISSING:  # With `where=`, NumPy warns unless `out` is given, if only as None.
                 keywords["out"] = out
             return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", ufunc, x1, x2, **keywords)
-        return dispatch.call(operator, x1, x2, out)
+        return dispatch.call(operator, x1, x2, None if out is _MISSING else out)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`np.{name}`, with all its keywords and methods. `out` may overlap either input."

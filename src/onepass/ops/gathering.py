@@ -104,7 +104,8 @@ def _plan_take(
         items = expression.select(expression.inside(index, extent), *choices)
     expression.store(destination, items)
     stages.append((expression.region(),))
-    return Problem("", buffers.operands, buffers.results, tuple(stages), (output.buffer,), "array" if out else "scalar")
+    name = "cast" if output.dtype != dtype else ""
+    return Problem(name, buffers.operands, buffers.results, (*stages,), (output.buffer,), "array" if out else "scalar")
 
 
 def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> Any:
@@ -118,7 +119,9 @@ def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_v
         indices = indices.copy()
     if out is not None and isinstance(a, np.ndarray) and np.may_share_memory(out, a):
         a = a.copy()
-    return a.take(indices, axis, out, mode) if type(a) is np.ndarray else np.take(a, indices, axis, out, mode)
+    if type(a) is np.ndarray and (out is None or type(out) is np.ndarray):
+        return a.take(indices, axis, out, mode)
+    return np.take(a, indices, **rules.changed(axis=(axis, None), out=(out, None), mode=(mode, "raise")))
 
 
 def _as_indices(indices: Any) -> Any:
@@ -131,13 +134,21 @@ def _as_indices(indices: Any) -> Any:
 def _extent(shape: tuple[int, ...], axis: Any) -> int:
     if axis is None:
         return math.prod(shape)
+    if type(axis) is bool:
+        raise TypeError("an integer is required for the axis")
     return (shape or (1,))[np.lib.array_utils.normalize_axis_index(operator.index(axis), len(shape) or 1)]
 
 
 def _wrapped(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, str]:
     """NumPy wraps by repeated subtraction, which never ends for a huge index or an empty axis."""
     extent = _extent(shape, axis)
-    return (_as_indices(indices) % extent, "wrap") if extent else (indices, "raise")
+    if not extent:
+        return indices, "raise"
+    if type(indices) is np.ndarray or not isinstance(indices, np.ndarray):
+        return _as_indices(indices) % extent, "wrap"
+    wrapped = indices.astype(np.intp, casting="same_kind")  # A subclass keeps what it carries, such as a mask.
+    np.asarray(wrapped)[...] %= extent
+    return wrapped, "wrap"
 
 
 def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> Any:
@@ -151,7 +162,8 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
     a, axis = (a.reshape(-1), 0) if axis is None else (a, operator.index(axis) % a.ndim)
     result = np.empty_like(a, dtype, "C", shape=a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
     if extent:
-        result[...] = a.take(indices, axis, mode="clip")
+        with np.errstate(invalid="ignore"):  # As in `where`, promoting a signalling NaN is no error.
+            result[...] = a.take(indices, axis, mode="clip")
     result[(slice(None),) * axis + ((indices < 0) | (indices >= extent),)] = fill
     if out is not None and np.shape(out) != result.shape:
         raise ValueError(f"out has shape {np.shape(out)}, but the result has shape {result.shape}")

@@ -67,8 +67,8 @@ def joined_dtype(pieces: Sequence[View], out: View | None, dtype: Any, casting: 
     if casting == "unsafe" and any(each.kind == "c" for each in distinct):
         raise Refusal("NumPy warns when it discards imaginary parts")
     samples = [np.empty(0, each) for each in distinct]
-    result: DType = np.concatenate(samples, out=out and np.empty(0, out.dtype), dtype=dtype, casting=casting).dtype
-    return result
+    joined = np.concatenate(samples, out=out and np.empty(0, out.dtype), dtype=dtype, casting=casting)
+    return rules.promoted(joined.dtype, pieces)
 
 
 def _plan_join(
@@ -112,13 +112,22 @@ def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
     def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
         if out is None and dtype is None and casting == "same_kind":
             return join(arrays, axis)
-        if type(out) is not np.ndarray or not out.flags.writeable or _is_one_plain_copy(arrays, out):
+        if type(out) is not np.ndarray:
+            keywords = rules.changed(out=(out, None), dtype=(dtype, None), casting=(casting, "same_kind"))
+            return join(_apart_from(out, arrays) if isinstance(out, np.ndarray) else arrays, axis, **keywords)
+        if not out.flags.writeable or _is_one_plain_copy(arrays, out):
             return join(arrays, axis, out, dtype=dtype, casting=casting)
         # NumPy writes piece by piece: it would read what it had overwritten, or fail with half of `out` written.
         out[...] = join(arrays, axis, np.empty_like(out), dtype=dtype, casting=casting)
         return out
 
     return reference
+
+
+def _apart_from(out: Any, thing: Any) -> Any:
+    if type(thing) in (list, tuple):
+        return [_apart_from(out, each) for each in thing]
+    return thing.copy() if isinstance(thing, np.ndarray) and np.may_share_memory(thing, out) else thing
 
 
 def _is_one_plain_copy(arrays: Any, out: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onepass.problem import DType, Refusal, Shape, View
+from onepass.signature import Weak
 
 
 def array(operand: object) -> View:
@@ -117,6 +118,22 @@ class Buffers:
             raise Refusal("the result is too large for an array")
         self.results += (view,)
         return view
+
+
+def promoted(dtype: DType, operands: Iterable[View | Weak]) -> DType:
+    """`dtype`, if every result may share it. Fields can be renamed in place, so records need it to be the inputs'."""
+    if dtype.names is not None and not all(type(each) is View and each.dtype is dtype for each in operands):
+        raise Refusal("the records need a dtype of their own")
+    return dtype
+
+
+def changed(**keywords: tuple[Any, Any]) -> dict[str, Any]:
+    """Of pairs of a value and its default, the values that differ: other libraries' arrays may not know the rest."""
+    return {
+        name: value
+        for name, (value, default) in keywords.items()
+        if type(value) is not type(default) or value != default
+    }
 
 
 def deliver(result: Any, out: Any) -> Any:

@@ -46,7 +46,7 @@ def _typed(choice: View | Weak, dtype: DType) -> View:
 
 def _plan(condition: View | Weak, x: View | Weak, y: View | Weak, out: View | None) -> Problem:
     samples = (each.kind(0) if type(each) is Weak else np.empty(0, rules.array(each).dtype) for each in (x, y))
-    dtype = np.where(True, *samples).dtype
+    dtype = rules.promoted(np.where(True, *samples).dtype, (x, y))
     inputs = (_typed(condition, BOOL), _typed(x, dtype), _typed(y, dtype))
     shape = rules.broadcast(view.shape for view in (*inputs, out) if view)
     buffers = rules.Buffers(*inputs, out)

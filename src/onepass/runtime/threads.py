@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from onepass import locks
 from onepass.runtime import abi, pool, state
 from onepass.runtime.team import team
 
@@ -26,8 +27,8 @@ class Threads:
         self._running: list[threading.Thread] = []  # The timer stands in the caller's place, first.
         self._lock = threading.RLock()
         state.pool.alarm = abi.new_held_lock()
-        # Hooks before a fork run in reverse, so this one runs ahead of the one that takes the locks.
-        os.register_at_fork(before=self._stop, after_in_parent=self._resume, after_in_child=self._forget_caller)
+        locks.pauses.append(self)
+        os.register_at_fork(after_in_child=_forget_caller)
 
     def start(self, count: int) -> None:
         """Have `count` threads ready, the caller included, or as many as the system grants."""
@@ -42,17 +43,24 @@ class Threads:
             self._lock.release()
 
     def _start_one(self, index: int) -> None:
-        if index:
-            team.workers[index].alarm = team.workers[index].alarm or abi.new_held_lock()
-            thread = threading.Thread(target=self._work, args=(index,), name=f"onepass-{index}", daemon=True)
-        else:
-            thread = threading.Thread(target=self._expire_blocks, name="onepass-timer", daemon=True)
+        team.workers[index].alarm = team.workers[index].alarm or abi.new_held_lock()
+        caller = threading.get_native_id()
+
+        def serve() -> None:
+            # Under gevent a thread is a greenlet in the caller's own, which would never get its turn again.
+            if threading.get_native_id() != caller:
+                self._work(index) if index else self._expire_blocks()
+
+        thread = threading.Thread(target=serve, name=f"onepass-{index or 'timer'}", daemon=True)
         try:
             thread.start()
         finally:
-            if thread in threading.enumerate():  # Ctrl-C may strike after it has started.
+            # Ctrl-C may strike after it has started.
+            if is_running := thread in threading.enumerate() and thread.native_id != caller:
                 self._running.append(thread)
                 state.pool.timer_runs = 1
+        if not is_running:
+            raise RuntimeError("this process has no threads of the system's")
 
     def _expire_blocks(self) -> None:
         clocks: deque[int] = deque(maxlen=_IDLE_SECONDS // _TICK_SECONDS + 1)
@@ -68,7 +76,8 @@ class Threads:
                 clocks.clear()
                 abi.wait_for_lock(state.pool.alarm, -1, 0)
 
-    def _stop(self) -> None:
+    def acquire(self) -> None:
+        """Stop the threads, and let none start until `release`."""
         self._lock.acquire()
         team.stopping, state.counters.threads, state.pool.timer_runs, state.pool.timer_waits = 1, 0, 0, 0
         self._trim(pool.EVERYTHING)
@@ -85,11 +94,11 @@ class Threads:
                 time.sleep(1e-4)
             self._running.pop()
 
-    def _resume(self) -> None:
+    def release(self) -> None:
         team.stopping = 0
         self._lock.release()
 
-    def _forget_caller(self) -> None:
-        """Another thread may have been in mid-call, and it does not exist in the child."""
-        team.taken = team.gate = 0
-        self._resume()
+
+def _forget_caller() -> None:
+    """Another thread may have been in mid-call, and it does not exist in the child."""
+    team.taken = team.gate = 0
