@@ -48,23 +48,49 @@ def running_on(backend="jit"):
     assert {(event.backend, event.reason) for event in profile.events} == {(backend, "")}
 
 
-def assert_same(got, expected, computed=False):
-    """Equal type, dtype, shape, strides and bits. Where NaNs are `computed`, any NaN will do for another."""
+def _layout(array):
+    """The strides that matter: that of an axis of length 1 leads nowhere."""
+    return [stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1 and array.size]
+
+
+def _settled(array, zeros):
+    """The real numbers in an array, with one NaN for all, and one zero for both if `zeros`."""
+    with np.errstate(invalid="ignore"):
+        parts = np.stack([array.real, array.imag])
+        return np.where(parts != parts, np.nan, parts + 0 if zeros else parts)
+
+
+def _bits(array):
+    if array.dtype.names:
+        return [_bits(array[name]) for name in array.dtype.names]
+    if array.dtype.char in "gG" or array.dtype.hasobject:  # Their bytes hold padding, or addresses.
+        return (array + 0).astype(np.complex128).tobytes() if array.dtype.char in "gG" else array.tolist()
+    return array.tobytes()
+
+
+def assert_same(got, expected, computed=False, zeros=False):
+    """Equal type, dtype, shape, strides and bits.
+
+    Where NaNs are `computed`, any NaN will do for another; with `zeros` as well, either zero will do.
+    """
     assert type(got) is type(expected)
     if isinstance(expected, list | tuple):
         assert len(got) == len(expected)
         for pair in zip(got, expected, strict=True):
-            assert_same(*pair, computed)
+            assert_same(*pair, computed, zeros)
         return
+    if isinstance(expected, np.ma.MaskedArray):
+        assert np.array_equal(np.ma.getmaskarray(got), np.ma.getmaskarray(expected))
     got, expected = np.asarray(got), np.asarray(expected)
     assert (type(got.dtype), got.dtype, got.shape) == (type(expected.dtype), expected.dtype, expected.shape)
-    assert got.strides == expected.strides
-    if computed and expected.dtype.kind in "fc":
-        parts = [np.stack([each.real, each.imag]) for each in (got, expected)]
-        got, expected = (np.where(each != each, np.nan, each) for each in parts)
+    assert _layout(got) == _layout(expected)
+    if computed and expected.dtype.kind in "fc" and got.tobytes() != expected.tobytes():
+        got, expected = _settled(got, zeros), _settled(expected, zeros)
     if got.tobytes() != expected.tobytes():
-        np.testing.assert_array_equal(got, expected)
-        raise AssertionError("the values are equal, but their bits are not")
+        with np.errstate(all="ignore"):
+            if _bits(got) != _bits(expected):
+                np.testing.assert_array_equal(got, expected)
+                raise AssertionError("the values are equal, but their bits are not")
 
 
 def check(call, computed=False, backend="jit"):

@@ -1,0 +1,9 @@
+# Long runs of the random tests: `make fuzz CASES=1000000 SEED=7`.
+CASES ?= 200000
+SEED ?= 1
+
+.PHONY: fuzz
+
+fuzz: .venv/installed-test
+	ONEPASS_FUZZ_CASES=$(CASES) ONEPASS_FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses=auto \
+		tests/test_differential.py tests/test_fusion_programs.py $(ARGS)
