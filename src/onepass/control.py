@@ -34,7 +34,13 @@ class PoolInfo(NamedTuple):
 
 
 def _checked(**given: Any) -> dict[str, Any]:
-    return {name: settings.checked(name, value) for name, value in given.items() if value is not None}
+    changes = {name: settings.checked(name, value) for name, value in given.items() if value is not None}
+    if changes.get("backend") == "onednn":
+        with locks.building:
+            from onepass.backends.onednn import library
+
+            library.load()  # If it is missing, say so now.
+    return changes
 
 
 def config(
