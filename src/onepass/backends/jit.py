@@ -19,7 +19,7 @@ from onepass.problem import Formula, Problem, Refusal, Region, View
 from onepass.runtime import image, loader
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
-_COST_PER_THREAD = 64 << 10
+_COST_PER_THREAD = 128 << 10
 _COST_TO_WAKE = 1 << 20
 _COST_TO_RELEASE_GIL = 64 << 10
 

@@ -105,8 +105,10 @@ class Function(Emitter):
     def jump(self, label: str) -> None:
         self._leave(f"br label %{label}", label)
 
-    def branch(self, condition: Value, taken: str, other: str) -> None:
-        self._leave(f"br {condition}, label %{taken}, label %{other}", taken, other)
+    def branch(self, condition: Value, taken: str, other: str, rarely: bool = False) -> None:
+        """A branch that is `rarely` taken is laid out of the way."""
+        weights = ', !prof !{!"branch_weights", i32 1, i32 100}' if rarely else ""
+        self._leave(f"br {condition}, label %{taken}, label %{other}{weights}", taken, other)
 
     def give(self, value: Operand | None = None) -> None:
         """Return from the function."""
@@ -118,18 +120,18 @@ class Function(Emitter):
             self.give(value)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
         body, end = self.label(), self.label()
-        self.branch(condition, body, end)
+        self.branch(condition, body, end, rarely)
         self.begin(body)
         yield
         self.jump(end)
         self.begin(end)
 
-    def either(self, condition: Value) -> Iterator[bool]:
+    def either(self, condition: Value, rarely: bool = False) -> Iterator[bool]:
         """Both arms of a branch: the body of `for taken in either(...)` is emitted once for each."""
         taken, other, end = self.label(), self.label(), self.label()
-        self.branch(condition, taken, other)
+        self.branch(condition, taken, other, rarely)
         for label in (taken, other):
             self.begin(label)
             yield label == taken

@@ -14,7 +14,8 @@ def sweep(
     """Advance `position` towards `extent` in blocks of `width`, yielding where each starts.
 
     Where elements `may_repeat`, the last block steps back to end at `extent`: there is no tail, no mask and no
-    padding lane. Otherwise the rest is left for a narrower sweep. A short `first_step` aligns the later blocks.
+    padding lane. Otherwise the rest is left for a narrower sweep. A `first_step` other than 0, which
+    needs `may_repeat` and room for a second block, leads on from the first block to an aligned one.
     """
     if width == 1:
         with code.count(extent, position.value) as start:
@@ -22,12 +23,15 @@ def sweep(
         return
     last = extent - width
     with code.when(position.value <= last):
-        stop = may_repeat.select(last, last - (width - 1))
-        step = code.variable(width if first_step is None else first_step)
-        with code.loop() as loop:
-            start = position.value
-            yield start
-            loop.leave_if(start >= stop)
-            position.value = (start + step.value).minimum(last)
-            step.value = width
-        position.value += width
+        # The aligning block, the bulk and the last block are up to three runs of one tight loop.
+        head = code.variable(0 if first_step is None else first_step)
+        with code.loop() as runs:
+            stop = (head.value != 0).select(0, last)
+            with code.loop() as blocks:
+                start = position.value
+                yield start
+                position.value = start + width
+                blocks.leave_if(position.value > stop)
+            runs.leave_if((position.value >= extent) | ~may_repeat)
+            position.value = (head.value != 0).select(head.value, last)
+            head.value = 0

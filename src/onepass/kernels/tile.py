@@ -103,7 +103,8 @@ class _Tile:
                 cursor.store(items, block.rows, block.columns)
                 continue
             # One test serves for both conditions: no address has all its bits clear.
-            for streamed in self.code.either(cursor.pointer.address & self.streams.select(alignment - 1, -1) == 0):
+            streams = cursor.pointer.address & self.streams.select(alignment - 1, -1) == 0
+            for streamed in self.code.either(streams, rarely=True):  # Streaming waits on memory, not on jumps.
                 if streamed:
                     cursor.pointer.stream(items, alignment)
                 else:
@@ -115,7 +116,7 @@ class _Tile:
         size = cursor.item.size
         head = ((0 - cursor.pointer.address) & min(width * size, CACHE_LINE) - 1) >> size.bit_length() - 1
         pays = self.may_repeat & (self.columns >= _ALIGN_FROM_BLOCKS * width)
-        return (pays & (head != 0)).select(head, width)
+        return pays.select(head, 0)
 
     def _gathers(self, along: int) -> list[tuple[int, Step]]:
         """The gathers whose index changes with every step `along` rows or columns, and with nothing faster."""

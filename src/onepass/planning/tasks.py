@@ -9,7 +9,7 @@ from onepass.hardware import cache_sizes
 from onepass.planning import tiles, walks
 from onepass.problem import Region
 
-_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 48 << 10, 512 << 10, 256
+_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 96 << 10, 512 << 10, 256
 """A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
 _SMALLEST_SHARE = 4 << 10
 _MOST_WIDTHS = 4
@@ -57,7 +57,8 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
         return plan_stage(regions, vector_bytes, short_rows=False)
     cost = sum(pattern.cost for pattern in patterns)
     beyond_cache = sum(pattern.footprint for pattern in patterns) > cache_sizes()[-1]
-    task = min(max(cost // _TASKS, _SMALLEST_TASK), _LARGEST_TASK)
+    count = min(1 << max(cost // _SMALLEST_TASK, 1).bit_length() - 1, _TASKS)  # A few tasks must divide evenly.
+    task = min(-(-cost // count), _LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
     together = len(patterns) > 1 and all(pattern.walking.rows.extent > 1 for pattern in shared.values())
@@ -67,7 +68,7 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
         together = task <= _LARGEST_TASK
     for pattern in shared.values():
         share = task * pattern.cost // cost if together else task
-        pattern.tiling = tiles.cut(pattern.region, pattern.walking, share // pattern.element_cost, beyond_cache)
+        pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), beyond_cache)
     groups = [Group(len(patterns), -(-cost // task))] if together else _one_after_another(patterns, task)
     return StagePlan(patterns, groups, cost)
 

@@ -65,7 +65,7 @@ def cut(region: Region, walking: Walking, elements: int, beyond_cache: bool) -> 
         height, width = _square_tile(region, walking)
     else:
         width = _even_share(columns.extent, max(elements, _GRAIN), _GRAIN)
-        height = _even_share(rows.extent, elements // width, _GRAIN if walking.schedule.rows > 1 else 1)
+        height = _even_share(rows.extent, -(-elements // width), _GRAIN if walking.schedule.rows > 1 else 1)
     loops = [
         Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides])),
         Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides])),

@@ -16,6 +16,8 @@ _SHORT_FROM_ROWS = 128
 _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
 _MOST_STAGED = 4
+_FEW_STEPS = 8
+"""So short a formula does two cache lines a step, or the loop itself would take much of the time."""
 
 
 class Traits(NamedTuple):
@@ -91,11 +93,14 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
         and rows.extent * size >= 16
         and columns.extent * size >= vector_bytes
     ][:_MOST_STAGED]
-    walks = (
+    walks = tuple(
         Walk(None, _known(column, size, WIDEST_GAP), table, index in stageable)
         for index, (column, size, table) in enumerate(zip(columns.strides, sizes, tables, strict=True))
     )
-    widths = (lanes, lanes // 4) if lanes > 16 else (lanes,)
+    is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
+    if is_light and not any(columns.strides[source] for sources in facts.sources.values() for source in sources):
+        lanes *= 2
+    widths = (lanes, max(lanes // 4, 4)) if lanes >= 16 else (lanes,)
     return Walking(Schedule(tuple(walks), widths), axes, rows, columns, shifts, across is not None)
 
 

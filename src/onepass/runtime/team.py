@@ -20,8 +20,9 @@ _SPIN_NANOSECONDS = 100_000
 """About what it costs to fall asleep and be woken, on a virtual machine."""
 _SPINS_BEFORE_YIELD = 4096
 
-# The gate is one word: how many workers are inside, whether more may enter, and the number of the job.
-_INSIDE, _OPEN, _NEXT_JOB = (1 << 16) - 1, 1 << 16, 1 << 17
+# The gate is one word: how many workers are inside, how many threads the job wants (0 closes it), and its number.
+_INSIDE, _SIZE_SHIFT, _NEXT_JOB = 0xFFFF, 16, 1 << 32
+_SIZE = 0xFFFF << _SIZE_SHIFT
 
 
 def _padded(*fields: tuple[str, type]) -> tuple[tuple[str, type], ...]:
@@ -37,7 +38,8 @@ class _Worker(ctypes.Structure):
 class Team(ctypes.Structure):
     _fields_ = (
         *_padded(*words("taken", "last_job_ended")),
-        *_padded(*words("gate", "size", "status", "stopping"), ("job", Job), ("mode", ctypes.c_char * 64)),
+        *_padded(*words("gate", "status", "stopping")),
+        *_padded(("job", Job), ("mode", ctypes.c_char * 64)),
         ("workers", _Worker * MOST_THREADS),
     )
 
@@ -100,11 +102,10 @@ def _work(code: Function, target: Target) -> None:
     with code.loop() as life:
         life.leave_if(stopping.atomic_load("monotonic") != 0)
         job = gate.atomic_load("monotonic") & ~_INSIDE
-        with code.when((job & _OPEN != 0) & (job != seen.value)):
+        with code.when((index < _size(job)) & (job != seen.value)):
             seen.value = job
-            with code.when(index < _word(shared, "size").atomic_load("monotonic")):
-                _join_in(code, shared, index)
-                idle_since.value = abi.nanoseconds(code)
+            _join_in(code, shared, index)
+            idle_since.value = abi.nanoseconds(code)
         _pause(code, target)
         with code.when(abi.nanoseconds(code) - idle_since.value > _SPIN_NANOSECONDS):
             # Sequentially consistent, as in `team_wake`: either the stopper sees the flag or this sees the stop.
@@ -115,17 +116,23 @@ def _work(code: Function, target: Target) -> None:
             idle_since.value = abi.nanoseconds(code)
 
 
+def _size(gate: Value) -> Value:
+    return (gate & _SIZE) >> _SIZE_SHIFT
+
+
 def _join_in(code: Function, shared: Memory, index: Value) -> None:
+    # Each of these lines is in the caller's cache. Asked for together, they cost one trip between the cores.
+    for line in (shared.job, shared.workers[index], shared.job.buffers):
+        line.pointer.prefetch()
     gate = _word(shared, "gate")
     # Acquire: the job was written before the gate opened. It stays put for as long as anyone is inside.
-    with code.when(gate.atomic("add", 1, "acquire") & _OPEN != 0):
-        size = shared.size
-        with code.when(index < size):
-            _wake_helpers(code, index, size)
-            code.call("fesetenv", I32, shared.mode.pointer)
-            status = code.call("team_claim_tasks", I64, shared.job.pointer, index, size)
-            with code.when(status != 0):
-                _word(shared, "status").atomic("or", status, "monotonic")
+    size = _size(gate.atomic("add", 1, "acquire"))
+    with code.when(index < size):
+        _wake_helpers(code, index, size)
+        code.call("fesetenv", I32, shared.mode.pointer)
+        status = code.call("team_claim_tasks", I64, shared.job.pointer, index, size)
+        with code.when(status != 0):
+            _word(shared, "status").atomic("or", status, "monotonic")
     gate.atomic("sub", 1, "release")  # Publishes the results and the status.
 
 
@@ -152,15 +159,13 @@ def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Val
         worker.next_task, worker.end_task = tasks * index // size, tasks * (index + 1) // size
     code.call("fegetenv", I32, shared.mode.pointer)
     code.call("memcpy", POINTER, shared.job.pointer, job.pointer, ctypes.sizeof(Job))
-    shared.status = 0
-    _word(shared, "size").atomic_store(size, "monotonic")
-    gate.atomic("add", _NEXT_JOB | _OPEN, "release")
+    gate.atomic("add", size << _SIZE_SHIFT | _NEXT_JOB, "release")
     # A short job is over before a sleeper wakes; but when jobs come in a run, the next ones gain.
     with code.when((job.stage.wakes != 0) | (abi.nanoseconds(code) - shared.last_job_ended < _SPIN_NANOSECONDS)):
         _wake_helpers(code, 0, size)
     status = code.call("team_claim_tasks", I64, job.pointer, 0, size)
 
-    gate.atomic("and", ~_OPEN, "monotonic")
+    gate.atomic("and", ~_SIZE, "monotonic")
     spins = code.variable(0)
     with code.loop() as wait:
         wait.leave_if(gate.atomic_load("acquire") & _INSIDE == 0)  # Pairs with each worker's release.
@@ -169,4 +174,7 @@ def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Val
         with code.when(spins.value > _SPINS_BEFORE_YIELD):
             code.call("sched_yield", I32)
     shared.last_job_ended = abi.nanoseconds(code)
-    return status | shared.status
+    theirs: Value = shared.status
+    with code.when(theirs != 0):
+        shared.status = 0
+    return status | theirs

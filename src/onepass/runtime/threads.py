@@ -101,4 +101,4 @@ class Threads:
 
 def _forget_caller() -> None:
     """Another thread may have been in mid-call, and it does not exist in the child."""
-    team.taken = team.gate = 0
+    team.taken = team.gate = team.status = 0
