@@ -9,7 +9,7 @@ import numpy as np
 
 from onepass.problem import REAL_PART, Access, DType, Number, Refusal, Region, Shape, Step, View
 
-BOOL, INT32, INT64 = (np.dtype(name) for name in ("bool", "int32", "int64"))
+BOOL, INT16, INT32, INT64 = (np.dtype(name) for name in ("bool", "int16", "int32", "int64"))
 
 
 class Term(NamedTuple):
@@ -123,9 +123,11 @@ class Expression:
         return self._access(View(REAL_PART, BOOL, (), ()), (extent, 0))
 
     def _bound(self, operation: str, index: Term, extent: int, access: int) -> Term:
-        # Twice as many 32-bit indices fit in a vector.
-        narrow = extent < 2**31 and np.can_cast(index.dtype, INT32)
-        index = self.cast(index, INT32 if narrow else INT64)
+        if index.dtype.kind == "u" and extent >= 1 << 8 * index.dtype.itemsize and operation != "index_inside":
+            return self.cast(index, index.dtype.newbyteorder("="))  # Every value of the type is in range.
+        # The narrower the indices, the more fit in a vector.
+        fitting = (each for each in (INT16, INT32) if extent < 1 << 8 * each.itemsize - 1)
+        index = self.cast(index, next((each for each in fitting if np.can_cast(index.dtype, each)), INT64))
         kind = number(index.dtype)
         return self._term(index.dtype, Step(operation, kind, (index.step,), kind, access))
 

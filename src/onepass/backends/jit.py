@@ -15,11 +15,12 @@ from onepass.kernels import tile
 from onepass.kernels.operations import signals
 from onepass.kernels.schedule import IN_PLACE, Schedule
 from onepass.planning import hazards, tasks
+from onepass.planning.weaving import weave
 from onepass.problem import Formula, Problem, Refusal, Region, View
 from onepass.runtime import image, loader
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
-_COST_PER_THREAD = 128 << 10
+_COST_PER_THREAD = 112 << 10
 _COST_TO_WAKE = 1 << 20
 _COST_TO_RELEASE_GIL = 64 << 10
 
@@ -59,11 +60,12 @@ class _ImageWriter:
     def __init__(self, problem: Problem) -> None:
         self.data = bytearray(ctypes.sizeof(image.Launch))
         self.kernels: set[_Kernel] = set()
-        plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in problem.stages]
+        woven = [weave(regions) for regions in problem.stages]
+        plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in woven]
         needed = {(each.region.formula, each.walking.schedule) for plan in plans for each in set(plan.patterns)}
         if len(needed) > _MOST_KERNELS:
             raise Refusal(f"the operands' layouts and dtypes call for {len(needed)} different kernels")
-        stages = [self._stage(*each) for each in zip(problem.stages, plans, strict=True)]
+        stages = [self._stage(*each) for each in zip(woven, plans, strict=True)]
         overlaps = [_overlap(problem, hazard) for hazard in hazards.hazards(problem)]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from onepass.codegen.function import Function
 from onepass.codegen.values import I64, Value, join, signed, unsigned
+from onepass.kernels import lookup
 from onepass.kernels.indices import INDEX_MODES
 from onepass.kernels.numbers import Numbers, as_bits, as_mask
 from onepass.kernels.operations import OPERATIONS
-from onepass.kernels.transfer import Cursor, Stride, is_known, join_rows
+from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor, Stride, is_known, join_rows
 from onepass.problem import Formula, Refusal, Step
 
 ROWS, COLUMNS = 1, 2
@@ -26,6 +28,9 @@ class Operand:
     cursor: Cursor
     extent: Value
     table_stride: Stride
+    entries: int = 0
+    registers: list[Value] | None = None
+    """The table itself, if it is small and the same throughout the tile."""
 
     @property
     def varies(self) -> int:
@@ -69,17 +74,23 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Block:
-    """`rows` by `columns` elements from (`row`, `column`), with the steps evaluated for it so far."""
+    """`rows` by `columns` elements, with the steps evaluated for it so far."""
 
     kernel: Kernel
+    starts: Sequence[Cursor]
+    """Each access at the start of the block's first row."""
     rows: int = 1
     columns: int = 1
-    row: Value | int = 0
     column: Value | int = 0
     values: dict[int, Value] = field(default_factory=dict)
 
+    @classmethod
+    def first(cls, kernel: Kernel, rows: int = 1, columns: int = 1) -> Block:
+        return cls(kernel, [operand.cursor for operand in kernel.operands], rows, columns)
+
     def at_row(self, row: Value) -> Block:
-        return replace(self, row=row, values=self._values_without(ROWS))
+        starts = [operand.cursor.moved(row, 0) for operand in self.kernel.operands]
+        return replace(self, starts=starts, values=self._values_without(ROWS))
 
     def at_column(self, column: Value, columns: int) -> Block:
         return replace(self, column=column, columns=columns, values=self._values_without(COLUMNS))
@@ -91,16 +102,19 @@ class Block:
         for index in steps:
             step = self.kernel.formula[index]
             if index not in self.values and step.operation != "store":
-                self.values[index] = self._compute(step, self.kernel.varies[index])
+                value = self._compute(step, self.kernel.varies[index])
+                # LLVM takes a vector apart to carry it past a branch, unless its length is a power of two.
+                lanes = value.type.lanes
+                self.values[index] = value.shuffle([*range(lanes), *[-1] * ((1 << (lanes - 1).bit_length()) - lanes)])
 
     def cursor(self, step: Step) -> Cursor:
-        return self.kernel.operand(step).cursor.moved(self.row, self.column)
+        assert step.access is not None
+        return self.starts[step.access].moved(0, self.column)
 
     def spread(self, index: int, varies: int) -> Value:
         """A step's value with as many lanes as one that varies so."""
-        value, (rows, columns) = self.values[index], self._shape(varies)
-        repeats = rows * columns // value.type.lanes
-        return value.shuffle([lane // repeats for lane in range(rows * columns)])
+        own, wanted = (math.prod(self._shape(each)) for each in (self.kernel.varies[index], varies))
+        return self.values[index].shuffle([lane * own // wanted for lane in range(wanted)])
 
     def gathered(self, step: Step) -> list[Cursor]:
         """Where each lane of a gather's index leads."""
@@ -115,6 +129,20 @@ class Block:
             for across in range(columns)
         ]
 
+    def _gather(self, step: Step, rows: int, columns: int) -> Value:
+        operand, target = self.kernel.operand(step), self.kernel.numbers.target
+        if operand.entries and rows * columns * step.result.size % SHUFFLE_BYTES == 0:
+            indices = self.spread(step.arguments[0], ROWS | COLUMNS)
+            if operand.registers:
+                return lookup.look_up(target, operand.registers, indices)
+            return lookup.permute_rows(target, self.cursor(step), indices, operand.entries, columns)
+        cursors = self.gathered(step)
+        if len(cursors) == 1:
+            return cursors[0].load(rows, columns)
+        if len(cursors) == rows:
+            return join_rows([cursor.load(1, columns) for cursor in cursors])
+        return join([cursor.load(1, 1) for cursor in cursors])
+
     def _shape(self, varies: int) -> tuple[int, int]:
         return self.rows if varies else 1, self.columns if varies & COLUMNS else 1
 
@@ -124,12 +152,7 @@ class Block:
             case "load":
                 return self.cursor(step).load(rows, columns)
             case "gather":
-                cursors = self.gathered(step)
-                if len(cursors) == 1:
-                    return cursors[0].load(rows, columns)
-                if len(cursors) == rows:
-                    return join_rows([cursor.load(1, columns) for cursor in cursors])
-                return join([cursor.load(1, 1) for cursor in cursors])
+                return self._gather(step, rows, columns)
             case "zero":
                 return code.constant(unsigned(8 * step.result.size), 0)
         items = [self.spread(argument, varies) for argument in step.arguments]

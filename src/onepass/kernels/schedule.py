@@ -17,6 +17,8 @@ class Walk(NamedTuple):
     table: int | None = None
     staged: bool = False
     """The access is contiguous down the rows, so the tile is first transposed on to the stack."""
+    entries: int = 0
+    """For a gather that is done by shuffles, the most entries that its table has."""
 
 
 class Schedule(NamedTuple):
@@ -25,3 +27,5 @@ class Schedule(NamedTuple):
     """Columns per step, widest first."""
     rows: int = 1
     """Rows per step. With several, they are short, and the one width is the whole row."""
+    jam: int = 1
+    """Rows that go through the loop side by side, to share the work on an index that is the same for them all."""

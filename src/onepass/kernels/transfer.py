@@ -13,6 +13,9 @@ from onepass.codegen.values import Type, Value, join, unsigned
 WIDEST_GAP = 4
 """Items up to this far apart are loaded with what lies between them, and picked out by a shuffle."""
 
+SHUFFLE_BYTES = 16
+"""Shuffles are cheap only within this many bytes, however wide a vector is."""
+
 Stride = Value | int
 
 
@@ -54,7 +57,7 @@ class Cursor:
     def _pick(self, places: Sequence[int]) -> Value:
         first, span = min(places), max(places) - min(places) + 1
         start = self.pointer.at(first * self.item.size)
-        piece = 16 // self.item.size
+        piece = SHUFFLE_BYTES // self.item.size
         if span < piece or span % piece == 0:
             return start.load(self.item.times(span)).shuffle([place - first for place in places])
         # Whole vectors only: the last one overlaps its neighbour rather than run past the end.
@@ -67,11 +70,11 @@ class Cursor:
         if self.is_dense(rows, columns):
             self.pointer.store(items)
         elif rows > 1:
-            for down in range(rows):
-                self.moved(down, 0).store(items.shuffle(range(down * columns, (down + 1) * columns)), 1, columns)
+            for down, row in enumerate(pieces(items, items.type.lanes // rows)):
+                self.moved(down, 0).store(row, 1, columns)
         else:
-            for across in range(columns):
-                self.moved(0, across).pointer.store(items.lane(across))
+            for across, item in enumerate(pieces(items, self.item.lanes)):
+                self.moved(0, across).pointer.store(item)
 
     def is_dense(self, rows: int, columns: int) -> bool:
         size = self.item.size
@@ -80,6 +83,10 @@ class Cursor:
 
 def is_known(stride: Stride, expected: int) -> bool:
     return isinstance(stride, int) and stride == expected
+
+
+def pieces(vector: Value, lanes: int) -> list[Value]:
+    return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.type.lanes, lanes)]
 
 
 def interleaved(parts: int, length: int) -> list[int]:

@@ -4,10 +4,7 @@ from onepass.codegen.function import Function
 from onepass.codegen.values import BIT, Value, join
 from onepass.hardware import CACHE_LINE
 from onepass.kernels.loops import sweep
-from onepass.kernels.transfer import Cursor
-
-_SHUFFLE_BYTES = 16
-"""Shuffles are cheap only within this many bytes, so a wider vector holds several squares side by side."""
+from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor
 
 
 def stage_pitch(columns: int, size: int) -> int:
@@ -18,7 +15,7 @@ def stage_pitch(columns: int, size: int) -> int:
 def stage(code: Function, source: Cursor, rows: Value, columns: Value, space: int, vector_bytes: int) -> Cursor:
     """Copy the tile at `source`, whose rows are adjacent items, and give the cursor of the copy."""
     size = source.item.size
-    side, width = _SHUFFLE_BYTES // size, vector_bytes // size
+    side, width = SHUFFLE_BYTES // size, vector_bytes // size
     pitch = stage_pitch(columns, size)  # type: ignore[arg-type]
     copy = Cursor(code.stack(space, CACHE_LINE), source.item, pitch, size)
     always = code.constant(BIT, 1)
@@ -33,7 +30,7 @@ def stage(code: Function, source: Cursor, rows: Value, columns: Value, space: in
 
 
 def _transposed(corner: Cursor, side: int, width: int) -> list[Value]:
-    squares = range(0, width, side)
+    squares = range(0, width, side)  # A wide vector holds several side by side.
     lines = [join([corner.moved(0, square + across).load(side, 1) for square in squares]) for across in range(side)]
     low = [square + lane + second for square in squares for lane in range(side // 2) for second in (0, width)]
     high = [lane + side // 2 for lane in low]

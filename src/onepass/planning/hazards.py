@@ -21,7 +21,6 @@ def hazards(problem: Problem) -> list[Hazard]:
     reads: dict[int, list[object]] = defaultdict(list)
     for region in (region for stage in problem.stages for region in stage):
         for index, role in traits(region.formula).roles.items():
-            assert index is not None
             access = region.accesses[index]
             if 0 <= access.buffer < operands:
                 (writes if role == "store" else reads)[access.buffer].append((id(region), access[1:]))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onepass.hardware import cache_sizes
 from onepass.planning import tiles, walks
 from onepass.problem import Region
 
-_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 96 << 10, 512 << 10, 256
+_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 64 << 10, 512 << 10, 256
 """A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
-_SMALLEST_SHARE = 4 << 10
+_MOST_TOGETHER = 16
+"""With more pieces than this, writing to them all in turn costs more than reading their source twice over."""
 _MOST_WIDTHS = 4
 """Pieces of more widths than this share one general kernel, rather than wait for one each."""
 
@@ -56,26 +56,23 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
     if short_rows and len({pattern.walking.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
         return plan_stage(regions, vector_bytes, short_rows=False)
     cost = sum(pattern.cost for pattern in patterns)
-    beyond_cache = sum(pattern.footprint for pattern in patterns) > cache_sizes()[-1]
+    footprint = sum(pattern.footprint for pattern in patterns)
     count = min(1 << max(cost // _SMALLEST_TASK, 1).bit_length() - 1, _TASKS)  # A few tasks must divide evenly.
     task = min(-(-cost // count), _LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
-    together = len(patterns) > 1 and all(pattern.walking.rows.extent > 1 for pattern in shared.values())
-    together = together or (len(patterns) > 1 and all(map(_is_strided, shared.values())))
-    if together:
-        task = max(task, _SMALLEST_SHARE * len(patterns))
-        together = task <= _LARGEST_TASK
+    together = 1 < len(patterns) <= _MOST_TOGETHER and all(map(_has_gaps, shared.values()))
     for pattern in shared.values():
         share = task * pattern.cost // cost if together else task
-        pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), beyond_cache)
+        pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), footprint)
     groups = [Group(len(patterns), -(-cost // task))] if together else _one_after_another(patterns, task)
     return StagePlan(patterns, groups, cost)
 
 
-def _is_strided(pattern: Pattern) -> bool:
-    strides = pattern.walking.columns.strides
-    return any(abs(stride) > access.size for stride, access in zip(strides, pattern.region.accesses, strict=True))
+def _has_gaps(pattern: Pattern) -> bool:
+    rows, columns = pattern.walking.rows, pattern.walking.columns
+    sizes = [access.size for access in pattern.region.accesses]
+    return rows.extent > 1 or any(abs(stride) > size for stride, size in zip(columns.strides, sizes, strict=True))
 
 
 def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from onepass.hardware import CACHE_LINE, cache_sizes
 from onepass.kernels.schedule import PREFETCH, STAGE_BYTES, STREAM
 from onepass.kernels.transpose import stage_pitch
-from onepass.planning.walks import Walking, traits
+from onepass.planning.walks import Walking, traits, varies
 from onepass.problem import Region, Shape
 
 _GRAIN = 64
 """Tiles start at multiples of this many items, so that they share no cache line and split no vector."""
+_BAND = 32
+"""Columns of a column-major table that are picked from at a time."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 _STREAM_FROM_ROW_BYTES = 1024
@@ -42,7 +44,7 @@ def cost(region: Region, walking: Walking) -> int:
     """The time that one element takes, in bytes of streaming."""
     total, sources = len(region.formula) // 2, traits(region.formula).sources
     for index, access in enumerate(region.accesses):
-        if any(walking.columns.strides[source] for source in sources.get(index, ())):
+        if varies(walking.columns, sources.get(index, ())):
             total += _GATHER_COST if access.table[0] * abs(access.table[1]) <= cache_sizes()[1] else CACHE_LINE
         else:
             total += min(abs(walking.columns.strides[index]), 2 * access.size)
@@ -58,23 +60,40 @@ def footprint(region: Region) -> int:
     return total
 
 
-def cut(region: Region, walking: Walking, elements: int, beyond_cache: bool) -> Tiling:
-    """Tiles of about `elements`."""
-    rows, columns = walking.rows, walking.columns
+def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tiling:
+    """Tiles of about `elements`, in a stage that touches `footprint` bytes."""
+    rows, columns, schedule = walking.rows, walking.columns, walking.schedule
+    gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
+    span = max([access.table[0] * abs(access.table[1]) for _, access in gathers], default=0)
+    # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
+    in_bands = any(abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.table[1])) for index, each in gathers)
     if walking.crosswise:
         height, width = _square_tile(region, walking)
     else:
-        width = _even_share(columns.extent, max(elements, _GRAIN), _GRAIN)
-        height = _even_share(rows.extent, -(-elements // width), _GRAIN if walking.schedule.rows > 1 else 1)
+        # Jammed rows are best left whole, since any part of a row may need all of its table.
+        widest = _BAND if in_bands and rows.extent > _GRAIN else max(elements, _GRAIN)
+        width = _even_share(columns.extent, widest, min(widest, _GRAIN))
+        height = _even_share(rows.extent, -(-elements // width), _GRAIN if schedule.rows > 1 else schedule.jam)
     loops = [
         Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides])),
         Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides])),
-        *(Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)),
-    ]
-    flags = STREAM if beyond_cache and _has_whole_lines(region, walking, width) else 0
-    if any(access.table[0] * abs(access.table[1]) > cache_sizes()[1] for access in region.accesses):
+    ][:: -1 if in_bands else 1]
+    loops += [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
+
+    second_level, last_level = cache_sizes()[1], cache_sizes()[-1]
+    flags = STREAM if footprint > last_level and _has_whole_lines(region, walking, width) else 0
+    # Other cores and programs share the last level, so reads begin to miss it well before it is full.
+    from_afar = footprint > last_level // 4
+    if schedule.jam > 1:
+        flags |= PREFETCH if from_afar and span <= width * CACHE_LINE else 0
+    elif span > second_level or (from_afar and height > 1 and not _picks_items(region, walking)):
         flags |= PREFETCH
     return Tiling(height, width, [loop for loop in loops if loop.turns > 1], flags)
+
+
+def _picks_items(region: Region, walking: Walking) -> bool:
+    along = walking.rows if walking.schedule.rows > 1 else walking.columns
+    return any(varies(along, sources) for sources in traits(region.formula).sources.values())
 
 
 def _even_share(extent: int, most: int, grain: int) -> int:
@@ -85,7 +104,10 @@ def _even_share(extent: int, most: int, grain: int) -> int:
 
 def _square_tile(region: Region, walking: Walking) -> tuple[int, int]:
     staged = [access.size for access, walk in zip(region.accesses, walking.schedule.walks, strict=True) if walk.staged]
-    size, space = max(staged, default=traits(region.formula).widest), STAGE_BYTES // max(len(staged), 1)
+    size, space = (
+        max(staged, default=traits(region.formula).widest(walking.columns)),
+        STAGE_BYTES // max(len(staged), 1),
+    )
     height = min(walking.rows.extent, 64, space // stage_pitch(_GRAIN, size) & -16)
     width = (space // height - 2 * CACHE_LINE) // size & -_GRAIN
     return height, _even_share(walking.columns.extent, max(width, _GRAIN), _GRAIN)

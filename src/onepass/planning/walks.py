@@ -2,11 +2,12 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from onepass.hardware import CACHE_LINE
 from onepass.kernels.schedule import Schedule, Walk
-from onepass.kernels.transfer import WIDEST_GAP
+from onepass.kernels.transfer import SHUFFLE_BYTES, WIDEST_GAP
 from onepass.planning.axes import Axis, simplify
 from onepass.problem import Formula, Region
 
@@ -16,6 +17,8 @@ _SHORT_FROM_ROWS = 128
 _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
 _MOST_STAGED = 4
+_JAMMED_ROWS, _JAMMED_COLUMNS = 4, 8
+"""A pointer for each row and an index for each column just fit in the registers."""
 _FEW_STEPS = 8
 """So short a formula does two cache lines a step, or the loop itself would take much of the time."""
 
@@ -23,29 +26,33 @@ _FEW_STEPS = 8
 class Traits(NamedTuple):
     """What planning needs to know of a formula."""
 
-    roles: dict[int | None, str]
+    roles: dict[int, str]
     """Whether each access is a "load", "gather" or "store". One that only gives an extent is missing."""
     lead: int
     """The access whose order in memory the loops follow."""
-    widest: int
     sources: dict[int, set[int]]
     """For each gather's access, those that its index is computed from."""
+    widths: dict[int, int]
+    """For each access, the size of the widest value that depends on it."""
+
+    def widest(self, axis: Axis) -> int:
+        """The size of the widest value that changes along an axis."""
+        return max([size for access, size in self.widths.items() if axis.strides[access]], default=1)
 
 
 @functools.lru_cache(256)
 def traits(formula: Formula) -> Traits:
-    roles = {step.access: step.operation for step in formula if step.operand is None and step.access is not None}
-    lead = next((access for access, role in roles.items() if role == "store"), 0)
-    reads: list[set[int]] = []
-    sources = {}
+    roles: dict[int, str] = {}
+    sources, widths, reads = {}, dict[int, int](), list[set[int]]()
     for step in formula:
         reads.append(set().union(*(reads[argument] for argument in step.arguments)))
         if step.access is not None and step.operand is None:
+            roles[step.access] = step.operation
             if step.operation == "gather":
                 sources[step.access] = set(reads[-1])
             reads[-1].add(step.access)
-    widest = max(step.result.size for step in formula)
-    return Traits(dict(roles.items()), lead, widest, sources)
+        widths |= {access: max(widths.get(access, 1), step.result.size) for access in reads[-1]}
+    return Traits(roles, next((access for access, role in roles.items() if role == "store"), 0), sources, widths)
 
 
 class Walking(NamedTuple):
@@ -64,44 +71,73 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
     facts = traits(region.formula)
     sizes = [access.size for access in region.accesses]
     axes, shifts = simplify(region.shape, [access.strides for access in region.accesses], facts.lead)
-    unit = Axis(1, (0,) * len(sizes))
     columns = axes.pop() if axes else Axis(1, tuple(sizes))
-    tables = [1 if access.table[1] == access.size else None for access in region.accesses]
 
-    lanes = CACHE_LINE // facts.widest
-    if short_rows and columns.extent <= _LONGEST_SHORT_ROW and columns.extent < 2 * lanes:
-        height = max(4, min(vector_bytes // facts.widest, 1 << (_MOST_LANES // columns.extent).bit_length() - 1))
-        tall = [axis for axis in axes if axis.extent >= height]
-        if tall and math.prod(axis.extent for axis in axes) >= _SHORT_FROM_ROWS:
+    is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
+    if short_rows and is_short and math.prod([axis.extent for axis in axes]) >= _SHORT_FROM_ROWS:
+        widest = facts.widest(axes[-1])
+        height = max(4, min(vector_bytes // widest, _power_of_two(_MOST_LANES // columns.extent)))
+        if tall := [axis for axis in axes if axis.extent >= height]:
             axes.remove(rows := tall[-1])
-            walks = (
-                Walk(_known(row, size, WIDEST_GAP * columns.extent), _known(column, size, WIDEST_GAP), table)
-                for row, column, size, table in zip(rows.strides, columns.strides, sizes, tables, strict=True)
-            )
-            return Walking(Schedule(tuple(walks), (columns.extent,), height), axes, rows, columns, shifts, False)
+            return Walking(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
 
     across = _crosswise_axis(axes, columns, sizes)
-    rows = across or (axes[-1] if axes else unit)
+    rows = across or (axes[-1] if axes else Axis(1, (0,) * len(sizes)))
     if axes:
         axes.remove(rows)
-    stageable = [
-        index
-        for index, size in enumerate(sizes)
-        if facts.roles.get(index) == "load"
-        and rows.strides[index] == size
-        and _known(columns.strides[index], size, WIDEST_GAP) is None
-        and rows.extent * size >= 16
-        and columns.extent * size >= vector_bytes
-    ][:_MOST_STAGED]
-    walks = tuple(
-        Walk(None, _known(column, size, WIDEST_GAP), table, index in stageable)
-        for index, (column, size, table) in enumerate(zip(columns.strides, sizes, tables, strict=True))
-    )
+    return Walking(_long_schedule(region, rows, columns, vector_bytes), axes, rows, columns, shifts, bool(across))
+
+
+def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> Schedule:
+    walks, sources = [], traits(region.formula).sources
+    for index, (_, _, size, _, (extent, stride)) in enumerate(region.accesses):
+        row = _known(rows.strides[index], size, WIDEST_GAP * columns.extent)
+        walk = Walk(row, _known(columns.strides[index], size, WIDEST_GAP), _table(size, stride))
+        is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
+        if is_permutation and row and (walk.column, walk.table) == (0, 1) and size <= 2:
+            if extent <= row <= SHUFFLE_BYTES // size and (height - 1) * row * size >= SHUFFLE_BYTES:
+                walk = walk._replace(entries=extent)
+        walks.append(walk)
+    return Schedule(tuple(walks), (columns.extent,), height)
+
+
+def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int) -> Schedule:
+    facts, walks, shared = traits(region.formula), list[Walk](), set[int]()
+    widest = facts.widest(columns)
+    for index, (_, _, size, _, (extent, stride)) in enumerate(region.accesses):
+        walk = Walk(None, _known(columns.strides[index], size, WIDEST_GAP), _table(size, stride))
+        if facts.roles.get(index) == "load" and walk.column is None and rows.strides[index] == size:
+            fills_registers = rows.extent * size >= SHUFFLE_BYTES and columns.extent * size >= vector_bytes
+            walk = walk._replace(staged=fills_registers and sum(each.staged for each in walks) < _MOST_STAGED)
+        elif walk.column == 0 and varies(columns, sources := facts.sources.get(index, set())):
+            if rows.strides[index] and not varies(rows, sources):
+                shared |= sources
+            elif not rows.strides[index] and size == 1 and widest <= 4:
+                # Each 16 entries cost a shuffle, and wide indices cost more to pack.
+                fitting = (entries for entries in (16, 64, 256) if extent <= entries <= 512 // widest)
+                walk = walk._replace(row=0, entries=next(fitting, 0))
+        walks.append(walk)
+    if shared and len(region.formula) <= 4 * _FEW_STEPS:
+        walks = [walk._replace(row=0) if index in shared else walk for index, walk in enumerate(walks)]
+        return Schedule(tuple(walks), (_JAMMED_COLUMNS,), jam=_JAMMED_ROWS)
+
+    lanes = min(CACHE_LINE // widest, _power_of_two(_MOST_LANES // len(region.formula[-1].arguments or [0])))
     is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
-    if is_light and not any(columns.strides[source] for sources in facts.sources.values() for source in sources):
-        lanes *= 2
-    widths = (lanes, max(lanes // 4, 4)) if lanes >= 16 else (lanes,)
-    return Walking(Schedule(tuple(walks), widths), axes, rows, columns, shifts, across is not None)
+    if is_light and len(region.formula[-1].arguments) == 1:
+        lanes *= 1 if any(varies(columns, sources) for sources in facts.sources.values()) else 2
+    return Schedule(tuple(walks), (lanes, lanes // 4) if lanes >= 16 else (lanes,))
+
+
+def varies(axis: Axis, accesses: Iterable[int]) -> bool:
+    return any(axis.strides[access] for access in accesses)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
+
+
+def _table(size: int, stride: int) -> int | None:
+    return 1 if stride == size else None
 
 
 def _known(stride: int, size: int, limit: int) -> int | None:

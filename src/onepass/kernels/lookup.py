@@ -1,0 +1,69 @@
+"""Gathers by byte shuffles, from tables small enough to sit in registers. The scalar gather is their portable twin."""
+
+import functools
+import operator
+
+from onepass.codegen.function import Function
+from onepass.codegen.target import Target
+from onepass.codegen.values import U8, Value, join, signed
+from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor, Stride, pieces
+
+_NOTHING = 0x80
+_HALF = 128
+"""A shuffle gives zero for an index with the top bit set, so 256 entries are looked up as two halves."""
+
+
+def can_shuffle(target: Target) -> bool:
+    return not target.is_x86 or "ssse3" in target.features
+
+
+def _shuffle(target: Target, table: Value, indices: Value) -> Value:
+    """For each index: zero if it is negative, else the one of 16 bytes that its low four bits name."""
+    code, lanes = table.code, indices.type.lanes
+    if not target.is_x86:
+        return code.call("llvm.aarch64.neon.tbl1.v16i8", indices.type, table, indices & 0x8F)
+    name = "llvm.x86.avx2.pshuf.b" if lanes == 32 else "llvm.x86.ssse3.pshuf.b.128"
+    return code.call(name, indices.type, table.shuffle([lane % SHUFFLE_BYTES for lane in range(lanes)]), indices)
+
+
+def load_table(code: Function, start: Value, extent: Value, stride: Stride, entries: int) -> list[Value]:
+    """A table of bytes in pieces of 16, each but the first of its half XORed with the one before.
+
+    The pieces up to an index's own then XOR to its entry, and the later ones give zero: nothing needs masking.
+    """
+    copy = code.stack(entries)
+    with code.count(entries) as index:
+        copy.at(index).store(start.at(index.minimum(extent - 1) * stride).load(U8))
+    parts = {at: copy.at(at).load(U8.times(SHUFFLE_BYTES)) for at in range(0, entries, SHUFFLE_BYTES)}
+    return [part ^ parts[at - SHUFFLE_BYTES] if at % _HALF else part for at, part in parts.items()]
+
+
+def look_up(target: Target, table: list[Value], indices: Value) -> Value:
+    found, per_half = [], _HALF // SHUFFLE_BYTES
+    for index in pieces(indices.to(U8), min(target.vector_bytes, 32, indices.type.lanes)):
+        within = [(index & _HALF - 1) - SHUFFLE_BYTES * part for part in range(min(len(table), per_half))]
+        parts = [_shuffle(target, part, within[at % per_half]) for at, part in enumerate(table)]
+        low, *high = (
+            functools.reduce(operator.xor, parts[at : at + per_half]) for at in range(0, len(parts), per_half)
+        )
+        found.append((index.to(signed(8)) < 0).select(high[0], low) if high else low)
+    return join(found)
+
+
+def permute_rows(target: Target, rows: Cursor, indices: Value, entries: int, columns: int) -> Value:
+    """Gather within each of a block's short rows, which are tables of `entries`: a change of channels, say."""
+    assert isinstance(rows.row, int)
+    size, code = rows.item.size, indices.code
+    row_of = [byte // (columns * size) for byte in range(indices.type.lanes * size)]
+    within_row = (indices.to(U8) * size).shuffle([byte // size for byte in range(len(row_of))])
+    last_window, result = row_of[-1] * rows.row + entries * size - SHUFFLE_BYTES, []
+    for number, places in enumerate(pieces(within_row, SHUFFLE_BYTES)):
+        span = range(number * SHUFFLE_BYTES, (number + 1) * SHUFFLE_BYTES)
+        offsets, parts = [row_of[byte] * rows.row + byte % size for byte in span], []
+        for window in range(row_of[span[0]] * rows.row, row_of[span[-1]] * rows.row + entries * size, SHUFFLE_BYTES):
+            start = min(window, last_window)
+            mask = places + code.constant(places.type, [offset - start for offset in offsets])
+            loaded = rows.pointer.at(start).load(places.type)
+            parts.append(_shuffle(target, loaded, (mask < SHUFFLE_BYTES).select(mask, _NOTHING)))
+        result.append(functools.reduce(operator.or_, parts))
+    return join(result).bitcast(rows.item)
