@@ -23,6 +23,8 @@ from onepass.problem import Formula, Step
 
 # Set by the row and element gathers of benchmark list C.
 _ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD = 64, 24, 4096
+_STREAM_RAGGED_FROM = 32 << 10
+"""A cache line that is partly streamed and partly not costs as much as streaming gains on half so many bytes."""
 _ALIGN_FROM_BLOCKS = 8
 """Aligning a row's stores costs one more block, which only a row of this many repays."""
 
@@ -55,7 +57,7 @@ class _Tile:
             for index in range(len(schedule.walks))
         ]
         self.kernel = Kernel(code, Numbers(target, self.status), formula, operands)
-        self.stores = [step for step in formula if step.operation == "store"]
+        self.stores = {step: self._stream_mask(step) for step in formula if step.operation == "store"}
 
     def emit(self) -> None:
         row = self.code.variable(0)
@@ -145,15 +147,27 @@ class _Tile:
         for step in self.stores:
             strands = [as_bits(block.spread(argument, ROWS | COLUMNS)) for argument in step.arguments]
             items = join(strands).shuffle(interleaved(len(strands), block.rows * block.columns))
-            self._store(block.cursor(step), items, block, may_stream)
+            self._store(step, items, block, may_stream)
 
-    def _store(self, cursor: Cursor, items: Value, block: Block, may_stream: bool) -> None:
+    def _stream_mask(self, store: Step) -> Value:
+        """No bits if the tile is to be streamed to this output, else all."""
+        cursor = self.kernel.operand(store).cursor
+        run, places = self.columns * cursor.item.size, cursor.pointer.address
+        if self.schedule.rows > 1:
+            run *= self.rows
+        else:
+            places |= cursor.row
+        is_ragged = (places | run) & CACHE_LINE - 1 != 0
+        return (self.streams & (~is_ragged | (run >= _STREAM_RAGGED_FROM))).select(0, -1)
+
+    def _store(self, store: Step, items: Value, block: Block, may_stream: bool) -> None:
+        cursor = block.cursor(store)
         alignment = min(items.type.size & -items.type.size, self.target.vector_bytes)
         if not (may_stream and alignment >= 16 and cursor.is_dense(block.rows, block.columns)):
             cursor.store(items, block.rows, block.columns)
             return
         # One test serves for both conditions: no address has all its bits clear.
-        streams = cursor.pointer.address & self.streams.select(alignment - 1, -1) == 0
+        streams = cursor.pointer.address & (self.stores[store] | alignment - 1) == 0
         vectors = pieces(items, 8 * alignment // items.type.bits)
         for streamed in self.code.either(streams, rarely=True):  # Streaming waits on memory, not on jumps.
             for index, piece in enumerate(vectors):
@@ -161,7 +175,7 @@ class _Tile:
                 place.stream(piece, alignment) if streamed else place.store(piece)
 
     def _step_to_alignment(self, start: Block, width: int) -> Value | None:
-        if not self.stores or not (cursor := start.cursor(self.stores[0])).is_dense(1, width):
+        if not self.stores or not (cursor := start.cursor(next(iter(self.stores)))).is_dense(1, width):
             return None
         size = cursor.item.size
         if size & size - 1:

@@ -15,8 +15,6 @@ _BAND = 32
 """Columns of a column-major table that are picked from at a time."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
-_STREAM_FROM_ROW_BYTES = 1024
-"""The ragged ends of a shorter row cost streaming stores more than they gain."""
 
 
 class Loop(NamedTuple):
@@ -81,7 +79,7 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     loops += [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
 
     second_level, last_level = cache_sizes()[1], cache_sizes()[-1]
-    flags = STREAM if footprint > last_level and _has_whole_lines(region, walking, width) else 0
+    flags = STREAM if footprint > last_level else 0
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
     from_afar = footprint > last_level // 4
     if schedule.jam > 1:
@@ -111,11 +109,3 @@ def _square_tile(region: Region, walking: Walking) -> tuple[int, int]:
     height = min(walking.rows.extent, 64, space // stage_pitch(_GRAIN, size) & -16)
     width = (space // height - 2 * CACHE_LINE) // size & -_GRAIN
     return height, _even_share(walking.columns.extent, max(width, _GRAIN), _GRAIN)
-
-
-def _has_whole_lines(region: Region, walking: Walking, width: int) -> bool:
-    lead = traits(region.formula).lead
-    row_bytes, pitch = width * region.accesses[lead].size, walking.rows.strides[lead]
-    if walking.schedule.rows > 1:
-        return pitch == row_bytes and walking.rows.extent * pitch >= _STREAM_FROM_ROW_BYTES
-    return row_bytes >= _STREAM_FROM_ROW_BYTES or row_bytes % CACHE_LINE == pitch % CACHE_LINE == 0
