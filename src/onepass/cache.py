@@ -41,6 +41,7 @@ class Entry:
 
 front: dict[int, tuple[object, ...]] = {}
 """The native entry's index into the primitives."""
+lately: list[object] = [None] * 64
 
 _entries: dict[Hashable, Entry] = {}
 _by_age: list[tuple[int, int, Hashable]] = []  # A heap. A time in it may be stale, but is never too late.
@@ -80,14 +81,23 @@ def file_natively(entry: Entry, key: bytes, image: object, referents: object) ->
             _unfile(entry)
             words = np.frombuffer(key, np.int64)
             entry.filed_under = int(words[-1])
-            front[entry.filed_under] = (words[:-1], entry.used, image, entry, referents)
+            _refile(entry.filed_under, (words[:-1], entry.used, image, entry, referents))
     finally:
         locks.building.release()
 
 
 def _unfile(entry: Entry) -> None:
     if entry.filed_under in front and front[entry.filed_under][1] is entry.used:
-        del front[entry.filed_under]
+        _refile(entry.filed_under, None)
+
+
+def _refile(number: int, record: tuple[object, ...] | None) -> None:
+    """The old record outlives its place in `lately`, so that the native entry never has to free one from there."""
+    old = front.pop(number, None)
+    if record:
+        front[number] = record
+    lately[number % len(lately)] = None
+    del old
 
 
 def trim() -> None:
@@ -127,6 +137,8 @@ def clear() -> None:
     with locks.building:
         for entry in _entries.values():
             entry.is_cached = False
-        for table in (front, _entries, _by_age, _kernels):
+        for number in list(front):
+            _refile(number, None)
+        for table in (_entries, _by_age, _kernels):
             table.clear()
         _bytes = counters.hits = counters.misses = counters.compiles = 0

@@ -15,12 +15,9 @@ import numpy as np
 from onepass import adapters, backends, cache, profiling, settings
 from onepass.problem import Problem, Refusal
 from onepass.runtime import loader
+from onepass.runtime.loader import WORTH_OF_A_CALL, WORTH_PLANNING
 from onepass.runtime.state import counters
 from onepass.signature import Operator, describe, sign
-
-WORTH_PLANNING = 1 << 18
-"""NumPy takes about as long over this many elements as planning takes. Smaller calls earn a plan by repeating."""
-WORTH_OF_A_CALL = 1 << 9
 
 _worth_so_far = 0
 
@@ -148,4 +145,4 @@ def rebind() -> None:
     call = _recorded if profiling.active else _enter
 
 
-loader.hooks = loader.Hooks(cache.front, adapters.routes, _on_miss, _on_other_types, rebind)
+loader.hooks = loader.Hooks(cache.front, cache.lately, adapters.routes, _on_miss, _on_other_types, rebind)

@@ -107,13 +107,19 @@ def constant(code: Function, thing: object) -> Value:
 
 
 def hold(thing: Value) -> Value:
-    thing.code.call("Py_IncRef", VOID, thing)
+    """Counted in place, as extensions built for the stable ABI do. That is safe on immortal objects too."""
+    Memory(thing, Object).references += 1
     return thing
 
 
-def drop(thing: Value) -> None:
+def drop(code: Function, thing: Value) -> None:
     """Give up a reference, if it is not null."""
-    thing.code.call("Py_DecRef", VOID, thing)
+    with code.when(thing != 0):
+        for is_last in code.either(Memory(thing, Object).references == 1):
+            if is_last:
+                code.call("Py_DecRef", VOID, thing)
+            else:
+                Memory(thing, Object).references -= 1
 
 
 def type_of(thing: Value) -> Value:

@@ -14,11 +14,12 @@ from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, VOID, Value
 from onepass.runtime import abi, launch, state
 from onepass.runtime.image import words
-from onepass.runtime.loader import Hooks
+from onepass.runtime.loader import WORTH_OF_A_CALL, WORTH_PLANNING, Hooks
 from onepass.signature import Operator, Role
 
 _USUAL_WORDS, _RECENT_BITS = 256, 8
 _MOST_ARGUMENTS = 16
+_MIXER = 0x9E3779B97F4A7C15
 _INSISTENT = 1 << 40
 """The count of repeats that is reported for a call which Python has to plan, however small it is."""
 
@@ -64,7 +65,7 @@ class _Writer:
     def add(self, word: Value) -> None:
         self.words[self.length.value.minimum(self.last)] = word
         self.length.value += 1
-        self.hash.value = (self.hash.value.intrinsic("fshl", self.hash.value, 23) ^ word) * 0x9E3779B97F4A7C15
+        self.hash.value = (self.hash.value.intrinsic("fshl", self.hash.value, 23) ^ word) * _MIXER
 
     def close(self) -> None:
         self.key.length, self.key.hash = self.length.value, self.hash.value
@@ -162,7 +163,7 @@ def _settings(code: Function) -> tuple[Value, Value]:
     threads, backend = (code.variable(defaults.threads), (overrides[1] == none).select(defaults.backend, overrides[1]))
     with code.when(overrides[0] != none):
         threads.value = code.call("PyLong_AsLongLong", I64, overrides[0])
-    abi.drop(found[0])
+    abi.drop(code, found[0])
     return threads.value, backend
 
 
@@ -205,6 +206,7 @@ def _call(code: Function, hooks: Hooks) -> None:
         if not found:
             with code.when(backend == abi.constant(code, settings.BACKENDS[0])):
                 repeats.value = _count_repeat(code, key.hash)
+                hand_to_numpy_if((_most_elements(code, key) + WORTH_OF_A_CALL) * repeats.value < WORTH_PLANNING)
             continue
         _, used, image = (Memory(record, abi.Tuple).items[index] for index in range(3))
         counters.clock += 1
@@ -215,14 +217,14 @@ def _call(code: Function, hooks: Hooks) -> None:
         with code.when(~refused):
             abi.hold(record)  # It keeps the machine code alive if it is evicted meanwhile.
             result = code.call("execute", POINTER, Memory(image, abi.Array).data, key.operands.pointer, threads)
-            abi.drop(record)
+            abi.drop(code, record)
             with code.when(
                 (result != abi.constant(code, launch.FOR_NUMPY)) & (result != abi.constant(code, launch.OVERLAPPING))
             ):
                 counters.hits += 1
                 release_key()
                 code.give(result)
-            abi.drop(result)
+            abi.drop(code, result)
 
     release_key()
     extended = Memory.on_stack(code, ctypes.c_void_p, _MOST_ARGUMENTS)
@@ -233,22 +235,48 @@ def _call(code: Function, hooks: Hooks) -> None:
     result = code.call(
         "PyObject_Vectorcall", POINTER, abi.constant(code, hooks.on_miss), extended.pointer, count + 1, code.null
     )
-    abi.drop(number)
+    abi.drop(code, number)
     code.give(result)
 
 
 def _look_up(code: Function, hooks: Hooks, key: Memory) -> Value:
     """The record that is filed under a key, or null."""
-    number, found = code.call("PyLong_FromLongLong", POINTER, _number(key)), code.variable(code.null)
-    code.give_if(number == 0, code.null)
-    record = code.call("PyDict_GetItem", POINTER, abi.constant(code, hooks.front), number)
-    abi.drop(number)
-    with code.when(record != 0):
+    slot = Memory(abi.constant(code, hooks.lately), abi.List).items.skip(_number(key).to(I64) & len(hooks.lately) - 1)
+    found = code.variable(_if_filed_under(code, key, slot[0]))
+    with code.when(found.value == 0):
+        number = code.call("PyLong_FromLongLong", POINTER, _number(key))
+        code.give_if(number == 0, code.null)
+        found.value = _if_filed_under(
+            code, key, code.call("PyDict_GetItem", POINTER, abi.constant(code, hooks.front), number)
+        )
+        abi.drop(code, number)
+        with code.when(found.value != 0):
+            replaced, slot[0] = slot[0], abi.hold(found.value)
+            abi.drop(code, replaced)  # Never its last reference: Python empties the slot before it unfiles a record.
+    return found.value
+
+
+def _if_filed_under(code: Function, key: Memory, record: Value) -> Value:
+    found = code.variable(code.null)
+    with code.when((record != 0) & (record != abi.constant(code, None))):
         filed = Memory(Memory(record, abi.Tuple).items[0], abi.Array)
         with code.when(filed.shape[0] == key.length):
             differs = code.call("memcmp", I32, filed.data, key.words.pointer, key.length * 8)
             found.value = (differs == 0).select(record, code.null)
     return found.value
+
+
+def _most_elements(code: Function, key: Memory) -> Value:
+    """A bound on the size of any operator's result: the operands' sizes multiplied, those of one shape only once."""
+    bound, previous = code.variable(key.operand_count), code.variable(0)
+    with code.count(key.operand_count) as index:
+        with code.when(abi.type_of(key.operands[index]) == abi.constant(code, np.ndarray)):
+            array, size, shape = Memory(key.operands[index], abi.Array), code.variable(1), code.variable(1)
+            with code.count(array.rank.to(I64)) as axis:
+                size.value, shape.value = size.value * array.shape[axis], shape.value * _MIXER + array.shape[axis]
+            factor = (shape.value == previous.value).select(1, size.value.minimum(WORTH_PLANNING))
+            bound.value, previous.value = (bound.value * factor).minimum(WORTH_PLANNING), shape.value
+    return bound.value
 
 
 def _count_repeat(code: Function, hashed: Value) -> Value:

@@ -46,15 +46,15 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
         number = code.call("PyLong_FromLongLong", POINTER, wanted)
         outcome = code.call("PyObject_CallOneArg", POINTER, abi.constant(code, start_threads), number)
         failed.value = (outcome == 0).to(I64)
-        abi.drop(number)
-        abi.drop(outcome)
+        abi.drop(code, number)
+        abi.drop(code, outcome)
     result = code.variable(code.null)
     with code.when(failed.value == 0):
         buffers, scalars = objects.skip(count + 1).pointer, objects.skip(2 * count + 1).pointer
         result.value = code.call("run", POINTER, start, space, buffers, scalars, wanted.minimum(counters.threads))
 
     with code.count(count) as index:
-        abi.drop(objects[index])
+        abi.drop(code, objects[index])
     with code.when(heap != 0):
         code.call("free", VOID, heap)
     code.give(result.value)

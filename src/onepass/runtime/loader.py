@@ -12,12 +12,18 @@ from onepass.problem import Refusal
 if TYPE_CHECKING:
     from onepass.runtime.native import Runtime
 
+WORTH_PLANNING = 1 << 18
+"""NumPy takes about as long over this many elements as planning takes. Smaller calls earn a plan by repeating."""
+WORTH_OF_A_CALL = 1 << 9
+
 
 class Hooks(NamedTuple):
     """The Python side of dispatch, as the native entry sees it."""
 
     front: dict[int, tuple[object, ...]]
     """Records by number: arrays that hold the key, the time of last use and the image (or None), then any referents."""
+    lately: list[object]
+    """The record last found under each number, modulo the list's length: quicker to reach than a dict's."""
     routes: dict[type, Any]
     """True for the types of scalars, None for types that are left to NumPy."""
     on_miss: Callable[..., Any]
