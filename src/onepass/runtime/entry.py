@@ -276,7 +276,7 @@ def _most_elements(code: Function, key: Memory) -> Value:
                 size.value, shape.value = size.value * array.shape[axis], shape.value * _MIXER + array.shape[axis]
             factor = (shape.value == previous.value).select(1, size.value.minimum(WORTH_PLANNING))
             bound.value, previous.value = (bound.value * factor).minimum(WORTH_PLANNING), shape.value
-    return bound.value
+    return bound.value  # type: ignore[no-any-return]
 
 
 def _count_repeat(code: Function, hashed: Value) -> Value:

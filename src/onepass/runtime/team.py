@@ -5,6 +5,7 @@ takes what is left of the others'. Nobody waits for a worker that has not joined
 """
 
 import ctypes
+import sys
 
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
@@ -18,7 +19,9 @@ from onepass.settings import MOST_THREADS
 
 _SPIN_NANOSECONDS = 100_000
 """About what it costs to fall asleep and be woken, on a virtual machine."""
-_SPINS_BEFORE_YIELD = 4096
+_WORKER_YIELDS_AFTER, _CALLER_YIELDS_AFTER = 20_000, 200_000
+"""Nanoseconds. The caller holds on for longer than a task takes: on a busy machine a yield costs a time slice."""
+_MASK_BYTES = 128
 
 # The gate is one word: how many workers are inside, how many threads the job wants (0 closes it), and its number.
 _INSIDE, _SIZE_SHIFT, _NEXT_JOB = 0xFFFF, 16, 1 << 32
@@ -32,7 +35,7 @@ def _padded(*fields: tuple[str, type]) -> tuple[tuple[str, type], ...]:
 
 
 class _Worker(ctypes.Structure):
-    _fields_ = _padded(*words("next_task", "end_task", "asleep"), ("alarm", ctypes.c_void_p))
+    _fields_ = _padded(*words("next_task", "end_task", "asleep", "thread", "shunned_cpu"), ("alarm", ctypes.c_void_p))
 
 
 class Team(ctypes.Structure):
@@ -55,11 +58,16 @@ def emit(module: Module, target: Target) -> None:
     _run_stage(module.function("run_stage", I64, POINTER, I64), target)
 
 
-def _pause(code: Function, target: Target) -> None:
+def _spin(code: Function, target: Target, since: Value, yields_after: int) -> Value:
+    """Wait a moment, and give the time since the waiting began. After a while, offer the CPU to other threads."""
     if target.is_x86:
         code.call("llvm.x86.sse2.pause", VOID)
     else:
         code.call("llvm.aarch64.hint", VOID, code.constant(I32, 1))
+    waited = abi.nanoseconds(code) - since
+    with code.when(waited > yields_after):
+        code.call("sched_yield", I32)
+    return waited
 
 
 def _word(memory: Memory, name: str) -> Value:
@@ -70,7 +78,19 @@ def _wake(code: Function) -> None:
     worker = Memory.of(code, team).workers[code.arguments[0]]
     # Whoever clears the flag releases the lock, so each sleep is ended once.
     with code.when(_word(worker, "asleep").atomic("xchg", 0, "seq_cst") != 0):
+        if sys.platform == "linux":
+            _keep_off_this_cpu(code, worker)
         code.call("PyThread_release_lock", VOID, worker.alarm)
+
+
+def _keep_off_this_cpu(code: Function, worker: Memory) -> None:
+    """Linux likes to wake a thread where its waker runs, even beside an idle CPU: the two would then take turns."""
+    cpu = code.call("sched_getcpu", I32).to(I64)
+    with code.when((cpu.bits < 8 * _MASK_BYTES) & (cpu + 1 != worker.shunned_cpu) & (worker.thread != 0)):
+        worker.shunned_cpu, mask = cpu + 1, Memory.on_stack(code, ctypes.c_int64, _MASK_BYTES // 8)
+        with code.when(code.call("sched_getaffinity", I32, code.constant(I32, 0), _MASK_BYTES, mask.pointer) == 0):
+            mask[cpu >> 6] &= ~(cpu.like(1) << (cpu & 63))
+            code.call("sched_setaffinity", I32, worker.thread.to(I32), _MASK_BYTES, mask.pointer)  # Fails if empty.
 
 
 def _wake_helpers(code: Function, index: Value | int, size: Value) -> None:
@@ -106,8 +126,7 @@ def _work(code: Function, target: Target) -> None:
             seen.value = job
             _join_in(code, shared, index)
             idle_since.value = abi.nanoseconds(code)
-        _pause(code, target)
-        with code.when(abi.nanoseconds(code) - idle_since.value > _SPIN_NANOSECONDS):
+        with code.when(_spin(code, target, idle_since.value, _WORKER_YIELDS_AFTER) > _SPIN_NANOSECONDS):
             # Sequentially consistent, as in `team_wake`: either the stopper sees the flag or this sees the stop.
             _word(shared.workers[index], "asleep").atomic_store(1, "seq_cst")
             with code.when(stopping.atomic_load("seq_cst") != 0):
@@ -166,14 +185,10 @@ def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Val
     status = code.call("team_claim_tasks", I64, job.pointer, 0, size)
 
     gate.atomic("and", ~_SIZE, "monotonic")
-    spins = code.variable(0)
+    shared.last_job_ended = ended = abi.nanoseconds(code)
     with code.loop() as wait:
         wait.leave_if(gate.atomic_load("acquire") & _INSIDE == 0)  # Pairs with each worker's release.
-        _pause(code, target)
-        spins.value += 1
-        with code.when(spins.value > _SPINS_BEFORE_YIELD):
-            code.call("sched_yield", I32)
-    shared.last_job_ended = abi.nanoseconds(code)
+        shared.last_job_ended = ended + _spin(code, target, ended, _CALLER_YIELDS_AFTER)
     theirs: Value = shared.status
     with code.when(theirs != 0):
         shared.status = 0
