@@ -69,9 +69,9 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
         (backend, signature.key), lambda: build(lambda: operator.plan(*describe(operator, arguments)), backend)
     )
     entry.referents = entry.referents or signature.referents
-    if loader.runtime and (entry.backend == "numpy" or (entry.backend == "jit" and not entry.reason)):
+    if loader.runtime and (entry.backend == "numpy" or not entry.reason):
         if key := loader.runtime.key(backend, operator, *arguments):
-            cache.file_natively(entry, key, entry.primitive and entry.primitive.image, signature.referents)
+            cache.file_natively(entry, key, _warm_form(entry), signature.referents)
     if entry.primitive is None:
         return _to_numpy(entry.reason, operator, arguments)
     if unsafe := overlapping(entry, signature.operands):
@@ -83,6 +83,20 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
     profiling.note(entry.backend, entry.reason)
     result = entry.primitive.run(signature.operands)
     return _to_numpy("an index or a scalar is out of range", operator, arguments) if result is None else result
+
+
+def _warm_form(entry: cache.Entry) -> object:
+    """What the native entry runs: the jit's image, a function for any other primitive, or None for NumPy."""
+    if entry.primitive is None or entry.backend == "jit":
+        return entry.primitive and entry.primitive.image
+
+    def run(operands: list[Any]) -> Any:
+        if entry.hazards and overlapping(entry, operands):
+            return None
+        profiling.note(entry.backend)
+        return entry.primitive.run(operands)
+
+    return run
 
 
 def build(plan: Callable[[], Problem], backend: settings.BackendName) -> cache.Entry:

@@ -216,7 +216,7 @@ def _call(code: Function, hooks: Hooks) -> None:
         hand_to_numpy_if(refused)
         with code.when(~refused):
             abi.hold(record)  # It keeps the machine code alive if it is evicted meanwhile.
-            result = code.call("execute", POINTER, Memory(image, abi.Array).data, key.operands.pointer, threads)
+            result = _execute(code, image, key, threads)
             abi.drop(code, record)
             with code.when(
                 (result != abi.constant(code, launch.FOR_NUMPY)) & (result != abi.constant(code, launch.OVERLAPPING))
@@ -237,6 +237,22 @@ def _call(code: Function, hooks: Hooks) -> None:
     )
     abi.drop(code, number)
     code.give(result)
+
+
+def _execute(code: Function, image: Value, key: Memory, threads: Value) -> Value:
+    """Run an image; or, for a back end that has none, the Python function that is filed in its place."""
+    result = code.variable(code.null)
+    for is_image in code.either(abi.type_of(image) == abi.constant(code, np.ndarray)):
+        if is_image:
+            result.value = code.call("execute", POINTER, Memory(image, abi.Array).data, key.operands.pointer, threads)
+            continue
+        operands = code.call("PyList_New", POINTER, key.operand_count)
+        with code.when(operands != 0):
+            with code.count(key.operand_count) as index:
+                Memory(operands, abi.List).items[index] = abi.hold(key.operands[index])
+            result.value = code.call("PyObject_CallOneArg", POINTER, image, operands)
+            abi.drop(code, operands)
+    return result.value
 
 
 def _look_up(code: Function, hooks: Hooks, key: Memory) -> Value:
