@@ -1,6 +1,9 @@
 """NumPy's memory-moving operators, bit for bit, at the speed of the memory system."""
 
+from onepass import thread_limits
 from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, using
+from onepass.diagnostics import show_config
+from onepass.fusion.function import fuse
 from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract
 from onepass.ops.gathering import take, take_along_axis
 from onepass.ops.joining import ascontiguousarray, concatenate, stack
@@ -8,6 +11,8 @@ from onepass.ops.selection import where
 from onepass.ops.splitting import array_split, dsplit, hsplit, split, vsplit
 
 __version__ = "0.1.0"
+
+thread_limits.install(__version__)
 
 __all__ = [
     "add",
@@ -20,6 +25,7 @@ __all__ = [
     "config",
     "divide",
     "dsplit",
+    "fuse",
     "hsplit",
     "maximum",
     "minimum",
@@ -27,6 +33,7 @@ __all__ = [
     "pool_clear",
     "pool_info",
     "profile",
+    "show_config",
     "split",
     "stack",
     "subtract",

@@ -20,20 +20,26 @@ from onepass.runtime.state import counters
 from onepass.signature import Operator, describe, sign
 
 _worth_so_far = 0
+_shortcut_for = adapters.shortcuts.get
 
 
 def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     """A call whose operands may be more than arrays and numbers; and any call before the runtime is loaded."""
+    if shortcut := _shortcut_for((operator.plan, *map(type, arguments))):
+        if (result := shortcut(_enter, operator, arguments)) is not NotImplemented:
+            return result
     try:
         unwrapped = adapters.Unwrapped(operator, arguments)
+    except adapters.Diversion as diversion:
+        profiling.note(profiling.NO_EVENT)
+        return diversion.serve(operator, arguments)
     except Refusal as refusal:
         return _to_numpy(str(refusal), operator, arguments)
-    if not unwrapped.changed:
+    if unwrapped.is_plain:
         return _on_miss(_repeats_before_loading(operator, arguments), operator, *arguments)
-    try:
-        return unwrapped.wrap(_enter(operator, *unwrapped.arguments))
-    finally:
-        unwrapped.note_writes()
+    if loader.runtime and not shortcut:  # A shortcut may compile code of its own.
+        unwrapped.leave_shortcut()
+    return unwrapped.run(_enter)
 
 
 def _repeats_before_loading(operator: Operator, arguments: Sequence[Any]) -> int:

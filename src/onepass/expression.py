@@ -93,6 +93,8 @@ class Expression:
             return Term(value.step, dtype)  # Such as a bare NaT, which is the same in every unit.
         if source.kind == "c" and dtype.kind != "c":
             raise Refusal(f"no kernel casts {source} to {dtype}")
+        if number(dtype).kind == "B" and not np.can_cast(source, np.float32):
+            raise Refusal(f"releases of ml_dtypes differ in how they round {source} to bfloat16")
         if number(source) != number(dtype):
             value = self.apply("cast", value, result=dtype)
         if dtype.kind == "c" and source.kind != "c":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from onepass import dispatch
+from onepass import adapters, dispatch
 from onepass.expression import Expression, Term, copy
 from onepass.ops import rules
 from onepass.problem import DType, Problem, Refusal, View
@@ -80,7 +80,7 @@ class Binary(Protocol):
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
-    name = ufunc.__name__
+    name, adapted = ufunc.__name__, functools.partial(adapters.call_numpy, ufunc.__name__, ufunc)
     operator = Operator.of(
         name,
         (Role.INPUT, Role.INPUT, Role.OUTPUT),
@@ -93,7 +93,9 @@ def _binary(ufunc: np.ufunc) -> Binary:
         if keywords:
             if out is not _MISSING:  # With `where=`, NumPy warns unless `out` is given, if only as None.
                 keywords["out"] = out
-            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", ufunc, x1, x2, **keywords)
+            is_plain = type(x1) is type(x2) is np.ndarray and (out is _MISSING or type(out) is np.ndarray)
+            by_numpy = ufunc if is_plain else adapted
+            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", by_numpy, x1, x2, **keywords)
         return dispatch.call(operator, x1, x2, None if out is _MISSING else out)
 
     function.__name__ = function.__qualname__ = name
@@ -132,7 +134,9 @@ def _sum_reference(arrays: Sequence[Any], out: Any) -> Any:
     if not arrays:
         raise ValueError("add_n needs at least one array")
     if len(arrays) == 1:
-        return rules.deliver(np.copy(arrays[0], subok=True), out)
+        # `np.copy` would drop a table's labels, and load a lazy array.
+        is_foreign = hasattr(arrays[0], "__array_ufunc__") and not isinstance(arrays[0], np.ndarray)
+        return rules.deliver(arrays[0].copy() if is_foreign else np.copy(arrays[0], subok=True), out)
     return np.add(functools.reduce(np.add, arrays[:-1]), arrays[-1], out=out)
 
 

@@ -49,10 +49,14 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: SupportsIndex | No
 
 
 @functools.lru_cache(64)
-def _check_index_dtype(dtype: DType) -> None:
+def check_index_dtype(dtype: DType) -> None:
     if dtype.kind not in "biu":
         raise Refusal(f"the indices are {dtype}")
     np.zeros(1).take(np.zeros(1, dtype))  # Not every release takes uint64.
+
+
+def filled_dtype(dtype: DType, fill: View | Weak) -> DType:
+    return np.result_type(dtype, fill.kind(0) if isinstance(fill, Weak) else fill.dtype)
 
 
 def _flattened(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]) -> View:
@@ -71,10 +75,10 @@ def _plan_take(
 ) -> Problem:
     a = rules.array(a)
     indices = indices.typed(INT64) if type(indices) is Weak and indices.kind is int else rules.array(indices)
-    _check_index_dtype(indices.dtype)
+    check_index_dtype(indices.dtype)
     if mode not in ("raise", "wrap", "clip", "fill") or (mode == "fill") != (fill is not None):
         raise Refusal(f"no kernel has the mode {mode!r} with this fill_value")
-    dtype = a.dtype if fill is None else np.result_type(a.dtype, fill.kind(0) if isinstance(fill, Weak) else fill.dtype)
+    dtype = a.dtype if fill is None else filled_dtype(a.dtype, fill)
     fill = fill.typed(dtype) if isinstance(fill, Weak) else fill
     if not a.size or (fill and (fill.shape or dtype.kind not in "biufcmMV")):
         raise Refusal("the table is empty, or fill_value is no plain scalar")
@@ -156,10 +160,17 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
         raise ValueError('mode="fill" needs a fill_value')
     if np.ndim(fill_value):
         raise ValueError(f"fill_value must be a scalar, not of shape {np.shape(fill_value)}")
-    a, indices = np.atleast_1d(a), _as_indices(indices)
+    is_lazy = rules.is_duck_array(a) and a.size and a.ndim and out is None
+    a = a if is_lazy else np.atleast_1d(a)
+    indices = indices if is_lazy and rules.is_duck_array(indices) else _as_indices(indices)
     dtype = np.result_type(a.dtype, fill_value if type(fill_value) in (int, float, complex) else np.asarray(fill_value))
     fill, extent = np.asarray(fill_value, dtype), _extent(a.shape, axis)
     a, axis = (a.reshape(-1), 0) if axis is None else (a, operator.index(axis) % a.ndim)
+    if is_lazy:  # Such an array cannot be written to, and may be too large to load.
+        inside = (indices >= 0) & (indices < extent)
+        items = np.take(a, np.where(inside, indices, 0).reshape(-1), axis).astype(dtype)
+        items = items.reshape(a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
+        return np.where(inside[(..., *[None] * (a.ndim - axis - 1))], items, fill)
     result = np.empty_like(a, dtype, "C", shape=a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
     if extent:
         with np.errstate(invalid="ignore"):  # As in `where`, promoting a signalling NaN is no error.
@@ -203,11 +214,18 @@ def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
     return Problem("", buffers.operands, buffers.results, (*stages, (expression.region(),)), (output.buffer,))
 
 
+def _along_reference(arr: Any, indices: Any, axis: Any) -> Any:
+    # NumPy checks the indices and then reads them again, when another thread may have changed them.
+    if type(indices) is np.ndarray and indices.ndim and indices.dtype.kind in "iu":
+        indices = np.positive(indices)  # A copy, laid out as the result will be.
+    return np.take_along_axis(arr, indices, axis)
+
+
 TAKE_ALONG_AXIS = Operator.of(
     "take_along_axis",
     (Role.ARRAY, Role.ARRAY, Role.PARAMETER),
     _plan_along,
-    lambda arr, indices, axis: np.take_along_axis(arr, indices, axis),
+    _along_reference,
     # NumPy's takes several times as long for each item as its `take`.
     lambda arr, indices, axis: (
         4 * (indices.size if axis is None else max(indices.size, arr.size // arr.shape[axis] * indices.shape[axis]))

@@ -158,7 +158,7 @@ def _plan_reorder(a: View, dtype: Any) -> Problem:
 
 ASCONTIGUOUSARRAY = Operator.of(
     "ascontiguousarray",
-    (Role.INPUT, Role.PARAMETER),
+    (Role.ARRAY, Role.PARAMETER),  # A list is converted straight to `dtype`, which a cast would not match.
     _plan_reorder,
     np.ascontiguousarray,
     lambda a, dtype: 0 if dtype is None and a.flags.c_contiguous else a.size,

@@ -127,6 +127,11 @@ def promoted(dtype: DType, operands: Iterable[View | Weak]) -> DType:
     return dtype
 
 
+def is_duck_array(thing: object) -> bool:
+    """Whether it is another library's array that NumPy's functions hand their work to, as they do to Dask's."""
+    return hasattr(type(thing), "__array_function__") and not isinstance(thing, np.ndarray)
+
+
 def changed(**keywords: tuple[Any, Any]) -> dict[str, Any]:
     """Of pairs of a value and its default, the values that differ: other libraries' arrays may not know the rest."""
     return {

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onepass import dispatch
+from onepass import adapters, dispatch
 from onepass.expression import BOOL, INT64, Expression
 from onepass.ops import rules
 from onepass.problem import DType, Problem, Refusal, View
@@ -31,7 +32,8 @@ def where(condition: ArrayLike, x: ArrayLike = _MISSING, y: ArrayLike = _MISSING
     if out is not None:
         raise TypeError("where() takes out only together with x and y")
     given = (condition,) if x is _MISSING else (condition, x)
-    return dispatch.hand_over("where", "without x and y it lists indices", np.where, *given)
+    by_numpy = np.where if type(condition) is np.ndarray else functools.partial(adapters.call_numpy, "where", np.where)
+    return dispatch.hand_over("where", "without x and y it lists indices", by_numpy, *given)
 
 
 def _typed(choice: View | Weak, dtype: DType) -> View:
@@ -44,10 +46,15 @@ def _typed(choice: View | Weak, dtype: DType) -> View:
     return choice.typed(INT64 if choice.kind is int and by_int64 else dtype)
 
 
-def _plan(condition: View | Weak, x: View | Weak, y: View | Weak, out: View | None) -> Problem:
+def resolve(condition: View | Weak, x: View | Weak, y: View | Weak) -> tuple[DType, tuple[View, ...]]:
+    """The result's dtype, and the operands with every Python number given a dtype."""
     samples = (each.kind(0) if type(each) is Weak else np.empty(0, rules.array(each).dtype) for each in (x, y))
     dtype = rules.promoted(np.where(True, *samples).dtype, (x, y))
-    inputs = (_typed(condition, BOOL), _typed(x, dtype), _typed(y, dtype))
+    return dtype, (_typed(condition, BOOL), _typed(x, dtype), _typed(y, dtype))
+
+
+def _plan(condition: View | Weak, x: View | Weak, y: View | Weak, out: View | None) -> Problem:
+    dtype, inputs = resolve(condition, x, y)
     shape = rules.broadcast(view.shape for view in (*inputs, out) if view)
     buffers = rules.Buffers(*inputs, out)
     output = buffers.output(out, dtype, shape, rules.iterator_order(shape, inputs))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from onepass import dispatch
+from onepass import adapters, dispatch
 from onepass.expression import copy as copy_region
 from onepass.ops import rules
 from onepass.problem import Problem, Refusal, View
@@ -65,19 +65,25 @@ def _split(operator: Operator, ary: Any, cuts: Any, axis: Any, copy: bool, out: 
     return dispatch.hand_over(operator.name, "views move no data", _views, ary, operator.name, cuts, axis)  # type: ignore[no-any-return]
 
 
-def _spans(name: str, shape: tuple[int, ...], cuts: Any, axis: Any) -> tuple[int, list[tuple[int, int]]]:
-    """The axis that is cut, and where each piece starts and stops."""
+def _cut_axis(name: str, shape: tuple[int, ...], cuts: Any, axis: Any) -> int:
+    """The axis that is cut, if the cuts are regular."""
     if name in _FIXED_AXES:
         least_rank, axis = _FIXED_AXES[name]
         axis = min(axis, len(shape) - 1) if len(shape) >= least_rank else None
-    axis = rules.axis_of(axis, len(shape))
-    extent = shape[axis]
-    if type(cuts) is int and cuts > 0 and (name == "array_split" or extent % cuts == 0):
+    cut = rules.axis_of(axis, len(shape))
+    if type(cuts) is int and cuts > 0 and (name == "array_split" or shape[cut] % cuts == 0):
+        return cut
+    if type(cuts) in (list, tuple) and all(type(each) is int for each in cuts):
+        return cut
+    raise Refusal(f"{cuts} does not cut an axis of {shape[cut]}")
+
+
+def _spans(extent: int, cuts: Any) -> Iterable[tuple[int, int]]:
+    """Where each piece starts and stops."""
+    if type(cuts) is int:
         each, longer = divmod(extent, cuts)
-        return axis, list(itertools.pairwise([piece * each + min(piece, longer) for piece in range(cuts + 1)]))
-    if type(cuts) in (list, tuple) and all(type(cut) is int for cut in cuts):
-        return axis, [slice(*ends).indices(extent)[:2] for ends in itertools.pairwise([0, *cuts, extent])]
-    raise Refusal(f"{cuts} does not cut an axis of {extent}")
+        return itertools.pairwise([piece * each + min(piece, longer) for piece in range(cuts + 1)])
+    return [slice(*ends).indices(extent)[:2] for ends in itertools.pairwise([0, *cuts, extent])]
 
 
 _FIXED_AXES = {"hsplit": (1, 1), "vsplit": (2, 0), "dsplit": (3, 2)}
@@ -87,18 +93,29 @@ _FIXED_AXES = {"hsplit": (1, 1), "vsplit": (2, 0), "dsplit": (3, 2)}
 def _views(ary: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     if type(ary) is np.ndarray:  # Several times as quick as NumPy's, which swaps axes for every piece.
         try:
-            cut, spans = _spans(name, ary.shape, cuts, axis)
+            cut = _cut_axis(name, ary.shape, cuts, axis)
         except Refusal:
             pass
         else:
             before = (slice(None),) * cut
-            return [ary[(*before, slice(start, stop))] for start, stop in spans]
+            return [ary[(*before, slice(start, stop))] for start, stop in _spans(ary.shape[cut], cuts)]
+    elif adapters.is_tensor(ary):
+        return _tensor_views(ary, name, cuts, axis)
     return getattr(np, name)(ary, cuts, *([] if name in _FIXED_AXES else [axis]))  # type: ignore[no-any-return]
 
 
+def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> Any:
+    """PyTorch makes its own views several times as quickly as they could be wrapped, and cuts as NumPy does."""
+    adapters.route(type(tensor)).check(tensor)
+    try:
+        return list(tensor.tensor_split(cuts, _cut_axis(name, tensor.shape, cuts, axis)))
+    except Refusal:
+        return adapters.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor)
+
+
 def _plan(name: str, ary: View, cuts: Any, axis: Any, out: tuple[View, ...] | None) -> Problem:
-    axis, spans = _spans(name, rules.array(ary).shape, cuts, axis)
-    pieces = [ary.section(axis, start, max(stop - start, 0)) for start, stop in spans]
+    axis = _cut_axis(name, rules.array(ary).shape, cuts, axis)
+    pieces = [ary.section(axis, start, max(stop - start, 0)) for start, stop in _spans(ary.shape[axis], cuts)]
     if not ary.size or (out is not None and (type(out) is not tuple or len(out) != len(pieces))):
         raise Refusal("the array is empty, or out does not list one array for each piece")
     if out is None:

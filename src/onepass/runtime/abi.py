@@ -27,6 +27,15 @@ _NUMPY_FUNCTIONS = {
     "PyArray_Pack": ("_ARRAY_API", 65),
     "PyArray_Return": ("_ARRAY_API", 76),
     "PyArray_NewFromDescr": ("_ARRAY_API", 94),
+    "PyArray_RegisterDataType": ("_ARRAY_API", 192),
+    "PyArray_RegisterCastFunc": ("_ARRAY_API", 193),
+    "PyArray_RegisterCanCast": ("_ARRAY_API", 194),
+    "PyArray_PyLongDType": ("_ARRAY_API", 355),
+    "PyArray_PyFloatDType": ("_ARRAY_API", 356),
+    "PyArray_CommonDType": ("_ARRAY_API", 363),
+    "_PyDataType_GetArrFuncs": ("_ARRAY_API", 365),
+    "PyUFunc_RegisterLoopForType": ("_UFUNC_API", 2),
+    "PyUFunc_AddPromoter": ("_UFUNC_API", 44),
     "PyUFunc_GiveFloatingpointErrors": ("_UFUNC_API", 46),
 }
 
@@ -93,11 +102,23 @@ def new_held_lock() -> int:
     return lock
 
 
-def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Value:
+def _numpy_address(name: str) -> int:
     capsule, slot = _NUMPY_FUNCTIONS[name]
     contents = python_function("PyCapsule_GetPointer", ctypes.POINTER(_pointer), ctypes.py_object, _pointer)
     table = contents(getattr(sys.modules["numpy._core._multiarray_umath"], capsule), None)
-    return code.call(code.symbol(f"onepass_{name}", table[slot]), result, *arguments)
+    return int(table[slot])
+
+
+def numpy_function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)(_numpy_address(name))
+
+
+def numpy_object(name: str) -> Any:
+    return ctypes.cast(_numpy_address(name), ctypes.py_object).value
+
+
+def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Value:
+    return code.call(code.symbol(f"onepass_{name}", _numpy_address(name)), result, *arguments)
 
 
 def constant(code: Function, thing: object) -> Value:

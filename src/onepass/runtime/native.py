@@ -26,6 +26,14 @@ class _Method(ctypes.Structure):
     )
 
 
+def builtin(name: str, address: int) -> Callable[..., Any]:
+    """A generated `METH_FASTCALL` function as a Python callable."""
+    method = _Method(name.encode(), address, _FAST_CALL)
+    abi.keep_forever(method)
+    new_function = abi.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return new_function(ctypes.addressof(method), None, None)  # type: ignore[no-any-return]
+
+
 def generate(target: Target, hooks: Hooks, handler: object, start_threads: Callable[[int], None]) -> Module:
     module = Module()
     pool.emit(module)
@@ -47,12 +55,8 @@ class Runtime:
         abi.keep_forever(self, handler, name, state.pool, state.counters, settings.defaults, team.team, entry.recent)
         for function in handler.FUNCTIONS:
             setattr(handler, function, self._code.address(f"pool_{function}"))
-        self.call, self.key, self.launch = map(self._builtin, ("call", "key", "launch"))
+        self.call, self.key, self.launch = (
+            builtin(name, self._code.address(f"entry_{name}")) for name in ("call", "key", "launch")
+        )
         self.shrink_pool = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._code.address("pool_shrink"))
         self._threads = Threads(self._code.address)
-
-    def _builtin(self, name: str) -> Callable[..., Any]:
-        method = _Method(name.encode(), self._code.address(f"entry_{name}"), _FAST_CALL)
-        abi.keep_forever(method)
-        new_function = abi.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
-        return new_function(ctypes.addressof(method), None, None)  # type: ignore[no-any-return]
