@@ -43,7 +43,7 @@ def test_scalars(dtype, scalar):
     check(lambda library: library.where(mask, x, scalar))
 
 
-@pytest.mark.parametrize("dtype", NUMBERS[:-2])
+@pytest.mark.parametrize("dtype", NUMBERS)
 def test_where_conditions(dtype):
     condition, x, y = noise(SHAPE, dtype), noise(SHAPE, "f4", 1), noise(SHAPE, "f4", 2)
     condition[::2, ::3] = 0

@@ -99,7 +99,10 @@ class _Tile:
 
     def _coming_rows(self, start: Block, row: Value, distance: Value) -> list[Cursor]:
         """Where the rows that are read whole will be, so many rows on. The hardware cannot foresee that jump."""
-        cursors = [start.cursor(step).moved(distance, 0) for step in self.kernel.formula if step.operation == "load"]
+        loads = [step for step in self.kernel.formula if step.operation == "load"]
+        cursors = [
+            start.cursor(step).moved(distance, 0) for step in loads if not self.schedule.walks[step.access or 0].staged
+        ]
         ahead = start.at_row((row + distance).minimum(self.rows - 1))
         for index, step in self._gathers(ROWS):
             ahead.evaluate(self.kernel.leading_to(index))
@@ -207,7 +210,7 @@ class _Tile:
         if walk.staged:
             space = STAGE_BYTES // sum(each.staged for each in self.schedule.walks)
             source = replace(cursor, row=size)
-            cursor = stage(self.code, source, self.rows, self.columns, space, self.target.vector_bytes)
+            cursor = stage(self.code, source, self.rows, self.columns, space, self.target.vector_bytes, self.prefetches)
         if not walk.entries or not lookup.can_shuffle(self.target):
             return Operand(cursor, given.extent, table)
         if walk.row:

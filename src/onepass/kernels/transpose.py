@@ -12,7 +12,9 @@ def stage_pitch(columns: int, size: int) -> int:
     return ((columns * size + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
 
 
-def stage(code: Function, source: Cursor, rows: Value, columns: Value, space: int, vector_bytes: int) -> Cursor:
+def stage(
+    code: Function, source: Cursor, rows: Value, columns: Value, space: int, vector_bytes: int, prefetches: Value
+) -> Cursor:
     """Copy the tile at `source`, whose rows are adjacent items, and give the cursor of the copy."""
     size = source.item.size
     side, width = SHUFFLE_BYTES // size, vector_bytes // size
@@ -23,6 +25,9 @@ def stage(code: Function, source: Cursor, rows: Value, columns: Value, space: in
         with sweep(code, code.variable(0), columns, width if fits else 1, always) as column:
             with sweep(code, code.variable(0), rows, side if fits else 1, always) as row:
                 corner = source.moved(row, column)
+                with code.when(prefetches & (row * size & CACHE_LINE - 1 == 0), rarely=True):
+                    for across in range(2 * width, 3 * width) if fits else ():
+                        corner.moved(0, across).pointer.prefetch()
                 lines = _transposed(corner, side, width) if fits else [corner.load(1, 1)]
                 for down, line in enumerate(lines):
                     copy.moved(row, column).moved(down, 0).pointer.store(line)

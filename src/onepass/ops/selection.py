@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onepass import adapters, dispatch
-from onepass.expression import BOOL, INT64, Expression
+from onepass.expression import BOOL, INT64, Expression, opaque
 from onepass.ops import rules
 from onepass.problem import DType, Problem, Refusal, View
 from onepass.signature import Operator, Role, Weak
@@ -46,6 +46,14 @@ def _typed(choice: View | Weak, dtype: DType) -> View:
     return choice.typed(INT64 if choice.kind is int and by_int64 else dtype)
 
 
+def _parts(condition: View) -> list[View]:
+    """A complex number is true if either of its parts is."""
+    if condition.dtype.kind != "c":
+        return [condition]
+    part = np.empty(0, condition.dtype).real.dtype
+    return [condition._replace(dtype=part, offset=offset) for offset in (0, part.itemsize)]
+
+
 def resolve(condition: View | Weak, x: View | Weak, y: View | Weak) -> tuple[DType, tuple[View, ...]]:
     """The result's dtype, and the operands with every Python number given a dtype."""
     samples = (each.kind(0) if type(each) is Weak else np.empty(0, rules.array(each).dtype) for each in (x, y))
@@ -59,10 +67,16 @@ def _plan(condition: View | Weak, x: View | Weak, y: View | Weak, out: View | No
     buffers = rules.Buffers(*inputs, out)
     output = buffers.output(out, dtype, shape, rules.iterator_order(shape, inputs))
 
-    expression = Expression(shape, output.dtype)
-    mask, first, second = map(expression.load, inputs)
-    expression.store(output, expression.select(mask, expression.cast(first, dtype), expression.cast(second, dtype)))
     name = "cast" if output.dtype != dtype else ""
+    *choices, destination = views = (*inputs[1:], output)
+    if all(view.dtype == dtype for view in views):
+        *choices, destination = map(opaque, views)
+        dtype = destination.dtype
+    expression = Expression(shape, destination.dtype)
+    chosen, result = (expression.cast(expression.load(view), dtype) for view in choices)
+    for part in _parts(inputs[0]):
+        result = expression.select(expression.load(part), chosen, result)
+    expression.store(destination, result)
     return Problem(name, buffers.operands, buffers.results, ((expression.region(),),), (output.buffer,))
 
 

@@ -61,6 +61,7 @@ def footprint(region: Region) -> int:
 def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tiling:
     """Tiles of about `elements`, in a stage that touches `footprint` bytes."""
     rows, columns, schedule = walking.rows, walking.columns, walking.schedule
+    lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
     span = max([access.table[0] * abs(access.table[1]) for _, access in gathers], default=0)
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
@@ -71,12 +72,17 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
         # Jammed rows are best left whole, since any part of a row may need all of its table.
         widest = _BAND if in_bands and rows.extent > _GRAIN else max(elements, _GRAIN)
         width = _even_share(columns.extent, widest, min(widest, _GRAIN))
-        height = _even_share(rows.extent, -(-elements // width), _GRAIN if schedule.rows > 1 else schedule.jam)
-    loops = [
-        Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides])),
-        Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides])),
-    ][:: -1 if in_bands else 1]
-    loops += [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
+        # Axes that lie within the rows' stride are walked by separate tiles, whose lines must outlast them all.
+        within = math.prod([axis.extent for axis in walking.outer if axis.strides[lead] < rows.strides[lead]])
+        tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
+        height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else schedule.jam)
+    across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
+    down = Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
+    others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
+    if in_bands or walking.crosswise:
+        loops = [down, across, *others] if in_bands else [across, down, *others]
+    else:
+        loops = [across, *sorted([down, *others], key=lambda loop: loop.strides[lead])]
 
     second_level, last_level = cache_sizes()[1], cache_sizes()[-1]
     flags = STREAM if footprint > last_level else 0
@@ -84,7 +90,9 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     from_afar = footprint > last_level // 4
     if schedule.jam > 1:
         flags |= PREFETCH if from_afar and span <= width * CACHE_LINE else 0
-    elif span > second_level or (from_afar and height > 1 and not _picks_items(region, walking)):
+    elif _picks_items(region, walking):
+        flags |= PREFETCH if span > last_level // 4 else 0
+    elif span > second_level or (from_afar and height > 1):
         flags |= PREFETCH
     return Tiling(height, width, [loop for loop in loops if loop.turns > 1], flags)
 
@@ -106,6 +114,6 @@ def _square_tile(region: Region, walking: Walking) -> tuple[int, int]:
         max(staged, default=traits(region.formula).widest(walking.columns)),
         STAGE_BYTES // max(len(staged), 1),
     )
-    height = min(walking.rows.extent, 64, space // stage_pitch(_GRAIN, size) & -16)
+    height = min(walking.rows.extent, _GRAIN, space // stage_pitch(_GRAIN, size) & -16)
     width = (space // height - 2 * CACHE_LINE) // size & -_GRAIN
     return height, _even_share(walking.columns.extent, max(width, _GRAIN), _GRAIN)

@@ -17,6 +17,7 @@ _SHORT_FROM_ROWS = 128
 _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
 _MOST_STAGED = 4
+_SMALLEST_TILE = 512
 _JAMMED_ROWS, _JAMMED_COLUMNS = 4, 8
 """A pointer for each row and an index for each column just fit in the registers."""
 _FEW_STEPS = 8
@@ -75,17 +76,24 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
 
     is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
     if short_rows and is_short and math.prod([axis.extent for axis in axes]) >= _SHORT_FROM_ROWS:
-        widest = facts.widest(axes[-1])
-        height = max(4, min(vector_bytes // widest, _power_of_two(_MOST_LANES // columns.extent)))
-        if tall := [axis for axis in axes if axis.extent >= height]:
-            axes.remove(rows := tall[-1])
+        rows = _row_axis(axes, columns, facts.widest(columns))
+        height = max(4, min(vector_bytes // facts.widest(rows), _power_of_two(_MOST_LANES // columns.extent)))
+        if rows.extent >= height:
+            axes.remove(rows)
             return Walking(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
 
     across = _crosswise_axis(axes, columns, sizes)
-    rows = across or (axes[-1] if axes else Axis(1, (0,) * len(sizes)))
+    rows = across or (_row_axis(axes, columns, facts.widest(columns)) if axes else Axis(1, (0,) * len(sizes)))
     if axes:
         axes.remove(rows)
     return Walking(_long_schedule(region, rows, columns, vector_bytes), axes, rows, columns, shifts, bool(across))
+
+
+def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
+    """The next axis out, unless its tiles would be too small to repay a kernel's call and another is far longer."""
+    longest = max(axes, key=lambda axis: axis.extent)
+    is_tiny = axes[-1].extent * columns.extent * size < _SMALLEST_TILE
+    return longest if is_tiny and longest.extent >= 4 * axes[-1].extent else axes[-1]
 
 
 def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> Schedule:
@@ -125,7 +133,7 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
     if is_light and len(region.formula[-1].arguments) == 1:
         lanes *= 1 if any(varies(columns, sources) for sources in facts.sources.values()) else 2
-    return Schedule(tuple(walks), (lanes, lanes // 4) if lanes >= 16 else (lanes,))
+    return Schedule(tuple(walks), tuple(width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4))
 
 
 def varies(axis: Axis, accesses: Iterable[int]) -> bool:

@@ -21,7 +21,7 @@ class Hooks(NamedTuple):
     """The Python side of dispatch, as the native entry sees it."""
 
     front: dict[int, tuple[object, ...]]
-    """Records by number: arrays that hold the key, the time of last use and what to run (or None), then any referents."""
+    """Records by number: the key and the time of last use, as arrays; what to run, or None; then any referents."""
     lately: list[object]
     """The record last found under each number, modulo the list's length: quicker to reach than a dict's."""
     routes: dict[type, Any]
