@@ -92,6 +92,10 @@ def dtype_key(dtype: DType) -> Hashable:
     return (type(dtype), dtype.str) if is_simple else id(dtype)
 
 
+def is_writeable(array: NDArray[Any]) -> bool:
+    return array.flags.num & _WRITE_FLAGS == _WRITEABLE
+
+
 def sign(operator: Operator, arguments: Sequence[Any]) -> Signature:
     """The signature of a call whose operands are all arrays or scalars."""
     operands: list[Any] = []
@@ -125,7 +129,7 @@ def describe(operator: Operator, arguments: Sequence[Any]) -> list[Any]:
         if thing is None or role.is_parameter:
             return int(thing) if isinstance(thing, np.integer) else thing
         buffer += 1
-        if role.is_output and (type(thing) is not np.ndarray or thing.flags.num & _WRITE_FLAGS != _WRITEABLE):
+        if role.is_output and (type(thing) is not np.ndarray or not is_writeable(thing)):
             raise Refusal("out is not a writeable array")
         if type(thing) in (int, float, complex):
             return Weak(buffer, type(thing))

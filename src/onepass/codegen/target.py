@@ -26,6 +26,14 @@ class Target:
     def converts_float16(self) -> bool:
         return "f16c" in self.features or not self.is_x86
 
+    @property
+    def rounds_floats(self) -> bool:
+        return "sse4.1" in self.features or not self.is_x86
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or not self.is_x86
+
 
 @functools.cache
 def host() -> Target:

@@ -31,6 +31,15 @@ def magnitude(bits: Value) -> Value:
     return (bits & (1 << bits.type.bits - 1) - 1).to(signed(bits.type.bits))
 
 
+def sign_bit(bits: Value) -> Value:
+    return bits & 1 << bits.type.bits - 1
+
+
+def with_sign(bits: Value, source: Value) -> Value:
+    """A float's bits with the sign of another's."""
+    return magnitude(bits).bits | sign_bit(source)
+
+
 def infinity(number: Number) -> int:
     return (1 << 8 * number.size - 1) - (1 << _FRACTION_BITS[number])
 
@@ -81,6 +90,25 @@ class Numbers:
         if target == HALF and source.kind in FLOATS:
             return self._round_to_half(value)
         return self.write(value.to(F64 if target.size == 8 else F32), target)
+
+    def round(self, value: Value, direction: str) -> Value:
+        """A float made whole, as by "floor", "ceil", "trunc" or "rint"."""
+        if self.target.rounds_floats:
+            return value.intrinsic(direction)
+        # From this size on every float is whole, so adding it rounds a smaller one to the nearest.
+        limit, size = value.like(2.0 ** _FRACTION_BITS[Number("f", value.type.bits // 8)]), magnitude(value.bits)
+        has_fraction = size < magnitude(limit.bits)
+        small = has_fraction.select(size, 0).bitcast(value.type)
+        whole = (small + limit) - limit
+        if direction != "rint":
+            down = whole - (whole > small).select(whole.like(1.0), 0.0)
+            if direction != "trunc":
+                up = whole + (whole < small).select(whole.like(1.0), 0.0)
+                is_negative = sign_bit(value.bits) != 0
+                down = is_negative.select(up, down) if direction == "floor" else is_negative.select(down, up)
+            whole = down
+        large = (~has_fraction).select(value, 0.0) + 0.0  # Adding makes a signalling NaN signal.
+        return with_sign(has_fraction.select(whole, large).bits, value.bits).bitcast(value.type)
 
     def _round_to_half(self, value: Value) -> Value:
         """float32 or float64 to float16 in one rounding, by integer arithmetic."""

@@ -1,0 +1,6 @@
+"""`fuse`: runs a function on stand-ins that record its operations, and computes what they record in one pass.
+
+`function` decides whether to trace a call, and `call` traces it. A `standin` passes what is done to it to `capture`,
+which records it in the `trace` as a `graph`, by the `recipes` and `views`; or else to `breaks`, for NumPy to do.
+`running` computes a graph, which `lowering` turns into a Problem.
+"""

@@ -1,0 +1,82 @@
+"""Whether tracing a function pays, for arguments of about certain sizes. It is measured, not modelled."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+LARGE = 1 << 18
+"""A call on so many elements is traced at once. Smaller ones first have to add up to this, to repay a compile."""
+SMALL = 1 << 12
+"""NumPy is done with fewer elements before a kernel could be launched."""
+
+# Set by the benchmark experiment "fusion".
+_SURE_WORK = 1 << 20
+"""Kernels that do this many operations gain more than any tracing costs."""
+_TRIALS, _CALLS_BETWEEN_TRIALS = 3, 1024
+_MOST_SIZES = 256
+
+
+class Payoff:
+    """Times a few calls each way, keeps to the quicker one for a long while, and then looks again."""
+
+    __slots__ = ("_plain_times", "_traced_calls", "_traced_times", "_was_traced", "plain_calls")
+
+    def __init__(self, largest: int) -> None:
+        self.plain_calls = math.inf if largest <= SMALL else LARGE // largest - 1
+        """How many of the coming calls are not traced."""
+        self._traced_calls = 0
+        self._was_traced = False
+        self._traced_times: list[float] = []
+        self._plain_times: list[float] = []
+
+    def note_large_result(self) -> None:
+        """Small arguments can broadcast to a lot of work."""
+        if not self._was_traced:
+            self.plain_calls = 0
+
+    def run(self, plain: Callable[[], Any], traced: Callable[[], tuple[Any, int]]) -> Any:
+        """Call one of the two. `traced` also gives the operations that its kernels did."""
+        if self.plain_calls > 0:
+            self.plain_calls -= 1
+            if type(result := plain()) is np.ndarray and result.size >= LARGE:
+                self.note_large_result()
+            return result
+        if self._traced_calls > 0:
+            self._traced_calls -= 1
+            return traced()[0]
+        start, traced_times, plain_times = time.perf_counter(), self._traced_times, self._plain_times
+        if len(traced_times) <= _TRIALS:  # One more, since the first may compile.
+            self._was_traced = True
+            result, work = traced()
+            self._traced_times = [*traced_times, time.perf_counter() - start] if work < _SURE_WORK else []
+            return result
+        result = plain()
+        self._plain_times = plain_times = [*plain_times, time.perf_counter() - start]
+        if len(plain_times) >= _TRIALS:
+            if min(plain_times) < min(traced_times):
+                self.plain_calls = _CALLS_BETWEEN_TRIALS
+            else:
+                self._traced_calls = _CALLS_BETWEEN_TRIALS
+            self._traced_times, self._plain_times = [], []
+        return result
+
+
+class Payoffs(dict[int, Payoff]):
+    """By the bit lengths of the arrays' sizes, at six bits each."""
+
+    def __missing__(self, sizes: int) -> Payoff:
+        if len(self) >= _MOST_SIZES:
+            self.clear()
+        longest = max(sizes >> shift & 63 for shift in range(0, sizes.bit_length() + 1, 6))
+        return self.setdefault(sizes, Payoff(1 << longest))
+
+    def of(self, arrays: Iterable[Any]) -> Payoff:
+        sizes = 0
+        for array in arrays:
+            sizes = sizes << 6 | array.size.bit_length()
+        return self[sizes]

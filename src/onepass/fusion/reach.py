@@ -1,0 +1,153 @@
+"""Finds the arrays that a function can get at by other ways than its stand-ins: globals, closures and attributes."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import gc
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onepass import adapters
+from onepass.fusion.graph import Array
+
+_MOST_OBJECTS = 400
+"""The nearest ones are looked at first. It bounds the time that a call spends here to about 0.2 ms."""
+_INERT = frozenset(
+    {bool, int, float, complex, str, bytes, range, slice, type(None), type(...), np.ufunc, type(np.where)}
+)
+_TRANSPARENT = frozenset(
+    {object, list, tuple, dict, set, frozenset, property, staticmethod, classmethod, functools.partial}
+    | {types.CellType, types.MethodType, types.BuiltinFunctionType, types.SimpleNamespace, types.MemberDescriptorType}
+)
+"""Built-in types that show the garbage collector all that they can reach."""
+_HARMLESS = frozenset({"numpy", "onepass", "math", "builtins", "warnings", "time", "functools", "itertools"})
+"""Packages that find no array unless they are handed it."""
+_REFLECTIVE = frozenset({"globals", "vars", "eval", "exec", "getattr", "__import__", "__globals__", "__dict__", "open"})
+
+
+class Reach(NamedTuple):
+    arrays: list[Array]
+    is_complete: bool
+    """There can be no others."""
+
+
+class _Names(NamedTuple):
+    globals: frozenset[str]
+    all: frozenset[str]
+    imports: bool
+
+
+@functools.lru_cache(1024)
+def _names(code: types.CodeType) -> _Names:
+    inner = [_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
+    instructions = list(dis.get_instructions(code))
+    loaded = frozenset(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return _Names(
+        loaded.union(*(each.globals for each in inner)),
+        frozenset(code.co_names).union(*(each.all for each in inner)),
+        any(each.opname == "IMPORT_NAME" for each in instructions) or any(each.imports for each in inner),
+    )
+
+
+def _package(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def reach(function: Callable[..., Any], arguments: Iterable[Any]) -> Reach:
+    search = _Search(_package(getattr(function, "__module__", "")))
+    search.run([function, *arguments])
+    return Reach(search.arrays, search.is_complete)
+
+
+class _Search:
+    """Modules and classes hold too much to follow it all, so only what some function has named is followed."""
+
+    def __init__(self, home: str) -> None:
+        self.arrays: list[Array] = []
+        self.is_complete = True
+        self._home = home
+        self._named: set[str] = set()
+        self._namespaces: list[Any] = []
+        self._seen: dict[int, object] = {}
+
+    def run(self, roots: list[Any]) -> None:
+        queue = deque(roots)
+        while queue:
+            thing = queue.popleft()
+            if type(thing) not in _INERT and id(thing) not in self._seen:
+                if len(self._seen) < _MOST_OBJECTS:
+                    self._seen[id(thing)] = thing
+                    queue += self._neighbours(thing)
+                else:
+                    self.is_complete = False
+                    if type(thing) is np.ndarray:
+                        self.arrays.append(thing)
+            if not queue and self._namespaces and len(self._seen) < _MOST_OBJECTS:
+                named = [space[name] for space in self._namespaces for name in space.keys() & self._named]
+                queue += [each for each in named if type(each) not in _INERT and id(each) not in self._seen]
+        if not _REFLECTIVE.isdisjoint(self._named) or len(self._seen) >= _MOST_OBJECTS:
+            self.is_complete = False
+
+    def _neighbours(self, thing: Any) -> Iterable[Any]:
+        kind = type(thing)
+        if kind is types.FunctionType:
+            return self._of_function(thing)
+        if issubclass(kind, types.ModuleType):
+            if _package(vars(thing).get("__name__")) not in _HARMLESS:
+                self._namespaces.append(vars(thing))
+            return ()
+        if issubclass(kind, np.ndarray):
+            self.arrays.append(array := np.asarray(thing))
+            self.is_complete &= not array.dtype.hasobject
+            return getattr(thing, "__dict__", {}).values()
+        if issubclass(kind, type):
+            for owner in thing.__mro__:
+                if _package(owner.__module__) not in _HARMLESS:
+                    self._namespaces.append(vars(owner))
+                    self._named.update(name for name in vars(owner) if name.startswith("__") and name != "__dict__")
+            return ()
+        if issubclass(kind, np.dtype | np.number | np.bool | types.GetSetDescriptorType):
+            return ()
+        if issubclass(kind, list | tuple | dict | set | frozenset | deque) and len(thing) > 10 * _MOST_OBJECTS:
+            self.is_complete = False
+            return ()
+        if _package(kind.__module__) == "onepass" and callable(thing) and hasattr(thing, "__wrapped__"):
+            return [thing.__wrapped__]
+        if not all(each in _TRANSPARENT or {"__dict__", "__slots__"} & vars(each).keys() for each in kind.__mro__):
+            self._of_foreign(thing)
+        return gc.get_referents(thing)
+
+    def _of_function(self, function: types.FunctionType) -> list[Any]:
+        code, space = function.__code__, function.__globals__
+        package = _package(space.get("__name__"))
+        held = [*(function.__closure__ or ()), *(function.__defaults__ or ()), *vars(function).values()]
+        held += (function.__kwdefaults__ or {}).values()
+        if package != self._home:
+            if package in _HARMLESS:
+                return [vars(function).get("__wrapped__")]
+            if package in sys.stdlib_module_names or "-packages" in code.co_filename:
+                self.is_complete = False
+                return held
+        names = _names(code)
+        self._named |= names.all
+        if names.imports:
+            self.is_complete = False
+            held += [sys.modules[name] for name in names.all if name in sys.modules]
+        if "globals" in names.globals:
+            held += [each for each in list(space.values()) if type(each) is np.ndarray]
+        return [*held, *(space[name] for name in names.globals if name in space)]
+
+    def _of_foreign(self, thing: Any) -> None:
+        """An object of compiled code, which may know the address of anything."""
+        self.is_complete = False
+        adapter = adapters.route(type(thing))
+        with contextlib.suppress(Exception):  # Most are not arrays of any sort.
+            is_array = isinstance(adapter, adapters.Adapter) and adapter.is_array
+            self.arrays.append(adapter.unwrap(thing) if is_array else np.asarray(memoryview(thing)))
