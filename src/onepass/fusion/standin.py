@@ -167,17 +167,38 @@ def _attribute(name: str, read: Callable[[StandIn], Any]) -> property:
 
 
 _ARITHMETIC = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
-    "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "lshift": np.left_shift, "rshift": np.right_shift,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
 _UNREFLECTED = {
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
-    "ge": np.greater_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
 }
 _FORWARDED: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (bool, int, float, complex, str, repr, format, divmod, bytes)},
-    "index": operator.index, "contains": operator.contains, "delitem": operator.delitem, "copy": copy.copy,
+    "index": operator.index,
+    "contains": operator.contains,
+    "delitem": operator.delitem,
+    "copy": copy.copy,
     "rdivmod": lambda array, other: divmod(other, array),
     "deepcopy": lambda array: array.__deepcopy__({}),
 }

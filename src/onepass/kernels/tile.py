@@ -199,6 +199,8 @@ class _Tile:
             ahead.evaluate(self.kernel.leading_to(index))
             for cursor in ahead.gathered(step):
                 cursor.pointer.prefetch()
+                if along == ROWS and ahead.columns * cursor.item.size > 8:  # The row may end in the next line.
+                    cursor.moved(0, ahead.columns - 1).pointer.prefetch()
 
     def _operand(self, index: int, item: Type, pointers: Memory, strides: Memory) -> Operand:
         walk, given, size = self.schedule.walks[index], strides[index], item.size

@@ -137,8 +137,12 @@ def _is_one_plain_copy(arrays: Any, out: Any) -> bool:
 
 
 def _join_size(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> int:
-    """Planning takes longer with every piece, so beyond a few it is the size of each that counts."""
-    return max(arrays[0].size, arrays[-1].size) * min(len(arrays), 16)  # type: ignore[no-any-return]
+    """Planning takes longer with every piece, so beyond a few it is the size of each that counts.
+
+    NumPy's own time for each piece counts too, but only enough to plan a long list once it has come a few times.
+    """
+    count = len(arrays)
+    return max(arrays[0].size, arrays[-1].size) * min(count, 16) + min(16 * count, 100_000)  # type: ignore[no-any-return]
 
 
 _JOIN_ROLES = (Role.INPUTS, Role.PARAMETER, Role.OUTPUT, Role.PARAMETER, Role.PARAMETER)

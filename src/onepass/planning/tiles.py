@@ -63,7 +63,7 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     rows, columns, schedule = walking.rows, walking.columns, walking.schedule
     lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
-    span = max([access.table[0] * abs(access.table[1]) for _, access in gathers], default=0)
+    span = sum([access.table[0] * abs(access.table[1]) for _, access in gathers])
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
     in_bands = any(abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.table[1])) for index, each in gathers)
     if walking.crosswise:

@@ -35,6 +35,8 @@ class Traits(NamedTuple):
     """For each gather's access, those that its index is computed from."""
     widths: dict[int, int]
     """For each access, the size of the widest value that depends on it."""
+    masks: int
+    """How many steps compute a bool."""
 
     def widest(self, axis: Axis) -> int:
         """The size of the widest value that changes along an axis."""
@@ -53,7 +55,8 @@ def traits(formula: Formula) -> Traits:
                 sources[step.access] = set(reads[-1])
             reads[-1].add(step.access)
         widths |= {access: max(widths.get(access, 1), step.result.size) for access in reads[-1]}
-    return Traits(roles, next((access for access, role in roles.items() if role == "store"), 0), sources, widths)
+    lead = next((access for access, role in roles.items() if role == "store"), 0)
+    return Traits(roles, lead, sources, widths, sum(step.result.kind == "b" for step in formula))
 
 
 class Walking(NamedTuple):
@@ -129,7 +132,9 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
         walks = [walk._replace(row=0) if index in shared else walk for index, walk in enumerate(walks)]
         return Schedule(tuple(walks), (_JAMMED_COLUMNS,), jam=_JAMMED_ROWS)
 
-    lanes = min(CACHE_LINE // widest, _power_of_two(_MOST_LANES // len(region.formula[-1].arguments or [0])))
+    # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
+    line = vector_bytes if facts.masks > 1 else CACHE_LINE
+    lanes = min(max(line // widest, 4), _power_of_two(_MOST_LANES // len(region.formula[-1].arguments or [0])))
     is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
     if is_light and len(region.formula[-1].arguments) == 1:
         lanes *= 1 if any(varies(columns, sources) for sources in facts.sources.values()) else 2
