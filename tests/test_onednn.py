@@ -1,6 +1,7 @@
 """The oneDNN back end, on the real library. Where Intel publishes a wheel, it is a failure if none loads."""
 
 import ctypes
+import dataclasses
 import functools
 import gc
 import os
@@ -16,6 +17,7 @@ import pytest
 import test_differential as differential
 from fuzzing import run_cases
 from judging import ITEMS, LAYOUTS, assert_same, check, noise, running_on
+from numpy.lib.stride_tricks import sliding_window_view
 
 import onepass as op
 from onepass.backends.onednn import library
@@ -65,10 +67,14 @@ def test_the_version_is_the_one_that_this_run_is_meant_for():
     assert ".".join(map(str, library.load().version)).startswith(os.environ.get("ONEPASS_TESTED_ONEDNN", "3."))
 
 
+def random_add(case):
+    return dataclasses.replace(differential.ufunc(case), name="add", judge=np.add)
+
+
 @pytest.mark.parametrize(
     ("make_call", "dtypes", "share"),
     [
-        (differential.ufunc, ["f4", "f4", "f4", "c8"], 0.02),
+        (random_add, ["f4", "f4", "f4", "c8"], 0.1),
         (differential.add_n, ["f4"], 0.1),
         (differential.where, ["f4", "f4", "f4", "i4", "u1", "f8", "i2"], 0.05),
         (differential.join, ITEMS, 0.05),
@@ -204,6 +210,7 @@ INTEGERS, FLOATS = np.arange(2**24, 2**24 + 64, dtype="i4"), np.arange(64, dtype
         (lambda module: module.add(np.ones(9), 0.1), "not float64"),
         (lambda module: module.multiply(FLOATS, FLOATS), "multiply"),
         (lambda module: module.add(FLOATS[::-1], FLOATS), "negative strides"),
+        (lambda module: module.ascontiguousarray(sliding_window_view(FLOATS, 9)), "invalid_arguments"),
         (lambda module: module.where(np.full(64, 1e-300), FLOATS, -FLOATS), "no exact cast from float64"),
         (lambda module: module.ascontiguousarray(INTEGERS, "f4"), "no exact cast from int32"),
         (lambda module: module.ascontiguousarray(np.ones((2,) * 13, "u1").T), "at most 12 axes"),
@@ -218,6 +225,36 @@ def test_refusals_say_why_and_go_to_the_jit(call, reason):
         assert event.backend == "jit"
         assert event.reason.startswith("onednn: ")
         assert reason in event.reason
+
+
+@pytest.mark.parametrize(
+    ("body", "backend"),
+    [
+        (lambda m, x, y: x + y + x, "onednn"),
+        (lambda m, x, y: np.where(m, x, y), "onednn"),
+        (lambda m, x, y: x + (y + x), "jit"),
+        (lambda m, x, y: np.where(m, x + y, y), "jit"),
+        (lambda m, x, y: np.where(x > y, x, y), "jit"),
+        (lambda m, x, y: np.where(m, x, y) + x, "jit"),
+        (lambda m, x, y: (x + y, y + y), "jit"),
+        (lambda m, x, y: x.astype(bool), "jit"),
+        (lambda m, x, y: x + m, "jit"),
+    ],
+)
+def test_fused_functions_run_on_it_only_if_they_match(body, backend):
+    x, y = np.random.default_rng(0).standard_normal((2, LARGE), "f4")
+    with op.using(backend="onednn"), op.profile() as profile:
+        for _ in range(3):
+            assert_same(op.fuse(body)(x > 0, x, y), body(x > 0, x, y))
+    assert {event.backend for event in profile.events} == {backend}
+
+
+def test_a_fused_update_of_the_second_term():
+    x, y = np.random.default_rng(0).standard_normal((2, LARGE), "f4")
+    expected = x + y + y
+    with running_on("onednn"):
+        op.fuse(lambda x, y: np.add(x + y, y, out=y))(x, y)
+    assert_same(y, expected)
 
 
 def test_a_reference_kernel_is_refused():
