@@ -143,7 +143,7 @@ class _Tile:
                     for start in starts:
                         block = start.at_column(column, width)
                         block.values.update(shared.values)
-                        self._finish(block, may_stream=False)
+                        self._finish(block, may_stream=width == widths[0])
 
     def _finish(self, block: Block, may_stream: bool) -> None:
         block.evaluate(range(len(self.kernel.formula)))
