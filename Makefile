@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo dist examples test lint
 
 .venv/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -13,10 +13,20 @@ BIN := .venv/bin
 demo: .venv/installed-demo
 	$(BIN)/python examples/demo.py $(if $(NPY),"$(NPY)")
 
+examples: .venv/installed-examples
+	$(BIN)/python examples/embedding.py $(if $(MODEL),"$(MODEL)")
+	$(BIN)/python examples/image_loader.py
+	$(BIN)/python examples/vegetation.py
+	$(BIN)/python examples/left_join.py
+
+dist: .venv/installed-test
+	$(BIN)/python -m build
+
 lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses=auto $(ARGS)

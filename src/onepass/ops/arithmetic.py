@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -76,7 +76,16 @@ def _plan_chain(ufunc: np.ufunc, operands: Sequence[View | Weak], out: View | No
 
 
 class Binary(Protocol):
-    def __call__(self, x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **keywords: Any) -> Any: ...
+    """What editors and type checkers see of `add` and its relatives."""
+
+    reduce: Callable[..., Any]
+    accumulate: Callable[..., Any]
+    reduceat: Callable[..., Any]
+    outer: Callable[..., Any]
+    at: Callable[..., None]
+
+    def __call__(self, x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **keywords: Any) -> Any:
+        """NumPy's ufunc of the same name, with all its keywords. `out` may overlap either input."""
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
@@ -100,10 +109,8 @@ def _binary(ufunc: np.ufunc) -> Binary:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`np.{name}`, with all its keywords and methods. `out` may overlap either input."
-    vars(function).update(
-        {method: getattr(ufunc, method) for method in ("reduce", "accumulate", "reduceat", "outer", "at")}
-    )
-    return function
+    vars(function).update({method: getattr(ufunc, method) for method in Binary.__annotations__})
+    return cast("Binary", function)
 
 
 add, subtract, multiply, divide = map(_binary, (np.add, np.subtract, np.multiply, np.divide))

@@ -240,6 +240,7 @@ def _loop(code: Function) -> None:
     blocks, block_strides = Memory.on_stack(code, _pointer, 4), Memory.on_stack(code, _size, 4)
     for operand in range(4):
         blocks[operand], block_strides[operand] = code.stack(4 * _BLOCK, 64), 4
+    block_strides[last] = (loop.gives_bools != 0).select(1, 4)
     # In `reduce` and `accumulate` each result is the next input.
     is_chain = (strides[last] == 0) | (places[0].at(strides[0]) == places[last])
     start, length = code.variable(0), Memory.on_stack(code, _size)
@@ -250,7 +251,7 @@ def _loop(code: Function) -> None:
             blocks[operand].at(index * 4).store(_read(places[operand].at((start.value + index) * strides[operand])))
         code.call(loop.function, VOID, blocks.pointer, length.pointer, block_strides.pointer, loop.data)
         with code.count(items) as index:
-            result, place = blocks[last].at(index * 4), places[last].at((start.value + index) * strides[last])
+            result, place = blocks[last].at(index * block_strides[last]), places[last].at((start.value + index) * strides[last])
             for gives_bools in code.either(loop.gives_bools != 0):
                 place.store(result.load(unsigned(8)) if gives_bools else _converted(result.load(U32), SINGLE, _BFLOAT))
         start.value += items

@@ -1,0 +1,43 @@
+"""The examples, at small sizes. Each exits with an error if its result is wrong."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import onepass as op
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        with op.profile() as profile:
+            runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        assert "jit" in {event.backend for event in profile.events}
+        assert "x, same bits" in capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "command", ["image_loader.py --images 1200", "vegetation.py --side 1100", "left_join.py --orders 300000"]
+)
+def test_example(run, command):
+    run(*command.split())
+
+
+def test_embedding_from_a_folder(run, tmp_path):
+    with pytest.raises(SystemExit, match="2"):
+        run("embedding.py", tmp_path)
+    rows = {"word": 500, "token_type": 2, "position": 512}
+    weights = {f"{name}_embeddings.weight": torch.randn(count, 96) for name, count in rows.items()}
+    weights |= {f"LayerNorm.{name}": torch.randn(96) for name in ("weight", "bias")}
+    save_file({f"embeddings.{name}": values for name, values in weights.items()}, tmp_path / "model.safetensors")
+    run("embedding.py", tmp_path)

@@ -1,0 +1,349 @@
+"""Tensors in, tensors out, by NumPy's rules."""
+
+import gc
+import sys
+import weakref
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from judging import assert_same, run_python, running_on
+from torch.autograd import forward_ad
+from torch.utils.data import DataLoader
+
+import onepass as op
+
+DTYPES = ["bool", "uint8", "int16", "uint32", "int64", "float16", "bfloat16", "float32", "float64", "complex64"]
+ROWS = np.array([5, 0, -1, 7])
+
+
+def sample(dtype="float32", seed=0, shape=(12, 40)):
+    values = torch.rand(shape, generator=torch.Generator().manual_seed(seed)) * 100
+    return values > 50 if dtype == "bool" else values.to(getattr(torch, dtype))
+
+
+def as_array(thing):
+    if isinstance(thing, list | tuple):
+        return type(thing)(map(as_array, thing))
+    assert type(thing) is torch.Tensor
+    return thing.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if thing.dtype is torch.bfloat16 else thing.numpy()
+
+
+def thrice(call):
+    """The first call on any types goes the long way, and leaves a shortcut for the later ones."""
+    return [call() for _ in range(3)]
+
+
+CALLS = {
+    "where": lambda a, b, rows: op.where(a, a, b),
+    "where with a number": lambda a, b, rows: op.where(b, a, 1),
+    "take": lambda a, b, rows: op.take(a, rows, 1),
+    "take by a list": lambda a, b, rows: op.take(a, [3, 1], 0),
+    "take by an array": lambda a, b, rows: op.take(a, ROWS, 0, mode="wrap"),
+    "take with fill": lambda a, b, rows: op.take(a, rows, 0, mode="fill", fill_value=0.5),
+    "take_along_axis": lambda a, b, rows: op.take_along_axis(a, rows[None], 1),
+    "split": lambda a, b, rows: op.split(a, 4, 1, copy=True),
+    "array_split": lambda a, b, rows: op.array_split(a.T, [3, 7], copy=True),
+    "hsplit": lambda a, b, rows: op.hsplit(a, 2, copy=True),
+    "vsplit": lambda a, b, rows: op.vsplit(a, 2, copy=True),
+    "dsplit": lambda a, b, rows: op.dsplit(a[None], 2, copy=True),
+    "concatenate": lambda a, b, rows: op.concatenate([a, b[:5]]),
+    "stack": lambda a, b, rows: op.stack((a, b), -1),
+    "ascontiguousarray": lambda a, b, rows: op.ascontiguousarray(a.T),
+    "add": lambda a, b, rows: op.add(a.T, b.T),
+    "add with a broadcast": lambda a, b, rows: op.add(a[:, 1::2], b[3, :20]),
+    "add_n": lambda a, b, rows: op.add_n([a, b, a]),
+}
+ARITHMETIC = {"subtract": torch.sub, "multiply": torch.mul, "divide": torch.div}
+ARITHMETIC |= {"add": torch.add, "maximum": torch.maximum, "minimum": torch.minimum}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_each_operator_gives_what_it_gives_for_arrays(call, dtype):
+    tensors = [sample(dtype), sample(dtype, 1), torch.from_numpy(ROWS)]
+    with op.using(backend="numpy"):
+        expected = call(*as_array(tensors))
+        assert_same(as_array(call(*tensors)), expected)
+    with running_on("jit"):
+        for result in thrice(lambda: call(*tensors)):
+            assert_same(as_array(result), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_each_dtype(dtype):
+    a = sample(dtype)
+    with running_on("jit"):
+        for result in thrice(lambda: op.concatenate([a, a])):
+            assert_same(as_array(result), as_array(torch.cat([a, a])))
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_bfloat16_rounds_as_torch_does(name):
+    a, b = sample("bfloat16"), sample("bfloat16", 1) + 1
+    with running_on("jit"):
+        assert_same(as_array(getattr(op, name)(a, b)), as_array(ARITHMETIC[name](a, b)))
+
+
+def test_numpys_promotion_applies():
+    assert op.add(sample("int64"), sample("float32")).dtype is torch.float64
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: op.take(a, 3),
+        lambda a: op.add(a[0, 0], 1),
+        lambda a: op.ascontiguousarray(a[0, 0]),
+        lambda a: op.add(a[:0], a[:0]),
+        lambda a: op.take(a, [], 0),
+        lambda a: op.take(a, [1.7], 0),
+        lambda a: op.concatenate(a),
+        lambda a: op.add_n([a]),
+        lambda a: op.add(a, np.ones(40, ">f8")),
+        lambda a: op.add(a, [1] * 40),
+        lambda a: op.where(a > 50),
+        lambda a: op.add(a, a, dtype=np.float64),
+        lambda a: op.split(a, np.int64(2)),
+        lambda a: op.split(a, [3, -2, 50, 1], 1),
+        lambda a: op.array_split(a, 5),
+        lambda a: op.hsplit(a, np.array([3, 9])),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("backend", ["auto", "jit"])
+def test_unusual_forms(call, dtype, backend):
+    a = sample(dtype)
+    with op.using(backend=backend):
+        expected = call(as_array(a))
+        for result in thrice(lambda: as_array(call(a))):
+            pairs = zip(result, expected, strict=True) if isinstance(expected, list | tuple) else [(result, expected)]
+            for got, wanted in pairs:
+                assert (got.dtype, got.shape, got.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
+
+
+def test_a_tensor_of_indices_into_other_tables(tmp_path):
+    rows, table = torch.tensor([2, 0]), np.arange(3, dtype=">i4")
+    np.save(tmp_path / "table.npy", table)
+    for each in (table, np.load(tmp_path / "table.npy", mmap_mode="r")):
+        for result in thrice(lambda each=each: op.take(each, rows)):
+            assert torch.equal(result, torch.tensor([2, 0], dtype=torch.int32))
+    assert_same(op.take(np.array(["a", "b", "c"]), rows), np.array(["c", "a"]))
+
+
+def test_results_are_not_copied():
+    a = sample(shape=(512, 512))
+    with running_on("jit"):
+        address = op.add(a, a).data_ptr()
+        hits = op.pool_info().hits
+        assert op.add(a, a).data_ptr() == address
+    assert op.pool_info().hits == hits + 1
+    assert all(result is a for result in thrice(lambda: op.ascontiguousarray(a)))
+
+
+@pytest.mark.parametrize("cuts", [2, [3, 7], np.int64(2), torch.tensor([3, 7])], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_views_share_memory_and_version(cuts, dtype):
+    a = sample(dtype)[1:]
+    piece, version = op.split(a, cuts, 1)[-1], a._version
+    piece.fill_(-1)
+    assert a[0, -1] == -1 != a[0, 0]
+    assert a._version > version
+
+
+def test_errors_are_numpys():
+    with pytest.raises(ValueError, match="equal division"):
+        op.split(sample(), 5)
+    with pytest.raises(IndexError, match="index 12 is out of bounds"):
+        op.take(sample(), torch.tensor([12]), 0)
+
+
+WRITES = {
+    "add": lambda a, out: op.add(a, a, out),
+    "add to a tuple": lambda a, out: op.add(a, a, out=(out,)),
+    "add with keywords": lambda a, out: op.add(a, a, out=out, where=a == a),
+    "add with keywords to a tuple": lambda a, out: op.add(as_array(a), as_array(a), out=(out,), casting="no"),
+    "add of arrays": lambda a, out: op.add(as_array(a), as_array(a), out),
+    "add_n": lambda a, out: op.add_n([a, a], out=out),
+    "where": lambda a, out: op.where(a == a, a + a, a, out=out),
+    "take": lambda a, out: op.take(a + a, torch.arange(12), 0, out),
+    "concatenate": lambda a, out: op.concatenate([(a + a)[:5], (a + a)[5:]], out=out),
+    "split": lambda a, out: op.split(torch.cat([a, a + a]), 2, out=[np.empty((12, 40), "D"), out])[1],
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("backend", ["jit", "numpy"])
+@pytest.mark.parametrize(
+    ("dtype", "lazily"), [("float32", torch.clone), ("bfloat16", torch._neg_view), ("complex64", torch.conj)]
+)
+def test_out_is_written_and_its_version_bumped(write, backend, dtype, lazily):
+    a = sample(dtype) * (1 + 2j if dtype == "complex64" else 1)
+    for _ in range(3):
+        out = lazily(torch.zeros_like(a))
+        with op.using(backend=backend):
+            assert write(a, out) is out
+        assert torch.equal(out, a + a)
+        assert out._version > 0
+
+
+def test_an_array_as_out_is_returned_as_it_is():
+    a, out = sample(), np.empty((12, 40), np.float32)
+    with running_on("jit"):
+        assert all(result is out for result in thrice(lambda: op.add(a, a, out)))
+    assert_same(out, as_array(a + a))
+
+
+def test_autograd_notices_a_write():
+    weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * x).sum()
+    op.add(x, x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_lazy_bits_are_resolved():
+    z = torch.complex(sample(), sample(seed=1))
+    with running_on("jit"):
+        for lazy in (z, z, z.conj(), z.conj().imag, torch._neg_view(sample("bfloat16"))):
+            assert torch.equal(op.add(lazy, lazy), lazy + lazy)
+            assert torch.equal(op.ascontiguousarray(lazy.T), lazy.T)
+    assert torch.equal(op.split(z.conj(), 2)[1], z.conj()[6:])
+    assert torch.equal(op.ascontiguousarray(z.conj()), z.conj())
+
+
+@op.fuse
+def scaled(a, mask):
+    return np.where(mask, a * 0.125 + a, -np.inf)
+
+
+EVERY_WAY_IN = [
+    lambda a: op.add(a, 1),
+    lambda a: op.add(a, 1, casting="unsafe"),
+    lambda a: op.add(1, np.ones(4), out=a),
+    lambda a: op.concatenate([a, a]),
+    lambda a: op.split(a, 2),
+    lambda a: op.where(a),
+    lambda a: scaled(a, np.ones(4, bool)),
+]
+
+
+@pytest.mark.parametrize("call", EVERY_WAY_IN)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradients_and_devices_are_refused(call, dtype):
+    a = torch.ones(4, dtype=dtype)
+    with op.using(backend="jit"):
+        thrice(lambda: call(a))
+        for needy in (a.clone().requires_grad_(), torch.nn.Parameter(a)):
+            with pytest.raises(RuntimeError, match="requires grad"):
+                call(needy)
+            with torch.no_grad():
+                thrice(lambda needy=needy: call(needy))
+        with pytest.raises(TypeError, match="not on the device meta"):
+            call(a.to("meta"))
+        with pytest.raises(TypeError, match="dense"):
+            call(a.to_sparse())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_forward_gradient_is_refused():
+    a = torch.ones(4)
+    with op.using(backend="jit"):
+        thrice(lambda: op.add(a, a))
+        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="requires grad"):
+            op.add(forward_ad.make_dual(a, a), a)
+
+
+def test_a_dtype_that_numpy_lacks_is_named():
+    with pytest.raises(TypeError, match="Float8"):
+        op.concatenate([torch.ones(4).to(torch.float8_e4m3fn)] * 2)
+
+
+def test_no_reference_is_kept_or_lost():
+    a, refused = sample(), sample().requires_grad_()
+    watched = (a, refused, np.dtype(np.float32))
+
+    def counts():
+        for _ in range(20):
+            op.add_n([a, a])
+            with pytest.raises(RuntimeError):
+                op.add_n([a, refused])
+        gc.collect()
+        return [sys.getrefcount(each) for each in watched]
+
+    with op.using(backend="jit"):
+        counts()
+        assert counts() == counts()
+        result = weakref.ref(op.add(a, a))
+    assert result() is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("backend", ["auto", "jit"])
+def test_a_fused_function(dtype, backend):
+    a, mask = sample(dtype), sample("bool", 1)
+    with running_on("jit") if backend == "jit" else op.using():
+        assert_same(as_array(scaled(a, mask)), as_array(torch.where(mask, a * 0.125 + a, -torch.inf)))
+
+
+@pytest.mark.parametrize("backend", ["auto", "jit"])
+@pytest.mark.parametrize("lazily", [torch.clone, torch._neg_view])
+def test_a_fused_function_that_writes_and_returns_views(backend, lazily):
+    @op.fuse
+    def step(weights, gradient):
+        weights -= 0.5 * gradient
+        return weights, gradient[1:], gradient[::-1], (gradient * 2).sum()
+
+    weights, gradient = lazily(sample()), sample(seed=1)
+    expected, version = weights - 0.5 * gradient, gradient._version
+    with op.using(backend=backend):
+        same, tail, flipped, total = step(weights, gradient)
+    assert same is weights and torch.equal(weights, expected) and weights._version > 0
+    assert torch.equal(flipped, gradient.flip(0)) and total.shape == ()
+    assert gradient._version == version
+    tail.zero_()
+    assert gradient._version > version and not gradient[1:].any()
+
+
+def collate(rows):
+    with running_on("jit"):
+        return scaled(op.take(sample(shape=(64, 8192)), torch.tensor(rows), 0), np.True_)
+
+
+@pytest.mark.filterwarnings("ignore:.*(multi-threaded|DataLoader will create)")
+def test_in_data_loader_workers():
+    op.config(threads=2)
+    expected = collate(range(64))  # Our threads are running when the workers fork.
+    batches = DataLoader(range(64), 16, num_workers=2, collate_fn=collate, multiprocessing_context="fork", timeout=300)
+    assert torch.equal(torch.cat(list(batches)), expected)
+
+
+def test_bfloat16_without_ml_dtypes():
+    source = """
+        import sys
+        import numpy as np, torch, onepass as op
+        from judging import running_on
+
+        @op.fuse
+        def formula(a, b):
+            return np.where(a > b, a * b + 0.5, (a.astype(np.float32) * 3).astype(a.dtype))
+
+        a, b = torch.randn(2, 50, 60).bfloat16()
+        for context in (op.using(backend="numpy"), running_on("jit"), running_on("jit")):
+            with context:
+                pairs = [
+                    (op.add_n([a, b, a]), a + b + a),
+                    (op.multiply(a, 0.25, out=torch.empty_like(a)), a * 0.25),
+                    (op.add(a, b.float()), a + b.float()),
+                    (op.take(a, 7), a.flatten()[7]),
+                    (formula(a, b), torch.where(a > b, a * b + 0.5, (a.float() * 3).bfloat16())),
+                ]
+            assert all(got.dtype is expected.dtype and torch.equal(got, expected) for got, expected in pairs)
+        assert "ml_dtypes" not in sys.modules
+
+        import ml_dtypes
+        assert torch.equal(op.add_n([a, np.ones(60, ml_dtypes.bfloat16)]), a + 1)
+        print("done")
+    """
+    assert run_python(source) == "done"
