@@ -87,7 +87,7 @@ def test_broadcasting(other):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
-@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 15, 16, 17])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 9, 15, 16, 17])
 def test_short_rows(width, dtype):
     x, row, column = noise((301, width), dtype, 1), noise(width, dtype, 2), noise((301, 1), dtype, 3)
     rows, channels = np.random.default_rng(0).integers(-301, 301, 500), np.arange(width)[::-1].copy()

@@ -18,6 +18,9 @@ from onepass.signature import Operator, Role, Weak
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_PICKS_TO_REORDER = 4
+"""A table's scattered rows are put together first if each is picked this many times."""
+
 
 def take(
     a: ArrayLike,
@@ -65,9 +68,13 @@ def _flattened(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]
     even = tuple(step * math.prod(a.shape[axis + 1 :]) for axis in range(len(a.shape)))
     if a.strides_in(a.shape) == a._replace(strides=even).strides_in(a.shape):
         return a._replace(shape=(a.size,), strides=(step,))
+    return View.dense(_copied(a, buffers, stages).buffer, a.dtype, (a.size,))
+
+
+def _copied(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]) -> View:
     dense = buffers.output(None, a.dtype, a.shape)
     stages.append((copy(a, dense),))
-    return View.dense(dense.buffer, a.dtype, (a.size,))
+    return dense
 
 
 def _plan_take(
@@ -89,6 +96,9 @@ def _plan_take(
     if axis is None or not a.shape:
         a = _flattened(a, buffers, stages)
     axis = rules.axis_of(0 if axis is None else axis, len(a.shape))
+    row = a.splice(0, axis + 1, 0)
+    if indices.size >= _PICKS_TO_REORDER * a.shape[axis] and not rules.is_contiguous(row):
+        a = _copied(a, buffers, stages)
     extent, stride, inner = a.shape[axis], a.strides[axis], len(a.shape) - axis - 1
     shape = a.shape[:axis] + indices.shape + a.shape[axis + 1 :]
     output = buffers.output(out, dtype, shape)

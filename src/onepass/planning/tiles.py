@@ -69,7 +69,6 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     if walking.crosswise:
         height, width = _square_tile(region, walking)
     else:
-        # Jammed rows are best left whole, since any part of a row may need all of its table.
         widest = _BAND if in_bands and rows.extent > _GRAIN else max(elements, _GRAIN)
         width = _even_share(columns.extent, widest, min(widest, _GRAIN))
         # Axes that lie within the rows' stride are walked by separate tiles, whose lines must outlast them all.

@@ -80,7 +80,7 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
     is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
     if short_rows and is_short and math.prod([axis.extent for axis in axes]) >= _SHORT_FROM_ROWS:
         rows = _row_axis(axes, columns, facts.widest(columns))
-        height = max(4, min(vector_bytes // facts.widest(rows), _power_of_two(_MOST_LANES // columns.extent)))
+        height = _lanes(vector_bytes, facts.widest(rows), columns.extent)
         if rows.extent >= height:
             axes.remove(rows)
             return Walking(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
@@ -89,7 +89,8 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
     rows = across or (_row_axis(axes, columns, facts.widest(columns)) if axes else Axis(1, (0,) * len(sizes)))
     if axes:
         axes.remove(rows)
-    return Walking(_long_schedule(region, rows, columns, vector_bytes), axes, rows, columns, shifts, bool(across))
+    schedule = _long_schedule(region, rows, columns, vector_bytes)
+    return Walking(schedule, axes, rows, columns, shifts, bool(across) or any(walk.staged for walk in schedule.walks))
 
 
 def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
@@ -133,20 +134,23 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
         return Schedule(tuple(walks), _JAMMED_WIDTHS, jam=_JAMMED_ROWS)
 
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    line = vector_bytes if facts.masks > 1 else CACHE_LINE
-    lanes = min(max(line // widest, 4), _power_of_two(_MOST_LANES // len(region.formula[-1].arguments or [0])))
+    strands = len(region.formula[-1].arguments) or 1
+    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, strands)
+    if strands > 1:
+        return Schedule(tuple(walks), (lanes,))
     is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
-    if is_light and len(region.formula[-1].arguments) == 1:
-        lanes *= 1 if any(varies(columns, sources) for sources in facts.sources.values()) else 2
+    if is_light and not any(varies(columns, sources) for sources in facts.sources.values()):
+        lanes *= 2
     return Schedule(tuple(walks), tuple(width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4))
+
+
+def _lanes(block_bytes: int, size: int, strands: int) -> int:
+    """A power of two that fills whole registers, so that no padding lane can raise a floating-point error."""
+    return max(4, SHUFFLE_BYTES // size, min(block_bytes // size, 1 << (_MOST_LANES // strands).bit_length() - 1))
 
 
 def varies(axis: Axis, accesses: Iterable[int]) -> bool:
     return any(axis.strides[access] for access in accesses)
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << most.bit_length() - 1
 
 
 def _table(size: int, stride: int) -> int | None:

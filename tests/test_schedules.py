@@ -1,0 +1,69 @@
+"""Each special schedule is chosen where it is meant to be, and gives NumPy's bits there."""
+
+import numpy as np
+import pytest
+from judging import check, noise
+from numpy.lib.stride_tricks import as_strided
+
+import onepass as op
+from onepass.kernels import tile
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture
+def generated(monkeypatch):
+    """The formula and schedule of each kernel that the test compiles."""
+    kernels, generate = [], tile.generate
+    monkeypatch.setattr(tile, "generate", lambda *key: kernels.append(key[:2]) or generate(*key))
+    op.cache_clear()
+    return kernels
+
+
+@pytest.mark.parametrize("mode", ["wrap", "clip"])
+@pytest.mark.parametrize(("extent", "entries"), [(1, 16), (16, 16), (17, 64), (129, 256), (256, 256), (257, 0)])
+def test_a_byte_table_sits_in_registers(generated, extent, entries, mode):
+    table, indices = noise(extent, "u1"), noise((9, 333), "u1", 1)
+    check(lambda library: library.take(table[::-1], indices, mode=mode))
+    assert max(walk.entries for walk in generated[0][1].walks) == entries
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+@pytest.mark.parametrize(("channels", "picks"), [(3, [2, 1, 0]), (4, [0, 1, 2]), (3, [0, -1, 1, 1]), (8, [7, 0])])
+def test_channels_are_permuted_by_shuffles(generated, channels, picks, dtype):
+    image = noise((31, 43, channels), dtype)
+    check(lambda library: library.take(image, np.array(picks), 2))
+    assert any(walk.entries == channels for walk in generated[0][1].walks)
+
+
+@pytest.mark.parametrize("rows", [2, 3, 64])
+def test_rows_share_their_indices(generated, rows):
+    table, indices = noise((rows, 300), "f4"), RANDOM.integers(-300, 300, 277)
+    check(lambda library: library.take(table, indices, 1))
+    assert generated[0][1].jam > 1
+
+
+@pytest.mark.parametrize("count", [2, 3, 7, 16])
+def test_stacked_channels_are_stored_together(generated, count):
+    planes = [noise((20, 77), "u1", seed) for seed in range(count)]
+    check(lambda library: library.stack(planes, -1))
+    assert [len(formula[-1].arguments) for formula, _ in generated] == [count]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8"])
+def test_a_transposed_operand_is_staged(generated, dtype):
+    x = noise((333, 517), dtype)
+    check(lambda library: library.ascontiguousarray(x.T))
+    assert generated[0][1].walks[0].staged
+
+
+def test_items_that_overlap_each_other_fit_the_stage(generated):
+    x = as_strided(noise(8000, "f4"), (700, 900), (4, 2))
+    check(lambda library: library.ascontiguousarray(x))
+    assert generated[0][1].walks[0].staged
+
+
+def test_scattered_rows_that_are_picked_often_are_put_together_first(generated):
+    table, indices = np.asfortranarray(noise((18, 28, 3), "i2")), RANDOM.integers(-18, 18, 500)
+    check(lambda library: library.take(table, indices, 0))
+    assert [step.operation for step in generated[0][0]] == ["load", "store"]
