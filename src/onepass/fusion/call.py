@@ -13,9 +13,10 @@ import numpy as np
 from onepass import profiling
 from onepass.fusion import adapting
 from onepass.fusion.containers import replaced
+from onepass.fusion.explaining import explanation
 from onepass.fusion.graph import Array
-from onepass.fusion.journal import Journal, explanation
-from onepass.fusion.payoff import SMALL
+from onepass.fusion.journal import Journal
+from onepass.fusion.payoff import SMALL, is_sure_to_pay
 from onepass.fusion.reach import reach
 from onepass.fusion.standin import StandIn
 from onepass.fusion.trace import Trace
@@ -25,13 +26,14 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def run(
     function: Callable[..., Any], arguments: Any, keywords: Any, at_every_size: bool, on_write: adapting.OnWrite
-) -> tuple[Any, int]:
-    """The function's result, and how many operations went into kernels."""
+) -> tuple[Any, bool]:
+    """The function's result, and whether tracing it has surely paid."""
     journal = Journal()
     trace = Trace(StandIn, journal, 0 if at_every_size else 2 * SMALL)
     trace.on_write = on_write
     try:
-        return _Call(trace, lambda array: array).run(function, arguments, keywords), journal.work
+        result = _Call(trace, lambda array: array).run(function, arguments, keywords)
+        return result, is_sure_to_pay(journal.work, journal.breaks)
     finally:
         profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
         for message in journal.warnings:
@@ -61,10 +63,15 @@ class _Call:
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         trace = self._trace
         given, named = self._wrap(arguments), {name: self._wrap(each) for name, each in keywords.items()}
+        reached, trace.defers_writes, obstacle = reach(function, self._others)
         if any(map(adapting.is_foreign, self._others)):
-            trace.journal.note_break("the call", "an argument is another library's array")
-            return function(*arguments, **keywords)
-        reached, trace.defers_writes = reach(function, self._others)
+            obstacle = "an argument is another library's array"
+        if obstacle:
+            trace.journal.note_break("the call", obstacle)
+            for array, _ in self._standins.values() if trace.on_write else ():
+                trace.on_write(array)  # type: ignore[misc]
+            trace.close()
+            return function(*self._unwrap_all(given), **{name: self._unwrap_all(each) for name, each in named.items()})
         for other in reached:
             for array, standin in self._standins.values():
                 if np.may_share_memory(array, other):
@@ -86,6 +93,9 @@ class _Call:
         if kind is not float and kind is not int:
             self._others.append(thing)
         return thing
+
+    def _unwrap_all(self, thing: Any) -> Any:
+        return tuple(map(self._unwrap_all, thing)) if type(thing) is tuple else self._unwrap(thing)
 
     def _unwrap(self, thing: Any) -> Any:
         return thing.cell.settled() if type(thing) is StandIn and thing.cell.trace is self._trace else thing

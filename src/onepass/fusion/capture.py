@@ -106,18 +106,16 @@ def _fabs(trace: Trace, x: Any, out: tuple[Any] = (None,)) -> Any:
 
 
 def clip(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
-    if (dtype := _ours(trace, a).cell.form.dtype).kind in "iu":
-        # A bound at the end of the range is no bound, whose type NumPy may or may not heed.
-        limits = np.iinfo(dtype)
-        if type(min) is int and type(max) is int and not limits.min <= min <= max <= limits.max:
-            raise Refusal("a bound is out of range")
     bounds = [bound for bound in (min, max) if bound is not None]
     ufunc = _CLIP if len(bounds) == 2 else np.minimum if min is None else np.maximum
-    return _deliver(trace, trace.record(recipes.ufunc, (ufunc,), (a, *bounds)), out)
+    return _deliver(trace, trace.record(recipes.ufunc, (ufunc,), (_ours(trace, a), *bounds)), out)
 
 
-def _clip_function(trace: Trace, a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
-    return clip(trace, a, a_min, a_max, out)
+def _clip_function(trace: Trace, a: Any, *bounds_and_out: Any, **keywords: Any) -> Any:
+    """The function has more ways than the method to name its bounds, and rules for mixing them."""
+    if len(bounds_and_out) < 2:
+        np.clip(np.empty(0), *[0] * len(bounds_and_out), **dict.fromkeys(keywords))
+    return clip(trace, a, *bounds_and_out, **{name.removeprefix("a_"): each for name, each in keywords.items()})
 
 
 def astype(
@@ -356,4 +354,5 @@ def operator_call(trace: Trace, called: Operator, arguments: Sequence[Any]) -> A
             raise Refusal("no fused kernel takes its out")
         return called.reference(*given)  # A split, which copies views.
 
-    return attempt(trace, called.name, capture, functools.partial(dispatch.call, called), arguments, {})
+    only_reads = all(each is None for each, role in zip(arguments, called.roles, strict=True) if role.is_output)
+    return attempt(trace, called.name, capture, functools.partial(dispatch.call, called), arguments, {}, only_reads)

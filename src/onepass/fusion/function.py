@@ -15,10 +15,13 @@ from numpy import ndarray
 from onepass import locks, profiling, settings
 from onepass.fusion import adapting
 from onepass.fusion.payoff import LARGE, Payoff, Payoffs
+from onepass.settings import defaults
 
 _Parameters = ParamSpec("_Parameters")
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
+
+_overrides = settings.overrides.get  # `settings.backend` is written out, as a call would cost a tenth of the allowance.
 
 _RUNS_LATER = 0x20 | 0x80 | 0x200
 """The code flags of generators and coroutines, whose bodies do not run during the call."""
@@ -66,7 +69,7 @@ class Fused(Generic[_Parameters, _Result]):
             elif kind is not float and kind is not int and adapting.may_hold_arrays(kind):
                 return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
         payoff = self._payoffs[sizes]
-        if payoff.plain_calls <= 0 or profiling.active or settings.backend() != "auto":
+        if payoff.plain_calls <= 0 or profiling.active or (_overrides().backend or defaults.backend) != "auto":
             return self._recorded(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
         result: Any = self.__wrapped__(*arguments, **keywords)

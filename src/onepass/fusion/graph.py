@@ -107,6 +107,10 @@ class Program(NamedTuple):
     checked: tuple[int, int] | None = None
     """A line of indices, and the extent that they have to lie within."""
 
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [line.recipe for line in self.lines if isinstance(line, Line)]
+
     def layout(self, place: int) -> Layout:
         line = self.lines[place]
         return line if isinstance(line, Layout) else line.recipe.layout
@@ -124,14 +128,20 @@ class Listing:
         return id(node) in self._places
 
     def place(self, value: Value) -> int:
-        if type(value) is Node and value.array is not None:
+        places, lines = self._places, self.lines
+        if type(value) is Node:
+            if value.array is None:
+                if id(value) not in places:
+                    lines.append(_line((value.recipe, (*map(self.place, value.arguments),))))
+                    places[id(value)] = len(lines) - 1
+                return places[id(value)]
             value = value.array
-        place = self._places.get(id(value))
-        if place is None:
-            if isinstance(value, Node):
-                self.lines.append(Line(value.recipe, tuple([self.place(each) for each in value.arguments])))
-            else:
-                self.lines.append(layout_of(value))
-                self.arrays.append(value if type(value) is np.ndarray else np.asarray(value))
-            place = self._places[id(value)] = len(self.lines) - 1
-        return place
+        if id(value) not in places:
+            places[id(value)] = len(lines)
+            self.arrays.append(array := np.asarray(value))
+            lines.append(layout_of(array))
+        return places[id(value)]
+
+
+_line = functools.partial(tuple.__new__, Line)
+"""Several times as quick as the class itself."""

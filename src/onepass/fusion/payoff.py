@@ -9,16 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from onepass import profiling
+
 LARGE = 1 << 18
 """A call on so many elements is traced at once. Smaller ones first have to add up to this, to repay a compile."""
 SMALL = 1 << 12
 """NumPy is done with fewer elements before a kernel could be launched."""
 
 # Set by the benchmark experiment "fusion".
-_SURE_WORK = 1 << 20
-"""Kernels that do this many operations gain more than any tracing costs."""
+_SURE_WORK, _SURE_WORK_WITH_BREAKS = 1 << 20, 1 << 23
+_MARGIN = 0.9
+"""A few timings are noisy, so tracing has to win clearly."""
 _TRIALS, _CALLS_BETWEEN_TRIALS = 3, 1024
 _MOST_SIZES = 256
+
+
+def is_sure_to_pay(work: int, breaks: int) -> bool:
+    """Whether kernels that did so many operations gained more than any tracing costs."""
+    return work >= (_SURE_WORK_WITH_BREAKS if breaks else _SURE_WORK)
 
 
 class Payoff:
@@ -39,26 +47,26 @@ class Payoff:
         if not self._was_traced:
             self.plain_calls = 0
 
-    def run(self, plain: Callable[[], Any], traced: Callable[[], tuple[Any, int]]) -> Any:
-        """Call one of the two. `traced` also gives the operations that its kernels did."""
+    def run(self, plain: Callable[[], Any], traced: Callable[[], tuple[Any, bool]]) -> Any:
+        """Call one of the two. `traced` also says whether it was sure to pay."""
         if self.plain_calls > 0:
             self.plain_calls -= 1
             if type(result := plain()) is np.ndarray and result.size >= LARGE:
                 self.note_large_result()
             return result
-        if self._traced_calls > 0:
+        if self._traced_calls > 0 or profiling.active:  # A profile should not show the trials.
             self._traced_calls -= 1
             return traced()[0]
         start, traced_times, plain_times = time.perf_counter(), self._traced_times, self._plain_times
         if len(traced_times) <= _TRIALS:  # One more, since the first may compile.
             self._was_traced = True
-            result, work = traced()
-            self._traced_times = [*traced_times, time.perf_counter() - start] if work < _SURE_WORK else []
+            result, has_paid = traced()
+            self._traced_times = [] if has_paid else [*traced_times, time.perf_counter() - start]
             return result
         result = plain()
         self._plain_times = plain_times = [*plain_times, time.perf_counter() - start]
         if len(plain_times) >= _TRIALS:
-            if min(plain_times) < min(traced_times):
+            if _MARGIN * min(plain_times) < min(traced_times):
                 self.plain_calls = _CALLS_BETWEEN_TRIALS
             else:
                 self._traced_calls = _CALLS_BETWEEN_TRIALS

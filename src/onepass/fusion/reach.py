@@ -30,12 +30,17 @@ _TRANSPARENT = frozenset(
 _HARMLESS = frozenset({"numpy", "onepass", "math", "builtins", "warnings", "time", "functools", "itertools"})
 """Packages that find no array unless they are handed it."""
 _REFLECTIVE = frozenset({"globals", "vars", "eval", "exec", "getattr", "__import__", "__globals__", "__dict__", "open"})
+_NEEDING_ARRAYS = frozenset({"shuffle", "from_numpy", "frombuffer", "memoryview", "random(out=)"})
+"""Common compiled functions that would refuse a stand-in, or mistake it for a list."""
+_FILLING = frozenset({"random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"})
 
 
 class Reach(NamedTuple):
     arrays: list[Array]
     is_complete: bool
     """There can be no others."""
+    obstacle: str
+    """Why stand-ins will not do for this function, if that is known."""
 
 
 class _Names(NamedTuple):
@@ -49,9 +54,12 @@ def _names(code: types.CodeType) -> _Names:
     inner = [_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
     instructions = list(dis.get_instructions(code))
     loaded = frozenset(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    names = set(code.co_names)
+    if names & _FILLING and any(type(each) is tuple and "out" in each for each in code.co_consts):
+        names.add("random(out=)")
     return _Names(
         loaded.union(*(each.globals for each in inner)),
-        frozenset(code.co_names).union(*(each.all for each in inner)),
+        frozenset(names).union(*(each.all for each in inner)),
         any(each.opname == "IMPORT_NAME" for each in instructions) or any(each.imports for each in inner),
     )
 
@@ -63,7 +71,8 @@ def _package(module: object) -> str:
 def reach(function: Callable[..., Any], arguments: Iterable[Any]) -> Reach:
     search = _Search(_package(getattr(function, "__module__", "")))
     search.run([function, *arguments])
-    return Reach(search.arrays, search.is_complete)
+    culprits = search.named & _NEEDING_ARRAYS
+    return Reach(search.arrays, search.is_complete, f"{min(culprits)} needs a true array" if culprits else "")
 
 
 class _Search:
@@ -73,7 +82,7 @@ class _Search:
         self.arrays: list[Array] = []
         self.is_complete = True
         self._home = home
-        self._named: set[str] = set()
+        self.named: set[str] = set()
         self._namespaces: list[Any] = []
         self._seen: dict[int, object] = {}
 
@@ -90,9 +99,9 @@ class _Search:
                     if type(thing) is np.ndarray:
                         self.arrays.append(thing)
             if not queue and self._namespaces and len(self._seen) < _MOST_OBJECTS:
-                named = [space[name] for space in self._namespaces for name in space.keys() & self._named]
+                named = [space[name] for space in self._namespaces for name in space.keys() & self.named]
                 queue += [each for each in named if type(each) not in _INERT and id(each) not in self._seen]
-        if not _REFLECTIVE.isdisjoint(self._named) or len(self._seen) >= _MOST_OBJECTS:
+        if not _REFLECTIVE.isdisjoint(self.named) or len(self._seen) >= _MOST_OBJECTS:
             self.is_complete = False
 
     def _neighbours(self, thing: Any) -> Iterable[Any]:
@@ -111,7 +120,7 @@ class _Search:
             for owner in thing.__mro__:
                 if _package(owner.__module__) not in _HARMLESS:
                     self._namespaces.append(vars(owner))
-                    self._named.update(name for name in vars(owner) if name.startswith("__") and name != "__dict__")
+                    self.named.update(name for name in vars(owner) if name.startswith("__") and name != "__dict__")
             return ()
         if issubclass(kind, np.dtype | np.number | np.bool | types.GetSetDescriptorType):
             return ()
@@ -136,7 +145,7 @@ class _Search:
                 self.is_complete = False
                 return held
         names = _names(code)
-        self._named |= names.all
+        self.named |= names.all
         if names.imports:
             self.is_complete = False
             held += [sys.modules[name] for name in names.all if name in sys.modules]

@@ -156,7 +156,7 @@ def take(axis: int, mode: str, is_subscript: bool, table: Layout, indices: Layou
     order = None
     if is_subscript:  # The index's axes are outermost, wherever they stand, and the table's keep their order.
         rest = [each if each < axis else each + rank - 1 for each in _by_stride(table.strides) if each != axis]
-        order = [*(axis + each for each in _index_order(table, indices)), *rest]
+        order = [*(axis + each for each in _index_order(table, axis, indices)), *rest]
     axes = (
         (*_following(table.shape[:axis], 0), None, *_following(table.shape[axis + 1 :], axis + rank)),
         _following(indices.shape, axis),
@@ -170,7 +170,10 @@ def take(axis: int, mode: str, is_subscript: bool, table: Layout, indices: Layou
     return Recipe("gather", "take", _result(dtype, shape, order), reads, axes, evaluate, _COSTS["take"], axis, mode)
 
 
-def _index_order(table: Layout, indices: Layout) -> Sequence[int]:
+def _index_order(table: Layout, axis: int, indices: Layout) -> Sequence[int]:
+    # Where each index picks several items, NumPy is asked whether it heeds the order of the indices in memory.
+    if table.size > table.shape[axis] and np.empty((1, 2))[np.zeros((2, 2), np.intp).T].flags.c_contiguous:
+        return range(len(indices.shape))
     if len(table.shape) == 1 and indices.dtype == np.intp:
         return rules.ufunc_order(indices.shape, [indices.view()], [indices.dtype])
     return rules.iterator_order(indices.shape, [indices.view()])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onepass import cache, dispatch, settings
-from onepass.fusion import lowering
+from onepass.fusion import errors, lowering
 from onepass.fusion.graph import Array, Layout, Line, Listing, Node, Program, Value
 from onepass.fusion.journal import Journal
 
@@ -16,11 +16,12 @@ from onepass.fusion.journal import Journal
 def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal: Journal) -> None:
     """Give each of `nodes` a new array, and write each store to its target, as if all inputs were read first."""
     listing = Listing()
-    results = tuple([listing.place(node) for node in nodes])
+    results = (*map(listing.place, nodes),)
     stored = tuple([listing.place(node) for node, _ in stores])
     program, targets = Program(tuple(listing.lines), results, stored), [np.asarray(target) for _, target in stores]
-    with journal.collecting_errors(program):
-        arrays = _run(program, listing.arrays, targets, journal)
+    arrays, raised = errors.collect(_run, program, listing.arrays, targets, journal)
+    for error in raised:
+        journal.note_error(error, program)
     for node, array in (*zip(nodes, arrays, strict=True), *stores):
         node.array, node.arguments = array, ()
 
@@ -32,10 +33,11 @@ def is_within(indices: Value, extent: int, journal: Journal) -> bool:
     program = Program(tuple(listing.lines), checked=(place, extent))
     entry = _entry(program)
     journal.note_pass(program, entry)
-    with np.errstate(all="ignore"):  # The pass that uses them will report their errors.
-        if entry.primitive:
-            return entry.primitive.run(listing.arrays) is not None
-        values = _evaluate(program, listing.arrays, [place])[0].astype(np.intp, copy=False)
+    # The pass that uses the indices will report their floating-point errors.
+    if entry.primitive:
+        return errors.collect(entry.primitive.run, listing.arrays)[0] is not None
+    (values,), _ = errors.collect(_evaluate, program, listing.arrays, [place])
+    values = values.astype(np.intp, copy=False)
     return bool(-extent <= values.min() and values.max() < extent)
 
 

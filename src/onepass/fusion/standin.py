@@ -17,14 +17,21 @@ from onepass.fusion.trace import Holder, Trace
 from onepass.problem import DType, Shape
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
-_READERS = frozenset(
-    {np.where, np.select, np.sum, np.mean, np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.result_type}
-)
-"""Common functions that write to no array, unless they are given `out`."""
+_READERS = {
+    **dict.fromkeys(("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "argmin", "argmax"), 2),
+    **dict.fromkeys(("concatenate", "stack", "zeros_like", "ones_like", "empty_like", "astype", "copy"), 2),
+    **dict.fromkeys(("where", "select", "clip", "take", "take_along_axis", "full_like", "result_type"), 3),
+}
+"""Common functions and methods that write to no array, with how many arguments can come before any `out`."""
+
+
+def _only_reads(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    return len(arguments) <= _READERS.get(name, -1) and "out" not in keywords
 
 
 class StandIn(Holder):
-    __slots__ = ()
+    # Compiled code that takes this for an array without checking finds zeros, not the object that lies behind it.
+    __slots__ = tuple(f"_padding{word}" for word in range(12))
     __hash__ = None  # type: ignore[assignment]
 
     @property  # type: ignore[misc]
@@ -83,7 +90,7 @@ class StandIn(Holder):
                 return _ANY_ARRAY.__array_function__(function, (np.ndarray,), given, named)
             return function(*given, **named)
 
-        only_reads = function in _READERS and "out" not in keywords and len(arguments) <= 3
+        only_reads = _only_reads(function.__name__, arguments, keywords)
         recorder = capture.FUNCTIONS.get(function)
         return capture.attempt(self.cell.trace, function.__name__, recorder, call, arguments, keywords, only_reads)
 
@@ -129,7 +136,8 @@ def _method(name: str) -> Callable[..., Any]:
         return getattr(array, name)(*arguments, **keywords)
 
     def method(self: StandIn, /, *arguments: Any, **keywords: Any) -> Any:
-        return capture.attempt(self.cell.trace, name, recorder, on_array, (self, *arguments), keywords)
+        only_reads = _only_reads(name, arguments := (self, *arguments), keywords)
+        return capture.attempt(self.cell.trace, name, recorder, on_array, arguments, keywords, only_reads)
 
     return method
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import mmap
+import operator
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar as _error_state  # type: ignore[attr-defined]
 
-from onepass.fusion import recipes, running, views
+from onepass.expression import BOOL, INT64
+from onepass.fusion import errors, recipes, running, views
 from onepass.fusion.graph import Array, Layout, Listing, Node, Recipe, Value, layout_of
 from onepass.fusion.journal import Journal
 from onepass.problem import Refusal
@@ -35,9 +36,8 @@ class Cell:
 
     __slots__ = ("__weakref__", "array", "base", "is_being_converted", "kind", "node", "trace", "window")
 
-    def __init__(self, trace: Trace, array: Array | None = None, node: Node | None = None) -> None:
-        self.trace, self.array, self.node = trace, array, node
-        self.kind: type[Array] = np.ndarray if array is None else type(array)
+    def __init__(self, trace: Trace, array: Array | None, node: Node | None, kind: type[Array]) -> None:
+        self.trace, self.array, self.node, self.kind = trace, array, node, kind
         self.base: Cell | None = None
         self.window: views.Window | None = None
         self.is_being_converted = False
@@ -92,26 +92,21 @@ class Trace:
 
     def wrap(self, array: Array) -> Any:
         """A stand-in for an array that nothing else refers to, unless it has been exposed."""
-        return array if self.thread is None or array.dtype.hasobject else self.standin(Cell(self, array))
-
-    def lazy(self, node: Node, kind: type[Array] = np.ndarray) -> Any:
-        cell = Cell(self, None, node)
-        cell.kind = kind
-        self._pending.append(weakref.ref(cell))
-        return self.standin(cell)
+        if self.thread is None or array.dtype.hasobject:
+            return array
+        return self.standin(Cell(self, array, None, type(array)))
 
     # Arrays that can change unseen
 
     def expose(self, array: Array) -> None:
         """From now on, this memory may be read and written without the trace's knowledge."""
-        while isinstance(array.base, np.ndarray):  # Views that are made of it will keep only its owner alive.
-            array = array.base
+        array = _owner(array)  # Views that are made of it will keep only its owner alive.
         if self.thread is not None:
             self._exposed = [each for each in self._exposed if (other := each()) is not None and other is not array]
             self._exposed.append(weakref.ref(array))
 
     def _is_exposed(self, array: Array) -> bool:
-        return _overlaps(array, [each() for each in self._exposed])
+        return bool(self._exposed) and _overlaps(array, [each() for each in self._exposed])
 
     def is_stale(self, array: Array) -> bool:
         """Whether a write to this memory is still to be made."""
@@ -120,8 +115,8 @@ class Trace:
     # Recording
 
     def record(self, rule: Callable[..., Recipe], parameters: tuple[Any, ...], things: Sequence[Any]) -> Node:
-        """The node for `rule(*parameters, *layouts)`. It is for the caller to make it `lazy`, or to `store` it."""
-        if _error_state.get() is not self._error_state:
+        """The node for `rule(*parameters, *layouts)`. It is for the caller to make it a `result`, or to `store` it."""
+        if errors.state() is not self._error_state:
             self.flush("np.errstate has changed")
             self._adopt_error_state()
         if self._weight + len(things) >= MOST_WEIGHT:
@@ -161,20 +156,24 @@ class Trace:
                 node.is_urgent = True
         if recipe.mode == "raise":
             self._check_indices(values[1], values[0].shape[recipe.axis])
+            if 1 in unguarded:
+                self._checked.clear()
         return node
 
     def _node(self, recipe: Recipe, values: list[Any]) -> Node:
-        size, cost, weight, is_lazy = recipe.layout.size, recipe.cost, 1, False
+        size, cost, weight, is_lazy = recipe.layout.size, recipe.cost, 1 + recipe.cost // 4, False
         for place, value in enumerate(values):
             if (kind := type(value)) is Node:
                 is_lazy, repeats = True, size // value.recipe.layout.size
-                if repeats > 1 and repeats * value.cost >= _MOST_REPEATED_COST and recipe.kind != "join":
+                if repeats > 1 and repeats * value.cost >= _MOST_REPEATED_COST and _recomputes(recipe):
                     self.compute(value)
                 cost += value.cost if value.array is None else 0
                 continue
             weight += 1
             if kind is float or kind is int:
-                values[place] = np.array(value, recipe.reads[place])  # One that is out of range raises, or warns.
+                # One that is out of range raises, or warns. On its way to a bool, an integer has to fit in 64 bits.
+                dtype = recipe.reads[place]
+                values[place] = np.array(value, INT64 if dtype is BOOL and kind is int else dtype)
         if size < self.least and not is_lazy:
             raise Refusal("it is too small to gain from a kernel")
         self._weight += weight
@@ -186,7 +185,9 @@ class Trace:
         if node.is_urgent:
             self.compute(node)
             self.journal.note_break(node.recipe.name, "it reads a large array that could change unseen")
-        return self.lazy(node, kind)
+        cell = Cell(self, None, node, kind)
+        self._pending.append(weakref.ref(cell))
+        return self.standin(cell)
 
     def _fetch(self, cell: Cell) -> Value:
         array = cell.settled()
@@ -218,8 +219,8 @@ class Trace:
         self._checked[id(indices), extent] = indices
 
     def _adopt_error_state(self) -> None:
-        self._error_state = _error_state.get()
-        self.journal.modes, self._is_strict = _modes(self._error_state)
+        self._error_state = errors.state()
+        self.journal.warned, self._is_strict = errors.modes(self._error_state)
 
     def view(self, standin: Holder, change: views.Change, reshapes: bool = False) -> Any:
         """`change` applied to a stand-in. Only a reshape may copy."""
@@ -232,17 +233,20 @@ class Trace:
             except Refusal:
                 pass
             else:
-                view = Cell(self)
-                view.base, view.window, view.kind = base, window, base.kind
+                view = Cell(self, None, None, base.kind)
+                view.base, view.window = base, window
                 return self.standin(view)
         array = self.solid(cell)
         changed = change(array)
+        if isinstance(changed, np.void):  # A record is a view.
+            self.flush()
+            self.expose(array)
         return standin if changed is array else self.wrap(changed) if isinstance(changed, np.ndarray) else changed
 
     def store(self, target: Any, node: Node, casting: str) -> None:
         """Write a node to all of a stand-in or an array."""
         is_ours = type(target) is self.standin and target.cell.trace is self
-        cell = target.cell if is_ours else Cell(self, _as_array(target))
+        cell = target.cell if is_ours else Cell(self, _as_array(target), None, np.ndarray)
         if not isinstance(target, np.ndarray):
             raise Refusal("out is not an array")
         if cell.settled() is None and cell.base:
@@ -263,7 +267,7 @@ class Trace:
             self.flush()
         if self.on_write:
             self.on_write(cell.array)
-        is_private = is_ours and self.defers_writes and not (self._exposed and self._is_exposed(cell.array))
+        is_private = is_ours and self.defers_writes and not (_is_mapped(cell.array) or self._is_exposed(cell.array))
         if is_private or cell.node is not None:
             if cell.node is None:
                 self._writes.append(cell)
@@ -298,7 +302,11 @@ class Trace:
             self.flush()
         (value,) = stored.arguments
         assert isinstance(value, Node)
-        readers = [node for node in self._live() if _overlaps(array, _listing(node).arrays)]
+        inputs = {node: _listing(node).arrays for node in self._live()}
+        if _is_mapped(array):
+            readers = [node for node, arrays in inputs.items() if any(map(_is_mapped, arrays))]
+        else:
+            readers = [node for node, arrays in inputs.items() if _overlaps(array, arrays)]
         nodes = dict.fromkeys([*readers, *self._worth_keeping(value)])
         self._checked.clear()
         running.compute(list(nodes), [(stored, array)], self.journal)
@@ -314,8 +322,8 @@ class Trace:
         return kept
 
     def _live(self) -> list[Node]:
-        cells = [each() for each in self._pending]
-        return [cell.node for cell in cells if cell and cell.array is None and cell.node and cell.node.array is None]
+        cells = filter(None, map(operator.call, self._pending))
+        return [cell.node for cell in cells if cell.array is None and cell.node and cell.node.array is None]
 
     def flush(self, reason: str = "") -> None:
         """Compute every value that can still be used, and make every write."""
@@ -337,11 +345,20 @@ class Trace:
             self.flush()
 
 
-@functools.lru_cache(16)
-def _modes(state: object) -> tuple[Mapping[str, Any], bool]:
-    """The present error state, and whether an error in it does more than warn."""
-    modes = np.geterr()
-    return modes, not {"ignore", "warn"}.issuperset(modes.values())
+def _recomputes(recipe: Recipe) -> bool:
+    """Whether an operand that is smaller than the result is computed for each element. A row's index is not."""
+    return recipe.kind != "join" and not (recipe.kind == "gather" and recipe.axis == 0)
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _is_mapped(array: Array) -> bool:
+    """A file can be seen at other addresses too."""
+    return isinstance(_owner(array).base, mmap.mmap)
 
 
 def _as_array(thing: Any) -> Array:
