@@ -7,6 +7,7 @@ a profile is recording, so that neither costs a test on each call.
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,10 +26,10 @@ _shortcut_for = adapters.shortcuts.get
 
 def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     """A call whose operands may be more than arrays and numbers; and any call before the runtime is loaded."""
-    if shortcut := _shortcut_for((operator.plan, *map(type, arguments))):
-        if (result := shortcut(_enter, operator, arguments)) is not NotImplemented:
-            return result
     try:
+        if shortcut := _shortcut_for((operator.plan, *map(type, arguments))):
+            if (result := shortcut(_enter, operator, arguments)) is not NotImplemented:
+                return result
         unwrapped = adapters.Unwrapped(operator, arguments)
     except adapters.Diversion as diversion:
         profiling.note(profiling.NO_EVENT)
@@ -65,7 +66,7 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
 
 def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
     backend = settings.backend()
-    if backend == "numpy" or loader.failure:
+    if backend == "numpy" or loader.failure or sys.is_finalizing():  # By then nothing can be imported.
         return _to_numpy(loader.failure, operator, arguments)
     try:
         signature = sign(operator, arguments)

@@ -1,7 +1,7 @@
 """The process's defaults and each thread's or task's overrides, laid out so that native code can read them."""
 
 import ctypes
-import operator
+import numbers
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,8 +44,8 @@ def checked(name: str, value: Any, label: str = "") -> Any:
             return BACKENDS[BACKENDS.index(value)]  # Native code compares the names by address.
         raise ValueError(f"{label or name} must be one of {', '.join(BACKENDS)}, not {value!r}")
     low, high = _RANGES[name]
-    if hasattr(value, "__index__") and not isinstance(value, bool) and low <= operator.index(value) <= high:
-        return operator.index(value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and low <= int(value) <= high:
+        return int(value)
     raise ValueError(f"{label or name} must be an integer from {low} to {high}, not {value!r}")
 
 

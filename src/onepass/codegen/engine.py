@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -17,7 +18,7 @@ from onepass.problem import Refusal
 _COMPILER_HELPER = re.compile(rb"\0_?(__(?:gnu_\w+|[a-z]+[bdhstx][fi][234]?))(?=\0)")
 
 # Other users of llvmlite, such as Numba, take its lock without ours.
-locks.hold_across_fork(llvm.ffi.lib._lock._lock)
+_llvm_lock: Any = locks.hold_across_fork(llvm.ffi.lib._lock._lock)
 
 
 def _machine(target: Target, effort: int) -> llvm.TargetMachine:
@@ -44,20 +45,27 @@ def _parse(module: Module, target: Target) -> llvm.ModuleRef:
 
 def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
     """The generator has vectorised and hoisted already, so the IR goes straight to instruction selection."""
-    with _parse(module, target) as parsed:
-        return bytes(_compiler(target, effort).emit_object(parsed))
+    # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
+    return bytes(_compiler(target, effort).emit_object(_parse(module, target)))
 
 
 def assembly(module: Module, target: Target) -> str:
     """For reading what a kernel became."""
-    with _parse(module, target) as parsed:
-        return str(_compiler(target, 2).emit_assembly(parsed))
+    return str(_compiler(target, 2).emit_assembly(_parse(module, target)))
 
 
 class Code:
     """Machine code, which is unloaded when the last reference to it goes."""
 
     def __init__(self, module: Module, effort: int = 2) -> None:
+        try:
+            self._load(module, effort)
+        finally:
+            # llvmlite lets go of its lock in Python code, so Ctrl-C can leave it held against every other thread.
+            while _llvm_lock._is_owned():
+                _llvm_lock.release()
+
+    def _load(self, module: Module, effort: int) -> None:
         target, process = host(), ctypes.CDLL(None)
         code = object_code(module, target, effort)
         called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()

@@ -158,6 +158,8 @@ def _wrapped(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, str]
     extent = _extent(shape, axis)
     if not extent:
         return indices, "raise"
+    if isinstance(indices, np.ndarray) and indices.dtype.kind == "u":
+        check_index_dtype(indices.dtype)
     if type(indices) is np.ndarray or not isinstance(indices, np.ndarray):
         return _as_indices(indices) % extent, "wrap"
     wrapped = indices.astype(np.intp, casting="same_kind")  # A subclass keeps what it carries, such as a mask.
@@ -192,7 +194,8 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
 
 
 def _take_size(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> int:
-    return getattr(indices, "size", 1) * (1 if axis is None else a.size // a.shape[axis])
+    size: int = getattr(indices, "size", 1) * (1 if axis is None else a.size // a.shape[axis])
+    return size if a.flags.c_contiguous else size + a.size  # NumPy would begin by copying the whole table.
 
 
 TAKE = Operator.of(
@@ -212,8 +215,8 @@ def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
     if axis is None:
         arr, axis = _flattened(arr, buffers, stages), 0
     axis = rules.axis_of(axis, len(arr.shape))
-    if len(indices.shape) != len(arr.shape):
-        raise Refusal("the indices and the table differ in rank")
+    if not len(indices.shape) == len(arr.shape) < 64:
+        raise Refusal("the indices and the table differ in rank, or have more axes than NumPy can index")
     table = arr.splice(axis, 1, 1)
     shape = rules.broadcast((table.shape, indices.shape))
     output = buffers.output(None, arr.dtype, shape, rules.iterator_order(shape, [indices]))

@@ -112,22 +112,16 @@ def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
     def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
         if out is None and dtype is None and casting == "same_kind":
             return join(arrays, axis)
-        if type(out) is not np.ndarray:
+        if not isinstance(out, np.ndarray) or type(out).__array_function__ is not np.ndarray.__array_function__:
             keywords = rules.changed(out=(out, None), dtype=(dtype, None), casting=(casting, "same_kind"))
-            return join(_apart_from(out, arrays) if isinstance(out, np.ndarray) else arrays, axis, **keywords)
+            return join(arrays, axis, **keywords)
         if not out.flags.writeable or _is_one_plain_copy(arrays, out):
             return join(arrays, axis, out, dtype=dtype, casting=casting)
         # NumPy writes piece by piece: it would read what it had overwritten, or fail with half of `out` written.
-        out[...] = join(arrays, axis, np.empty_like(out), dtype=dtype, casting=casting)
+        np.copyto(out, join(arrays, axis, np.empty_like(out, subok=False), dtype=dtype, casting=casting))
         return out
 
     return reference
-
-
-def _apart_from(out: Any, thing: Any) -> Any:
-    if type(thing) in (list, tuple):
-        return [_apart_from(out, each) for each in thing]
-    return thing.copy() if isinstance(thing, np.ndarray) and np.may_share_memory(thing, out) else thing
 
 
 def _is_one_plain_copy(arrays: Any, out: Any) -> bool:

@@ -6,6 +6,7 @@ They start when a call first needs them, and stop before every fork, so that a c
 import contextlib
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -35,8 +36,9 @@ class Threads:
         if not self._lock.acquire(blocking=False):
             return  # Another thread is starting them, or forking: this call can do without.
         try:
-            with contextlib.suppress(RuntimeError):  # No more threads, or the interpreter is exiting.
-                while not team.stopping and len(self._running) < count:
+            with contextlib.suppress(RuntimeError):  # There are no more threads to be had.
+                # One that is started while Python exits never reports back.
+                while not team.stopping and len(self._running) < count and not sys.is_finalizing():
                     self._start_one(len(self._running))
             state.counters.threads = 0 if team.stopping else count
         finally:
