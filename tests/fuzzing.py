@@ -237,16 +237,17 @@ class Call:
     computes: bool = False
 
 
-def _bind(thing, arena):
+def bind(thing, arena, move=None):
+    """An argument with its windows opened on `arena`, and moved elsewhere if need be."""
     if isinstance(thing, Window):
-        return FORMS[thing.form](thing.on(arena))
-    return [_bind(each, arena) for each in thing] if type(thing) is list else thing
+        return FORMS[thing.form](move(thing.on(arena)) if move else thing.on(arena))
+    return [bind(each, arena, move) for each in thing] if type(thing) is list else thing
 
 
 def _outcome(function, call, inputs, outputs):
     """The result or the exception, the `out` that was given, and the floating-point errors."""
-    keywords = {name: _bind(each, outputs if name == "out" else inputs) for name, each in call.keywords.items()}
-    arguments, errors = _bind(list(call.arguments), inputs), set()
+    keywords = {name: bind(each, outputs if name == "out" else inputs) for name, each in call.keywords.items()}
+    arguments, errors = bind(list(call.arguments), inputs), set()
     with np.errstate(all="call", call=lambda error, _: errors.add(error)):
         try:
             return function(*arguments, **keywords), keywords.get("out"), errors
@@ -258,10 +259,14 @@ def _listed(thing):
     return thing if type(thing) is list else [thing]
 
 
+def _is_each(results, outputs):
+    return list(map(id, _listed(results))) == list(map(id, _listed(outputs)))
+
+
 def _compare(case, call, pristine, expected, expected_arena):
     arena = pristine.copy()
     got, out, errors = _outcome(getattr(op, call.name), call, arena, arena)
-    wanted, _, wanted_errors = expected
+    wanted, wanted_out, wanted_errors = expected
     if isinstance(wanted, Exception) or isinstance(got, Exception):
         assert type(got) is type(wanted), f"{got!r} in place of {wanted!r}"
         assert np.array_equal(arena, pristine), "a call that failed has written"
@@ -271,11 +276,13 @@ def _compare(case, call, pristine, expected, expected_arena):
         for mine, theirs in zip(_listed(got), _listed(wanted), strict=True):
             assert np.may_share_memory(mine, arena) == np.may_share_memory(theirs, pristine), "view or copy"
     else:
-        assert list(map(id, _listed(got))) == list(map(id, _listed(out)))
+        assert _is_each(got, out) == _is_each(wanted, wanted_out)
         for window in _listed(call.keywords["out"]):  # It has been judged, and may hold other NaNs or padding.
             window.on(arena)[...] = window.on(expected_arena)
     assert np.array_equal(arena, expected_arena), "bytes outside the result have changed"
-    assert errors == wanted_errors or _listed(got)[0].dtype.kind in "SU"  # Printing a NaN signals now and then.
+    # On the way to an `out` of another dtype, NumPy's own reports on these depend on its buffers and on NaNs' bits.
+    is_erratic = call.name in ("where", "take", "maximum", "minimum") or _listed(got)[0].dtype.kind in "SU"
+    assert errors == wanted_errors or (is_erratic and out is not None and not case.is_tame)
 
 
 def run_case(make_call, family, number, backend):
@@ -296,7 +303,7 @@ def run_case(make_call, family, number, backend):
     return profile.events[0].backend
 
 
-def run_cases(make_call, backend, count, dtypes=DTYPES, first_seed=0):
+def run_cases(make_call, backend, count, dtypes=DTYPES, first_seed=0, run=run_case):
     """Judge `count` cases or more, and tally the back ends that ran them."""
     tally, each = Counter(), min(max(count // 2000, 2), 10)
 
@@ -305,7 +312,7 @@ def run_cases(make_call, backend, count, dtypes=DTYPES, first_seed=0):
     @given(families(dtypes))
     def run_family(family):
         with warnings.catch_warnings(action="ignore"):
-            tally.update(run_case(make_call, family, number, backend) for number in range(each))
+            tally.update(run(make_call, family, number, backend) for number in range(each))
 
     run_family()
     return tally

@@ -1,7 +1,12 @@
 """Makes operands, runs a call on both libraries, and compares everything that a user could see."""
 
+import os
+import subprocess
+import sys
+import textwrap
 import warnings
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -100,3 +105,15 @@ def check(call, computed=False, backend="jit"):
         with running_on(backend):
             for _ in range(2):
                 assert_same(call(op), expected, computed)
+
+
+def run_python(source, *arguments, **variables):
+    """Run a program, which can import these helpers, in a process of its own. Gives what it printed."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ONEPASS_", "OMP_", "PYTEST_"))}
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-X", "faulthandler", "-W", "error", "-c", textwrap.dedent(source), *map(str, arguments)]
+    done = subprocess.run(
+        command, env={**kept, "PYTHONPATH": path, **variables}, capture_output=True, text=True, timeout=900
+    )
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    return done.stdout.strip()

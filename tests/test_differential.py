@@ -41,7 +41,7 @@ def ufunc(case):
 def add_n(case):
     def judge(arrays, out):
         if len(arrays) == 1:
-            return _stored(np.copy(arrays[0], subok=True), out)
+            return _stored(np.copy(arrays[0], subok=type(arrays[0]) is not np.memmap), out)
         return np.add(functools.reduce(np.add, arrays[:-1]), arrays[-1], out=out)
 
     inputs = _broadcast_inputs(case, case.fixed.choice([1, 2, 3, 3, 3, 4, 4, 5, 17 if len(case.shape) < 2 else 3]))
@@ -71,10 +71,10 @@ def _take(a, indices, axis, out, mode, fill_value=None):
     fill, indices = np.asarray(fill_value, dtype), np.asarray(indices, np.intp)
     a, axis = (np.ravel(a), 0) if axis is None else (np.atleast_1d(a), int(axis))
     padded = np.empty_like(a, dtype, shape=np.add(a.shape, np.arange(a.ndim) == axis % a.ndim))
-    lines = padded.swapaxes(axis, 0)
-    lines[-1] = fill
+    before = (slice(None),) * (axis % a.ndim)
+    padded[*before, -1] = fill
     with np.errstate(invalid="ignore"):
-        lines[:-1] = a.swapaxes(axis, 0)
+        padded[*before, :-1] = a
     result = padded.take(np.where((indices >= 0) & (indices < a.shape[axis]), indices, -1), axis)
     if out is not None and out.shape != np.shape(result):
         raise ValueError
@@ -114,9 +114,9 @@ def take_along_axis(case):
 
 
 def _unsafe_dtype(case):
-    """A float that is out of an integer's range may become any value, so these cases hold small numbers."""
+    """A float that is out of an integer's range may become any value, and a signalling NaN may warn: use neither."""
     dtype = case.fixed.choice([None] * 25 + NUMBERS)
-    case.is_tame |= dtype is not None and np.dtype(dtype).kind in "iu"
+    case.is_tame |= dtype is not None and np.dtype(dtype).kind in "biu"
     return dtype
 
 

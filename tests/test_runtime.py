@@ -1,0 +1,228 @@
+"""The runtime inside real programs: threads, forks, signals, exits and hostile systems."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from judging import assert_same, run_python
+
+import onepass as op
+
+X = np.arange(200_000, dtype="f4")
+INDICES = np.arange(len(X))[::-1].copy()
+
+
+def work(length=200_000):
+    """A few threaded calls, checked."""
+    x = X[:length]
+    assert_same(op.add(x, x), x + x)
+    assert_same(op.where(x > 9, x, 0), np.where(x > 9, x, 0))
+    assert_same(op.take(x, INDICES[-length:]), x[::-1].copy())
+    assert_same(op.array_split(x, 3, copy=True), np.array_split(x, 3))
+    return sum(thread.name.startswith("onepass") for thread in threading.enumerate())
+
+
+def test_racing_callers_compile_each_kernel_once():
+    op.config(backend="jit", threads=3)
+    op.cache_clear()
+    work()
+    alone, barrier = op.cache_info(), threading.Barrier(8)
+    op.cache_clear()
+    with ThreadPoolExecutor(8) as callers:
+        list(callers.map(lambda _: (barrier.wait(), work()), range(8)))
+    assert (op.cache_info().compiles, op.cache_info().misses) == (alone.compiles, alone.misses)
+
+
+def test_callers_get_right_answers_while_others_meddle():
+    def meddle(turn):
+        op.config(threads=1 + turn % 5, cache_size=turn % 3 * 4, pool_bytes=turn % 4 << 20)
+        op.config(backend=("jit", "auto", "jit", "numpy")[turn % 4])
+        with op.profile():
+            op.pool_clear()
+        if turn % 16 == 0:
+            op.cache_clear()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as callers, op.profile() as profile:
+            jobs = [(work, 70 + turn % 7 * 33_000) if turn % 3 else (meddle, turn) for turn in range(900)]
+            list(callers.map(lambda job: job[0](job[1]), jobs))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sum(event.backend == "jit" for event in profile.events) > 300
+
+
+def test_each_thread_has_its_own_error_state():
+    def overflow(policy):
+        with np.errstate(over=policy), op.using(backend="jit", threads=3):
+            try:
+                op.multiply(X, np.float32(3e38))
+            except FloatingPointError:
+                return "raise"
+        return "ignore"
+
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(overflow, ["raise", "ignore"] * 50)) == ["raise", "ignore"] * 50
+
+
+def in_a_child(function):
+    if not (child := os.fork()):
+        try:
+            function()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
+    run_python("""
+        import os, threading
+        os.register_at_fork(before=lambda: counts.append(threading.active_count()))  # The first hook runs last.
+        from test_runtime import X, in_a_child, op, work
+        counts = []
+        op.config(backend="jit", threads=3)
+        kept = op.add(X, 1)
+        def check():
+            assert work() == 3 and kept[-1] == len(kept)
+        for _ in range(2):
+            check()
+            in_a_child(lambda: (check(), in_a_child(check), check()))
+        assert counts == [1, 1]
+    """)
+
+
+@pytest.mark.parametrize("chore", ["pass", "op.cache_clear()"], ids=["mid-call", "mid-compile"])
+def test_forking_while_another_thread_is_at_work(chore):
+    run_python(f"""
+        import sys, threading, time, warnings
+        from test_runtime import in_a_child, op, work
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # The other thread is this program's own.
+        op.config(backend="jit", threads=3)
+        def keep_working():
+            while not done.is_set():
+                work()
+                {chore}
+        def check():
+            assert work() == 3
+            (thread := threading.Thread(target=op.cache_clear)).start()  # It would hang on a lock left held.
+            thread.join()
+        done = threading.Event()
+        (thread := threading.Thread(target=keep_working)).start()
+        while "llvmlite" not in sys.modules:  # The first fork falls within the loading of the runtime.
+            time.sleep(0.001)
+        for turn in range(12):
+            in_a_child(check)
+            time.sleep(turn / 1000)
+        done.set()
+        thread.join()
+    """)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_multiprocessing(method):
+    source = """
+        import multiprocessing, sys
+        from concurrent.futures import ProcessPoolExecutor
+        from test_runtime import X, op, work
+        work()
+        with ProcessPoolExecutor(2, multiprocessing.get_context(sys.argv[1])) as pool:
+            assert list(pool.map(work, [len(X)] * 3)) == [3] * 3
+            assert (pool.submit(op.add, op.add(X, 1), 1).result() == X + 2).all()
+        work()
+    """
+    run_python(source, method, ONEPASS_BACKEND="jit", ONEPASS_THREADS="3")
+
+
+def test_exit_with_pooled_arrays_alive_and_calls_still_coming():
+    source = """
+        import atexit, numpy as np, onepass as op
+        x = np.ones(10**6)
+        op.add(x, x)
+        class Late:
+            def __del__(self, add=op.add, x=x, print=print):
+                op.config(threads=5)
+                print(add(x, x)[-1], add(x[1:], x[1:])[-1], op.subtract(x[::3], 3)[-1])
+        kept = [op.add(x, x), Late()]
+        kept.append(kept)
+        atexit.register(lambda: print(op.multiply(x, 3)[-1]))
+    """
+    assert run_python(source, ONEPASS_THREADS="3").split() == ["3.0", "2.0", "2.0", "-2.0"]
+
+
+def test_exit_while_a_daemon_thread_is_in_mid_call():
+    run_python("""
+        import threading, time
+        from test_runtime import op, work
+        op.config(backend="jit", threads=3)
+        work()
+        threading.Thread(target=lambda: [work() for _ in range(10**9)], daemon=True).start()
+        time.sleep(0.05)
+    """)
+
+
+def test_ctrl_c_at_any_moment_leaves_the_library_usable():
+    """The alarm strikes ever later: while the runtime loads, while kernels compile, and in warm calls."""
+    run_python("""
+        import signal, sys, threading
+        from test_runtime import op, work
+        sys.unraisablehook = lambda event: None  # Finalizers are interrupted too, or meet half-made objects.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        op.config(backend="jit", threads=3)
+        for turn in range(150):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0003 * (1 + turn) * (1 + 9 * (turn % 20 == 19)))
+                if turn % 4 == 0:
+                    op.cache_clear()
+                work(200_000 - turn)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                pass
+        for _ in range(2):
+            work()
+            op.cache_clear()
+        with op.profile() as profile:
+            (thread := threading.Thread(target=work, daemon=True)).start()  # It would hang on a lock left held.
+            thread.join(120)
+        assert [event.backend for event in profile.events] == ["jit"] * 4 and work() == 3
+    """)
+
+
+@pytest.mark.parametrize("start", ["raise RuntimeError('no more threads')", "self._set_native_id(); self.run()"])
+def test_calls_run_alone_where_there_are_no_threads_or_only_green_ones(start):
+    run_python(f"""
+        import threading
+        from test_runtime import in_a_child, op, work
+        def start(self):
+            {start}
+        threading.Thread.start = start
+        op.config(backend="jit", threads=3)
+        with op.profile() as profile:
+            assert work() == work() == op.pool_info().idle_bytes == 0
+        assert profile.events[-1].backend == "jit"
+        in_a_child(work)
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses prctl")
+def test_where_executable_memory_is_forbidden_numpy_serves_after_one_warning():
+    printed = run_python("""
+        import ctypes, sys, warnings
+        from test_runtime import op, work
+        SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+        if ctypes.CDLL(None).prctl(SET_MDWE, *map(ctypes.c_ulong, (REFUSE_EXEC_GAIN, 0, 0, 0))):
+            sys.exit(print("unsupported"))
+        with warnings.catch_warnings(record=True, action="always") as caught, op.profile() as profile:
+            for backend in ("auto", "jit", "onednn"):
+                op.config(backend=backend)
+                work()
+        assert {event.backend for event in profile.events} == {"numpy"} and "executable" in profile.events[-1].reason
+        print(*[warning.message for warning in caught], sep="\\n")
+    """)
+    if printed == "unsupported":
+        pytest.skip("Linux can forbid it from 6.3 on")
+    assert printed == "onepass is using NumPy, because generated code cannot run: the system forbids executable memory"
