@@ -84,7 +84,9 @@ def test_a_fused_function_rounds_at_every_step():
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_our_dtype_computes_in_float32_and_rounds(ufunc, ours):
-    operands = (EVERY_VALUE, OTHERS[::-1])[: ufunc.nin]
+    # What `fmax` makes of a signalling NaN depends on the strides, in some releases.
+    quiet = [np.where(np.isnan(each.view(THEIRS)), each | 0x40, each) for each in (EVERY_VALUE, OTHERS)]
+    operands = (quiet[0], quiet[1][::-1])[: ufunc.nin]
     expected = ufunc(*(each.view(THEIRS).astype(np.float32) for each in operands))
     result = ufunc(*(each.view(ours) for each in operands))
     assert_same_numbers(result, expected if expected.dtype == bool else expected.astype(THEIRS))

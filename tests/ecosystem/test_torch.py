@@ -255,6 +255,18 @@ def test_a_forward_gradient_is_refused():
             op.add(forward_ad.make_dual(a, a), a)
 
 
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_tensor_without_memory_is_refused(start):
+    with op.using(backend="jit"):
+        thrice(lambda: op.add(torch.ones(8), 1))
+        with pytest.raises(TypeError, match="no memory"):
+            torch.func.functionalize(lambda a: op.add((a + 1)[start:], 1))(torch.ones(8))
+        freed = torch.ones(8)[start:]
+        freed.untyped_storage().resize_(0)
+        with pytest.raises(TypeError, match="no memory"):
+            op.add(freed, 1)
+
+
 def test_a_dtype_that_numpy_lacks_is_named():
     with pytest.raises(TypeError, match="Float8"):
         op.concatenate([torch.ones(4).to(torch.float8_e4m3fn)] * 2)

@@ -28,19 +28,18 @@ written = torch.autograd.graph.increment_version
 def unwrap(tensor: Any) -> Any:
     check(tensor)
     plain = tensor.resolve_neg().resolve_conj()
-    array = plain.view(int16).numpy().view(_bfloat16_dtype()) if plain.dtype is bfloat16 else plain.numpy()
+    if plain.dtype is bfloat16:
+        array = plain.view(int16).numpy().view(_bfloat16_dtype(sys.modules.get("ml_dtypes")))
+    else:
+        array = plain.numpy()
     if plain is not tensor:
         array.flags.writeable = False
     return array
 
 
-def _bfloat16_dtype() -> Any:
-    """That of `ml_dtypes` comes first, so that tensors mix with the program's own arrays."""
-    return _bfloat16_dtype_of(sys.modules.get("ml_dtypes"))
-
-
 @functools.cache
-def _bfloat16_dtype_of(ml_dtypes: Any) -> Any:
+def _bfloat16_dtype(ml_dtypes: Any) -> Any:
+    """That of `ml_dtypes` if it is imported, so that tensors mix with the program's own arrays."""
     if ml_dtypes:
         return np.dtype(ml_dtypes.bfloat16)
     from onepass.runtime import bfloat16_dtype
@@ -58,6 +57,8 @@ def check(tensor: Any) -> None:
         raise RuntimeError(
             "onepass computes no gradients, and this tensor requires grad: use tensor.detach() or torch.no_grad()"
         )
+    if tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel():
+        raise TypeError("this tensor has no memory, as under torch.func.functionalize or after its storage is freed")
 
 
 def assign(tensor: Any, array: NDArray[Any]) -> None:
@@ -103,10 +104,14 @@ def _as_tensor(array: NDArray[Any]) -> Any:
 
 
 class _DTypes(dict[int, Any]):
-    """By DLPack's description. bfloat16 is never kept, since `ml_dtypes` may yet be imported."""
+    """By DLPack's description. Our own bfloat16 is not kept, since `ml_dtypes` may yet be imported."""
 
     def __missing__(self, description: int) -> Any:
-        return _bfloat16_dtype() if description == _DESCRIBED_BFLOAT16 else None
+        if description != _DESCRIBED_BFLOAT16:
+            return None
+        if ml_dtypes := sys.modules.get("ml_dtypes"):
+            self[description] = _bfloat16_dtype(ml_dtypes)
+        return _bfloat16_dtype(ml_dtypes)
 
 
 def _described(kind: str, size: int) -> int:

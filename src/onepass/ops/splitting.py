@@ -104,13 +104,13 @@ def _views(ary: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     return getattr(np, name)(ary, cuts, *([] if name in _FIXED_AXES else [axis]))  # type: ignore[no-any-return]
 
 
-def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> Any:
+def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     """PyTorch makes its own views several times as quickly as they could be wrapped, and cuts as NumPy does."""
     adapters.route(type(tensor)).check(tensor)
     try:
         return list(tensor.tensor_split(cuts, _cut_axis(name, tensor.shape, cuts, axis)))
     except Refusal:
-        return adapters.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor)
+        return list(adapters.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor))
 
 
 def _plan(name: str, ary: View, cuts: Any, axis: Any, out: tuple[View, ...] | None) -> Problem:

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -121,7 +122,7 @@ def _register() -> DType:
             allow_cast(other, dtype.num, -1)
         if other.char in _SAFE_TARGETS:
             allow_cast(dtype, other.num, -1)
-    for ufunc in {each for each in vars(np._core.umath).values() if isinstance(each, np.ufunc)}:
+    for ufunc in {each for each in vars(sys.modules["numpy._core.umath"]).values() if isinstance(each, np.ufunc)}:
         _add_loop(ufunc, dtype, code)
     return dtype
 
@@ -144,7 +145,8 @@ def _new_dtype(code: Code) -> DType:
     prototype.functions = ctypes.addressof(functions)
     abi.keep_forever(specification, functions, prototype)
     abi.numpy_function("PyArray_RegisterDataType", _int, _pointer)(ctypes.addressof(prototype))
-    return np.dtype(scalar)
+    dtype: DType = np.dtype(scalar)
+    return dtype
 
 
 def _add_loop(ufunc: Any, dtype: DType, code: Code) -> None:
@@ -238,8 +240,8 @@ def _loop(code: Function) -> None:
     places, loop = Memory(code.arguments[0], _pointer), Memory(code.arguments[3], _Float32Loop)
     count, strides, last = code.arguments[1].load(I64), Memory(code.arguments[2], _size), loop.inputs
     blocks, block_strides = Memory.on_stack(code, _pointer, 4), Memory.on_stack(code, _size, 4)
-    for operand in range(4):
-        blocks[operand], block_strides[operand] = code.stack(4 * _BLOCK, 64), 4
+    for slot in range(4):
+        blocks[slot], block_strides[slot] = code.stack(4 * _BLOCK, 64), 4
     block_strides[last] = (loop.gives_bools != 0).select(1, 4)
     # In `reduce` and `accumulate` each result is the next input.
     is_chain = (strides[last] == 0) | (places[0].at(strides[0]) == places[last])
@@ -251,7 +253,10 @@ def _loop(code: Function) -> None:
             blocks[operand].at(index * 4).store(_read(places[operand].at((start.value + index) * strides[operand])))
         code.call(loop.function, VOID, blocks.pointer, length.pointer, block_strides.pointer, loop.data)
         with code.count(items) as index:
-            result, place = blocks[last].at(index * block_strides[last]), places[last].at((start.value + index) * strides[last])
+            result, place = (
+                blocks[last].at(index * block_strides[last]),
+                places[last].at((start.value + index) * strides[last]),
+            )
             for gives_bools in code.either(loop.gives_bools != 0):
                 place.store(result.load(unsigned(8)) if gives_bools else _converted(result.load(U32), SINGLE, _BFLOAT))
         start.value += items

@@ -19,6 +19,7 @@ from onepass.runtime import abi, native
 
 _pointer, _size, _int = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int32
 _CPU, _COMPLEX, _MOST_AXES = 1, 5, 64
+_MOST_BYTES = 1 << 44
 
 
 class _Exchange(ctypes.Structure):
@@ -116,6 +117,9 @@ def _tensor(code: Function, lender: Lender, describe: int) -> None:
     """An array that holds on to the tensor, or null."""
     thing, is_grad_enabled = code.arguments
 
+    def ask(method: object) -> Value:
+        return code.call("PyObject_CallOneArg", POINTER, abi.constant(code, method), thing)
+
     def give_up_unless_false(answer: Value) -> None:
         abi.drop(code, answer)
         code.give_if(answer != abi.constant(code, False), code.null)
@@ -123,14 +127,14 @@ def _tensor(code: Function, lender: Lender, describe: int) -> None:
     tensor, kind = Memory.on_stack(code, _Tensor), lender.types[0]
     with code.when(is_grad_enabled != abi.constant(code, False)):
         give_up_unless_false(code.call("PyObject_GetAttr", POINTER, thing, abi.constant(code, "requires_grad")))
-    give_up_unless_false(code.call("PyObject_CallOneArg", POINTER, abi.constant(code, kind.is_neg), thing))
+    give_up_unless_false(ask(kind.is_neg))
     code.give_if(
         code.call(code.symbol("onepass_describe_tensor", describe), I32, thing, tensor.pointer) != 0, code.null
     )
     is_lent = (tensor.device == _CPU) & (tensor.data != 0) & (tensor.strides.pointer != 0)
     code.give_if(~is_lent | (tensor.rank > _MOST_AXES), code.null)
     with code.when(tensor.dtype.to(U8) == _COMPLEX):
-        give_up_unless_false(code.call("PyObject_CallOneArg", POINTER, abi.constant(code, kind.is_conj), thing))
+        give_up_unless_false(ask(kind.is_conj))
 
     number = code.call("PyLong_FromLongLong", POINTER, tensor.dtype.to(I64))
     code.give_if(number == 0, code.null)
@@ -139,9 +143,17 @@ def _tensor(code: Function, lender: Lender, describe: int) -> None:
     with code.when((dtype == 0) | (dtype == abi.constant(code, None))):
         abi.drop(code, dtype)
         code.give(code.null)
+    itemsize = Memory(dtype, abi.Descriptor).itemsize
+    with code.when(tensor.data.address < _MOST_BYTES):  # A tensor without memory has its offset for an address.
+        offset = ask(kind.storage_offset)
+        has_memory = code.call("PyLong_AsLongLong", I64, offset) * itemsize != tensor.data.address
+        abi.drop(code, offset)
+        with code.when(~has_memory | (offset == 0)):
+            abi.drop(code, dtype)
+            code.give(code.null)
     strides = Memory.on_stack(code, _size, _MOST_AXES)
     with code.count(tensor.rank.to(I64)) as axis:
-        strides[axis] = tensor.strides[axis] * Memory(dtype, abi.Descriptor).itemsize
+        strides[axis] = tensor.strides[axis] * itemsize
     layout = (dtype, tensor.rank, tensor.shape.pointer, strides.pointer, tensor.data.at(tensor.offset))
     rest = (code.constant(I32, abi.WRITEABLE), code.null)
     array = abi.call_numpy(code, "PyArray_NewFromDescr", POINTER, abi.constant(code, np.ndarray), *layout, *rest)
