@@ -49,8 +49,16 @@ def memory(root: str = "") -> int:
 
 @functools.cache
 def cache_sizes() -> tuple[int, ...]:
-    """Bytes of data cache at each level, first to last; typical sizes where the system does not say."""
-    folders = (f"/sys/devices/system/cpu/cpu0/cache/index{index}" for index in range(6))
-    sizes = [_read(f"{folder}/size") for folder in folders if _read(f"{folder}/type") != "Instruction"]
-    found = sorted(int(size[:-1]) << 10 for size in sizes if size.endswith("K"))
-    return tuple(found) if len(found) > 1 else (32 << 10, 1 << 20, 32 << 20)
+    """Bytes of data cache at each level, first to last; typical sizes where the system does not say.
+
+    A large CPU has several last-level caches, and a call's threads fill them all: they count together.
+    """
+    found = []
+    for folder in (f"/sys/devices/system/cpu/cpu0/cache/index{index}" for index in range(6)):
+        if (size := _read(f"{folder}/size")).endswith("K") and _read(f"{folder}/type") != "Instruction":
+            sharers = int(_read(f"{folder}/shared_cpu_map").replace(",", "") or "1", 16).bit_count()
+            found.append((int(size[:-1]) << 10, sharers))
+    if len(found) < 2:
+        return (32 << 10, 1 << 20, 32 << 20)
+    *private, (last, sharers) = sorted(found)
+    return (*(size for size, _ in private), last * max(cpus() // max(sharers, 1), 1))

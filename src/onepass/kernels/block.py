@@ -31,6 +31,7 @@ class Operand:
     entries: int = 0
     registers: list[Value] | None = None
     """The table itself, if it is small and the same throughout the tile."""
+    staged: bool = False
 
     @property
     def varies(self) -> int:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from onepass.planning.walks import traits
+from onepass.planning.traits import traits
 from onepass.problem import Problem, Region
 
 

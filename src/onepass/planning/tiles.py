@@ -6,7 +6,8 @@ from typing import NamedTuple
 from onepass.hardware import CACHE_LINE, cache_sizes
 from onepass.kernels.schedule import PREFETCH, STAGE_BYTES, STREAM
 from onepass.kernels.transpose import stage_pitch
-from onepass.planning.walks import Walking, traits, varies
+from onepass.planning.traits import traits
+from onepass.planning.walks import Walking, varies
 from onepass.problem import Region, Shape
 
 _GRAIN = 64
@@ -63,7 +64,6 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     rows, columns, schedule = walking.rows, walking.columns, walking.schedule
     lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
-    span = sum([access.table[0] * abs(access.table[1]) for _, access in gathers])
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
     in_bands = any(abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.table[1])) for index, each in gathers)
     if walking.crosswise:
@@ -82,18 +82,24 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
         loops = [down, across, *others] if in_bands else [across, down, *others]
     else:
         loops = [across, *sorted([down, *others], key=lambda loop: loop.strides[lead])]
+    return Tiling(
+        height, width, [loop for loop in loops if loop.turns > 1], _flags(region, walking, height, width, footprint)
+    )
 
+
+def _flags(region: Region, walking: Walking, height: int, width: int, footprint: int) -> int:
     second_level, last_level = cache_sizes()[1], cache_sizes()[-1]
-    flags = STREAM if footprint > last_level else 0
+    tables = [region.accesses[index].table for index in traits(region.formula).sources]
+    span = sum([extent * abs(stride) for extent, stride in tables])
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
-    from_afar = footprint > last_level // 4
-    if schedule.jam > 1:
-        flags |= PREFETCH if from_afar and span <= width * CACHE_LINE else 0
+    near = last_level // 4
+    if walking.schedule.jam > 1:
+        prefetches = footprint > near and span <= width * CACHE_LINE
     elif _picks_items(region, walking):
-        flags |= PREFETCH if span > last_level // 4 else 0
-    elif span > second_level or (from_afar and height > 1):
-        flags |= PREFETCH
-    return Tiling(height, width, [loop for loop in loops if loop.turns > 1], flags)
+        prefetches = span > near
+    else:
+        prefetches = span > second_level or (footprint > near and height > 1)
+    return (STREAM if footprint > last_level else 0) | (PREFETCH if prefetches else 0)
 
 
 def _picks_items(region: Region, walking: Walking) -> bool:
@@ -109,10 +115,8 @@ def _even_share(extent: int, most: int, grain: int) -> int:
 
 def _square_tile(region: Region, walking: Walking) -> tuple[int, int]:
     staged = [access.size for access, walk in zip(region.accesses, walking.schedule.walks, strict=True) if walk.staged]
-    size, space = (
-        max(staged, default=traits(region.formula).widest(walking.columns)),
-        STAGE_BYTES // max(len(staged), 1),
-    )
+    size = max(staged, default=traits(region.formula).widest(walking.columns))
+    space = STAGE_BYTES // max(len(staged), 1)
     height = min(walking.rows.extent, _GRAIN, space // stage_pitch(_GRAIN, size) & -16)
     width = (space // height - 2 * CACHE_LINE) // size & -_GRAIN
     return height, _even_share(walking.columns.extent, max(width, _GRAIN), _GRAIN)

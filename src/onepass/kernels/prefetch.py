@@ -1,0 +1,86 @@
+"""Asks early for the memory that the hardware cannot foresee: gathered items, and the rows to come."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onepass.codegen.values import Value
+from onepass.hardware import CACHE_LINE
+from onepass.kernels.block import COLUMNS, ROWS, Block, Kernel
+from onepass.kernels.transfer import Cursor
+
+# Set by the gathers of benchmark lists A and C.
+_ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD = 64, 24, 4096
+
+
+@dataclass(frozen=True)
+class Prefetcher:
+    """For one tile. An index is never read from beyond it, though a prefetch may point anywhere."""
+
+    kernel: Kernel
+    rows: Value
+    columns: Value
+    enabled: Value
+
+    def rows_ahead(self) -> Value:
+        distance = self.kernel.code.variable(0)
+        with self.kernel.code.when(self.enabled, rarely=True):
+            row_bytes = self.columns * self.kernel.formula[-1].result.size
+            distance.value = (row_bytes.like(_BYTES_AHEAD) // row_bytes + 1).minimum(_ROWS_AHEAD)
+        return distance.value
+
+    def coming_rows(self, start: Block, row: Value, distance: Value) -> list[Cursor]:
+        """Where the rows that are read whole will be, `distance` rows on."""
+        kernel = self.kernel
+        loads = [step for step in kernel.formula if step.operation == "load" and not kernel.operand(step).staged]
+        cursors = [start.cursor(step).moved(distance, 0) for step in loads]
+        cursors += self._gathered(start.at_row((row + distance).minimum(self.rows - 1)), ROWS)
+        return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
+
+    def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, items_too: bool) -> None:
+        """The same columns of the coming rows; and the items that this row will gather."""
+        with self.kernel.code.when(self.enabled, rarely=True):
+            for cursor in coming:
+                for offset in range(0, width * cursor.item.size, CACHE_LINE):
+                    cursor.moved(0, column).pointer.at(offset).prefetch()
+            if items_too:
+                ahead = start.at_column((column + _ITEMS_AHEAD).minimum(self.columns - width), width)
+                for cursor in self._gathered(ahead, COLUMNS):
+                    cursor.pointer.prefetch()
+
+    def short_rows(self, block: Block, row: Value) -> None:
+        with self.kernel.code.when(self.enabled, rarely=True):
+            for cursor in self._gathered(block.at_row((row + _ITEMS_AHEAD).minimum(self.rows - block.rows)), ROWS):
+                cursor.pointer.prefetch()
+                if block.columns * cursor.item.size > 8:  # The row may end in the next line.
+                    cursor.moved(0, block.columns - 1).pointer.prefetch()
+
+    def coming_tables(self, starts: list[Block], column: Value, width: int) -> None:
+        """For rows that are each a table, read in any order: one step's share of the next ones, from end to end."""
+        kernel = self.kernel
+        steps = [kernel.formula[index] for index in self._gathers(COLUMNS)]
+        step = next(step for step in steps if kernel.operand(step).varies & ROWS)
+        with kernel.code.when(self.enabled):
+            span = kernel.operand(step).extent * kernel.operand(step).table_stride
+            sixteenths = (span << 4) // self.columns + 1  # Of a byte, for each column.
+            first, end = ((sixteenths * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
+            with kernel.code.count(end, first, CACHE_LINE) as offset:
+                for start in starts:
+                    start.cursor(step).moved(2 * len(starts), 0).pointer.at(offset).prefetch()
+
+    def _gathers(self, along: int) -> list[int]:
+        """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""
+        kernel = self.kernel
+        return [
+            index
+            for index, step in enumerate(kernel.formula)
+            if step.operation == "gather"
+            and not kernel.operand(step).entries
+            and kernel.varies[step.arguments[0]] in (along, along | ROWS)
+        ]
+
+    def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:
+        for index in self._gathers(along):
+            ahead.evaluate(self.kernel.leading_to(index))
+            yield from ahead.gathered(self.kernel.formula[index])
