@@ -20,6 +20,7 @@ import pytest
 from judging import assert_same, running_on
 
 import onepass as op
+from onepass.backends import jit
 
 ROWS, COLUMNS = 96, 128
 """Too large to be snapshotted."""
@@ -280,6 +281,31 @@ def test_an_array_that_was_handed_out_may_change():
         return before, raw.copy()
 
     agree(function)
+
+
+def test_a_view_keeps_its_shape_when_its_base_gets_another():
+    def function(x, y, i):
+        t = x + y
+        row = t[1]
+        np.asarray(t).resize(COLUMNS, ROWS, refcheck=False)
+        return row * 2, t
+
+    agree(function)
+
+
+def test_an_interrupt_leaves_a_write_made_once(monkeypatch):
+    run = jit.Launchable.run
+
+    def interrupted(self, operands):
+        run(self, operands)
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jit.Launchable, "run", interrupted)
+    x = np.zeros(99)
+    with op.using(backend="jit"), pytest.raises(KeyboardInterrupt):
+        op.fuse(lambda x: x.__iadd__(1).sum())(x)
+    assert (x == 1).all()
 
 
 def test_records_are_views():

@@ -19,7 +19,7 @@ from onepass.fusion.journal import Journal
 from onepass.fusion.payoff import SMALL, is_sure_to_pay
 from onepass.fusion.reach import reach
 from onepass.fusion.standin import StandIn
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace import Cell, Trace
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -32,18 +32,17 @@ def run(
     trace = Trace(StandIn, journal, 0 if at_every_size else 2 * SMALL)
     trace.on_write = on_write
     try:
-        result = _Call(trace, lambda array: array).run(function, arguments, keywords)
-        return result, is_sure_to_pay(journal.work, journal.breaks)
+        return _Call(trace).run(function, arguments, keywords), is_sure_to_pay(journal.work, journal.breaks)
     finally:
-        profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
+        if profiling.active:
+            profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
         for message in journal.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=_depth_in_package())
 
 
 def explain(name: str, function: Callable[..., Any], arguments: Any, keywords: Any, remark: str) -> str:
     journal = Journal(entries=[])
-    trace = Trace(StandIn, journal, 0 if remark else 2 * SMALL)
-    _Call(trace, lambda array: array.copy("K") if array.flags.writeable else array).run(function, arguments, keywords)
+    _Call(Trace(StandIn, journal, 0 if remark else 2 * SMALL), copies=True).run(function, arguments, keywords)
     return explanation(name, journal, remark)
 
 
@@ -55,23 +54,19 @@ def _depth_in_package() -> int:
 
 
 class _Call:
-    def __init__(self, trace: Trace, prepare: Callable[[Array], Array]) -> None:
-        self._trace, self._prepare = trace, prepare
+    def __init__(self, trace: Trace, copies: bool = False) -> None:
+        self._trace, self._copies = trace, copies
         self._standins: dict[int, tuple[Array, Any]] = {}
         self._others: list[Any] = []
 
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        trace = self._trace
-        given, named = self._wrap(arguments), {name: self._wrap(each) for name, each in keywords.items()}
+        trace, given = self._trace, (*map(self._wrap, arguments),)
+        named = keywords and dict(zip(keywords, map(self._wrap, keywords.values()), strict=True))
         reached, trace.defers_writes, obstacle = reach(function, self._others)
-        if any(map(adapting.is_foreign, self._others)):
+        if self._others and any(map(adapting.is_foreign, self._others)):
             obstacle = "an argument is another library's array"
         if obstacle:
-            trace.journal.note_break("the call", obstacle)
-            for array, _ in self._standins.values() if trace.on_write else ():
-                trace.on_write(array)  # type: ignore[misc]
-            trace.close()
-            return function(*self._unwrap_all(given), **{name: self._unwrap_all(each) for name, each in named.items()})
+            return self._untraced(obstacle, function, given, named)
         for other in reached:
             for array, standin in self._standins.values():
                 if np.may_share_memory(array, other):
@@ -80,22 +75,29 @@ class _Call:
             result = function(*given, **named)
         finally:
             trace.close()
-        return replaced(result, self._unwrap, in_place=True)
+        return self._unwrap(result) if type(result) is StandIn else replaced(result, self._unwrap, in_place=True)
+
+    def _untraced(self, obstacle: str, function: Callable[..., Any], given: Any, named: Any) -> Any:
+        trace = self._trace
+        trace.journal.note_break("the call", obstacle)
+        if trace.on_write:  # Nothing will tell which were written to.
+            for array, _ in self._standins.values():
+                trace.on_write(array)
+        given, named = replaced((given, named), self._unwrap, in_place=False)
+        return function(*given, **named)
 
     def _wrap(self, thing: Any) -> Any:
         kind = type(thing)
-        if kind is tuple:
-            return tuple([self._wrap(each) for each in thing])
         if (kind is np.ndarray or kind is np.memmap) and not thing.dtype.hasobject:
             if id(thing) not in self._standins:
-                self._standins[id(thing)] = thing, self._trace.wrap(self._prepare(thing))
+                array = thing.copy("K") if self._copies and thing.flags.writeable else thing
+                self._standins[id(thing)] = thing, StandIn(Cell(self._trace, array, None, kind))
             return self._standins[id(thing)][1]
+        if kind is tuple:
+            return (*map(self._wrap, thing),)
         if kind is not float and kind is not int:
             self._others.append(thing)
         return thing
 
-    def _unwrap_all(self, thing: Any) -> Any:
-        return tuple(map(self._unwrap_all, thing)) if type(thing) is tuple else self._unwrap(thing)
-
     def _unwrap(self, thing: Any) -> Any:
-        return thing.cell.settled() if type(thing) is StandIn and thing.cell.trace is self._trace else thing
+        return thing.cell.array if type(thing) is StandIn and thing.cell.trace is self._trace else thing

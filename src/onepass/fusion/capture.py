@@ -28,6 +28,8 @@ from onepass.signature import Operator
 Capture = Callable[..., Any]
 
 _MOST_OPERANDS = MOST_WEIGHT // 2
+_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_ENDS = _INTEGERS | {NoneType}
 _CLIP: np.ufunc = umath.clip  # type: ignore[attr-defined]
 
 
@@ -83,7 +85,8 @@ def of_ufunc(ufunc: np.ufunc) -> Capture | None:
     parameters = (ufunc,)
 
     def capture(trace: Trace, *inputs: Any, out: tuple[Any] = (None,)) -> Any:
-        return _deliver(trace, trace.record(recipes.ufunc, parameters, inputs), out[0])
+        node = trace.record(recipes.ufunc, parameters, inputs)
+        return trace.result(node) if out[0] is None else _deliver(trace, node, out[0])
 
     return capture
 
@@ -111,11 +114,13 @@ def clip(trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = None
     return _deliver(trace, trace.record(recipes.ufunc, (ufunc,), (_ours(trace, a), *bounds)), out)
 
 
-def _clip_function(trace: Trace, a: Any, *bounds_and_out: Any, **keywords: Any) -> Any:
-    """The function has more ways than the method to name its bounds, and rules for mixing them."""
-    if len(bounds_and_out) < 2:
-        np.clip(np.empty(0), *[0] * len(bounds_and_out), **dict.fromkeys(keywords))
-    return clip(trace, a, *bounds_and_out, **{name.removeprefix("a_"): each for name, each in keywords.items()})
+def _clip_function(trace: Trace, a: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """The bounds are `a_min` and `a_max`, both of them; or else the method's keywords."""
+
+    def with_both(a_min: Any, a_max: Any, out: Any = None) -> Any:
+        return clip(trace, a, a_min, a_max, out)
+
+    return with_both(*arguments, **keywords) if arguments or "a_min" in keywords else clip(trace, a, **keywords)
 
 
 def astype(
@@ -182,7 +187,7 @@ def _join(function: Callable[..., Any]) -> Capture:
 
 
 def _integer(thing: Any) -> int:
-    if type(thing) is not int and not isinstance(thing, np.integer):
+    if not _is_integer(thing):
         raise Refusal("the axis is not an integer")
     return int(thing)
 
@@ -228,32 +233,35 @@ def _take_along_axis(trace: Trace, arr: Any, indices: Any, axis: Any) -> Any:
 
 
 def _is_integer(thing: Any) -> bool:
-    return type(thing) is int or (isinstance(thing, np.integer) and not isinstance(thing, np.timedelta64))
+    return type(thing) in _INTEGERS
 
 
 def _is_basic(item: Any) -> bool:
     if (kind := type(item)) is slice:
-        return all(end is None or _is_integer(end) for end in (item.start, item.stop, item.step))
+        return {type(item.start), type(item.stop), type(item.step)} <= _ENDS
     return kind is NoneType or kind is EllipsisType or _is_integer(item)
 
 
 def getitem(trace: Trace, a: Any, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
-    advanced = [place for place, item in enumerate(items) if not _is_basic(item)]
-    if not advanced:
+    if all(map(_is_basic, items)):
         return trace.view(a, operator.itemgetter(key))
+    if len(items) == 1:
+        return _pick(trace, _table(trace, a), 0, items[0])
+    advanced = [place for place, item in enumerate(items) if not _is_basic(item)]
     # Beside an array, integers count as arrays too; and unless all are adjacent, NumPy moves their axes to the front.
     group = [place for place, item in enumerate(items) if place in advanced or _is_integer(item)]
-    place, indices = advanced[0], items[advanced[0]]
+    place = advanced[0]
     if len(advanced) > 1 or group[-1] - group[0] >= len(group):
         raise Refusal("a kernel takes one array of indices")
+    table = trace.view(_table(trace, a), operator.itemgetter((*items[:place], slice(None), *items[place + 1 :])))
+    before, after = ([item for item in part if not _is_integer(item)] for part in (items[:place], items[place + 1 :]))
+    return _pick(trace, table, -1 - len(after) if Ellipsis in before else len(before), items[place])
+
+
+def _pick(trace: Trace, table: Any, axis: int, indices: Any) -> Any:
     if not (type(indices) is list or (isinstance(indices, np.ndarray) and indices.ndim)):
         raise Refusal("the index is not an array")
-    table = _table(trace, a)
-    if len(items) > 1:
-        table = trace.view(table, operator.itemgetter((*items[:place], slice(None), *items[place + 1 :])))
-    before, after = ([item for item in part if not _is_integer(item)] for part in (items[:place], items[place + 1 :]))
-    axis = -1 - len(after) if Ellipsis in before else len(before)
     return trace.result(trace.record(recipes.take, (axis, "raise", True), (table, indices)))
 
 

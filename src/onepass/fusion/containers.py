@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import operator
 import types
 from collections.abc import Callable
 from typing import Any
 
 _SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+_is_dataclass = functools.lru_cache(64)(dataclasses.is_dataclass)
 
 
 def replaced(thing: Any, change: Callable[[Any], Any], in_place: bool, seen: dict[int, Any] | None = None) -> Any:
     """`thing` with `change` applied to all that is not a tuple, list, dict or record. What needs no change is kept."""
     kind = type(thing)
-    is_record = kind is types.SimpleNamespace or hasattr(kind, "__dataclass_fields__")
-    if not (is_record or issubclass(kind, tuple | list | dict)):
+    is_record = kind is types.SimpleNamespace or _is_dataclass(kind)
+    if not (is_record or issubclass(kind, (tuple, list, dict))):
         return change(thing)
     seen = {} if seen is None else seen
     if id(thing) in seen:

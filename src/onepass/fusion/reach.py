@@ -9,7 +9,7 @@ import gc
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +68,24 @@ def _package(module: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def reach(function: Callable[..., Any], arguments: Iterable[Any]) -> Reach:
+def reach(function: Callable[..., Any], arguments: Sequence[Any]) -> Reach:
+    if not arguments and type(function) is types.FunctionType and _uses_only_numpy(function):
+        return Reach([], True, "")
     search = _Search(_package(getattr(function, "__module__", "")))
     search.run([function, *arguments])
     culprits = search.named & _NEEDING_ARRAYS
     return Reach(search.arrays, search.is_complete, f"{min(culprits)} needs a true array" if culprits else "")
+
+
+def _uses_only_numpy(function: types.FunctionType) -> bool:
+    """The usual case, which is worth a short cut."""
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function):
+        return False
+    names, space = _names(function.__code__), function.__globals__
+    for name in names.globals:
+        if (found := space.get(name)) is not np and type(found) not in _INERT:
+            return False
+    return not names.imports and names.all.isdisjoint(_REFLECTIVE) and names.all.isdisjoint(_NEEDING_ARRAYS)
 
 
 class _Search:
@@ -122,9 +135,9 @@ class _Search:
                     self._namespaces.append(vars(owner))
                     self.named.update(name for name in vars(owner) if name.startswith("__") and name != "__dict__")
             return ()
-        if issubclass(kind, np.dtype | np.number | np.bool | types.GetSetDescriptorType):
+        if issubclass(kind, (np.dtype, np.number, np.bool, types.GetSetDescriptorType)):
             return ()
-        if issubclass(kind, list | tuple | dict | set | frozenset | deque) and len(thing) > 10 * _MOST_OBJECTS:
+        if issubclass(kind, (list, tuple, dict, set, frozenset, deque)) and len(thing) > 10 * _MOST_OBJECTS:
             self.is_complete = False
             return ()
         if _package(kind.__module__) == "onepass" and callable(thing) and hasattr(thing, "__wrapped__"):

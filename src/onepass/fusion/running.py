@@ -16,9 +16,11 @@ from onepass.fusion.journal import Journal
 def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal: Journal) -> None:
     """Give each of `nodes` a new array, and write each store to its target, as if all inputs were read first."""
     listing = Listing()
-    results = (*map(listing.place, nodes),)
-    stored = tuple([listing.place(node) for node, _ in stores])
-    program, targets = Program(tuple(listing.lines), results, stored), [np.asarray(target) for _, target in stores]
+    results, stored, targets = (*map(listing.place, nodes),), [], []
+    for node, target in stores:
+        stored.append(listing.place(node))
+        targets.append(np.asarray(target))
+    program = Program(tuple(listing.lines), results, tuple(stored))
     arrays, raised = errors.collect(_run, program, listing.arrays, targets, journal)
     for error in raised:
         journal.note_error(error, program)

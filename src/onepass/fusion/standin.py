@@ -16,7 +16,7 @@ from onepass.fusion.graph import Array
 from onepass.fusion.trace import Holder, Trace
 from onepass.problem import DType, Shape
 
-_NO_KEYWORDS: Mapping[str, Any] = {}
+_NO_KEYWORDS: dict[str, Any] = {}
 _READERS = {
     **dict.fromkeys(("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "argmin", "argmax"), 2),
     **dict.fromkeys(("concatenate", "stack", "zeros_like", "ones_like", "empty_like", "astype", "copy"), 2),
@@ -84,12 +84,7 @@ class StandIn(Holder):
         return capture.attempt(self.cell.trace, what, recorder, function, inputs, keywords, only_reads)
 
     def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        def call(*given: Any, **named: Any) -> Any:
-            if all(kind is StandIn or kind is np.ndarray for kind in types):
-                # Not dispatched again: a stand-in may be left, in a container that was not looked into.
-                return _ANY_ARRAY.__array_function__(function, (np.ndarray,), given, named)
-            return function(*given, **named)
-
+        call = functools.partial(_undispatched, function) if _OURS.issuperset(types) else function
         only_reads = _only_reads(function.__name__, arguments, keywords)
         recorder = capture.FUNCTIONS.get(function)
         return capture.attempt(self.cell.trace, function.__name__, recorder, call, arguments, keywords, only_reads)
@@ -111,6 +106,8 @@ class StandIn(Holder):
         if name == "__array_struct__" or (name == "__array_interface__" and cell.is_being_converted):
             cell.is_being_converted = name == "__array_struct__"
             raise AttributeError(name)
+        if name == "base":
+            return breaks.real(self).base
         if callable(getattr(cell.kind, name, None)):
             return functools.partial(_method(name), self)
         if cell.kind is np.ndarray and not hasattr(np.ndarray, name):
@@ -121,7 +118,12 @@ class StandIn(Holder):
         return dir(self.cell.kind)
 
 
-_ANY_ARRAY = np.empty(0)
+_OURS = frozenset({StandIn, np.ndarray})
+
+
+def _undispatched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """NumPy's own code for a function. A stand-in may be left in some container, and would bring the call back."""
+    return np.empty(0).__array_function__(function, (np.ndarray,), arguments, keywords)
 
 
 def _call(standin: StandIn, what: str, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -117,19 +117,24 @@ class Trace:
     def record(self, rule: Callable[..., Recipe], parameters: tuple[Any, ...], things: Sequence[Any]) -> Node:
         """The node for `rule(*parameters, *layouts)`. It is for the caller to make it a `result`, or to `store` it."""
         if errors.state() is not self._error_state:
-            self.flush("np.errstate has changed")
+            if self._writes or self._live():
+                self.flush()
+                self.journal.note_break("np.errstate", "the error state has changed")
             self._adopt_error_state()
         if self._weight + len(things) >= MOST_WEIGHT:
             self.flush()
         values: list[Any] = []
         layouts: list[Layout | type] = []
+        value: Any
         layout: Layout | type
         unguarded = []
         for thing in things:
             if (kind := type(thing)) is float or kind is int:
                 value, layout = thing, kind
             elif kind is self.standin and (cell := thing.cell).trace is self:
-                value = self._fetch(cell)
+                value = cell.array
+                if value is None or cell.node is not None or self._writes:
+                    value = self._fetch(cell)
                 if type(value) is Node:
                     layout = value.recipe.layout
                 else:
@@ -235,6 +240,7 @@ class Trace:
             else:
                 view = Cell(self, None, None, base.kind)
                 view.base, view.window = base, window
+                self._pending.append(weakref.ref(view))
                 return self.standin(view)
         array = self.solid(cell)
         changed = change(array)
@@ -325,19 +331,27 @@ class Trace:
         cells = filter(None, map(operator.call, self._pending))
         return [cell.node for cell in cells if cell.array is None and cell.node and cell.node.array is None]
 
-    def flush(self, reason: str = "") -> None:
+    def flush(self) -> None:
         """Compute every value that can still be used, and make every write."""
         if self._pending or self._writes:
-            stores: list[Any] = [(cell.node, cell.array) for cell in self._writes]
-            if (nodes := self._live()) or stores:
-                running.compute(nodes, stores, self.journal)
-                if reason:
-                    self.journal.note_break("the next operation", reason)
-            for cell in self._writes:
-                cell.node = None
-            self._pending, self._writes = [], []
+            nodes, stores = self._live(), [(cell.node, cell.array) for cell in self._writes] if self._writes else ()
+            try:
+                if nodes or stores:
+                    running.compute(nodes, stores, self.journal)  # type: ignore[arg-type]
+            except BaseException as error:
+                if not isinstance(error, MemoryError):  # An interrupt comes after the kernel, whose writes are made.
+                    self._forget_pending()
+                raise
+            self._forget_pending()
         self._checked.clear()
         self._weight = 0
+
+    def _forget_pending(self) -> None:
+        for cell in self._writes:
+            cell.node = None
+        for cell in filter(None, map(operator.call, self._pending)):
+            cell.settled()  # A view has to be made before its base can be given another shape.
+        self._pending, self._writes = [], []
 
     def close(self) -> None:
         with self.lock:
@@ -363,7 +377,7 @@ def _is_mapped(array: Array) -> bool:
 
 def _as_array(thing: Any) -> Array:
     kind = type(thing)
-    if kind in (np.ndarray, np.memmap, bool) or issubclass(kind, Holder | np.generic):
+    if kind is np.ndarray or kind is np.memmap or kind is bool or issubclass(kind, (Holder, np.generic)):
         return np.asarray(thing)
     if kind in (list, tuple) and (array := np.array(thing)).dtype.kind in "bif":
         return array
