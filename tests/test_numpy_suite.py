@@ -15,8 +15,15 @@ MODULES = {
     "lib": ["shape_base"],
 }
 LEAST_KERNEL_CALLS = dict.fromkeys(NAMES, 1) | {
-    "where": 100, "concatenate": 200, "stack": 50, "take": 30, "take_along_axis": 10, "array_split": 30,
-    "add": 25, "maximum": 15, "minimum": 15,
+    "where": 100,
+    "concatenate": 200,
+    "stack": 50,
+    "take": 30,
+    "take_along_axis": 10,
+    "array_split": 30,
+    "add": 25,
+    "maximum": 15,
+    "minimum": 15,
 }
 
 

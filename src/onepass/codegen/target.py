@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from onepass import settings
 
+_HARMFUL = {"sse4a"}
+"""Its instructions have no AVX encoding, and one of them among AVX code stalls the CPU for hundreds of cycles."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -48,4 +51,4 @@ def host() -> Target:
         return target
     # A CPU's name implies features that a hypervisor may hide, so it only ever guides the tuning.
     allowed = settings.ISA_FEATURES.get(settings.MAX_ISA, features)
-    return Target(target.triple, target.cpu, features & allowed)
+    return Target(target.triple, target.cpu, features & allowed - _HARMFUL)

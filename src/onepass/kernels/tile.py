@@ -63,6 +63,7 @@ class _Tile:
             widths = (1,)
         elif self.schedule.jam > 1:
             self._jammed_rows(row, widths)
+            widths = widths[1:]  # At most a row is left, so a short compile counts for more.
         self._rows(row, widths)
         if self.target.is_x86:
             with self.code.when(self.streams):

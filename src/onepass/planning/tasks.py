@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from onepass.hardware import CACHE_LINE
 from onepass.planning import tiles, walks
 from onepass.problem import Region
 
 _SMALLEST_TASK, _LARGEST_TASK, _TASKS = 64 << 10, 512 << 10, 256
 """A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
-_MOST_TOGETHER = 16
-"""With more pieces than this, writing to them all in turn costs more than reading their source twice over."""
+_MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
+"""More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""
 _MOST_WIDTHS = 4
 """Pieces of more widths than this share one general kernel, rather than wait for one each."""
 
@@ -61,7 +62,10 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
     task = min(-(-cost // count), _LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
-    together = 1 < len(patterns) <= _MOST_TOGETHER and all(map(_has_gaps, shared.values()))
+    together = len(patterns) > 1 and all(map(_has_gaps, shared.values()))
+    if together and len(patterns) > _MOST_TOGETHER:
+        task = max(task, _SMALLEST_SHARE * len(patterns))
+        together = task <= _LARGEST_TASK and all(map(_shares_lines, shared.values()))
     for pattern in shared.values():
         share = task * pattern.cost // cost if together else task
         pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), footprint)
@@ -69,10 +73,17 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
     return StagePlan(patterns, groups, cost)
 
 
+def _is_strided(pattern: Pattern) -> bool:
+    strides, accesses = pattern.walking.columns.strides, pattern.region.accesses
+    return any(abs(stride) > access.size for stride, access in zip(strides, accesses, strict=True))
+
+
 def _has_gaps(pattern: Pattern) -> bool:
-    rows, columns = pattern.walking.rows, pattern.walking.columns
-    sizes = [access.size for access in pattern.region.accesses]
-    return rows.extent > 1 or any(abs(stride) > size for stride, size in zip(columns.strides, sizes, strict=True))
+    return pattern.walking.rows.extent > 1 or _is_strided(pattern)
+
+
+def _shares_lines(pattern: Pattern) -> bool:
+    return pattern.walking.columns.extent * pattern.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(pattern)
 
 
 def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:
