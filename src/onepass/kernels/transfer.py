@@ -97,6 +97,9 @@ def interleaved(parts: int, length: int) -> list[int]:
 def join_rows(rows: Sequence[Value]) -> Value:
     """Join short rows. One that fits a word is inserted as a word, which takes a single instruction."""
     row = rows[0].type
-    if row.lanes > 1 and row.size in (2, 4, 8):
-        return join([each.bitcast(unsigned(8 * row.size)) for each in rows]).bitcast(row.times(1))
+    if row.lanes > 1 and row.size <= 8:
+        word = unsigned(8 << (row.size - 1).bit_length())
+        padded = join([each.bitcast(unsigned(8 * row.size)).to(word) for each in rows]).bitcast(row.times(1))
+        pitch = word.bits // row.bits
+        return padded.shuffle([index * pitch + lane for index in range(len(rows)) for lane in range(row.lanes)])
     return join(rows)
