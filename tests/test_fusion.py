@@ -6,8 +6,6 @@ import functools
 import gc
 import inspect
 import pickle
-import subprocess
-import sys
 import tracemalloc
 import types
 import warnings
@@ -155,16 +153,6 @@ def test_breaks(name):
     agree(lambda x, y, i: BREAKS[name](x + y) * 2 + 1)
 
 
-def test_fusion_resumes_after_scipy():
-    ndimage, special = (pytest.importorskip(f"scipy.{name}") for name in ("ndimage", "special"))
-
-    def function(x, y, i):
-        return (special.erf(ndimage.uniform_filter(x * y + 1, 3) / y) + y) * 2
-
-    agree(function)
-    assert op.fuse(function).explain(*operands()).splitlines()[-2].startswith("  kernel (jit): add, multiply")
-
-
 def test_compiled_functions_that_are_known_to_need_arrays_get_them():
     def function(x, y, i):
         t = x + y
@@ -176,6 +164,17 @@ def test_compiled_functions_that_are_known_to_need_arrays_get_them():
     with op.using(backend="jit"):
         assert_same((op.fuse(function)(*fused), fused), (function(*plain), plain))
     assert "needs a true array" in op.fuse(function).explain(*fused)
+
+
+def test_looking_at_what_a_function_can_reach_disturbs_nothing():
+    log, settings = bytearray(b"a"), types.SimpleNamespace(shuffle=False)
+
+    def function(x, y, i):
+        log.extend(b"b")
+        return x[::-1] if settings.shuffle else x + y
+
+    agree(function)
+    assert log == b"abb"
 
 
 def test_a_stand_in_looks_like_its_array():
@@ -585,22 +584,6 @@ def test_it_keeps_the_name_the_docstring_and_the_signature():
     assert pickle.loads(pickle.dumps(op.fuse(in_place))).__wrapped__ is in_place
     with pytest.raises(TypeError, match="takes a function, not int"):
         op.fuse(3)
-
-
-def test_a_function_of_a_script_pickles_by_name_and_by_value():
-    pytest.importorskip("cloudpickle")
-    script = """if True:
-        import pickle, sys, cloudpickle, onepass as op
-        @op.fuse
-        def power(x, times=3):
-            return x * power(x, times - 1) if times else 1
-        assert pickle.loads(pickle.dumps(power)) is power
-        sys.stdout.buffer.write(cloudpickle.dumps(power))
-    """
-    power = pickle.loads(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
-    with running_on("jit"):
-        assert_same(power(np.arange(9)), np.arange(9) ** 3)
-    assert power.__qualname__ == "power"
 
 
 def test_the_size_decides_whether_to_trace():

@@ -9,8 +9,10 @@ import warnings
 import numpy as np
 import pytest
 from judging import FLOATS, INTEGERS, assert_same, noise, running_on
+from test_targets import FOREIGN, compile_for
 
 import onepass as op
+from onepass.kernels import tile
 from onepass.kernels.operations import MIXED, OPERATIONS
 
 UFUNCS = {name: getattr(np._core.umath, name) for name in OPERATIONS if hasattr(np._core.umath, name)}
@@ -121,6 +123,26 @@ def test_casts(source):
 
     with np.errstate(all="ignore"), running_on("jit"):
         assert_same(op.fuse(casts)(values, in_range), casts(values, in_range), computed=True)
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_every_row_compiles_for_other_processors(name, monkeypatch):
+    generate, compiled = tile.generate, []
+
+    def generate_twice(formula, schedule, host):
+        compile_for(FOREIGN[name], generate(formula, schedule, FOREIGN[name]))
+        compiled.extend(step.operation for step in formula)
+        return generate(formula, schedule, host)
+
+    def every_row(x, y):
+        return [ufunc(*(x, y, y)[: ufunc.nin]) for ufunc in UFUNCS.values() if x.dtype.str[1:] in served(ufunc)]
+
+    monkeypatch.setattr(tile, "generate", generate_twice)
+    op.cache_clear()
+    with running_on("jit"):
+        for dtype in ("i2", "u8", "f2", "f8"):
+            op.fuse(every_row)(np.ones(99, dtype), np.ones(99, dtype))
+    assert set(compiled) >= set(UFUNCS)
 
 
 @pytest.mark.skipif("ONEPASS_MAX_ISA" in os.environ, reason="it is this test that has set the variable")

@@ -1,6 +1,7 @@
 """Seeded random programs, fused and plain: equal results, equal effects on their arguments, equal exceptions.
 
-Every intermediate is named, so NumPy never reuses a temporary. ONEPASS_FUZZ_CASES sets how many programs are run.
+Every intermediate is named, so NumPy never reuses a temporary. ONEPASS_FUZZ_CASES adds programs: one for every
+hundred cases, since each has kernels to compile.
 """
 
 import os
@@ -13,8 +14,9 @@ from judging import FLOATS, INTEGERS, LAYOUTS, assert_same
 
 import onepass as op
 from onepass import backends
+from onepass.fusion import call
 
-CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "120"))
+CASES = 60 + int(os.environ.get("ONEPASS_FUZZ_CASES", "0")) // 100
 FIRST_SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0")) * 1_000_000
 BATCH = 20
 
@@ -62,6 +64,7 @@ EXPRESSIONS = [
     *("{a} if {b}.any() else {c}", "{a} + {b}.ravel()[0]", "np.zeros_like({a})", "np.atleast_2d({a})", "{a}.real"),
     *("{a} + outside", "{a} * shared", "outside", "inner({a}, {x})", "np.broadcast_arrays({a}, outside)[{bit}]"),
 ]
+EXPRESSIONS += ["({a} > 1).astype({integer}) * 100", "{a}[np.isfinite({a}).astype({integer})[..., 0] * 0]"]
 STATEMENTS = [
     *["{a} += {x}", "{a} *= {x}", "{a} -= {b}"] * 2,
     *(
@@ -112,7 +115,7 @@ def make_program(seed):
     """Each line is tried as it is written, so that most of them are valid. The rest are caught in the program."""
     chance, (arguments, scope) = random.Random(~seed), make_world(seed)
     scope.update(zip(("v0", "v1", "v2", "indices"), arguments, strict=True))
-    names, lines, length = ["v0", "v1", "v2"], [], chance.choice([2, 4, 6, 10, 16])
+    names, lines, length = ["v0", "v1", "v2"], [], chance.choice([2, 4, 7, 12, 24])
 
     def array():
         return chance.choice(names[-3:] if chance.random() < 0.6 else names)
@@ -128,19 +131,24 @@ def make_program(seed):
             axis=chance.choice([0, 1, -1]),
             bit=chance.randint(0, 1),
             floating=repr(chance.choice(FLOATS)),
+            integer=repr(chance.choice(INTEGERS)),
             order=repr(chance.choice("KCFA")),
             mode=repr(chance.choice(["wrap", "clip"])),
         )
         line = line if is_statement else f"{name} = {line}"
+        if chance.random() < 0.05:
+            line = f"with np.errstate(all='ignore'): {line}"
         try:
             exec(line, scope)
         except (TypeError, ValueError, IndexError, OverflowError):
             if chance.random() < 0.1:
-                lines.append(f"try: {line}\n    except Exception as error: kept.append(type(error))")
+                lines.append(f"try:\n        {line}\n    except Exception as error: kept.append(type(error))")
             continue
         if is_statement or (type(scope[name]) is np.ndarray and scope[name].size < 100_000):
             lines.append(line)
             names += [] if is_statement else [name]
+        if len(names) > 4 and chance.random() < 0.5:  # A value that has no name any more need not be stored.
+            lines.append(f"del {names.pop(chance.randrange(len(names) - 1))}")
     results = ", ".join([names[-1], *chance.sample(names, chance.randint(0, 2))])
     body = "\n    ".join(["global outside, shared", *lines, f"return [{results}]"])
     return f"def program(v0, v1, v2, indices):\n    {body}"
@@ -149,22 +157,30 @@ def make_program(seed):
 def outcome(source, seed, decorate):
     arguments, world = make_world(seed)
     exec(source, world)
-    results = decorate(world["program"])(*arguments)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        results = decorate(world["program"])(*arguments)
+    errors = {str(each.message).partition(" encountered")[0] for each in caught}
     arrays = [*results, *arguments, world["outside"], world["shared"]]
     sharing = [[(one is other, np.shares_memory(one, other)) for other in arrays] for one in results]
     kept = [np.asarray(each) for each in world["kept"] if not isinstance(each, type)]
-    return [*arrays, *kept], (sharing, [each for each in world["kept"] if isinstance(each, type)])
+    return [*arrays, *kept], (sharing, [each for each in world["kept"] if isinstance(each, type)]), errors
 
 
-def check(seed, backend):
+def sparing_small_operations(function):
+    """Traced as a large call is under "auto", where NumPy does the operations on few elements."""
+    return lambda *arguments: call.run(function, arguments, {}, False, None)[0]
+
+
+def check(seed, decorate=op.fuse):
     with warnings.catch_warnings(action="ignore"):
         source = make_program(seed)
-        expected, expected_facts = outcome(source, seed, lambda function: function)
+        expected, expected_facts, expected_errors = outcome(source, seed, lambda function: function)
         try:
-            with op.using(backend=backend):
-                got, facts = outcome(source, seed, op.fuse)
+            with op.using(backend="jit"):
+                got, facts, errors = outcome(source, seed, decorate)
             assert_same(got, expected, computed=True)
             assert facts == expected_facts
+            assert errors <= expected_errors  # Those of values that are never used may be left out.
         except Exception as error:
             error.add_note(f"seed {seed}:\n{source}")
             raise
@@ -174,17 +190,17 @@ def check(seed, backend):
 def test_random_programs(first):
     with op.profile() as profile:
         for seed in range(first, first + BATCH):
-            check(seed, "jit")
+            check(seed)
     assert sum(event.op == "program" and event.backend == "jit" for event in profile.events) >= BATCH // 2
 
 
-@pytest.mark.parametrize("first", range(FIRST_SEED + CASES, FIRST_SEED + 4 * CASES, 3 * BATCH))
+@pytest.mark.parametrize("first", range(FIRST_SEED + CASES, FIRST_SEED + 10 * CASES, 3 * BATCH))
 def test_random_programs_whose_kernels_are_all_refused(first, monkeypatch):
     """NumPy then evaluates the recorded graphs. With nothing to compile, far more programs fit in the time."""
     monkeypatch.setattr(backends, "build", lambda problem, choice: ("numpy", None, "refused"))
     op.cache_clear()
     try:
         for seed in range(first, first + 3 * BATCH):
-            check(seed, "jit")
+            check(seed, op.fuse if seed % 4 else sparing_small_operations)
     finally:
         op.cache_clear()

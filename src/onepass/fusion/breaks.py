@@ -45,12 +45,14 @@ def run(
         return crossing.wrap(result)
 
 
-def real(standin: Holder) -> Array:
-    """A stand-in's array, for code that may keep it, and write to it at any time."""
+def real(standin: Holder, is_kept: bool = True) -> Array:
+    """A stand-in's array. Code that keeps it may write to it at any time."""
     cell = standin.cell
     with cell.trace.lock:
         cell.trace.flush()
-        cell.trace.expose(array := cell.trace.solid(cell))
+        array = cell.trace.solid(cell)
+        if is_kept:
+            cell.trace.expose(array)
     return array
 
 

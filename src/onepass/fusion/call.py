@@ -62,20 +62,24 @@ class _Call:
     def run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         trace, given = self._trace, (*map(self._wrap, arguments),)
         named = keywords and dict(zip(keywords, map(self._wrap, keywords.values()), strict=True))
-        reached, trace.defers_writes, obstacle = reach(function, self._others)
-        if self._others and any(map(adapting.is_foreign, self._others)):
-            obstacle = "an argument is another library's array"
-        if obstacle:
+        if obstacle := self._survey(function):
             return self._untraced(obstacle, function, given, named)
-        for other in reached:
-            for array, standin in self._standins.values():
-                if np.may_share_memory(array, other):
-                    trace.expose(standin.cell.array)
         try:
             result = function(*given, **named)
         finally:
             trace.close()
         return self._unwrap(result) if type(result) is StandIn else replaced(result, self._unwrap, in_place=True)
+
+    def _survey(self, function: Callable[..., Any]) -> str:
+        """Tell the trace what else the function can reach. Gives the reason, if it cannot be traced at all."""
+        if self._others and any(map(adapting.is_foreign, self._others)):
+            return "an argument is another library's array"
+        reached, self._trace.defers_writes, obstacle = reach(function, self._others)
+        for other in reached:
+            for array, standin in self._standins.values():
+                if np.may_share_memory(array, other):
+                    self._trace.expose(standin.cell.array)
+        return obstacle
 
     def _untraced(self, obstacle: str, function: Callable[..., Any], given: Any, named: Any) -> Any:
         trace = self._trace

@@ -6,6 +6,7 @@ import contextlib
 import dis
 import functools
 import gc
+import itertools
 import sys
 import types
 from collections import deque
@@ -32,6 +33,7 @@ _HARMLESS = frozenset({"numpy", "onepass", "math", "builtins", "warnings", "time
 _REFLECTIVE = frozenset({"globals", "vars", "eval", "exec", "getattr", "__import__", "__globals__", "__dict__", "open"})
 _NEEDING_ARRAYS = frozenset({"shuffle", "from_numpy", "frombuffer", "memoryview", "random(out=)"})
 """Common compiled functions that would refuse a stand-in, or mistake it for a list."""
+_BEFORE_A_CALL = ("LOAD_", "PUSH_NULL", "EXTENDED_ARG")
 _FILLING = frozenset({"random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"})
 
 
@@ -54,7 +56,12 @@ def _names(code: types.CodeType) -> _Names:
     inner = [_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
     instructions = list(dis.get_instructions(code))
     loaded = frozenset(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    names = set(code.co_names)
+    # A name that is followed by the loading of an argument is being called. `if self.shuffle:` is harmless.
+    pairs = itertools.pairwise(instructions)
+    called = {
+        each.argval for each, after in pairs if each.opcode in dis.hasname and after.opname.startswith(_BEFORE_A_CALL)
+    }
+    names = {name for name in code.co_names if name not in _NEEDING_ARRAYS or name in called}
     if names & _FILLING and any(type(each) is tuple and "out" in each for each in code.co_consts):
         names.add("random(out=)")
     return _Names(
@@ -169,7 +176,12 @@ class _Search:
     def _of_foreign(self, thing: Any) -> None:
         """An object of compiled code, which may know the address of anything."""
         self.is_complete = False
-        adapter = adapters.route(type(thing))
-        with contextlib.suppress(Exception):  # Most are not arrays of any sort.
-            is_array = isinstance(adapter, adapters.Adapter) and adapter.is_array
-            self.arrays.append(adapter.unwrap(thing) if is_array else np.asarray(memoryview(thing)))
+        adapter = adapters.route(kind := type(thing))
+        # An adapter comes last, since unwrapping can leave a mark: a tensor can then no longer be resized.
+        ways: list[Callable[[Any], Array]] = [lambda buffer: np.asarray(memoryview(buffer))]
+        if isinstance(adapter, adapters.Adapter) and adapter.is_array:
+            ways = [np.from_dlpack, adapter.unwrap] if hasattr(kind, "__dlpack__") else [adapter.unwrap]
+        for way in ways:
+            with contextlib.suppress(Exception):  # Most are not arrays of any sort.
+                self.arrays.append(way(thing))
+                return

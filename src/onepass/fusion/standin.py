@@ -90,7 +90,8 @@ class StandIn(Holder):
         return capture.attempt(self.cell.trace, function.__name__, recorder, call, arguments, keywords, only_reads)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        array, trace = breaks.real(self), self.cell.trace
+        trace = self.cell.trace
+        array = breaks.real(self, is_kept=not copy)
         if trace.thread is not None:
             trace.journal.note_break("a conversion", "other code needs the array itself")
         return np.array(array, dtype, copy=copy)

@@ -23,6 +23,8 @@ MOST_WEIGHT = 96
 """Operations and loads in one kernel. It keeps a compile short, and within the arrays that a kernel can take."""
 _MOST_REPEATED_COST = 64
 """An operand that is broadcast gets a pass of its own if its cost, times its repeats, comes to this."""
+_MOST_CHECKED_COST = 48
+"""Indices that cost more are kept, rather than computed once for their check and again for their use."""
 _SNAPSHOT_BYTES, _SNAPSHOT_SHARE = 32 << 10, 16
 """A copy is small if it is within so many bytes, or within this fraction of the result."""
 
@@ -161,6 +163,8 @@ class Trace:
                 node.is_urgent = True
         if recipe.mode == "raise":
             self._check_indices(values[1], values[0].shape[recipe.axis])
+            if isinstance(values[1], Node) and values[1].array is not None:
+                node.cost = recipe.cost
             if 1 in unguarded:
                 self._checked.clear()
         return node
@@ -219,6 +223,8 @@ class Trace:
         dtype = indices.recipe.layout.dtype if isinstance(indices, Node) else indices.dtype
         if (id(indices), extent) in self._checked or (dtype.kind == "u" and extent >> 8 * dtype.itemsize):
             return
+        if isinstance(indices, Node) and indices.cost > _MOST_CHECKED_COST:
+            self.compute(indices)
         if not running.is_within(indices, extent, self.journal):
             raise Refusal("an index is out of bounds")
         self._checked[id(indices), extent] = indices

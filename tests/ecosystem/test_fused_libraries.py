@@ -1,0 +1,58 @@
+"""Fused functions that call other libraries, or are sent elsewhere by them."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+from judging import assert_same, running_on
+from scipy import fft, linalg, ndimage, signal, sparse, special, stats
+from test_fusion import agree, operands
+
+import onepass as op
+
+CALLS = {
+    "fft": lambda t: fft.rfft(t).real,
+    "linalg": lambda t: linalg.solve(t[:9, :9], t[:9, 9]),
+    "signal": lambda t: signal.convolve(t[0], t[1], "same"),
+    "sparse": lambda t: sparse.csr_array(t) @ t.T,
+    "stats": lambda t: stats.zscore(t) + stats.norm.pdf(t),
+    "series": lambda t: pd.Series(t[0]).rolling(3).mean().to_numpy(),
+    "series arithmetic": lambda t: (pd.Series(np.ones(t.shape[1])) + t[0]).to_numpy(),
+    "data frame": lambda t: pd.DataFrame({"a": t[0], "b": t[1] > 9}).groupby("b").a.sum().to_numpy(),
+    "data frame of a matrix": lambda t: pd.DataFrame(t).cumsum().to_numpy(),
+    "xarray": lambda t: xr.DataArray(t, dims=("y", "x")).mean("x").values,
+    "from_dlpack": lambda t: torch.from_dlpack(t).sum(0).numpy(),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_other_libraries_take_a_stand_in(name):
+    agree(lambda x, y, i: CALLS[name](x + y) * 2 + 1)
+
+
+def test_fusion_resumes_after_scipy():
+    def function(x, y, i):
+        return (special.erf(ndimage.uniform_filter(x * y + 1, 3) / y) + y) * 2
+
+    agree(function)
+    assert op.fuse(function).explain(*operands()).splitlines()[-2].startswith("  kernel (jit): add, multiply")
+
+
+def test_a_function_of_a_script_pickles_by_name_and_by_value():
+    script = """if True:
+        import pickle, sys, cloudpickle, onepass as op
+        @op.fuse
+        def power(x, times=3):
+            return x * power(x, times - 1) if times else 1
+        assert pickle.loads(pickle.dumps(power)) is power
+        sys.stdout.buffer.write(cloudpickle.dumps(power))
+    """
+    power = pickle.loads(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
+    with running_on("jit"):
+        assert_same(power(np.arange(9)), np.arange(9) ** 3)
+    assert power.__qualname__ == "power"
