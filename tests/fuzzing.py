@@ -11,6 +11,7 @@ import random
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from hypothesis import HealthCheck, given, seed, settings
@@ -18,9 +19,10 @@ from hypothesis import strategies as st
 from judging import FLOATS, INTEGERS, ITEMS, NUMBERS, assert_same, noise
 
 import onepass as op
+from onepass.planning import tiles
 
 RANK = 4
-DTYPES = [*NUMBERS, *FLOATS, "f4", *ITEMS, "q", "g", "i2,f4", "M8[D]"]
+DTYPES = [*NUMBERS, *FLOATS, "f4", "u1", "u1", "u1", *ITEMS, "q", "g", "i2,f4", "M8[D]"]
 
 # The range of each axis, chosen to reach one kind of schedule.
 SIZES = {
@@ -33,11 +35,11 @@ SIZES = {
     "tiny": [(1, 4)] * 4,
     "empty": [(0, 2)] * 3,
     "scalar": [],
+    "medium": [(3000, 9000)],
     "long": [(20_000, 90_000)],
     "tall": [(8000, 20_000), (2, 5)],
     "large": [(2, 3), (70, 150), (70, 200)],
 }
-_THREADED = ("long", "tall", "large")
 _POOL = 1 << 19
 
 
@@ -75,6 +77,8 @@ class Family:
     sizes: str
     layouts: tuple[Layout, ...]
     out: Layout | None
+    has_tiny_caches: bool
+    """Then small arrays are streamed and prefetched as large ones are."""
     seed: int
 
 
@@ -104,7 +108,8 @@ def families(draw, dtypes):
         )
 
     sizes = draw(st.sampled_from([*SIZES, *list(SIZES)[:6] * 2]))
-    return Family(sizes, (layout(), layout(), layout()), layout() if draw(st.booleans()) else None, draw(_SEEDS))
+    layouts = (layout(), layout(), layout()) if draw(_MOSTLY) else (layout(),) * 3
+    return Family(sizes, layouts, layout() if draw(st.booleans()) else None, draw(st.booleans()), draw(_SEEDS))
 
 
 _MOSTLY = _usually(True, [False], 3)
@@ -144,7 +149,7 @@ class Case:
     """Lays operands out. `fixed` makes the same choices for all the cases of a family, and `varied` does not."""
 
     def __init__(self, family, number):
-        self.family, self.fixed, self.varied = family, random.Random(family.seed), random.Random(family.seed + number)
+        self.family, self.fixed, self.varied = family, random.Random(f"{family}"), random.Random(f"{family}{number}")
         self.shape = tuple(
             (self.fixed if 1 < low < high < 18 else self.varied).randint(low, high) for low, high in SIZES[family.sizes]
         )
@@ -311,7 +316,8 @@ def run_cases(make_call, backend, count, dtypes=DTYPES, first_seed=0, run=run_ca
     @settings(max_examples=-(-count // each), deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(families(dtypes))
     def run_family(family):
-        with warnings.catch_warnings(action="ignore"):
+        caches = (512, 1024, 2048) if family.has_tiny_caches else tiles.cache_sizes()
+        with warnings.catch_warnings(action="ignore"), mock.patch.object(tiles, "cache_sizes", lambda: caches):
             tally.update(run(make_call, family, number, backend) for number in range(each))
 
     run_family()

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.ma import MaskedArray, getmaskarray  # Not on first use: a test may fork in the midst of that import.
 
 import onepass as op
 
@@ -84,11 +85,13 @@ def assert_same(got, expected, computed=False, zeros=False):
         for pair in zip(got, expected, strict=True):
             assert_same(*pair, computed, zeros)
         return
-    if isinstance(expected, np.ma.MaskedArray):
-        assert np.array_equal(np.ma.getmaskarray(got), np.ma.getmaskarray(expected))
+    if isinstance(expected, MaskedArray):
+        assert np.array_equal(getmaskarray(got), getmaskarray(expected))
     got, expected = np.asarray(got), np.asarray(expected)
     assert (type(got.dtype), got.dtype, got.shape) == (type(expected.dtype), expected.dtype, expected.shape)
     assert _layout(got) == _layout(expected)
+    if got.ndim > 32:  # More than much of NumPy can take.
+        got, expected = got.ravel(), expected.ravel()
     if computed and expected.dtype.kind in "fc" and got.tobytes() != expected.tobytes():
         got, expected = _settled(got, zeros), _settled(expected, zeros)
     if got.tobytes() != expected.tobytes():

@@ -68,6 +68,37 @@ def test_every_tail_stays_inside(dtype, layout, at_end):
             assert_same(op.maximum(out, out, out=out), x[::-1].copy())
 
 
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i8"])
+def test_tables_that_fit_in_registers(dtype, at_end):
+    indices = guarded(np.random.default_rng(0).integers(-300, 300, 70_001).astype(dtype), at_end)
+    for entries in (1, 15, 16, 17, 128, 129, 255, 256, 257):
+        table = guarded(noise(entries, "u1"), at_end)
+        with running_on():
+            assert_same(op.take(table, indices, mode="clip"), np.take(table, indices, mode="clip"))
+            assert_same(op.take(table[::-1], indices, mode="wrap"), table[::-1][indices.astype(int) % entries])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+def test_channels_are_picked_and_interleaved_in_bounds(dtype, at_end):
+    for channels, picks in [
+        (2, [1, 0]),
+        (3, [2, 1, 0]),
+        (3, [0, 1, 2, -1]),
+        (4, [2, 0, 1]),
+        (16, [15, 0]),
+        (5, [4] * 7),
+    ]:
+        pixels = guarded(noise((1003, channels), dtype), at_end)
+        planes = [guarded(pixels[:, pick].copy(), at_end) for pick in picks]
+        expected, out = np.stack(planes, 1), guarded(np.zeros((1003, len(picks)), dtype), at_end)
+        with running_on():
+            assert_same(op.take(pixels, picks, 1, out), expected)
+            out[...] = 0
+            assert_same(op.stack(planes, 1, out), expected)
+
+
 @pytest.mark.parametrize("backend", ["jit", "numpy"])
 @pytest.mark.parametrize("shape", [(1024,), (1024, 3), (1024, 64)], ids=str)
 def test_indices_that_another_thread_is_rewriting(shape, backend):

@@ -16,6 +16,8 @@ from judging import NUMBERS
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", 1600))
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", 0))
 
+_PIECES = [1, 2, 2, 3, 3, 4, 4, 5, 8]
+
 
 def _stored(result, out):
     """Where NumPy has no `out`, ours follows a ufunc's rules."""
@@ -86,6 +88,8 @@ def take(case):
     mode, axis = case.fixed.choice(["raise", "raise", "wrap", "clip", "fill"]), case.axis(len(case.shape), True)
     extent, place = _extent(case.shape, axis), 0 if axis is None else int(axis) % (len(case.shape) or 1)
     count = case.varied.randint(extent // 2, extent + 3)
+    if math.prod(case.shape) < 5 * extent or axis is None:  # A look-up table.
+        count = case.fixed.choice([count, case.varied.randint(500, 9000)])
     shape = case.fixed.choice([(count,), (count,), (count,), (3,), (), (count // 3, 3), (2, count // 2)])
     a, indices = case.input(table, case.shape), case.indices(index, shape, extent, 1 if mode == "raise" else 3)
     out = case.output(shape if axis is None else case.shape[:place] + shape + case.shape[place + 1 :])
@@ -121,7 +125,7 @@ def _unsafe_dtype(case):
 
 
 def join(case):
-    name, count, dtype = case.fixed.choice(["concatenate", "stack"]), case.fixed.randint(1, 4), _unsafe_dtype(case)
+    name, count, dtype = case.fixed.choice(["concatenate", "stack"]), case.fixed.choice(_PIECES), _unsafe_dtype(case)
     rank = len(case.shape) + (name == "stack")
     axis = case.axis(rank, name == "concatenate")
     place, shapes = int(axis or 0) % (rank or 1), [list(case.shape) for _ in range(count)]
@@ -132,7 +136,7 @@ def join(case):
         joined = (*case.shape[:place], sum(shape[place] for shape in shapes), *case.shape[place + 1 :])
     if axis is None or not rank:
         joined = (sum(map(math.prod, shapes)),)
-    layouts = itertools.cycle(case.family.layouts)
+    layouts = itertools.cycle(case.family.layouts[: case.fixed.choice([1, 3])])
     pieces = [case.input(next(layouts), case.sometimes_wrong(shape)) for shape in shapes]
     keywords = {"axis": axis, "out": case.output(joined)}
     if dtype and not keywords["out"]:

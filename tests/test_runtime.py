@@ -1,6 +1,7 @@
 """The runtime inside real programs: threads, forks, signals, exits and hostile systems."""
 
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -69,9 +70,10 @@ def test_each_thread_has_its_own_error_state():
         assert list(callers.map(overflow, ["raise", "ignore"] * 50)) == ["raise", "ignore"] * 50
 
 
-def in_a_child(function):
-    if not (child := os.fork()):
+def in_a_child(function, fork=os.fork):
+    if not (child := fork()):
         try:
+            signal.alarm(300)  # A child that hangs must not outlive the tests.
             function()
         except BaseException:
             sys.excepthook(*sys.exc_info())
@@ -93,6 +95,19 @@ def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
             check()
             in_a_child(lambda: (check(), in_a_child(check), check()))
         assert counts == [1, 1]
+    """)
+
+
+def test_a_fork_from_c_that_runs_only_the_childs_hooks():
+    run_python("""
+        import ctypes
+        from test_runtime import in_a_child, op, work
+        op.config(backend="jit", threads=3)
+        def check():
+            ctypes.pythonapi.PyOS_AfterFork_Child()
+            assert op.pool_info().idle_bytes == 0 and work() == 3
+        work()
+        in_a_child(check, ctypes.PyDLL(None).fork)
     """)
 
 

@@ -29,7 +29,7 @@ class Threads:
         self._lock = threading.RLock()
         state.pool.alarm = abi.new_held_lock()
         locks.pauses.append(self)
-        os.register_at_fork(after_in_child=_forget_caller)
+        os.register_at_fork(after_in_child=self._forget)
 
     def start(self, count: int) -> None:
         """Have `count` threads ready, the caller included, or as many as the system grants."""
@@ -101,7 +101,11 @@ class Threads:
         team.stopping = 0
         self._lock.release()
 
-
-def _forget_caller() -> None:
-    """Another thread may have been in mid-call, and it does not exist in the child."""
-    team.taken = team.gate = team.status = 0
+    def _forget(self) -> None:
+        """A child lacks any thread that was in mid-call, and ours too if C code forked without the hooks before."""
+        for index in range(len(self._running)):
+            team.workers[index].asleep = 0
+        self._running.clear()
+        team.taken = team.gate = team.status = state.counters.threads = 0
+        state.pool.timer_runs = state.pool.timer_waits = 0
+        self._trim(pool.EVERYTHING)
