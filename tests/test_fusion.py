@@ -65,7 +65,7 @@ def changed_temporary(x, y, i):
 
 ONE_KERNEL = {
     "arithmetic": lambda x, y, i: (x * 2 - y) / (abs(-x) + 1) // 0.01 % 7,
-    "square and root": lambda x, y, i: np.sqrt(x**2 + np.square(y) + np.power(x, 2.0)),
+    "square and root": lambda x, y, i: np.sqrt(x**2 + np.square(y) + x**2.0 + np.power(y.astype("i2"), 2)),
     "bits": lambda x, y, i: ~(i << 2 ^ i >> 1) & 255 | (i > 3),
     "clip": lambda x, y, i: np.clip(x, 2, y).clip(max=7) + np.clip(y, a_min=3, a_max=None),
     "select": lambda x, y, i: np.select([x < 3, y < 3], [x, 1.5], y * 2),

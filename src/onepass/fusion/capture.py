@@ -77,7 +77,7 @@ def _deliver(trace: Trace, node: Node, out: Any) -> Any:
 def of_ufunc(ufunc: np.ufunc) -> Capture | None:
     name = ufunc.__name__
     if ufunc is np.power:
-        return power
+        return _power_ufunc
     if ufunc is np.fabs:
         return _fabs
     if name not in OPERATIONS or getattr(umath, name, None) is not ufunc:
@@ -100,6 +100,12 @@ def power(trace: Trace, x: Any, exponent: Any, out: tuple[Any] = (None,)) -> Any
     if not kinds or exponent != 2 or _ours(trace, x).cell.form.dtype.kind not in kinds:
         raise Refusal("NumPy's own bits vary by CPU, except for a square")
     return _unary(trace, np.square, x, out[0])
+
+
+def _power_ufunc(trace: Trace, x: Any, exponent: Any, out: tuple[Any] = (None,)) -> Any:
+    if _ours(trace, x).cell.form.dtype.kind == "f" and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        raise Refusal("in this release of NumPy only the operator squares by multiplying")
+    return power(trace, x, exponent, out)
 
 
 def _fabs(trace: Trace, x: Any, out: tuple[Any] = (None,)) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 _SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
-_is_dataclass = functools.lru_cache(64)(dataclasses.is_dataclass)
+_is_dataclass: Callable[[type], bool] = functools.lru_cache(64)(dataclasses.is_dataclass)
 
 
 def replaced(thing: Any, change: Callable[[Any], Any], in_place: bool, seen: dict[int, Any] | None = None) -> Any:

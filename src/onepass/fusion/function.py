@@ -72,7 +72,7 @@ class Fused(Generic[_Parameters, _Result]):
         if payoff.plain_calls <= 0 or profiling.active or (_overrides().backend or defaults.backend) != "auto":
             return self._recorded(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
-        result: Any = self.__wrapped__(*arguments, **keywords)
+        result: Any = self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
         if type(result) is ndarray and result.size >= LARGE:
             payoff.note_large_result()
         return result  # type: ignore[no-any-return]

@@ -17,6 +17,8 @@ from onepass.fusion.trace import Holder, Trace
 from onepass.problem import DType, Shape
 
 _NO_KEYWORDS: dict[str, Any] = {}
+_WHOLE_BUFFER = 0x11C
+"""`PyBUF_FULL_RO`. NumPy asks for it before it tries `__array__`, and would make another array of the buffer."""
 _READERS = {
     **dict.fromkeys(("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "argmin", "argmax"), 2),
     **dict.fromkeys(("concatenate", "stack", "zeros_like", "ones_like", "empty_like", "astype", "copy"), 2),
@@ -97,6 +99,8 @@ class StandIn(Holder):
         return np.array(array, dtype, copy=copy)
 
     def __buffer__(self, flags: int) -> memoryview:
+        if flags == _WHOLE_BUFFER:
+            raise BufferError("within a fused function, take the memoryview of np.asarray(x)")
         return breaks.real(self).data
 
     def __getattr__(self, name: str) -> Any:
@@ -124,7 +128,7 @@ _OURS = frozenset({StandIn, np.ndarray})
 
 def _undispatched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """NumPy's own code for a function. A stand-in may be left in some container, and would bring the call back."""
-    return np.empty(0).__array_function__(function, (np.ndarray,), arguments, keywords)
+    return getattr(function, "_implementation", function)(*arguments, **keywords)  # With `like=` it has none.
 
 
 def _call(standin: StandIn, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -145,9 +149,13 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
+def _recorder(ufunc: np.ufunc) -> capture.Capture | None:
+    return capture.power if ufunc is np.power else capture.of_ufunc(ufunc)
+
+
 def _operator(function: Callable[..., Any], ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
     """What is not recorded goes to the array's own operator, which has rules beyond those of the ufunc."""
-    recorder, name = capture.of_ufunc(ufunc), ufunc.__name__
+    recorder, name = _recorder(ufunc), ufunc.__name__
 
     def method(self: StandIn, *other: Any) -> Any:
         arguments = (*other, self) if is_reflected else (self, *other)
@@ -157,7 +165,7 @@ def _operator(function: Callable[..., Any], ufunc: np.ufunc, is_reflected: bool 
 
 
 def _in_place(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
-    recorder, name = capture.of_ufunc(ufunc), ufunc.__name__
+    recorder, name = _recorder(ufunc), ufunc.__name__
 
     def into_first(trace: Trace, target: StandIn, other: Any) -> Any:
         assert recorder
