@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onepass import locks
 from onepass.problem import Refusal
 from onepass.signature import Operator
 
@@ -95,10 +96,9 @@ def is_tensor(thing: object) -> bool:
 
 def _add_tensors() -> None:
     """Not before a tensor comes: that module imports PyTorch."""
-    from onepass.adapters import tensors
+    with locks.building:  # A fork in mid-import would leave the child waiting for it.
+        from onepass.adapters import tensors
 
-    adapter = Adapter(
-        tensors.unwrap, tensors.wrap, tensors.written, True, tensors.assign, tensors.check, tensors.shortcut
-    )
-    for name in _TENSORS:
-        ADAPTERS.setdefault(name, ADAPTERS.get(_TENSORS[0], adapter))
+        if _TENSORS[0] not in ADAPTERS:
+            extras: dict[str, Any] = {"assign": tensors.assign, "check": tensors.check, "shortcut": tensors.shortcut}
+            ADAPTERS.update(dict.fromkeys(_TENSORS, Adapter(tensors.unwrap, tensors.wrap, tensors.written, **extras)))

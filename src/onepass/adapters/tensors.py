@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import bfloat16, from_numpy, int16, is_grad_enabled
 from torch.autograd import forward_ad
 
+from onepass import locks
 from onepass.adapters.table import Enter, Shortcut
 from onepass.signature import Operator
 
@@ -42,9 +43,10 @@ def _bfloat16_dtype(ml_dtypes: Any) -> Any:
     """That of `ml_dtypes` if it is imported, so that tensors mix with the program's own arrays."""
     if ml_dtypes:
         return np.dtype(ml_dtypes.bfloat16)
-    from onepass.runtime import bfloat16_dtype
+    with locks.building:
+        from onepass.runtime import bfloat16_dtype
 
-    return bfloat16_dtype.registered()
+        return bfloat16_dtype.registered()
 
 
 def check(tensor: Any) -> None:
@@ -123,11 +125,12 @@ _DESCRIBED_BFLOAT16 = _described("B", 2)
 
 @functools.cache
 def _borrower() -> Callable[..., Any]:
-    from onepass.runtime import borrowing
-
     dtypes = _DTypes({_described(dtype.kind, dtype.itemsize): dtype for dtype in _USUAL_DTYPES})
     plain_types = (type(None), ndarray, int, float, str, bool, complex, *(dtype.type for dtype in _USUAL_DTYPES))
-    return borrowing.compiled(borrowing.Lender((torch.Tensor, torch.nn.Parameter), dtypes, plain_types))
+    with locks.building:
+        from onepass.runtime import borrowing
+
+        return borrowing.compiled(borrowing.Lender((torch.Tensor, torch.nn.Parameter), dtypes, plain_types))
 
 
 def shortcut(operator: Operator, arguments: Sequence[Any]) -> Shortcut:

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from onepass import locks
 from onepass.codegen.engine import Code
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
@@ -93,11 +92,10 @@ class _Float32Loop(ctypes.Structure):
 
 
 def registered() -> DType:
-    with locks.building:
-        try:
-            return _register()
-        except Refusal as refusal:
-            raise TypeError(f"bfloat16 tensors need `import ml_dtypes` here, because {refusal}") from None
+    try:
+        return _register()
+    except Refusal as refusal:
+        raise TypeError(f"bfloat16 tensors need `import ml_dtypes` here, because {refusal}") from None
 
 
 @functools.cache

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from onepass import locks
 from onepass.codegen.engine import Code
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
@@ -65,8 +64,7 @@ def compiled(lender: Lender) -> Callable[[tuple[Any, ...], bool], list[Any] | No
             _tensor(module.function("tensor", POINTER, POINTER, POINTER), lender, exchange.describe)
             _sequence(module.function("sequence", POINTER, POINTER, POINTER, I64, POINTER), lender)
             _borrow(module.function("borrow", POINTER, POINTER, POINTER, I64))
-            with locks.building:
-                abi.keep_forever(code := Code(module))
+            abi.keep_forever(code := Code(module))
             return native.builtin("borrow", code.address("borrow"))
     return lambda arguments, is_grad_enabled: None  # Older releases of PyTorch lack the API.
 
