@@ -160,12 +160,10 @@ def _moved(dtype: DType) -> Number:
 def copy(source: View, destination: View) -> Region:
     """A reorder, with a cast if the dtypes differ. Written to be cheap: one call may need 100,000."""
     region = _copy(source.dtype, source.strides, destination.dtype, destination.strides, destination.shape)
-    ends = {0: source, 1: destination}
-    accesses = [
-        Access(end.buffer, end.offset, access.size, access.strides) if (end := ends.get(access.buffer)) else access
-        for access in region.accesses
-    ]
-    return Region(region.formula, region.shape, tuple(accesses))
+    load, *real_part, store = region.accesses
+    load = Access(source.buffer, source.offset, load.size, load.strides)
+    store = Access(destination.buffer, destination.offset, store.size, store.strides)
+    return Region(region.formula, region.shape, (load, *real_part, store))
 
 
 @functools.lru_cache(256)

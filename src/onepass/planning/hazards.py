@@ -15,11 +15,13 @@ class Hazard(NamedTuple):
 
 
 def hazards(problem: Problem) -> list[Hazard]:
-    operands = len(problem.operands)
+    operands, regions = len(problem.operands), [region for stage in problem.stages for region in stage]
+    if not any(_stores_below(region, operands) for region in regions):
+        return []
     # For each buffer, the regions that touch it and how.
     writes: dict[int, list[object]] = defaultdict(list)
     reads: dict[int, list[object]] = defaultdict(list)
-    for region in (region for stage in problem.stages for region in stage):
+    for region in regions:
         for index, role in traits(region.formula).roles.items():
             access = region.accesses[index]
             if 0 <= access.buffer < operands:
@@ -30,6 +32,12 @@ def hazards(problem: Problem) -> list[Hazard]:
         for source, uses in reads.items()
         if source != output
     ]
+
+
+def _stores_below(region: Region, buffers: int) -> bool:
+    return any(
+        region.accesses[step.access or 0].buffer < buffers for step in region.formula if step.operation == "store"
+    )
 
 
 def _is_alone(problem: Problem, output: int, source: int) -> bool:
