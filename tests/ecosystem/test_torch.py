@@ -101,6 +101,8 @@ def test_numpys_promotion_applies():
         lambda a: op.take(a, [1.7], 0),
         lambda a: op.concatenate(a),
         lambda a: op.add_n([a]),
+        lambda a: op.where(a[0, 0], a[0, 1], 2),
+        lambda a: op.split(a, [3, 3, 50], copy=True),
         lambda a: op.add(a, np.ones(40, ">f8")),
         lambda a: op.add(a, [1] * 40),
         lambda a: op.where(a > 50),
@@ -126,10 +128,12 @@ def test_unusual_forms(call, dtype, backend):
 def test_a_tensor_of_indices_into_other_tables(tmp_path):
     rows, table = torch.tensor([2, 0]), np.arange(3, dtype=">i4")
     np.save(tmp_path / "table.npy", table)
+    op.config(backend="jit")
     for each in (table, np.load(tmp_path / "table.npy", mmap_mode="r")):
         for result in thrice(lambda each=each: op.take(each, rows)):
             assert torch.equal(result, torch.tensor([2, 0], dtype=torch.int32))
-    assert_same(op.take(np.array(["a", "b", "c"]), rows), np.array(["c", "a"]))
+    for each in (np.array(["a", "b", "c"]), table.view("V4"), np.arange(3, dtype="i2").view("V2")):
+        assert_same(op.take(each, rows), each[[2, 0]])
 
 
 def test_results_are_not_copied():
@@ -140,6 +144,16 @@ def test_results_are_not_copied():
         assert op.add(a, a).data_ptr() == address
     assert op.pool_info().hits == hits + 1
     assert all(result is a for result in thrice(lambda: op.ascontiguousarray(a)))
+
+
+def test_a_result_gives_its_memory_back():
+    a = sample(shape=(512, 512))
+    with running_on("jit"):
+        pieces = thrice(lambda: op.split(a, 2, copy=True))[-1]
+    op.pool_clear()
+    pieces.pop()
+    assert op.pool_info().idle_bytes >= a.nbytes // 2
+    assert torch.equal(pieces[0], a[:256])
 
 
 @pytest.mark.parametrize("cuts", [2, [3, 7], np.int64(2), torch.tensor([3, 7])], ids=str)

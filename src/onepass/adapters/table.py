@@ -44,6 +44,8 @@ class Adapter:
     """Raises what `unwrap` would, at less cost."""
     shortcut: Callable[[Operator, Sequence[Any]], Shortcut | None] | None = None
     """Makes a quicker way for calls like this one."""
+    borrow: Callable[[tuple[Any, ...]], Sequence[Any] | None] | None = None
+    """Unwraps all of a call's arguments at once, by generated code; or gives None."""
 
     def wrap_all(self, result: Any, name: str, arguments: Sequence[Any]) -> Any:
         if self.wrap and type(result) is list:
@@ -100,5 +102,5 @@ def _add_tensors() -> None:
         from onepass.adapters import tensors
 
         if _TENSORS[0] not in ADAPTERS:
-            extras: dict[str, Any] = {"assign": tensors.assign, "check": tensors.check, "shortcut": tensors.shortcut}
+            extras = {name: getattr(tensors, name) for name in ("assign", "check", "shortcut", "borrow")}
             ADAPTERS.update(dict.fromkeys(_TENSORS, Adapter(tensors.unwrap, tensors.wrap, tensors.written, **extras)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import bfloat16, from_numpy, int16, is_grad_enabled
 from torch.autograd import forward_ad
 
 from onepass import locks
-from onepass.adapters.table import Enter, Shortcut
+from onepass.adapters.table import Enter, Shortcut, route
 from onepass.signature import Operator
 
 _INT16 = np.dtype(np.int16)
@@ -105,51 +105,60 @@ def _as_tensor(array: NDArray[Any]) -> Any:
     return owner.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), offset)
 
 
-class _DTypes(dict[int, Any]):
-    """By DLPack's description. Our own bfloat16 is not kept, since `ml_dtypes` may yet be imported."""
-
-    def __missing__(self, description: int) -> Any:
-        if description != _DESCRIBED_BFLOAT16:
-            return None
-        if ml_dtypes := sys.modules.get("ml_dtypes"):
-            self[description] = _bfloat16_dtype(ml_dtypes)
-        return _bfloat16_dtype(ml_dtypes)
-
-
 def _described(kind: str, size: int) -> int:
+    """A dtype as DLPack describes it."""
     return "iuf Bcb".index(kind) | 8 * size << 8 | 1 << 16
 
 
 _DESCRIBED_BFLOAT16 = _described("B", 2)
+_descriptions: dict[type, int] = {type(dtype): _described(dtype.kind, dtype.itemsize) for dtype in _USUAL_DTYPES}
+
+
+class _DTypes(dict[int, Any]):
+    """By their descriptions. Our own bfloat16 is not kept, since `ml_dtypes` may yet be imported."""
+
+    def __missing__(self, description: int) -> Any:
+        if description != _DESCRIBED_BFLOAT16:
+            return None
+        dtype = _bfloat16_dtype(ml_dtypes := sys.modules.get("ml_dtypes"))
+        _descriptions[type(dtype)] = description
+        if ml_dtypes:
+            self[description] = dtype
+        return dtype
 
 
 @functools.cache
-def _borrower() -> Callable[..., Any]:
-    dtypes = _DTypes({_described(dtype.kind, dtype.itemsize): dtype for dtype in _USUAL_DTYPES})
+def _bridge() -> Any:
+    dtypes = _DTypes({_descriptions[type(dtype)]: dtype for dtype in _USUAL_DTYPES})
     plain_types = (type(None), ndarray, int, float, str, bool, complex, *(dtype.type for dtype in _USUAL_DTYPES))
     with locks.building:
-        from onepass.runtime import borrowing
+        from onepass.runtime import dlpack
 
-        return borrowing.compiled(borrowing.Lender((torch.Tensor, torch.nn.Parameter), dtypes, plain_types))
+        return dlpack.compiled(dlpack.Library((torch.Tensor, torch.nn.Parameter), dtypes, _descriptions, plain_types))
 
 
-def shortcut(operator: Operator, arguments: Sequence[Any]) -> Shortcut:
+def borrow(arguments: tuple[Any, ...]) -> Any:
+    bridge = _bridge()
+    return bridge.borrow(arguments, is_grad_enabled()) if bridge and forward_ad._current_level < 0 else None
+
+
+def shortcut(operator: Operator, arguments: Sequence[Any]) -> Shortcut | None:
     """Tensors are to cost under 5 µs more than arrays. `numpy` and `from_numpy` alone would take up most of that."""
-    borrow = _borrower()
+    if not _bridge():
+        return None
+    lend, hand_over = _bridge()
     out = next((place for place, role in enumerate(operator.roles) if role.is_output), None)
 
     def into_new(enter: Enter, operator: Operator, arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 or (arrays := borrow(arguments, is_grad_enabled())) is None:
+        if forward_ad._current_level >= 0 or (arrays := lend(arguments, is_grad_enabled())) is None:
             return NotImplemented
         result = enter(operator, *arrays)
-        if type(result) is not list:
-            return wrap(result, operator.name, arguments)
-        if result[0].dtype in _USUAL_DTYPES:
-            return [*map(from_numpy, result)]
-        return [wrap(piece, operator.name, arguments) for piece in result]
+        if (tensors := hand_over(result)) is not None:
+            return tensors
+        return route(torch.Tensor).wrap_all(result, operator.name, arguments)
 
     def into_out(enter: Enter, operator: Operator, arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 or (arrays := borrow(arguments, is_grad_enabled())) is None:
+        if forward_ad._current_level >= 0 or (arrays := lend(arguments, is_grad_enabled())) is None:
             return NotImplemented
         given = arguments[out]
         try:
