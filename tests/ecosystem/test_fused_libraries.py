@@ -56,3 +56,22 @@ def test_a_function_of_a_script_pickles_by_name_and_by_value():
     with running_on("jit"):
         assert_same(power(np.arange(9)), np.arange(9) ** 3)
     assert power.__qualname__ == "power"
+
+
+@pytest.mark.parametrize("size", [9, 30_000])
+def test_every_write_to_a_tensor_is_counted_and_nothing_else(size):
+    op.add(np.ones(1 << 19), 1)  # Later calls take a short cut, once there is generated code.
+    reads = op.fuse(lambda x, y: (x * 2 + y, x, y[1:]))
+    writes = op.fuse(lambda x, y: np.add(x, y, x))
+    may_write = op.fuse(lambda x, y, really: np.add(x, y, x) if really else x + y)
+    x, y = torch.ones(size), torch.ones(size)
+    for _ in range(12):
+        total, same, view = reads(x, y)
+        may_write(x, y, 0)
+        assert (total.tolist(), same is x, view.data_ptr()) == ([3] * size, True, y[1:].data_ptr())
+    assert (x._version, y._version) == (0, 0)
+    for _ in range(12):
+        assert writes(x, y) is may_write(x, y, 1) is x
+    assert (x._version, y._version, x[0]) == (24, 0, 25)
+    with pytest.raises(RuntimeError, match="requires grad"):
+        reads(x.requires_grad_(), y)

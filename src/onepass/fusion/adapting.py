@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Adapted:
 
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arrays: list[NDArray[Any]] = []
+        self.has_written = False
         self.is_foreign = False
         """Then the plain function gets the originals. So it does within another fused function, and joins its trace."""
         self._unwrapped: dict[int, _Argument] = {}
@@ -68,9 +69,16 @@ class Adapted:
         self.arrays.append(thing)
         return thing
 
-    def run(self, call: Callable[[Any, Any, OnWrite], Any]) -> Any:
+    @property
+    def lender(self) -> adapters.Adapter | None:
+        """The adapter that could borrow all of the arguments by itself."""
+        used = {each.adapter for each in self._unwrapped.values()}
+        is_flat = all(type(each) in (np.ndarray, int, float) for each in self.arguments)
+        return lender if is_flat and len(used) == 1 and (lender := used.pop()).borrow else None
+
+    def run(self, call: Callable[[Any, Any, OnWrite], Any], traces: bool) -> Any:
         watched = [each for each in self._unwrapped.values() if each.adapter.written]
-        is_small = sum(each.array.nbytes for each in watched) <= _COMPARED_BYTES
+        is_small = not traces and sum(each.array.nbytes for each in watched) <= _COMPARED_BYTES
         before = [each.array.tobytes() for each in watched] if is_small else []
         written: set[int] = set()
 
@@ -82,6 +90,7 @@ class Adapted:
         finally:
             for place, each in enumerate(watched):
                 if each.array.tobytes() != before[place] if is_small else place in written:
+                    self.has_written = True
                     _note_write(each)
         return replaced(result, self._wrap, in_place=False) if self._unwrapped else result
 
@@ -91,9 +100,29 @@ class Adapted:
             if result is array:
                 return original
             wrapper = adapter.wrap or wrapper
-        if wrapper and isinstance(result, np.ndarray | np.generic):
-            return wrapper(result, "fuse", [each.original for each in self._unwrapped.values()])
-        return result
+        return _wrapped(wrapper, result, [each.original for each in self._unwrapped.values()]) if wrapper else result
+
+
+def borrowing(lender: adapters.Adapter, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """A quicker way than `Adapted` for a function that writes to no argument. It may give `NotImplemented`."""
+    assert lender.borrow and lender.wrap
+    if (arrays := lender.borrow(arguments)) is None:
+        return NotImplemented
+    result, wrap = function(*arrays), lender.wrap
+    if type(result) is np.ndarray and result.base is None:
+        return wrap(result, "fuse", arguments)
+
+    def wrapped(thing: Any) -> Any:
+        original = next(
+            (given for given, array in zip(arguments, arrays, strict=True) if array is thing is not given), None
+        )
+        return _wrapped(wrap, thing, arguments) if original is None else original
+
+    return replaced(result, wrapped, in_place=False)
+
+
+def _wrapped(wrap: Callable[..., Any], thing: Any, arguments: Sequence[Any]) -> Any:
+    return wrap(thing, "fuse", arguments) if isinstance(thing, (np.ndarray, np.generic)) else thing
 
 
 def _note_write(argument: _Argument) -> None:

@@ -12,9 +12,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass import locks, profiling, settings
+from onepass import adapters, locks, profiling, settings
 from onepass.fusion import adapting
 from onepass.fusion.payoff import LARGE, Payoff, Payoffs
+from onepass.runtime import loader
 from onepass.settings import defaults
 
 _Parameters = ParamSpec("_Parameters")
@@ -23,6 +24,7 @@ _Result = TypeVar("_Result")
 
 _overrides = settings.overrides.get  # `settings.backend` is written out, as a call would cost a tenth of the allowance.
 
+_MOST_LENDERS = 64
 _RUNS_LATER = 0x20 | 0x80 | 0x200
 """The code flags of generators and coroutines, whose bodies do not run during the call."""
 
@@ -59,6 +61,7 @@ class Fused(Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._payoffs = Payoffs()
+        self._lenders: dict[tuple[type, ...], adapters.Adapter | None] = {}
         self._runs_later = bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _RUNS_LATER)
 
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
@@ -78,10 +81,20 @@ class Fused(Generic[_Parameters, _Result]):
         return result  # type: ignore[no-any-return]
 
     def _adapted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        kinds = (*map(type, arguments),)
+        if (lender := self._lenders.get(kinds)) and not keywords:
+            if (result := adapting.borrowing(lender, self, arguments)) is not NotImplemented:
+                return result
         call = adapting.Adapted(arguments, keywords)
         if call.is_foreign:
             return self.__wrapped__(*arguments, **keywords)
-        return call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)))
+        # Borrowing takes generated code, and one traced call to show that the function only reads.
+        is_new = loader.runtime and not keywords and kinds not in self._lenders and len(self._lenders) < _MOST_LENDERS
+        lender = call.lender if is_new and _module("reach").always_does_the_same(self.__wrapped__) else None
+        result = call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=bool(lender))
+        if is_new:
+            self._lenders[kinds] = None if call.has_written else lender
+        return result
 
     def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: adapting.OnWrite) -> Any:
         if not profiling.active:
@@ -95,7 +108,7 @@ class Fused(Generic[_Parameters, _Result]):
         plain = functools.partial(function, *arguments, **keywords)
         if self._runs_later or (backend == "numpy" and not on_write):
             return _noted(plain, "its body runs after the call" if self._runs_later else "")
-        traced = functools.partial(_tracer().run, function, arguments, keywords, backend != "auto", on_write)
+        traced = functools.partial(_module("call").run, function, arguments, keywords, backend != "auto", on_write)
         if backend != "auto" or on_write:
             return traced()[0]
         return payoff.run(functools.partial(_noted, plain, "too small to gain from tracing"), traced)
@@ -111,7 +124,7 @@ class Fused(Generic[_Parameters, _Result]):
             return f"{self.__name__}: not traced, since {reason}"
         is_small = all(array.size < LARGE for array in call.arrays)
         remark = "Arrays this small are traced only where that proves quicker." if is_small else ""
-        return str(_tracer().explain(self.__name__, self.__wrapped__, call.arguments, call.keywords, remark))
+        return str(_module("call").explain(self.__name__, self.__wrapped__, call.arguments, call.keywords, remark))
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Fused[_Parameters, _Result]: ...
@@ -191,7 +204,7 @@ def _noted(plain: Callable[[], Any], reason: str) -> Any:
 
 
 @functools.cache
-def _tracer() -> Any:
-    """Imported on first use, to keep `import onepass` quick."""
+def _module(name: str) -> Any:
+    """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
     with locks.building:
-        return importlib.import_module("onepass.fusion.call")
+        return importlib.import_module(f"onepass.fusion.{name}")

@@ -34,6 +34,7 @@ _REFLECTIVE = frozenset({"globals", "vars", "eval", "exec", "getattr", "__import
 _NEEDING_ARRAYS = frozenset({"shuffle", "from_numpy", "frombuffer", "memoryview", "random(out=)"})
 """Common compiled functions that would refuse a stand-in, or mistake it for a list."""
 _BEFORE_A_CALL = ("LOAD_", "PUSH_NULL", "EXTENDED_ARG")
+_ONEPASS = sys.modules["onepass"]
 _FILLING = frozenset({"random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"})
 
 
@@ -49,6 +50,8 @@ class _Names(NamedTuple):
     globals: frozenset[str]
     all: frozenset[str]
     imports: bool
+    is_straight: bool
+    """It has no branch and no statement that stores in an object."""
 
 
 @functools.lru_cache(1024)
@@ -68,7 +71,15 @@ def _names(code: types.CodeType) -> _Names:
         loaded.union(*(each.globals for each in inner)),
         frozenset(names).union(*(each.all for each in inner)),
         any(each.opname == "IMPORT_NAME" for each in instructions) or any(each.imports for each in inner),
+        not inner and not any(map(_branches_or_stores, instructions)),
     )
+
+
+def _branches_or_stores(instruction: dis.Instruction) -> bool:
+    name = instruction.opname
+    is_store = name.startswith("STORE_") and not name.startswith("STORE_FAST")
+    is_in_place = name == "BINARY_OP" and instruction.argrepr.endswith("=")
+    return is_store or is_in_place or instruction.opcode in dis.hasjrel or name == "PUSH_EXC_INFO"
 
 
 def _package(module: object) -> str:
@@ -84,13 +95,19 @@ def reach(function: Callable[..., Any], arguments: Sequence[Any]) -> Reach:
     return Reach(search.arrays, search.is_complete, f"{min(culprits)} needs a true array" if culprits else "")
 
 
+def always_does_the_same(function: Callable[..., Any]) -> bool:
+    """Whether one call on arrays and numbers that writes to none of them shows that no such call does."""
+    is_simple = type(function) is types.FunctionType and _uses_only_numpy(function)
+    return is_simple and _names(function.__code__).is_straight
+
+
 def _uses_only_numpy(function: types.FunctionType) -> bool:
     """The usual case, which is worth a short cut."""
     if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function):
         return False
     names, space = _names(function.__code__), function.__globals__
     for name in names.globals:
-        if (found := space.get(name)) is not np and type(found) not in _INERT:
+        if (found := space.get(name)) is not np and type(found) not in _INERT and found is not _ONEPASS:
             return False
     return not names.imports and names.all.isdisjoint(_REFLECTIVE) and names.all.isdisjoint(_NEEDING_ARRAYS)
 
