@@ -599,6 +599,19 @@ def test_the_size_decides_whether_to_trace():
     assert profile.events[1].bytes == 16 << 20
 
 
+def test_a_loop_of_small_steps_is_traced_only_once():
+    kinds = []
+
+    @op.fuse
+    def function(x):
+        kinds.append(type(x))
+        return sum(row[:9] * 2 for row in x)
+
+    for _ in range(3):
+        assert_same(function(np.ones((512, 512))), np.full(9, 1024.0))
+    assert [kind is np.ndarray for kind in kinds] == [False, True, True]
+
+
 def test_results_stay_right_through_the_trials():
     fused, (x, y, _) = op.fuse(lambda x, y: np.where(x > y, x, y) * 2), operands(256, 256)
     for _ in range(20):

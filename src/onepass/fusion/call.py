@@ -16,7 +16,7 @@ from onepass.fusion.containers import replaced
 from onepass.fusion.explaining import explanation
 from onepass.fusion.graph import Array
 from onepass.fusion.journal import Journal
-from onepass.fusion.payoff import SMALL, is_sure_to_pay
+from onepass.fusion.payoff import SMALL, verdict
 from onepass.fusion.reach import reach
 from onepass.fusion.standin import StandIn
 from onepass.fusion.trace import Cell, Trace
@@ -26,13 +26,13 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def run(
     function: Callable[..., Any], arguments: Any, keywords: Any, at_every_size: bool, on_write: adapting.OnWrite
-) -> tuple[Any, bool]:
-    """The function's result, and whether tracing it has surely paid."""
+) -> tuple[Any, bool | None]:
+    """The function's result, and whether tracing it has paid."""
     journal = Journal()
     trace = Trace(StandIn, journal, 0 if at_every_size else 2 * SMALL)
     trace.on_write = on_write
     try:
-        return _Call(trace).run(function, arguments, keywords), is_sure_to_pay(journal.work, journal.breaks)
+        return _Call(trace).run(function, arguments, keywords), verdict(journal.work, journal.steps, journal.breaks)
     finally:
         if profiling.active:
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")

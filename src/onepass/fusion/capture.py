@@ -44,6 +44,7 @@ def attempt(
 ) -> Any:
     """Record a call of `function`, or else make it."""
     reason = "no kernel has it"
+    trace.journal.steps += 1
     if trace.thread != threading.get_ident():
         reason = "it is called from another thread"
     elif capture:

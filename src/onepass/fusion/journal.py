@@ -30,6 +30,8 @@ class Journal:
     """Of the first pass that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
     work: int = 0
     """The elements of every operation that went into a kernel."""
+    steps: int = 0
+    """The operations that came to the tracer, whatever became of them."""
     breaks: int = 0
     warned: frozenset[str] = frozenset()
     """The errors that warn, in the state in which the pending operations were recorded."""

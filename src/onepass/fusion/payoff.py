@@ -18,15 +18,19 @@ SMALL = 1 << 12
 
 # Set by the benchmark experiment "fusion".
 _SURE_WORK, _SURE_WORK_WITH_BREAKS = 1 << 20, 1 << 23
+_SURE_WORK_PER_STEP, _HOPELESS_WORK_PER_STEP, _MANY_STEPS = 1 << 16, 1 << 10, 100
 _MARGIN = 0.9
 """A few timings are noisy, so tracing has to win clearly."""
 _TRIALS, _CALLS_BETWEEN_TRIALS = 3, 1024
 _MOST_SIZES = 256
 
 
-def is_sure_to_pay(work: int, breaks: int) -> bool:
-    """Whether kernels that did so many operations gained more than any tracing costs."""
-    return work >= (_SURE_WORK_WITH_BREAKS if breaks else _SURE_WORK)
+def verdict(work: int, steps: int, breaks: int) -> bool | None:
+    """Whether so many steps, whose kernels did so much work, were worth tracing. None if only timing can tell."""
+    if steps >= _MANY_STEPS and work < steps * _HOPELESS_WORK_PER_STEP:
+        return False
+    least = max(_SURE_WORK_WITH_BREAKS if breaks else _SURE_WORK, steps * _SURE_WORK_PER_STEP)
+    return True if work >= least else None
 
 
 class Payoff:
@@ -47,8 +51,8 @@ class Payoff:
         if not self._was_traced:
             self.plain_calls = 0
 
-    def run(self, plain: Callable[[], Any], traced: Callable[[], tuple[Any, bool]]) -> Any:
-        """Call one of the two. `traced` also says whether it was sure to pay."""
+    def run(self, plain: Callable[[], Any], traced: Callable[[], tuple[Any, bool | None]]) -> Any:
+        """Call one of the two. `traced` also gives its `verdict`."""
         if self.plain_calls > 0:
             self.plain_calls -= 1
             if type(result := plain()) is np.ndarray and result.size >= LARGE:
@@ -61,7 +65,9 @@ class Payoff:
         if len(traced_times) <= _TRIALS:  # One more, since the first may compile.
             self._was_traced = True
             result, has_paid = traced()
-            self._traced_times = [] if has_paid else [*traced_times, time.perf_counter() - start]
+            self._traced_times = [*traced_times, time.perf_counter() - start] if has_paid is None else []
+            if has_paid is False:
+                self.plain_calls = 16 * _CALLS_BETWEEN_TRIALS
             return result
         result = plain()
         self._plain_times = plain_times = [*plain_times, time.perf_counter() - start]

@@ -152,7 +152,8 @@ class _Search:
         if issubclass(kind, np.ndarray):
             self.arrays.append(array := np.asarray(thing))
             self.is_complete &= not array.dtype.hasobject
-            return getattr(thing, "__dict__", {}).values()
+            items = array.flat[:_MOST_OBJECTS] if array.dtype == object else ()
+            return [*getattr(thing, "__dict__", {}).values(), *items]
         if issubclass(kind, type):
             for owner in thing.__mro__:
                 if _package(owner.__module__) not in _HARMLESS:
