@@ -64,7 +64,8 @@ def _extent(shape, axis):
 
 def _take(a, indices, axis, out, mode, fill_value=None):
     if mode == "wrap":  # NumPy wraps by repeated subtraction: for ever on an empty axis, and slowly on a scalar.
-        mode = {0: "raise", 1: "clip"}.get(_extent(np.shape(a), axis), mode)
+        on_empty = "raise" if np.lib.NumpyVersion(np.__version__) < "2.5.0" else "wrap"
+        mode = {0: on_empty, 1: "clip"}.get(_extent(np.shape(a), axis), mode)
     if mode != "fill":
         return np.take(a, indices, axis, out, mode)
     np.take(np.zeros(np.shape(a)), [], axis)  # Raises for a bad axis.

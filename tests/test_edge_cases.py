@@ -133,8 +133,11 @@ def test_an_index_into_an_empty_axis(trial, mode):
 
 
 def test_wrapping_ends_where_numpy_would_hang(trial):
-    with pytest.raises(IndexError):
-        op.take(np.empty((0, 0)), trial.long([0]), 0, mode="wrap")
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":
+        with pytest.raises(IndexError):
+            op.take(np.empty((0, 0)), trial.long([0]), 0, mode="wrap")
+    else:
+        assert op.take(np.empty((0, 0)), trial.long([0]), 0, mode="wrap").shape == (trial.times, 0)
     huge = [2**62, 2**63 - 1, -(2**63), -(2**62)]
     trial.gives(op.take(V[:3], trial.long(huge), mode="wrap"), [V[index % 3] for index in huge])
     trial.gives(op.take(V[:3], trial.long([-(2**31), 2**31 - 1], "i4"), mode="wrap"), [20, 20])

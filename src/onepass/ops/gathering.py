@@ -156,8 +156,8 @@ def _extent(shape: tuple[int, ...], axis: Any) -> int:
 def _wrapped(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, str]:
     """NumPy wraps by repeated subtraction, which never ends for a huge index or an empty axis."""
     extent = _extent(shape, axis)
-    if not extent:
-        return indices, "raise"
+    if not extent:  # Since release 2.5, NumPy lets any index pass if the result is empty, as it does in "clip" mode.
+        return indices, "raise" if np.lib.NumpyVersion(np.__version__) < "2.5.0" else "clip"
     if isinstance(indices, np.ndarray) and indices.dtype.kind == "u":
         check_index_dtype(indices.dtype)
     if type(indices) is np.ndarray or not isinstance(indices, np.ndarray):
