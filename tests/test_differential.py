@@ -115,7 +115,12 @@ def take_along_axis(case):
     elif case.shape:
         shapes[0][int(axis) % len(case.shape)], shapes[1][int(axis) % len(case.shape)] = extent, count
     inputs = case.input(table, shapes[0]), case.indices(index, case.sometimes_wrong(shapes[1]), extent, 1)
-    return Call("take_along_axis", np.take_along_axis, inputs, {"axis": axis})
+
+    def judge(arr, indices, axis):
+        result = np.take_along_axis(arr, indices, axis)
+        return np.asarray(result) if type(result) is np.memmap else result  # With no axis, NumPy 2.0 keeps the class.
+
+    return Call("take_along_axis", judge, inputs, {"axis": axis})
 
 
 def _unsafe_dtype(case):
