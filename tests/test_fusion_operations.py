@@ -113,6 +113,18 @@ def test_int64_and_uint64_compare_exactly(name):
         assert_same(op.fuse(both_ways)(signed, unsigned), both_ways(signed, unsigned))
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("width", [3, 7])
+def test_short_rows_raise_nothing_in_lanes_that_they_do_not_fill(dtype, width):
+    def function(x, wide):
+        return np.sqrt(x - 1) / x + np.floor(x * 2) // x + wide, x * np.inf, (wide * 2).astype(dtype) == x
+
+    padded = np.full((300, width + 3), np.nan, dtype)
+    padded[:, :width] = wide = np.random.default_rng(0).uniform(1, 2, (300, width))
+    with running_on("jit"):
+        assert errors(op.fuse(function), padded[:, :width], wide) == set()
+
+
 @pytest.mark.parametrize("source", ["?", *INTEGERS, *FLOATS])
 def test_casts(source):
     values = np.concatenate([corners(source), random_values(source, 0)])
@@ -147,7 +159,7 @@ def test_every_row_compiles_for_other_processors(name, monkeypatch):
 
 @pytest.mark.skipif("ONEPASS_MAX_ISA" in os.environ, reason="it is this test that has set the variable")
 def test_the_rows_that_need_help_on_the_oldest_processors():
-    rows = "floor or ceil or trunc or rint or remainder or (f2 and (sqrt or square or less))"
+    rows = "short_rows or floor or ceil or trunc or rint or remainder or (f2 and (sqrt or square or less))"
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", __file__, "-k", rows]
     done = subprocess.run(command, env=os.environ | {"ONEPASS_MAX_ISA": "sse2"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

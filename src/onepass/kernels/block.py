@@ -160,12 +160,28 @@ class Block:
         if step.operation == "select":
             return as_mask(items[0]).select(as_bits(items[1]), as_bits(items[2]))
         assert step.operand is not None
-        if step.operation == "cast":
-            return numbers.cast(items[0], step.operand, step.result)
         if step.operation in INDEX_MODES:
             index = items[0].to(signed(items[0].type.bits))
             extent = self.kernel.operand(step).extent.to(index.type).splat(index.type.lanes)
             return INDEX_MODES[step.operation](code, numbers.status, index, extent).bits
+        if numbers.status.watched:
+            # LLVM pads a vector to a power of two, and what lies in the padding could raise a floating-point flag.
+            parts = zip(*map(_powers_of_two, items), strict=True)
+            return join([self._apply(step, part) for part in parts])
+        return self._apply(step, items)
+
+    def _apply(self, step: Step, items: Sequence[Value]) -> Value:
+        numbers = self.kernel.numbers
+        assert step.operand is not None
+        if step.operation == "cast":
+            return numbers.cast(items[0], step.operand, step.result)
         if emit := OPERATIONS[step.operation].emitter(step.operand):
             return emit(numbers, step.operand, *items)
         raise Refusal(f"no kernel has {step.operation} for numbers of kind {step.operand.kind!r}")
+
+
+def _powers_of_two(vector: Value) -> list[Value]:
+    """A vector in parts, the longest first: 12 lanes as 8 and 4."""
+    lanes = vector.type.lanes
+    lengths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
+    return [vector.shuffle(range(lanes & -2 * length, lanes & -length)) for length in lengths]
