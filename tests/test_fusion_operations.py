@@ -125,6 +125,16 @@ def test_short_rows_raise_nothing_in_lanes_that_they_do_not_fill(dtype, width):
         assert errors(op.fuse(function), padded[:, :width], wide) == set()
 
 
+def test_a_single_float16_raises_nothing_in_the_rest_of_its_register():
+    def function(x, column):
+        chosen = np.select([x > 2, column < 1], [column, 300], True)
+        return x * chosen, chosen
+
+    x = np.random.default_rng(0).uniform(-6, 9, (140, 130)).astype("f2")
+    with running_on("jit"):
+        assert errors(op.fuse(function), x, x[::-1, :1]) == set()
+
+
 @pytest.mark.parametrize("source", ["?", *INTEGERS, *FLOATS])
 def test_casts(source):
     values = np.concatenate([corners(source), random_values(source, 0)])

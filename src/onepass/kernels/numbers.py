@@ -67,7 +67,7 @@ class Numbers:
         if number.kind == "B":
             return (item.to(U32) << 16).bitcast(F32)
         if number == HALF:
-            return item.bitcast(F16).to(F32) if self.target.converts_float16 else _widen_half(item, F32)
+            return item.bitcast(F16).to(F32) if self._converts_half(item) else _widen_half(item, F32)
         return as_bits(item).bitcast(_register(number))
 
     def write(self, value: Value, number: Number) -> Value:
@@ -76,7 +76,11 @@ class Numbers:
             return value.bits
         if number.kind == "B":
             return _round_to_bfloat(value.bits)
-        return value.to(F16).bits if self.target.converts_float16 else self._round_to_half(value)
+        return value.to(F16).bits if self._converts_half(value) else self._round_to_half(value)
+
+    def _converts_half(self, value: Value) -> bool:
+        """x86 converts at least four lanes at once, and raises errors for whatever the spare ones hold."""
+        return self.target.converts_float16 and (value.type.lanes >= 4 or not self.target.is_x86)
 
     def cast(self, item: Value, source: Number, target: Number) -> Value:
         if target.kind == "b":
