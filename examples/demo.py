@@ -1,10 +1,9 @@
 """Run where, take, split and add on a photograph, with NumPy and with onepass, and compare."""
 
 import argparse
-import statistics
-import timeit
 
 import numpy as np
+from comparing import seconds
 
 import onepass as op
 
@@ -61,13 +60,6 @@ def contents(result):
     arrays = result if isinstance(result, list) else [result]
     # The bytes of a long double include padding, which is left as it was found.
     return [(a.dtype, a.shape, str(a.tolist()) if a.dtype.char in "gG" else a.tobytes()) for a in arrays]
-
-
-def seconds(call):
-    """Give the median time of a call, once any compiling is over."""
-    call()
-    repeats = max(1, round(0.02 / timeit.timeit(call, number=1)))
-    return statistics.median(timeit.repeat(call, number=repeats, repeat=7)) / repeats
 
 
 def main():
