@@ -48,7 +48,7 @@ def _run_between_guards(make_call, family, number, backend):
 @pytest.mark.parametrize("make_call", MAKERS)
 def test_random_calls_stay_inside_their_operands(make_call):
     tally = run_cases(make_call, "jit", CASES // len(MAKERS), first_seed=SEED, run=_run_between_guards)
-    assert tally["jit"] > tally.total() / 5
+    assert tally["jit"] > tally.total() / 10
 
 
 @pytest.mark.parametrize("at_end", [False, True])

@@ -212,6 +212,16 @@ def test_uneven_and_disorderly_cuts(trial, copy):
         assert_same(pieces, np.array_split(x, cuts))
 
 
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int32])
+def test_narrow_numpy_integers_as_counts_and_axes(trial, kind):
+    x = noise((4, 10 * trial.times), "f4")
+    with np.errstate(all="raise"):
+        assert_same(op.split(x, kind(2), kind(0), copy=True), np.split(x, 2))
+        assert_same(op.take(x, [-1, 2], kind(1), mode="fill", fill_value=0), np.c_[np.zeros(4, "f4"), x[:, 2]])
+        assert_same(op.concatenate([x, x], kind(1)), np.c_[x, x])
+    assert {event.backend for event in trial.profile.events} == {trial.backend}
+
+
 def test_joining_empty_and_zero_dimensional_arrays(trial):
     trial.gives(op.concatenate([np.empty(0), trial.long(V, "f4")]), V, "f8")
     with pytest.raises(ValueError, match="zero-dimensional"):

@@ -52,7 +52,8 @@ def test_the_kernels_pass(isa, imitated, threads):
         imitated,
         *(Path(__file__).with_name(f"test_{name}.py") for name in ("operators", "thresholds", "differential")),
         "-k",
-        "not numpy and not auto",
+        # To save time, random cases stand in for the large arrays, and for the casts that need no helper on any CPU.
+        "not numpy and not auto and not begin_to_stream and (not test_promotion or f2)",
         ONEPASS_MAX_ISA=isa,
         ONEPASS_THREADS=str(threads),
         ONEPASS_FUZZ_CASES="400",

@@ -151,7 +151,7 @@ def _reference(name: str, ary: Any, cuts: Any, axis: Any, out: Any) -> list[Any]
 
 def _size(ary: Any, cuts: Any, axis: Any, out: Any) -> int:
     """Planning takes longer with every piece."""
-    return ary.size // (1 + (len(cuts) if hasattr(cuts, "__len__") else cuts) // 16)  # type: ignore[no-any-return]
+    return ary.size // (1 + (len(cuts) if hasattr(cuts, "__len__") else int(cuts)) // 16)  # type: ignore[no-any-return]
 
 
 def _operator(name: str) -> Operator:
