@@ -37,7 +37,9 @@ def _broadcast_inputs(case, count):
 def ufunc(case):
     name = case.fixed.choice(["add", "add", "subtract", "multiply", "divide", "maximum", "minimum"])
     inputs = _broadcast_inputs(case, 2)
-    return Call(name, getattr(np, name), tuple(inputs), {"out": case.output(case.shape)}, computes=True)
+    # NumPy's complex product fuses its multiplications and additions only if `out` is apart from the inputs.
+    out = case.output(case.shape, may_overlap=name != "multiply" or all(each.dtype.kind != "c" for each in inputs))
+    return Call(name, getattr(np, name), tuple(inputs), {"out": out}, computes=True)
 
 
 def add_n(case):
