@@ -176,7 +176,7 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
     a = a if is_lazy else np.atleast_1d(a)
     indices = indices if is_lazy and rules.is_duck_array(indices) else _as_indices(indices)
     dtype = np.result_type(a.dtype, fill_value if type(fill_value) in (int, float, complex) else np.asarray(fill_value))
-    fill, extent = np.asarray(fill_value, dtype), _extent(a.shape, axis)
+    extent, fill = _extent(a.shape, axis), np.asarray(fill_value, dtype)
     a, axis = (a.reshape(-1), 0) if axis is None else (a, operator.index(axis) % a.ndim)
     if is_lazy:  # Such an array cannot be written to, and may be too large to load.
         inside = (indices >= 0) & (indices < extent)
