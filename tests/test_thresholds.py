@@ -60,7 +60,7 @@ def test_where_the_pool_and_more_threads_come_in(threads):
         _check_shapes([*_around(4096, 16_384), *np.geomspace(2000, 300_000, 22).astype(int)], "f4")
 
 
-@pytest.mark.parametrize("share", [0.1, 0.55, 1.1])
+@pytest.mark.parametrize("share", [0.1, 0.55, 0.6, 1.1])
 @pytest.mark.parametrize(("dtype", "width"), [("f4", None), ("u1", 3), ("f4", 255), ("f8", 129)])
 def test_where_stores_begin_to_stream(dtype, width, share):
     items = int(share * min(hardware.cache_sizes()[-1], 64 << 20)) // np.dtype(dtype).itemsize + 1

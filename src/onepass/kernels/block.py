@@ -84,6 +84,7 @@ class Block:
     columns: int = 1
     column: Value | int = 0
     values: dict[int, Value] = field(default_factory=dict)
+    permutations: dict[Step, lookup.Permutation] = field(default_factory=dict)
 
     @classmethod
     def first(cls, kernel: Kernel, rows: int = 1, columns: int = 1) -> Block:
@@ -108,6 +109,13 @@ class Block:
                 lanes = value.type.lanes
                 self.values[index] = value.shuffle([*range(lanes), *[-1] * ((1 << (lanes - 1).bit_length()) - lanes)])
 
+    def prepare_permutations(self) -> None:
+        """For gathers within short rows, such as a change of channels: their masks are the same for every block."""
+        for step in self.kernel.formula:
+            if step.operation == "gather" and (entries := self.kernel.operand(step).entries):
+                indices = self.spread(step.arguments[0], ROWS | COLUMNS)
+                self.permutations[step] = lookup.permutation(indices, self.cursor(step), entries, self.columns)
+
     def cursor(self, step: Step) -> Cursor:
         assert step.access is not None
         return self.starts[step.access].moved(0, self.column)
@@ -131,12 +139,11 @@ class Block:
         ]
 
     def _gather(self, step: Step, rows: int, columns: int) -> Value:
-        operand, target = self.kernel.operand(step), self.kernel.numbers.target
-        if operand.entries and rows * columns * step.result.size % SHUFFLE_BYTES == 0:
-            indices = self.spread(step.arguments[0], ROWS | COLUMNS)
-            if operand.registers:
-                return lookup.look_up(target, operand.registers, indices)
-            return lookup.permute_rows(target, self.cursor(step), indices, operand.entries, columns)
+        registers, target = self.kernel.operand(step).registers, self.kernel.numbers.target
+        if step in self.permutations:
+            return lookup.permute(target, self.cursor(step), self.permutations[step])
+        if registers and rows * columns % SHUFFLE_BYTES == 0:
+            return lookup.look_up(target, registers, self.spread(step.arguments[0], ROWS | COLUMNS))
         cursors = self.gathered(step)
         if len(cursors) == 1:
             return cursors[0].load(rows, columns)

@@ -8,7 +8,9 @@ from onepass.codegen.target import Target
 from onepass.codegen.values import U8, Value, join, signed
 from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor, Stride, pieces
 
-_NOTHING = 0x80
+Permutation = list[list[tuple[int, Value]]]
+"""For each 16 bytes of a block's result: where the windows that they come from start, and the mask for each."""
+
 _HALF = 128
 """A shuffle gives zero for an index with the top bit set, so 256 entries are looked up as two halves."""
 
@@ -50,8 +52,8 @@ def look_up(target: Target, table: list[Value], indices: Value) -> Value:
     return join(found)
 
 
-def permute_rows(target: Target, rows: Cursor, indices: Value, entries: int, columns: int) -> Value:
-    """Gather within each of a block's short rows, which are tables of `entries`: a change of channels, say."""
+def permutation(indices: Value, rows: Cursor, entries: int, columns: int) -> Permutation:
+    """The shuffles that gather within each of a block's short rows, which are tables of `entries`."""
     assert isinstance(rows.row, int)
     size, code = rows.item.size, indices.code
     row_of = [byte // (columns * size) for byte in range(indices.type.lanes * size)]
@@ -59,11 +61,19 @@ def permute_rows(target: Target, rows: Cursor, indices: Value, entries: int, col
     last_window, result = row_of[-1] * rows.row + entries * size - SHUFFLE_BYTES, []
     for number, places in enumerate(pieces(within_row, SHUFFLE_BYTES)):
         span = range(number * SHUFFLE_BYTES, (number + 1) * SHUFFLE_BYTES)
-        offsets, parts = [row_of[byte] * rows.row + byte % size for byte in span], []
+        offsets, windows = [row_of[byte] * rows.row + byte % size for byte in span], []
         for window in range(row_of[span[0]] * rows.row, row_of[span[-1]] * rows.row + entries * size, SHUFFLE_BYTES):
             start = min(window, last_window)
             mask = places + code.constant(places.type, [offset - start for offset in offsets])
-            loaded = rows.pointer.at(start).load(places.type)
-            parts.append(_shuffle(target, loaded, (mask < SHUFFLE_BYTES).select(mask, _NOTHING)))
-        result.append(functools.reduce(operator.or_, parts))
-    return join(result).bitcast(rows.item)
+            # The saturating sum turns every place outside the window negative.
+            windows.append((start, mask.intrinsic("uadd.sat", _HALF - SHUFFLE_BYTES)))
+        result.append(windows)
+    return result
+
+
+def permute(target: Target, rows: Cursor, shuffles: Permutation) -> Value:
+    parts = (
+        [_shuffle(target, rows.pointer.at(start).load(mask.type), mask) for start, mask in windows]
+        for windows in shuffles
+    )
+    return join([functools.reduce(operator.or_, each) for each in parts]).bitcast(rows.item)

@@ -90,6 +90,7 @@ class _Tile:
         """Several whole rows in each vector."""
         repeated = Block.first(self.kernel, self.schedule.rows, self.schedule.widths[0])
         repeated.evaluate(self.kernel.steps_without(ROWS))
+        repeated.prepare_permutations()
         with sweep(self.code, position, self.rows, self.schedule.rows, self.may_repeat) as row:
             self.prefetch.short_rows(repeated, row)
             self.stores.write(repeated.at_row(row), may_stream=True)

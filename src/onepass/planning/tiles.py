@@ -99,7 +99,8 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
         prefetches = span > near
     else:
         prefetches = span > second_level or (footprint > near and height > 1)
-    return (STREAM if footprint > last_level else 0) | (PREFETCH if prefetches else 0)
+    streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
+    return (STREAM if streams else 0) | (PREFETCH if prefetches else 0)
 
 
 def _picks_items(region: Region, walking: Walking) -> bool:

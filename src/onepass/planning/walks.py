@@ -72,7 +72,8 @@ def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> S
         walk = Walk(row, _known(columns.strides[index], size, WIDEST_GAP), _table(size, stride))
         is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
         if is_permutation and row and (walk.column, walk.table) == (0, 1) and size <= 2:
-            if extent <= row <= SHUFFLE_BYTES // size and (height - 1) * row * size >= SHUFFLE_BYTES:
+            fills_registers = height * size % SHUFFLE_BYTES == 0 and (height - 1) * row * size >= SHUFFLE_BYTES
+            if extent <= row <= SHUFFLE_BYTES // size and fills_registers:
                 walk = walk._replace(entries=extent)
         walks.append(walk)
     return Schedule(tuple(walks), (columns.extent,), height)
