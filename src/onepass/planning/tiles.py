@@ -88,7 +88,7 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
 
 
 def _flags(region: Region, walking: Walking, height: int, width: int, footprint: int) -> int:
-    second_level, last_level = cache_sizes()[1], cache_sizes()[-1]
+    first_level, second_level, last_level = (cache_sizes()[level] for level in (0, 1, -1))
     tables = [region.accesses[index].table for index in traits(region.formula).sources]
     span = sum([extent * abs(stride) for extent, stride in tables])
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
@@ -98,7 +98,8 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
     elif _picks_items(region, walking):
         prefetches = span > near
     else:
-        prefetches = span > second_level or (footprint > near and height > 1)
+        # For whole rows it costs next to nothing, and even a small array may have gone cold between calls.
+        prefetches = span > first_level or (footprint > second_level and height > 1)
     streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
     return (STREAM if streams else 0) | (PREFETCH if prefetches else 0)
 
