@@ -111,7 +111,7 @@ def test_take_modes(dtype, mode):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "fill"), [("f4", np.nan), ("i4", np.nan), ("u1", 9), ("c8", 1j), ("M8[s]", np.datetime64("NaT"))]
+    ("dtype", "fill"), [("f4", np.nan), ("i4", np.nan), ("u1", 9), ("c8", 1j), ("M8[s]", np.datetime64("NaT", "s"))]
 )
 @pytest.mark.parametrize("backend", ["jit", "numpy"])
 def test_take_fills(backend, dtype, fill):
@@ -122,6 +122,14 @@ def test_take_fills(backend, dtype, fill):
     with running_on(backend):
         assert_same(op.take(table, indices, 0, mode="fill", fill_value=fill), expected)
         assert_same(op.take(table[:, 0], indices, mode="fill", fill_value=fill), expected[:, 0].copy())
+
+
+@pytest.mark.filterwarnings("ignore:The 'generic' unit")  # NumPy 2.5 deprecates a bare NaT.
+def test_a_bare_nat_fills_any_unit():
+    dates = np.array(["2000-01-01"], "M8[s]")
+    with running_on():
+        filled = op.take(dates, np.array([-1, 0]), mode="fill", fill_value=np.datetime64("NaT"))
+    assert_same(filled, np.array(["NaT", "2000-01-01"], "M8[s]"))
 
 
 @pytest.mark.parametrize("bad", [4000, -4001, 2**40])
