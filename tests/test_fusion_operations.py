@@ -135,6 +135,18 @@ def test_a_single_float16_raises_nothing_in_the_rest_of_its_register():
         assert errors(op.fuse(function), x, x[::-1, :1]) == set()
 
 
+@pytest.mark.parametrize(("dtype", "number"), [("u1", -1), ("u1", 300), (">i2", -(2**70)), ("u8", 2**64)])
+def test_comparing_with_an_integer_beyond_the_range(dtype, number):
+    tests = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+
+    def function(x):
+        return [test(*pair) for test in tests for pair in ((x, number), (number, x))]
+
+    x = noise((6, 4, 3), dtype).transpose(1, 0, 2)
+    with running_on("jit"):
+        assert_same(op.fuse(function)(x), function(x.astype(object)))
+
+
 @pytest.mark.parametrize("source", ["?", *INTEGERS, *FLOATS])
 def test_casts(source):
     values = np.concatenate([corners(source), random_values(source, 0)])

@@ -20,7 +20,7 @@ from onepass import dispatch
 from onepass.fusion import breaks, recipes
 from onepass.fusion.graph import Node
 from onepass.fusion.trace import MOST_WEIGHT, Holder, Trace
-from onepass.kernels.operations import OPERATIONS
+from onepass.kernels.operations import MIXED, OPERATIONS
 from onepass.ops import rules
 from onepass.problem import Refusal, View
 from onepass.signature import Operator
@@ -89,7 +89,21 @@ def of_ufunc(ufunc: np.ufunc) -> Capture | None:
         node = trace.record(recipes.ufunc, parameters, inputs)
         return trace.result(node) if out[0] is None else _deliver(trace, node, out[0])
 
-    return capture
+    return functools.partial(_compare, ufunc, capture) if name + MIXED in OPERATIONS else capture
+
+
+def _compare(ufunc: np.ufunc, capture: Capture, trace: Trace, left: Any, right: Any, out: tuple[Any] = (None,)) -> Any:
+    """A Python integer beyond an array's range compares alike with every item.
+
+    NumPy must not be left with it: before release 2.2.2 it may then crash, on a pointer that it never set.
+    """
+    array, number = (left, right) if type(right) is int else (right, left)
+    if type(number) is int and isinstance(array, Holder) and (dtype := array.cell.form.dtype).kind in "iu":
+        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            side = 1 if number > 0 else -1
+            outcome = ufunc(0, side) if number is right else ufunc(side, 0)
+            return (np.equal if outcome else np.not_equal)(array, array, out=out)
+    return capture(trace, left, right, out=out)
 
 
 def _unary(trace: Trace, ufunc: np.ufunc, x: Any, out: Any) -> Any:

@@ -112,13 +112,14 @@ def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
     def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
         if out is None and dtype is None and casting == "same_kind":
             return join(arrays, axis)
+        # In older releases of NumPy, a flattening join is more lenient if `casting` is left out.
+        keywords = rules.changed(dtype=(dtype, None), casting=(casting, "same_kind"))
         if not isinstance(out, np.ndarray) or type(out).__array_function__ is not np.ndarray.__array_function__:
-            keywords = rules.changed(out=(out, None), dtype=(dtype, None), casting=(casting, "same_kind"))
-            return join(arrays, axis, **keywords)
+            return join(arrays, axis, **rules.changed(out=(out, None)), **keywords)
         if not out.flags.writeable or _is_one_plain_copy(arrays, out):
-            return join(arrays, axis, out, dtype=dtype, casting=casting)
+            return join(arrays, axis, out, **keywords)
         # NumPy writes piece by piece: it would read what it had overwritten, or fail with half of `out` written.
-        np.copyto(out, join(arrays, axis, np.empty_like(out, subok=False), dtype=dtype, casting=casting))
+        np.copyto(out, join(arrays, axis, np.empty_like(out, subok=False), **keywords))
         return out
 
     return reference
