@@ -4,8 +4,11 @@ Every intermediate is named, so NumPy never reuses a temporary. ONEPASS_FUZZ_CAS
 hundred cases, since each has kernels to compile.
 """
 
+import functools
 import os
 import random
+import re
+import types
 import warnings
 
 import numpy as np
@@ -14,7 +17,7 @@ from judging import FLOATS, INTEGERS, LAYOUTS, assert_same
 
 import onepass as op
 from onepass import backends
-from onepass.fusion import call
+from onepass.fusion import call, replay, tape
 
 CASES = 60 + int(os.environ.get("ONEPASS_FUZZ_CASES", "0")) // 100
 FIRST_SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0")) * 1_000_000
@@ -80,17 +83,20 @@ STATEMENTS = [
 ]
 
 
-def make_array(chance, shape, dtype, least=-6):
-    values = np.random.default_rng(chance.getrandbits(32)).uniform(0 if dtype[0] == "u" else least, 9, shape)
+def make_sample(sample, chance, shape, dtype):
+    values = np.random.default_rng(chance.getrandbits(32) + sample).uniform(0 if dtype[0] == "u" else -6, 9, shape)
     array = values > 2 if dtype == "?" else values.astype(dtype)
     if array.ndim > 2 and chance.random() < 0.2:
         return np.ascontiguousarray(array.swapaxes(0, 1)).swapaxes(0, 1)
     return LAYOUTS[chance.choice(["c"] * 8 + ["fortran", *LAYOUTS])](array)
 
 
-def make_world(seed):
-    """The arguments, and the globals: an array of their own, and one that may also be an argument."""
-    chance = random.Random(seed)
+def make_world(seed, sample=0):
+    """The arguments, and the globals: an array of their own, and one that may also be an argument.
+
+    Each `sample` has other values in the same layouts.
+    """
+    chance, make_array = random.Random(seed), functools.partial(make_sample, sample)
     shape, dtype = chance.choice(SHAPES), chance.choice(DTYPES)
     shapes = [shape, shape, chance.choice([shape, shape[1:] or shape, (*shape[:-1], 1), (1,)])]
     arrays = [make_array(chance, each, chance.choice([dtype, dtype, chance.choice(DTYPES)])) for each in shapes]
@@ -111,7 +117,7 @@ def make_key(chance):
     return ", ".join(["...", *key] if chance.random() < 0.3 else key)
 
 
-def make_program(seed):
+def make_program(seed, is_pure=False):
     """Each line is tried as it is written, so that most of them are valid. The rest are caught in the program."""
     chance, (arguments, scope) = random.Random(~seed), make_world(seed)
     scope.update(zip(("v0", "v1", "v2", "indices"), arguments, strict=True))
@@ -135,6 +141,8 @@ def make_program(seed):
             order=repr(chance.choice("KCFA")),
             mode=repr(chance.choice(["wrap", "clip"])),
         )
+        if is_pure and re.search("outside|shared|kept|bump", line):
+            continue
         line = line if is_statement else f"{name} = {line}"
         if chance.random() < 0.05:
             line = f"with np.errstate(all='ignore'): {line}"
@@ -142,7 +150,8 @@ def make_program(seed):
             exec(line, scope)
         except (TypeError, ValueError, IndexError, OverflowError):
             if chance.random() < 0.1:
-                lines.append(f"try:\n        {line}\n    except Exception as error: kept.append(type(error))")
+                handling = "indices = indices[::-1]" if is_pure else "kept.append(type(error))"
+                lines.append(f"try:\n        {line}\n    except Exception as error: {handling}")
             continue
         if is_statement or (type(scope[name]) is np.ndarray and scope[name].size < 100_000):
             lines.append(line)
@@ -204,3 +213,51 @@ def test_random_programs_whose_kernels_are_all_refused(first, monkeypatch):
             check(seed, op.fuse if seed % 4 else sparing_small_operations)
     finally:
         op.cache_clear()
+
+
+def check_replays(seed, backend):
+    """Later calls get other values, on which the taped one's course may fail."""
+    source, (_, world) = make_program(seed, is_pure=True), make_world(seed)
+    exec(source, world)
+    fused = op.fuse(world["program"])
+
+    def traced(*arguments):
+        return fused._player.run(arguments, {}, backend, None)[0]
+
+    def outcome(function, sample):
+        arguments, _ = make_world(seed, sample)
+        try:
+            results = function(*arguments)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            return arguments, type(error)
+        arrays = [*results, *arguments]
+        return arrays, [[(one is other, np.shares_memory(one, other)) for other in arrays] for one in results]
+
+    for sample in (0, 0, 0, 1, 2, 3):
+        (got, facts), (expected, expected_facts) = outcome(traced, sample), outcome(world["program"], sample)
+        try:
+            assert facts == expected_facts
+            assert_same(got, expected, computed=True)
+        except Exception as error:
+            error.add_note(f"seed {seed}, sample {sample}:\n{source}")
+            raise
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + 5 * CASES, 3 * BATCH))
+def test_random_programs_replayed(first, monkeypatch):
+    """All count as pure, whichever of NumPy's functions they name. Two batches in five run on kernels."""
+    op.add(np.ones(1 << 19), 1)  # Signatures are written by generated code.
+    plays, play = [], tape.Tape.play
+    monkeypatch.setattr(tape.Tape, "play", lambda *arguments: (play(*arguments), plays.append(1))[0])
+    monkeypatch.setattr(
+        replay, "Surroundings", lambda _: types.SimpleNamespace(is_pure=True, are_unchanged=lambda: True)
+    )
+    if first // (3 * BATCH) % 5 > 1:
+        monkeypatch.setattr(backends, "build", lambda problem, choice: ("numpy", None, "refused"))
+    try:
+        for seed in range(first, first + 3 * BATCH):
+            check_replays(seed, "jit" if seed % 4 else "auto")
+    finally:
+        op.cache_clear()
+    assert len(plays) >= 2 * BATCH

@@ -62,13 +62,16 @@ def primitive(key: Hashable, build: Callable[[], Entry]) -> Entry:
                 _bytes += entry.size
                 trim()
                 return entry
+    return hit(entry)
+
+
+def hit(entry: Entry) -> Entry:
     counters.hits += 1
     return _touch(entry)
 
 
 def _touch(entry: Entry) -> Entry:
-    counters.clock += 1
-    entry.used[0] = counters.clock
+    entry.used[0] = counters.clock = counters.clock + 1
     return entry
 
 

@@ -38,17 +38,28 @@ def run(
             crossing.expose()
         if trace.thread is not None:
             trace.journal.note_break(what, reason)
-    result = function(*given, **named)
+    try:
+        result = function(*given, **named)
+    except BaseException:
+        trace.journal.spoil_tape()
+        raise
     with trace.lock:
         if result is None and crossing.standins and trace.on_write and not only_reads:
             trace.on_write(crossing.standins[0][1])  # Such as `sort`, `copyto` and `ufunc.at`.
-        return crossing.wrap(result)
+        wrapped = crossing.wrap(result)
+    if recorder := trace.journal.recorder:
+        if only_reads and type(wrapped) is trace.standin:
+            recorder.note_call(function, given, named, result, constants=crossing.others)
+        else:
+            recorder.spoil()
+    return wrapped
 
 
 def real(standin: Holder, is_kept: bool = True) -> Array:
     """A stand-in's array. Code that keeps it may write to it at any time."""
     cell = standin.cell
     with cell.trace.lock:
+        cell.trace.journal.spoil_tape()
         cell.trace.flush()
         array = cell.trace.solid(cell)
         if is_kept:
@@ -62,7 +73,7 @@ class _Crossing:
     def __init__(self, trace: Trace, only_reads: bool) -> None:
         self._trace, self._only_reads = trace, only_reads
         self.standins: list[tuple[Holder, Array]] = []
-        self._others: list[Array] = []
+        self.others: list[Array] = []
         self.is_opaque = False
         """Whether code other than NumPy's may get hold of the arrays."""
 
@@ -72,7 +83,7 @@ class _Crossing:
             return thing
         if kind is trace.standin:
             if thing.cell.trace is not trace:
-                self._others.append(array := real(thing))
+                self.others.append(array := real(thing))
                 return array
             if thing.cell.settled() is None:
                 trace.flush()
@@ -81,7 +92,7 @@ class _Crossing:
         if kind is list or kind is tuple:
             return thing if _PLAIN.issuperset(map(type, thing)) else kind([self.unwrap(each) for each in thing])
         if (kind is np.ndarray or kind is np.memmap) and not thing.dtype.hasobject:
-            self._others.append(thing)
+            self.others.append(thing)
             if trace.is_stale(thing):
                 trace.flush()
         elif not isinstance(thing, _INERT):
@@ -100,7 +111,7 @@ class _Crossing:
                     if trace.on_write and not self._only_reads:
                         trace.on_write(array)  # It came back because it was `out`.
                     return standin
-            if self.is_opaque or any(result is each or np.may_share_memory(result, each) for each in self._others):
+            if self.is_opaque or any(result is each or np.may_share_memory(result, each) for each in self.others):
                 return result
             return trace.wrap(result)
         if kind is list and not (result and isinstance(result[0], np.ndarray)):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onepass import profiling
 from onepass.fusion import adapting
 from onepass.fusion.containers import replaced
 from onepass.fusion.explaining import explanation
@@ -19,38 +15,33 @@ from onepass.fusion.journal import Journal
 from onepass.fusion.payoff import SMALL, verdict
 from onepass.fusion.reach import reach
 from onepass.fusion.standin import StandIn
+from onepass.fusion.tape import Recorder
 from onepass.fusion.trace import Cell, Trace
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def run(
-    function: Callable[..., Any], arguments: Any, keywords: Any, at_every_size: bool, on_write: adapting.OnWrite
+    function: Callable[..., Any],
+    arguments: Any,
+    keywords: Any,
+    at_every_size: bool,
+    on_write: adapting.OnWrite,
+    recorder: Recorder | None = None,
 ) -> tuple[Any, bool | None]:
     """The function's result, and whether tracing it has paid."""
-    journal = Journal()
+    journal = Journal(recorder=recorder)
     trace = Trace(StandIn, journal, 0 if at_every_size else 2 * SMALL)
     trace.on_write = on_write
     try:
         return _Call(trace).run(function, arguments, keywords), verdict(journal.work, journal.steps, journal.breaks)
     finally:
-        if profiling.active:
-            profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-        for message in journal.warnings:
-            warnings.warn(message, RuntimeWarning, stacklevel=_depth_in_package())
+        journal.recorder = None
+        journal.report()
 
 
 def explain(name: str, function: Callable[..., Any], arguments: Any, keywords: Any, remark: str) -> str:
     journal = Journal(entries=[])
     _Call(Trace(StandIn, journal, 0 if remark else 2 * SMALL), copies=True).run(function, arguments, keywords)
     return explanation(name, journal, remark)
-
-
-def _depth_in_package() -> int:
-    depth, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        depth, frame = depth + 1, frame.f_back
-    return depth
 
 
 class _Call:
@@ -84,6 +75,7 @@ class _Call:
     def _untraced(self, obstacle: str, function: Callable[..., Any], given: Any, named: Any) -> Any:
         trace = self._trace
         trace.journal.note_break("the call", obstacle)
+        trace.journal.spoil_tape()
         if trace.on_write:  # Nothing will tell which were written to.
             for array, _ in self._standins.values():
                 trace.on_write(array)

@@ -102,7 +102,8 @@ def _compare(ufunc: np.ufunc, capture: Capture, trace: Trace, left: Any, right: 
         if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
             side = 1 if number > 0 else -1
             outcome = ufunc(0, side) if number is right else ufunc(side, 0)
-            return (np.equal if outcome else np.not_equal)(array, array, out=out)
+            test: Any = np.equal if outcome else np.not_equal
+            return test(array, array, out=out)
     return capture(trace, left, right, out=out)
 
 

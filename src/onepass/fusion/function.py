@@ -72,8 +72,13 @@ class Fused(Generic[_Parameters, _Result]):
             elif kind is not float and kind is not int and adapting.may_hold_arrays(kind):
                 return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
         payoff = self._payoffs[sizes]
-        if payoff.plain_calls <= 0 or profiling.active or (_overrides().backend or defaults.backend) != "auto":
+        if profiling.active or (_overrides().backend or defaults.backend) != "auto":
             return self._recorded(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
+        if payoff.plain_calls <= 0:
+            if payoff.traced_calls <= 0:
+                return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
+            payoff.traced_calls -= 1
+            return self._player.run(arguments, keywords, "auto", None)[0]  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
         result: Any = self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
         if type(result) is ndarray and result.size >= LARGE:
@@ -108,10 +113,14 @@ class Fused(Generic[_Parameters, _Result]):
         plain = functools.partial(function, *arguments, **keywords)
         if self._runs_later or (backend == "numpy" and not on_write):
             return _noted(plain, "its body runs after the call" if self._runs_later else "")
-        traced = functools.partial(_module("call").run, function, arguments, keywords, backend != "auto", on_write)
+        traced = functools.partial(self._player.run, arguments, keywords, backend, on_write)
         if backend != "auto" or on_write:
             return traced()[0]
         return payoff.run(functools.partial(_noted, plain, "too small to gain from tracing"), traced)
+
+    @functools.cached_property
+    def _player(self) -> Any:
+        return _module("replay").Player(self.__wrapped__)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """The kernels that a call would run, the bytes that they move, and each break with its reason.

@@ -111,6 +111,11 @@ class Program(NamedTuple):
     def recipes(self) -> list[Recipe]:
         return [line.recipe for line in self.lines if isinstance(line, Line)]
 
+    @property
+    def sources(self) -> list[int]:
+        """The lines that are arrays."""
+        return [place for place, line in enumerate(self.lines) if isinstance(line, Layout)]
+
     def layout(self, place: int) -> Layout:
         line = self.lines[place]
         return line if isinstance(line, Layout) else line.recipe.layout

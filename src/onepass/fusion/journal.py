@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onepass import cache
+from onepass import cache, profiling
 from onepass.fusion import errors
 from onepass.fusion.graph import Program
+from onepass.fusion.tape import Recorder
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Pass(NamedTuple):
@@ -25,6 +31,8 @@ class Break(NamedTuple):
 class Journal:
     entries: list[Pass | Break] | None = None
     """Kept only for `explain`."""
+    recorder: Recorder | None = None
+    """Only while a call is being taped."""
     backend: str = ""
     reason: str = ""
     """Of the first pass that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
@@ -51,5 +59,24 @@ class Journal:
             self.entries.append(Break(what, reason))
 
     def note_error(self, error: str, program: Program) -> None:
-        if error in self.warned and (message := errors.message(error, program.recipes)):
+        if message := errors.message(error, program.recipes):
             self.warnings[message] = None
+
+    def spoil_tape(self) -> None:
+        """What the body does from here on may depend on the arrays' values."""
+        if self.recorder:
+            self.recorder.spoil()
+
+    def report(self) -> None:
+        """To the profile, and to the caller."""
+        if profiling.active:
+            profiling.note(self.backend or "numpy", self.reason if self.backend else "it computes nothing")
+        for message in self.warnings:
+            warnings.warn(message, RuntimeWarning, stacklevel=_depth_in_package())
+
+
+def _depth_in_package() -> int:
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        depth, frame = depth + 1, frame.f_back
+    return depth

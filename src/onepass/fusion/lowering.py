@@ -14,9 +14,8 @@ Position = tuple[Coordinate, ...]
 
 
 def plan(program: Program) -> Problem:
-    arrays = [place for place, line in enumerate(program.lines) if isinstance(line, Layout)]
     buffers = itertools.count()
-    sources = {place: program.layout(place).view(next(buffers)) for place in arrays}
+    sources = {place: program.layout(place).view(next(buffers)) for place in program.sources}
     targets = [program.layout(place).view(next(buffers)) for place in program.stores]
     results = [new_layout(program, place).view(next(buffers)) for place in program.results]
 

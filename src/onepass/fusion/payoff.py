@@ -36,12 +36,12 @@ def verdict(work: int, steps: int, breaks: int) -> bool | None:
 class Payoff:
     """Times a few calls each way, keeps to the quicker one for a long while, and then looks again."""
 
-    __slots__ = ("_plain_times", "_traced_calls", "_traced_times", "_was_traced", "plain_calls")
+    __slots__ = ("_plain_times", "_traced_times", "_was_traced", "plain_calls", "traced_calls")
 
     def __init__(self, largest: int) -> None:
         self.plain_calls = math.inf if largest <= SMALL else LARGE // largest - 1
         """How many of the coming calls are not traced."""
-        self._traced_calls = 0
+        self.traced_calls = 0
         self._was_traced = False
         self._traced_times: list[float] = []
         self._plain_times: list[float] = []
@@ -58,16 +58,18 @@ class Payoff:
             if type(result := plain()) is np.ndarray and result.size >= LARGE:
                 self.note_large_result()
             return result
-        if self._traced_calls > 0 or profiling.active:  # A profile should not show the trials.
-            self._traced_calls -= 1
+        if self.traced_calls > 0 or profiling.active:  # A profile should not show the trials.
+            self.traced_calls -= 1
             return traced()[0]
         start, traced_times, plain_times = time.perf_counter(), self._traced_times, self._plain_times
-        if len(traced_times) <= _TRIALS:  # One more, since the first may compile.
+        if len(traced_times) < 2 * _TRIALS + 1:  # The first few may compile, be taped, and wake the threads.
             self._was_traced = True
             result, has_paid = traced()
             self._traced_times = [*traced_times, time.perf_counter() - start] if has_paid is None else []
             if has_paid is False:
                 self.plain_calls = 16 * _CALLS_BETWEEN_TRIALS
+            elif has_paid:
+                self.traced_calls = _CALLS_BETWEEN_TRIALS // 16
             return result
         result = plain()
         self._plain_times = plain_times = [*plain_times, time.perf_counter() - start]
@@ -75,7 +77,7 @@ class Payoff:
             if _MARGIN * min(plain_times) < min(traced_times):
                 self.plain_calls = _CALLS_BETWEEN_TRIALS
             else:
-                self._traced_calls = _CALLS_BETWEEN_TRIALS
+                self.traced_calls = _CALLS_BETWEEN_TRIALS
             self._traced_times, self._plain_times = [], []
         return result
 

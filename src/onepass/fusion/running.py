@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from onepass import cache, dispatch, settings
 from onepass.fusion import errors, lowering
 from onepass.fusion.graph import Array, Layout, Line, Listing, Node, Program, Value
 from onepass.fusion.journal import Journal
+from onepass.problem import Refusal
 
 
 def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal: Journal) -> None:
@@ -20,44 +23,91 @@ def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal
     for node, target in stores:
         stored.append(listing.place(node))
         targets.append(np.asarray(target))
-    program = Program(tuple(listing.lines), results, tuple(stored))
-    arrays, raised = errors.collect(_run, program, listing.arrays, targets, journal)
-    for error in raised:
-        journal.note_error(error, program)
+    program, operands = Program(tuple(listing.lines), results, tuple(stored)), listing.arrays + targets
+    action = _Pass(program, journal.warned).compute
+    arrays = action(operands, journal)
+    if journal.recorder:
+        journal.recorder.note_stores(targets)
+        for indices, extent in _checked_anyway(program, listing.arrays):
+            journal.recorder.drop_check(indices, extent)
+        journal.recorder.note(action, operands, arrays)
     for node, array in (*zip(nodes, arrays, strict=True), *stores):
         node.array, node.arguments = array, ()
 
 
-def is_within(indices: Value, extent: int, journal: Journal) -> bool:
-    """Whether all the indices lie in `[-extent, extent)`. Computed ones are not kept."""
+def _checked_anyway(program: Program, arrays: list[Array]) -> Iterator[tuple[Array, int]]:
+    """The arrays of indices that a program gathers by, with their extents. A view may leave some of them out."""
+    if all(recipe.kind != "view" for recipe in program.recipes):
+        sources = dict(zip(program.sources, arrays, strict=True))
+        for line in program.lines:
+            if isinstance(line, Line) and line.recipe.mode == "raise" and line.arguments[1] in sources:
+                yield sources[line.arguments[1]], program.layout(line.arguments[0]).shape[line.recipe.axis]
+
+
+def check_indices(indices: Value, extent: int, journal: Journal) -> None:
+    """Refuse unless all the indices lie in `[-extent, extent)`. Computed ones are not kept."""
     listing = Listing()
     place = listing.place(indices)
-    program = Program(tuple(listing.lines), checked=(place, extent))
-    entry = _entry(program)
-    journal.note_pass(program, entry)
-    # The pass that uses the indices will report their floating-point errors.
-    if entry.primitive:
-        return errors.collect(entry.primitive.run, listing.arrays)[0] is not None
-    (values,), _ = errors.collect(_evaluate, program, listing.arrays, [place])
-    values = values.astype(np.intp, copy=False)
-    return bool(-extent <= values.min() and values.max() < extent)
+    action = _Pass(Program(tuple(listing.lines), checked=(place, extent))).check
+    if journal.recorder:
+        journal.recorder.note_check(action, listing.arrays, extent, is_computed=place > 0)
+    action(listing.arrays, journal)
 
 
-def _entry(program: Program) -> cache.Entry:
-    backend = settings.backend()
-    return cache.primitive((backend, program), lambda: dispatch.build(lambda: lowering.plan(program), backend))
+class _Pass:
+    """A program, ready to run on arrays: once, or again and again from a tape."""
+
+    __slots__ = ("_known_entry", "_program", "_warned")
+
+    def __init__(self, program: Program, warned: frozenset[str] = frozenset()) -> None:
+        self._program, self._warned = program, warned
+        self._known_entry: weakref.ref[cache.Entry] | None = None
+
+    def _entry(self) -> cache.Entry:
+        if self._known_entry and (entry := self._known_entry()) and entry.is_cached:
+            return cache.hit(entry)
+        backend, plan = settings.backend(), functools.partial(lowering.plan, self._program)
+        entry = cache.primitive((backend, self._program), functools.partial(dispatch.build, plan, backend))
+        self._known_entry = weakref.ref(entry)
+        return entry
+
+    def compute(self, operands: list[Array], journal: Journal) -> list[Array]:
+        program, entry = self._program, self._entry()
+        if program.stores and (not entry.primitive or dispatch.overlapping(entry, operands)):
+            return self._compute_then_store(operands, journal)
+        journal.note_pass(program, entry)
+        arrays, raised = errors.collect(entry.primitive.run, operands) if entry.primitive else (None, [])
+        if arrays is None:
+            arrays, raised = errors.collect(_compute_in_numpy, program, operands)
+        for error in raised:
+            if error in self._warned:
+                journal.note_error(error, program)
+        return arrays
+
+    def _compute_then_store(self, operands: list[Array], journal: Journal) -> list[Array]:
+        lines, results, stores, _ = self._program
+        arrays = _Pass(Program(lines, results + stores), self._warned).compute(operands[: -len(stores)], journal)
+        for target in reversed(operands[-len(stores) :]):
+            target[...] = arrays.pop()
+        return arrays
+
+    def check(self, arrays: list[Array], journal: Journal) -> tuple[()]:
+        assert self._program.checked
+        (place, extent), entry = self._program.checked, self._entry()
+        journal.note_pass(self._program, entry)
+        # The pass that uses the indices will report their floating-point errors.
+        if entry.primitive:
+            is_within = errors.collect(entry.primitive.run, arrays)[0] is not None
+        else:
+            (values,), _ = errors.collect(_evaluate, self._program, arrays, [place])
+            values = values.astype(np.intp, copy=False)
+            is_within = -extent <= values.min() and values.max() < extent
+        if not is_within:
+            raise Refusal("an index is out of bounds")
+        return ()
 
 
-def _run(program: Program, arrays: list[Array], targets: list[Array], journal: Journal) -> list[Array]:
-    entry, operands = _entry(program), arrays + targets
-    if targets and (not entry.primitive or dispatch.overlapping(entry, operands)):
-        results = _run(Program(program.lines, program.results + program.stores), arrays, [], journal)
-        for target in reversed(targets):
-            target[...] = results.pop()
-        return results
-    journal.note_pass(program, entry)
-    if entry.primitive and (results := entry.primitive.run(operands)) is not None:
-        return list(results)
+def _compute_in_numpy(program: Program, arrays: list[Array]) -> list[Array]:
     values = _evaluate(program, arrays, program.results)
     layouts = [lowering.new_layout(program, place) for place in program.results]
     return [_laid_out(value, layout) for value, layout in zip(values, layouts, strict=True)]

@@ -51,7 +51,7 @@ class Cell:
                 self.array = array if self.kind is np.ndarray else array.view(self.kind)
             self.node = None
         elif self.base and self.window and (array := self.base.settled()) is not None:
-            self.array, self.base, self.window = self.window.on(array), None, None
+            self.array, self.base, self.window = self.trace.viewed(array, self.window.on), None, None
         return self.array
 
     @property
@@ -161,6 +161,10 @@ class Trace:
                 values[place] = array.copy("K")
             else:
                 node.is_urgent = True
+        if recorder := self.journal.recorder:
+            for thing, value in zip(things, values, strict=True):
+                if type(thing) is not self.standin:
+                    recorder.keep(value)
         if recipe.mode == "raise":
             self._check_indices(values[1], values[0].shape[recipe.axis])
             if isinstance(values[1], Node) and values[1].array is not None:
@@ -225,8 +229,7 @@ class Trace:
             return
         if isinstance(indices, Node) and indices.cost > _MOST_CHECKED_COST:
             self.compute(indices)
-        if not running.is_within(indices, extent, self.journal):
-            raise Refusal("an index is out of bounds")
+        running.check_indices(indices, extent, self.journal)
         self._checked[id(indices), extent] = indices
 
     def _adopt_error_state(self) -> None:
@@ -249,11 +252,17 @@ class Trace:
                 self._pending.append(weakref.ref(view))
                 return self.standin(view)
         array = self.solid(cell)
-        changed = change(array)
+        changed = self.viewed(array, change)
         if isinstance(changed, np.void):  # A record is a view.
             self.flush()
             self.expose(array)
         return standin if changed is array else self.wrap(changed) if isinstance(changed, np.ndarray) else changed
+
+    def viewed(self, array: Array, change: views.Change) -> Any:
+        changed = change(array)
+        if self.journal.recorder:
+            self.journal.recorder.note_view(change, array, changed)
+        return changed
 
     def store(self, target: Any, node: Node, casting: str) -> None:
         """Write a node to all of a stand-in or an array."""
@@ -279,7 +288,7 @@ class Trace:
             self.flush()
         if self.on_write:
             self.on_write(cell.array)
-        is_private = is_ours and self.defers_writes and not (_is_mapped(cell.array) or self._is_exposed(cell.array))
+        is_private = is_ours and self.defers_writes and not (is_mapped(cell.array) or self._is_exposed(cell.array))
         if is_private or cell.node is not None:
             if cell.node is None:
                 self._writes.append(cell)
@@ -315,8 +324,8 @@ class Trace:
         (value,) = stored.arguments
         assert isinstance(value, Node)
         inputs = {node: _listing(node).arrays for node in self._live()}
-        if _is_mapped(array):
-            readers = [node for node, arrays in inputs.items() if any(map(_is_mapped, arrays))]
+        if is_mapped(array):
+            readers = [node for node, arrays in inputs.items() if any(map(is_mapped, arrays))]
         else:
             readers = [node for node, arrays in inputs.items() if _overlaps(array, arrays)]
         nodes = dict.fromkeys([*readers, *self._worth_keeping(value)])
@@ -376,7 +385,7 @@ def _owner(array: Array) -> Array:
     return array
 
 
-def _is_mapped(array: Array) -> bool:
+def is_mapped(array: Array) -> bool:
     """A file can be seen at other addresses too."""
     return isinstance(_owner(array).base, mmap.mmap)
 
