@@ -46,6 +46,8 @@ class Adapter:
     """Makes a quicker way for calls like this one."""
     borrow: Callable[[tuple[Any, ...]], Sequence[Any] | None] | None = None
     """Unwraps all of a call's arguments at once, by generated code; or gives None."""
+    hand_over: Callable[[Any], Any] | None = None
+    """The way back for a new array or a list of them; it gives None for anything else."""
 
     def wrap_all(self, result: Any, name: str, arguments: Sequence[Any]) -> Any:
         if self.wrap and type(result) is list:
@@ -102,5 +104,5 @@ def _add_tensors() -> None:
         from onepass.adapters import tensors
 
         if _TENSORS[0] not in ADAPTERS:
-            extras = {name: getattr(tensors, name) for name in ("assign", "check", "shortcut", "borrow")}
+            extras = {name: getattr(tensors, name) for name in ("assign", "check", "shortcut", "borrow", "hand_over")}
             ADAPTERS.update(dict.fromkeys(_TENSORS, Adapter(tensors.unwrap, tensors.wrap, tensors.written, **extras)))

@@ -142,6 +142,10 @@ def borrow(arguments: tuple[Any, ...]) -> Any:
     return bridge.borrow(arguments, is_grad_enabled()) if bridge and forward_ad._current_level < 0 else None
 
 
+def hand_over(result: Any) -> Any:
+    return _bridge().hand_over(result)
+
+
 def shortcut(operator: Operator, arguments: Sequence[Any]) -> Shortcut | None:
     """Tensors are to cost under 5 µs more than arrays. `numpy` and `from_numpy` alone would take up most of that."""
     if not _bridge():

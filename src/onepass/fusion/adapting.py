@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ from onepass.fusion.containers import replaced
 
 OnWrite = Callable[[NDArray[Any]], None] | None
 """Is told of each array that the function writes to."""
+Call = Callable[[Any, Any, OnWrite], Any]
+"""Calls the function with arguments and keywords."""
 
+_bytes, _size = np.ndarray.tobytes, operator.attrgetter("nbytes")
 _COMPARED_BYTES = 64 << 10
 """Up to here it is cheaper to look for a write by comparing bytes than by tracing."""
 
@@ -76,22 +80,18 @@ class Adapted:
         is_flat = all(type(each) in (np.ndarray, int, float) for each in self.arguments)
         return lender if is_flat and len(used) == 1 and (lender := used.pop()).borrow else None
 
-    def run(self, call: Callable[[Any, Any, OnWrite], Any], traces: bool) -> Any:
+    def run(self, call: Call, traces: bool) -> Any:
         watched = [each for each in self._unwrapped.values() if each.adapter.written]
-        is_small = not traces and sum(each.array.nbytes for each in watched) <= _COMPARED_BYTES
-        before = [each.array.tobytes() for each in watched] if is_small else []
-        written: set[int] = set()
 
-        def on_write(array: NDArray[Any]) -> None:
-            written.update(place for place, each in enumerate(watched) if np.may_share_memory(array, each.array))
+        def note_write(place: int) -> None:
+            self.has_written, (original, adapter, array, is_copy) = True, watched[place]
+            if is_copy and adapter.assign:
+                adapter.assign(original, array)
+            elif adapter.written:
+                adapter.written(original)
 
-        try:
-            result = call(self.arguments, self.keywords, None if is_small else on_write)
-        finally:
-            for place, each in enumerate(watched):
-                if each.array.tobytes() != before[place] if is_small else place in written:
-                    self.has_written = True
-                    _note_write(each)
+        watch = _tracing if traces or sum([each.array.nbytes for each in watched]) > _COMPARED_BYTES else _comparing
+        result = watch(call, self.arguments, self.keywords, [each.array for each in watched], note_write)
         return replaced(result, self._wrap, in_place=False) if self._unwrapped else result
 
     def _wrap(self, result: Any) -> Any:
@@ -103,30 +103,66 @@ class Adapted:
         return _wrapped(wrapper, result, [each.original for each in self._unwrapped.values()]) if wrapper else result
 
 
-def borrowing(lender: adapters.Adapter, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    """A quicker way than `Adapted` for a function that writes to no argument. It may give `NotImplemented`."""
-    assert lender.borrow and lender.wrap
-    if (arrays := lender.borrow(arguments)) is None:
-        return NotImplemented
-    result, wrap = function(*arrays), lender.wrap
-    if type(result) is np.ndarray and result.base is None:
-        return wrap(result, "fuse", arguments)
+def _comparing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[Any]], note_write: Any) -> Any:
+    before = [*map(_bytes, watched)]
+    try:
+        return call(arguments, keywords, None)
+    finally:
+        for place, array in enumerate(watched):
+            if array.tobytes() != before[place]:
+                note_write(place)
 
-    def wrapped(thing: Any) -> Any:
-        original = next(
-            (given for given, array in zip(arguments, arrays, strict=True) if array is thing is not given), None
+
+def _tracing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[Any]], note_write: Any) -> Any:
+    written: list[NDArray[Any]] = []
+    try:
+        return call(arguments, keywords, written.append)
+    finally:
+        for place, array in enumerate(watched) if written else ():
+            if any(each is array or np.may_share_memory(each, array) for each in written):
+                note_write(place)
+
+
+def borrower(
+    lender: adapters.Adapter, kinds: tuple[type, ...], function: Callable[..., Any], watched_call: Call | None
+) -> Callable[[tuple[Any, ...]], Any]:
+    """A quicker way than `Adapted` for a function that keeps no array. What it gives may give `NotImplemented`.
+
+    There is a `watched_call` unless the function is known to write to no argument.
+    """
+    borrow, hand_over, wrap, written = lender.borrow, lender.hand_over, lender.wrap, lender.written
+    assert borrow and hand_over and wrap and written
+    places = [place for place, kind in enumerate(kinds) if adapters.route(kind) is lender]
+
+    def untraced(arrays: Any, keywords: Any, on_write: OnWrite) -> Any:
+        return function(*arrays)
+
+    def call(arguments: tuple[Any, ...]) -> Any:
+        if (arrays := borrow(arguments)) is None:
+            return NotImplemented
+        if watched_call is None:
+            result = function(*arrays)
+        else:
+            watched = [*map(arrays.__getitem__, places)]
+            watch, way = (
+                (_tracing, watched_call) if sum(map(_size, watched)) > _COMPARED_BYTES else (_comparing, untraced)
+            )
+            result = watch(way, arrays, {}, watched, lambda place: written(arguments[places[place]]))
+        is_tuple = type(result) is tuple
+        if (handed := hand_over([*result] if is_tuple else result)) is not None:
+            return (*handed,) if is_tuple else handed
+        for place in places:
+            if result is arrays[place]:
+                return arguments[place]
+        originals = {id(arrays[place]): arguments[place] for place in places}
+        return replaced(
+            result,
+            lambda thing: originals[id(thing)] if id(thing) in originals else _wrapped(wrap, thing, arguments),
+            in_place=False,
         )
-        return _wrapped(wrap, thing, arguments) if original is None else original
 
-    return replaced(result, wrapped, in_place=False)
+    return call
 
 
 def _wrapped(wrap: Callable[..., Any], thing: Any, arguments: Sequence[Any]) -> Any:
     return wrap(thing, "fuse", arguments) if isinstance(thing, (np.ndarray, np.generic)) else thing
-
-
-def _note_write(argument: _Argument) -> None:
-    if argument.is_copy and argument.adapter.assign:
-        argument.adapter.assign(argument.original, argument.array)
-    elif argument.adapter.written:
-        argument.adapter.written(argument.original)

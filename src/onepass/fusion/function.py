@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass import adapters, locks, profiling, settings
+from onepass import locks, profiling, settings
 from onepass.fusion import adapting
 from onepass.fusion.payoff import LARGE, Payoff, Payoffs
 from onepass.runtime import loader
@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 _overrides = settings.overrides.get  # `settings.backend` is written out, as a call would cost a tenth of the allowance.
 
-_MOST_LENDERS = 64
+_MOST_KINDS = 64
 _RUNS_LATER = 0x20 | 0x80 | 0x200
 """The code flags of generators and coroutines, whose bodies do not run during the call."""
 
@@ -61,16 +61,21 @@ class Fused(Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._payoffs = Payoffs()
-        self._lenders: dict[tuple[type, ...], adapters.Adapter | None] = {}
+        self._borrowers: dict[tuple[type, ...], Callable[..., Any] | None] = {}
         self._runs_later = bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _RUNS_LATER)
 
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         sizes = 0
+        result: Any
         for each in (*arguments, *keywords.values()) if keywords else arguments:
             if (kind := type(each)) is ndarray:
                 sizes = sizes << 6 | each.size.bit_length()  # type: ignore[attr-defined]
-            elif kind is not float and kind is not int and adapting.may_hold_arrays(kind):
-                return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
+            elif kind is not float and kind is not int:
+                if self._borrowers and not keywords and (borrower := self._borrowers.get((*map(type, arguments),))):
+                    if (result := borrower(arguments)) is not NotImplemented:
+                        return result  # type: ignore[no-any-return]
+                if adapting.may_hold_arrays(kind):
+                    return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
         payoff = self._payoffs[sizes]
         if profiling.active or (_overrides().backend or defaults.backend) != "auto":
             return self._recorded(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
@@ -80,25 +85,25 @@ class Fused(Generic[_Parameters, _Result]):
             payoff.traced_calls -= 1
             return self._player.run(arguments, keywords, "auto", None)[0]  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
-        result: Any = self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
+        result = self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
         if type(result) is ndarray and result.size >= LARGE:
             payoff.note_large_result()
         return result  # type: ignore[no-any-return]
 
     def _adapted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        kinds = (*map(type, arguments),)
-        if (lender := self._lenders.get(kinds)) and not keywords:
-            if (result := adapting.borrowing(lender, self, arguments)) is not NotImplemented:
-                return result
-        call = adapting.Adapted(arguments, keywords)
+        call, function, kinds = adapting.Adapted(arguments, keywords), self.__wrapped__, (*map(type, arguments),)
         if call.is_foreign:
-            return self.__wrapped__(*arguments, **keywords)
-        # Borrowing takes generated code, and one traced call to show that the function only reads.
-        is_new = loader.runtime and not keywords and kinds not in self._lenders and len(self._lenders) < _MOST_LENDERS
-        lender = call.lender if is_new and _module("reach").always_does_the_same(self.__wrapped__) else None
+            return function(*arguments, **keywords)
+        # Borrowing takes generated code, and one traced call to show whether the function only reads.
+        is_new = loader.runtime and not keywords and kinds not in self._borrowers and len(self._borrowers) < _MOST_KINDS
+        lender = (
+            call.lender if is_new and (_module("reach").uses_only_numpy(function) or self._player.is_pure) else None
+        )
         result = call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=bool(lender))
         if is_new:
-            self._lenders[kinds] = None if call.has_written else lender
+            only_reads = lender and not call.has_written and _module("reach").always_does_the_same(function)
+            watched = None if only_reads else functools.partial(self._recorded, self._payoffs[0])
+            self._borrowers[kinds] = adapting.borrower(lender, kinds, self, watched) if lender else None
         return result
 
     def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: adapting.OnWrite) -> Any:
@@ -110,12 +115,15 @@ class Fused(Generic[_Parameters, _Result]):
     def _run(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: adapting.OnWrite) -> Any:
         """A call that needs `on_write` is traced, whether or not that pays."""
         backend, function = settings.backend(), self.__wrapped__
+        if not self._runs_later and (on_write or backend not in ("auto", "numpy")):
+            return self._player.run(arguments, keywords, backend, on_write)[0]
         plain = functools.partial(function, *arguments, **keywords)
-        if self._runs_later or (backend == "numpy" and not on_write):
+        if self._runs_later or backend == "numpy":
             return _noted(plain, "its body runs after the call" if self._runs_later else "")
-        traced = functools.partial(self._player.run, arguments, keywords, backend, on_write)
-        if backend != "auto" or on_write:
-            return traced()[0]
+
+        def traced() -> Any:
+            return self._player.run(arguments, keywords, backend, None)
+
         return payoff.run(functools.partial(_noted, plain, "too small to gain from tracing"), traced)
 
     @functools.cached_property

@@ -87,7 +87,7 @@ def _package(module: object) -> str:
 
 
 def reach(function: Callable[..., Any], arguments: Sequence[Any]) -> Reach:
-    if not arguments and type(function) is types.FunctionType and _uses_only_numpy(function):
+    if not arguments and uses_only_numpy(function):
         return Reach([], True, "")
     search = _Search(_package(getattr(function, "__module__", "")))
     search.run([function, *arguments])
@@ -97,12 +97,13 @@ def reach(function: Callable[..., Any], arguments: Sequence[Any]) -> Reach:
 
 def always_does_the_same(function: Callable[..., Any]) -> bool:
     """Whether one call on arrays and numbers that writes to none of them shows that no such call does."""
-    is_simple = type(function) is types.FunctionType and _uses_only_numpy(function)
-    return is_simple and _names(function.__code__).is_straight
+    return uses_only_numpy(function) and _names(function.__code__).is_straight
 
 
-def _uses_only_numpy(function: types.FunctionType) -> bool:
+def uses_only_numpy(function: Any) -> bool:
     """The usual case, which is worth a short cut."""
+    if type(function) is not types.FunctionType:
+        return False
     if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function):
         return False
     names, space = _names(function.__code__), function.__globals__

@@ -108,8 +108,11 @@ def _spelled(constant: Any) -> Any:
 def _are_apart(arrays: list[Array], tape: Tape) -> bool:
     """Whether the arguments that are written to share no memory with the others."""
     for written in map(arrays.__getitem__, tape.written):
-        if is_mapped(written) or any(np.may_share_memory(written, each) for each in arrays if each is not written):
+        if written.base is not None and is_mapped(written):
             return False
+        for other in arrays:
+            if other is not written and np.may_share_memory(written, other):
+                return False
     return True
 
 

@@ -73,10 +73,13 @@ class _Pass:
 
     def compute(self, operands: list[Array], journal: Journal) -> list[Array]:
         program, entry = self._program, self._entry()
-        if program.stores and (not entry.primitive or dispatch.overlapping(entry, operands)):
+        # Generated code makes its own check for overlap, and gives False.
+        if program.stores and entry.backend != "jit" and (not entry.primitive or dispatch.overlapping(entry, operands)):
+            return self._compute_then_store(operands, journal)
+        arrays, raised = errors.collect(entry.primitive.run, operands) if entry.primitive else (None, [])
+        if arrays is False:
             return self._compute_then_store(operands, journal)
         journal.note_pass(program, entry)
-        arrays, raised = errors.collect(entry.primitive.run, operands) if entry.primitive else (None, [])
         if arrays is None:
             arrays, raised = errors.collect(_compute_in_numpy, program, operands)
         for error in raised:
