@@ -1,4 +1,4 @@
-"""The one loop that kernels are made of."""
+"""The loops that kernels are made of."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,30 +8,34 @@ from onepass.codegen.values import Value
 
 
 @contextmanager
-def sweep(
-    code: Function, position: Variable, extent: Value, width: int, may_repeat: Value, first_step: Value | None = None
-) -> Iterator[Value]:
-    """Advance `position` towards `extent` in blocks of `width`, yielding where each starts.
+def span(
+    code: Function, position: Variable, extent: Value, width: int, may_repeat: Value
+) -> Iterator[tuple[Value, Value]]:
+    """If a block of `width` fits between `position` and `extent`, yield where the first and the last one start.
 
     Where elements `may_repeat`, the last block steps back to end at `extent`: there is no tail, no mask and no
-    padding lane. Otherwise the rest is left for a narrower sweep. A `first_step` other than 0, which
-    needs `may_repeat` and room for a second block, leads on from the first block to an aligned one.
+    padding lane. Otherwise `position` is left short of `extent`, for narrower blocks.
     """
-    if width == 1:
-        with code.count(extent, position.value) as start:
-            yield start
-        return
-    last = extent - width
-    with code.when(position.value <= last):
-        # The aligning block, the bulk and the last block are up to three runs of one tight loop.
-        head = code.variable(0 if first_step is None else first_step)
-        with code.loop() as runs:
-            stop = (head.value != 0).select(0, last)
-            with code.loop() as blocks:
-                start = position.value
-                yield start
-                position.value = start + width
-                blocks.leave_if(position.value > stop)
-            runs.leave_if((position.value >= extent) | ~may_repeat)
-            position.value = (head.value != 0).select(head.value, last)
-            head.value = 0
+    first = position.value
+    with code.when(extent - first >= width):
+        end = extent if width == 1 else may_repeat.select(extent, extent - (extent - first & width - 1))
+        yield first, end - width
+        position.value = end
+
+
+@contextmanager
+def blocks(code: Function, first: Value, last: Value, width: int, first_step: Value | None = None) -> Iterator[Value]:
+    """Yield where each block starts. A shorter `first_step` leads on from the first block to an aligned one."""
+    start, following = code.variable(first), code.variable(first + (width if first_step is None else first_step))
+    with code.loop() as loop:
+        yield start.value
+        loop.leave_if(start.value == last)
+        start.value = following.value if width == 1 else following.value.minimum(last)
+        following.value += width
+
+
+@contextmanager
+def sweep(code: Function, position: Variable, extent: Value, width: int, may_repeat: Value) -> Iterator[Value]:
+    """The `blocks` of a `span`."""
+    with span(code, position, extent, width, may_repeat) as ends, blocks(code, *ends, width) as start:
+        yield start

@@ -49,6 +49,14 @@ class Prefetcher:
                 for cursor in self._gathered(ahead, COLUMNS):
                     cursor.pointer.prefetch()
 
+    def narrow_rows(self, start: Block, row: Value, distance: Value, longest: int) -> None:
+        """All of the coming rows at once."""
+        with self.kernel.code.when(self.enabled):
+            for cursor in self.coming_rows(start, row, distance):
+                end = self.columns * cursor.item.size - 1
+                for offset in range(0, longest * cursor.item.size + 1, CACHE_LINE):
+                    cursor.pointer.at(end.minimum(offset) if offset else 0).prefetch()
+
     def short_rows(self, block: Block, row: Value) -> None:
         with self.kernel.code.when(self.enabled, rarely=True):
             for cursor in self._gathered(block.at_row((row + _ITEMS_AHEAD).minimum(self.rows - block.rows)), ROWS):

@@ -29,7 +29,7 @@ class Stores:
         return (streams & ((edges & CACHE_LINE - 1 == 0) | (length >= _STREAM_RAGGED_FROM))).select(0, -1)
 
     def step_to_alignment(self, start: Block, width: int, may_repeat: Value) -> Value | None:
-        """How many items of a row come before the first output's first aligned block."""
+        """How far it is from a row's first block to the next one that is aligned in the first output."""
         if not self.steps:
             return None
         cursor = start.cursor(self.steps[0])
@@ -37,7 +37,7 @@ class Stores:
         if not cursor.is_dense(1, width) or size & size - 1:
             return None
         head = ((0 - cursor.pointer.address) & min(width * size, CACHE_LINE) - 1) >> size.bit_length() - 1
-        return (may_repeat & (self.run >= _ALIGN_FROM_BLOCKS * width)).select(head, 0)
+        return (may_repeat & (self.run >= _ALIGN_FROM_BLOCKS * width) & (head != 0)).select(head, width)
 
     def write(self, block: Block, may_stream: bool) -> None:
         block.evaluate(range(len(self.kernel.formula)))

@@ -11,7 +11,7 @@ from onepass.codegen.target import Target
 from onepass.codegen.values import I64, POINTER, U8, VOID, Type, unsigned
 from onepass.kernels import lookup
 from onepass.kernels.block import COLUMNS, ROWS, Block, Kernel, Operand
-from onepass.kernels.loops import sweep
+from onepass.kernels.loops import blocks, span, sweep
 from onepass.kernels.numbers import Numbers
 from onepass.kernels.operations import signals
 from onepass.kernels.prefetch import Prefetcher
@@ -71,19 +71,23 @@ class _Tile:
         self.code.give(self.status.bits.value)
 
     def _rows(self, position: Variable, widths: tuple[int, ...]) -> None:
-        """One row at a time, in the widest vectors that fit."""
-        distance = self.prefetch.rows_ahead()
-        with sweep(self.code, position, self.rows, 1, self.may_repeat) as row:
-            start = Block.first(self.kernel).at_row(row)
-            start.evaluate(self.kernel.steps_without(COLUMNS))
-            coming = self.prefetch.coming_rows(start, row, distance) if widths[0] > 1 else []
-            done = self.code.variable(0)
-            for width in widths:
-                is_main = width == widths[0] > 1
+        """One row at a time, in the widest vectors that fit. In place, narrower ones then go down the rows' ends."""
+        code, distance, done = self.code, self.prefetch.rows_ahead(), self.code.variable(0)
+        for width in widths:
+            is_main = width == widths[0] > 1
+            with (
+                span(code, done, self.columns, width, self.may_repeat) as ends,
+                code.count(self.rows, position.value) as row,
+            ):
+                start = Block.first(self.kernel).at_row(row)
+                start.evaluate(self.kernel.steps_without(COLUMNS))
+                if not is_main and width > 1:
+                    self.prefetch.narrow_rows(start, row, distance, widths[0])
+                coming = self.prefetch.coming_rows(start, row, distance) if is_main else []
                 first_step = self.stores.step_to_alignment(start, width, self.may_repeat) if is_main else None
-                with sweep(self.code, done, self.columns, width, self.may_repeat, first_step) as column:
-                    if width > 1:
-                        self.prefetch.along_row(start, coming, column, width, is_main and self.schedule.jam == 1)
+                with blocks(code, *ends, width, first_step) as column:
+                    if is_main:
+                        self.prefetch.along_row(start, coming, column, width, self.schedule.jam == 1)
                     self.stores.write(start.at_column(column, width), may_stream=is_main)
 
     def _short_rows(self, position: Variable) -> None:
