@@ -40,7 +40,7 @@ def test_channels_are_permuted_by_shuffles(generated, channels, picks, dtype):
 def test_rows_share_their_indices(generated, rows):
     table, indices = noise((rows, 300), "f4"), RANDOM.integers(-300, 300, 277)
     check(lambda library: library.take(table, indices, 1))
-    assert generated[0][1].jam > 1
+    assert generated[0][1].lists
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 16])

@@ -85,6 +85,8 @@ class Block:
     column: Value | int = 0
     values: dict[int, Value] = field(default_factory=dict)
     permutations: dict[Step, lookup.Permutation] = field(default_factory=dict)
+    lists: dict[int, Cursor] = field(default_factory=dict)
+    """Where the steps lie that have been computed for every column of the tile."""
 
     @classmethod
     def first(cls, kernel: Kernel, rows: int = 1, columns: int = 1) -> Block:
@@ -104,7 +106,10 @@ class Block:
         for index in steps:
             step = self.kernel.formula[index]
             if index not in self.values and step.operation != "store":
-                value = self._compute(step, self.kernel.varies[index])
+                if index in self.lists:
+                    value = self.lists[index].moved(0, self.column).load(1, self.columns)
+                else:
+                    value = self._compute(step, self.kernel.varies[index])
                 # LLVM takes a vector apart to carry it past a branch, unless its length is a power of two.
                 lanes = value.type.lanes
                 self.values[index] = value.shuffle([*range(lanes), *[-1] * ((1 << (lanes - 1).bit_length()) - lanes)])
@@ -128,15 +133,26 @@ class Block:
     def gathered(self, step: Step) -> list[Cursor]:
         """Where each lane of a gather's index leads."""
         (index,) = step.arguments
-        indices, stride = self.values[index], self.kernel.operand(step).table_stride
+        indices, stride, origin = self._lanes(index), self.kernel.operand(step).table_stride, self.cursor(step)
         rows, columns = self._shape(self.kernel.varies[index])
-        origin = self.cursor(step)
         starts = [origin.moved(down, 0) for down in range(rows)]
         return [
-            start.moved(0, across).shifted(indices.lane(down * columns + across).to(I64) * stride)
+            start.moved(0, across).shifted(indices[down * columns + across].to(I64) * stride)
             for down, start in enumerate(starts)
             for across in range(columns)
         ]
+
+    def _lanes(self, index: int) -> list[Value]:
+        """A step's lanes one by one. Listed ones are loaded two at a time, since it is loads that a gather is short of."""
+        lanes = math.prod(self._shape(self.kernel.varies[index]))
+        if index not in self.lists:
+            return [self.values[index].lane(lane) for lane in range(lanes)]
+        start = self.lists[index].moved(0, self.column)
+        item, together = start.item, 2 if start.item.size <= 4 and lanes > 1 else 1
+        words = [
+            start.moved(0, lane).pointer.load(unsigned(item.bits * together)) for lane in range(0, lanes, together)
+        ]
+        return [(word >> item.bits * part).to(item) for word in words for part in range(together)]
 
     def _gather(self, step: Step, rows: int, columns: int) -> Value:
         registers, target = self.kernel.operand(step).registers, self.kernel.numbers.target

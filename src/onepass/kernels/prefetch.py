@@ -9,9 +9,10 @@ from onepass.codegen.values import Value
 from onepass.hardware import CACHE_LINE
 from onepass.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.kernels.transfer import Cursor
+from onepass.problem import Step
 
 # Set by the gathers of benchmark lists A and C.
-_ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD = 64, 24, 4096
+_ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,22 @@ class Prefetcher:
         cursors += self._gathered(start.at_row((row + distance).minimum(self.rows - 1)), ROWS)
         return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
 
-    def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, items_too: bool) -> None:
-        """The same columns of the coming rows; and the items that this row will gather."""
-        with self.kernel.code.when(self.enabled, rarely=True):
+    def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, pace: Value | None) -> None:
+        """The same columns of the coming rows; and the items that this row will gather, or at a `pace` the next tables."""
+        with self.kernel.code.when(self.enabled, rarely=pace is None):
             for cursor in coming:
                 for offset in range(0, width * cursor.item.size, CACHE_LINE):
                     cursor.moved(0, column).pointer.at(offset).prefetch()
-            if items_too:
+            if pace is None:
                 ahead = start.at_column((column + _ITEMS_AHEAD).minimum(self.columns - width), width)
                 for cursor in self._gathered(ahead, COLUMNS):
                     cursor.pointer.prefetch()
+                return
+            # A table is read in any order, so each step asks for its share of one, from end to end.
+            table = start.cursor(self._table_gather()).moved(_TABLES_AHEAD, 0).pointer
+            first, end = ((pace * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
+            with self.kernel.code.count(end, first, CACHE_LINE) as offset:
+                table.at(offset).prefetch()
 
     def narrow_rows(self, start: Block, row: Value, distance: Value, longest: int) -> None:
         """All of the coming rows at once."""
@@ -64,18 +71,14 @@ class Prefetcher:
                 if block.columns * cursor.item.size > 8:  # The row may end in the next line.
                     cursor.moved(0, block.columns - 1).pointer.prefetch()
 
-    def coming_tables(self, starts: list[Block], column: Value, width: int) -> None:
-        """For rows that are each a table, read in any order: one step's share of the next ones, from end to end."""
-        kernel = self.kernel
-        steps = [kernel.formula[index] for index in self._gathers(COLUMNS)]
-        step = next(step for step in steps if kernel.operand(step).varies & ROWS)
-        with kernel.code.when(self.enabled):
-            span = kernel.operand(step).extent * kernel.operand(step).table_stride
-            sixteenths = (span << 4) // self.columns + 1  # Of a byte, for each column.
-            first, end = ((sixteenths * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
-            with kernel.code.count(end, first, CACHE_LINE) as offset:
-                for start in starts:
-                    start.cursor(step).moved(2 * len(starts), 0).pointer.at(offset).prefetch()
+    def table_pace(self) -> Value:
+        """For rows that are each a table: how many sixteenths of a byte of it there are to each column."""
+        table = self.kernel.operand(self._table_gather())
+        return (table.extent * table.table_stride << 4) // self.columns + 1
+
+    def _table_gather(self) -> Step:
+        steps = [self.kernel.formula[index] for index in self._gathers(COLUMNS)]
+        return next(step for step in steps if self.kernel.operand(step).varies & ROWS)
 
     def _gathers(self, along: int) -> list[int]:
         """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""

@@ -27,5 +27,5 @@ class Schedule(NamedTuple):
     """Columns per step, widest first."""
     rows: int = 1
     """Rows per step. With several, they are short, and the one width is the whole row."""
-    jam: int = 1
-    """Rows that go through the loop side by side, to share the work on an index that is the same for them all."""
+    lists: bool = False
+    """The indices are the same for all rows, each of which is a table, so they are listed once for the tile."""

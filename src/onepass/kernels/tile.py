@@ -8,11 +8,11 @@ from dataclasses import replace
 from onepass.codegen.function import Function, Module, Variable
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target
-from onepass.codegen.values import I64, POINTER, U8, VOID, Type, unsigned
+from onepass.codegen.values import BIT, I64, POINTER, U8, VOID, Type, unsigned
 from onepass.kernels import lookup
 from onepass.kernels.block import COLUMNS, ROWS, Block, Kernel, Operand
 from onepass.kernels.loops import blocks, span, sweep
-from onepass.kernels.numbers import Numbers
+from onepass.kernels.numbers import Numbers, as_bits
 from onepass.kernels.operations import signals
 from onepass.kernels.prefetch import Prefetcher
 from onepass.kernels.schedule import IN_PLACE, PREFETCH, STAGE_BYTES, STREAM, Schedule
@@ -61,9 +61,6 @@ class _Tile:
         if self.schedule.rows > 1:
             self._short_rows(row)
             widths = (1,)
-        elif self.schedule.jam > 1:
-            self._jammed_rows(row, widths)
-            widths = widths[1:]  # At most a row is left, so a short compile counts for more.
         self._rows(row, widths)
         if self.target.is_x86:
             with self.code.when(self.streams):
@@ -72,23 +69,23 @@ class _Tile:
 
     def _rows(self, position: Variable, widths: tuple[int, ...]) -> None:
         """One row at a time, in the widest vectors that fit. In place, narrower ones then go down the rows' ends."""
-        code, distance, done = self.code, self.prefetch.rows_ahead(), self.code.variable(0)
+        code, prefetch, lists = self.code, self.prefetch, self.schedule.lists
+        first = self._with_listed_indices((widths[0], 1)) if lists else Block.first(self.kernel)
+        distance, pace, done = prefetch.rows_ahead(), prefetch.table_pace() if lists else None, code.variable(0)
         for width in widths:
             is_main = width == widths[0] > 1
-            with (
-                span(code, done, self.columns, width, self.may_repeat) as ends,
-                code.count(self.rows, position.value) as row,
-            ):
-                start = Block.first(self.kernel).at_row(row)
-                start.evaluate(self.kernel.steps_without(COLUMNS))
-                if not is_main and width > 1:
-                    self.prefetch.narrow_rows(start, row, distance, widths[0])
-                coming = self.prefetch.coming_rows(start, row, distance) if is_main else []
-                first_step = self.stores.step_to_alignment(start, width, self.may_repeat) if is_main else None
-                with blocks(code, *ends, width, first_step) as column:
-                    if is_main:
-                        self.prefetch.along_row(start, coming, column, width, self.schedule.jam == 1)
-                    self.stores.write(start.at_column(column, width), may_stream=is_main)
+            with span(code, done, self.columns, width, self.may_repeat) as ends:
+                with code.count(self.rows, position.value) as row:
+                    start = first.at_row(row)
+                    start.evaluate(self.kernel.steps_without(COLUMNS))
+                    if not is_main and width > 1:
+                        prefetch.narrow_rows(start, row, distance, widths[0])
+                    coming = prefetch.coming_rows(start, row, distance) if is_main else []
+                    first_step = self.stores.step_to_alignment(start, width, self.may_repeat) if is_main else None
+                    with blocks(code, *ends, width, first_step) as column:
+                        if is_main:
+                            prefetch.along_row(start, coming, column, width, pace)
+                        self.stores.write(start.at_column(column, width), may_stream=is_main)
 
     def _short_rows(self, position: Variable) -> None:
         """Several whole rows in each vector."""
@@ -99,21 +96,20 @@ class _Tile:
             self.prefetch.short_rows(repeated, row)
             self.stores.write(repeated.at_row(row), may_stream=True)
 
-    def _jammed_rows(self, position: Variable, widths: tuple[int, ...]) -> None:
-        """Several rows side by side, each a table that the same indices pick from."""
-        first = Block.first(self.kernel)
-        with sweep(self.code, position, self.rows, self.schedule.jam, self.may_repeat) as row:
-            starts, done = [first.at_row(row + down) for down in range(self.schedule.jam)], self.code.variable(0)
-            for width in widths:
-                with sweep(self.code, done, self.columns, width, self.may_repeat) as column:
-                    if width == widths[0]:
-                        self.prefetch.coming_tables(starts, column, width)
-                    shared = first.at_column(column, width)
-                    shared.evaluate(self.kernel.steps_without(ROWS))
-                    for start in starts:
-                        block = start.at_column(column, width)
-                        block.values.update(shared.values)
-                        self.stores.write(block, may_stream=width == widths[0])
+    def _with_listed_indices(self, widths: tuple[int, ...]) -> Block:
+        """The indices that all rows share are made safe once, on to the stack: to load one costs less than to extract it."""
+        kernel, code, done = self.kernel, self.code, self.code.variable(0)
+        used = {step.arguments[0] for step in kernel.formula if step.operation == "gather"}
+        items = {index: _item(kernel.formula[index]) for index in sorted(used) if kernel.varies[index] == COLUMNS}
+        entries = STAGE_BYTES // sum(item.size for item in items.values())
+        lists = {index: Cursor(code.stack(entries * item.size), item, 0, item.size) for index, item in items.items()}
+        for width in widths:
+            with sweep(code, done, self.columns, width, code.constant(BIT, 1)) as column:
+                block = Block.first(kernel).at_column(column, width)
+                for index, listed in lists.items():
+                    block.evaluate([*kernel.leading_to(index), index])
+                    listed.moved(0, column).store(as_bits(block.values[index]), 1, width)
+        return replace(Block.first(kernel), lists=lists)
 
     def _operand(self, index: int, item: Type, pointers: Memory, strides: Memory) -> Operand:
         walk, given, size = self.schedule.walks[index], strides[index], item.size

@@ -14,6 +14,10 @@ _GRAIN = 64
 """Tiles start at multiples of this many items, so that they share no cache line and split no vector."""
 _BAND = 32
 """Columns of a column-major table that are picked from at a time."""
+_FEWEST_ELEMENTS = 1024
+"""A smaller tile would not repay the call of its kernel."""
+_FEWEST_LISTED_ROWS = 8
+"""Nor would fewer rows repay the listing of their indices."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 
@@ -66,15 +70,18 @@ def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tili
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
     in_bands = any(abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.table[1])) for index, each in gathers)
+    listed = STAGE_BYTES // traits(region.formula).index_bytes & -_GRAIN if schedule.lists else columns.extent
     if walking.crosswise:
         height, width = _square_tile(region, walking)
+        width = min(width, listed)
     else:
-        widest = _BAND if in_bands and rows.extent > _GRAIN else max(elements, _GRAIN)
+        widest = _BAND if in_bands and rows.extent > _GRAIN else max(min(elements, listed), _GRAIN)
         width = _even_share(columns.extent, widest, min(widest, _GRAIN))
         # Axes that lie within the rows' stride are walked by separate tiles, whose lines must outlast them all.
         within = math.prod([axis.extent for axis in walking.outer if axis.strides[lead] < rows.strides[lead]])
         tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
-        height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else schedule.jam)
+        tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.lists)
+        height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else 1)
     across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
     down = Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
     others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
@@ -93,7 +100,7 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
     span = sum([extent * abs(stride) for extent, stride in tables])
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
     near = last_level // 4
-    if walking.schedule.jam > 1:
+    if walking.schedule.lists:
         prefetches = footprint > near and span <= width * CACHE_LINE
     elif _picks_items(region, walking):
         prefetches = span > near

@@ -18,6 +18,8 @@ class Traits(NamedTuple):
     """For each access, the size of the widest value that depends on it."""
     masks: int
     """How many steps compute a bool."""
+    index_bytes: int
+    """The sizes of the gathers' indices, added up."""
 
     def widest(self, axis: Axis) -> int:
         """The size of the widest value that changes along an axis."""
@@ -37,4 +39,6 @@ def traits(formula: Formula) -> Traits:
             reads[-1].add(step.access)
         widths |= {access: max(widths.get(access, 1), step.result.size) for access in reads[-1]}
     lead = next((access for access, role in roles.items() if role == "store"), 0)
-    return Traits(roles, lead, sources, widths, sum(step.result.kind == "b" for step in formula))
+    masks = sum(step.result.kind == "b" for step in formula)
+    indices = {step.arguments[0] for step in formula if step.operation == "gather"}
+    return Traits(roles, lead, sources, widths, masks, sum(formula[index].result.size for index in indices))

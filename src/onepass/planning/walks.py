@@ -18,8 +18,8 @@ _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
 _MOST_STAGED = 4
 _SMALLEST_TILE = 512
-_JAMMED_ROWS, _JAMMED_WIDTHS = 2, (16, 4)
-"""More rows crowd each other out of the first-level cache. Set by `take` on the last axis in benchmark list A."""
+_LISTED_WIDTHS = (32, 8)
+"""Set by `take` on the last axis in benchmark list A."""
 _FEW_STEPS = 8
 """So short a formula does two cache lines a step, or the loop itself would take much of the time."""
 
@@ -97,7 +97,7 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
         walks.append(walk)
     if shared and len(region.formula) <= 4 * _FEW_STEPS:
         walks = [walk._replace(row=0) if index in shared else walk for index, walk in enumerate(walks)]
-        return Schedule(tuple(walks), _JAMMED_WIDTHS, jam=_JAMMED_ROWS)
+        return Schedule(tuple(walks), _LISTED_WIDTHS, lists=True)
 
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
     strands = len(region.formula[-1].arguments) or 1
