@@ -187,6 +187,9 @@ class Block:
             index = items[0].to(signed(items[0].type.bits))
             extent = self.kernel.operand(step).extent.to(index.type).splat(index.type.lanes)
             return INDEX_MODES[step.operation](code, numbers.status, index, extent).bits
+        if step.operation != "cast" and OPERATIONS[step.operation].takes_scalar:
+            last = self.values[step.arguments[-1]]
+            return self._apply(step, [*items[:-1], last if last.type.lanes == 1 else items[-1]])
         if numbers.status.watched:
             # LLVM pads a vector to a power of two, and what lies in the padding could raise a floating-point flag.
             parts = zip(*map(_powers_of_two, items), strict=True)

@@ -32,6 +32,8 @@ class Operation:
     """Keyed by the kinds of number that each way of computing serves."""
     signals: bool = False
     """Whether it can raise the hardware's floating-point flags."""
+    takes_scalar: bool = False
+    """Whether it is quicker if its last argument, where that is the same in all lanes, comes as one."""
 
     def emitter(self, number: Number) -> Emit | None:
         return next((emit for kinds, emit in self.by_kind.items() if number.kind in kinds), None)
@@ -103,13 +105,17 @@ def _clip(numbers: Numbers, number: Number, item: Value, low: Value, high: Value
 
 
 def _shift_left(value: Value, count: Value) -> Value:
-    return (count.bits < value.type.bits).select(value << (count & value.type.bits - 1), 0)
+    return value << (count & value.type.bits - 1) & _within_width(count)
 
 
 def _shift_right(value: Value, count: Value) -> Value:
     """A count that is negative or past the width leaves only the sign."""
     shifted = value >> count.bits.minimum(value.type.bits - 1)
-    return shifted if value.type.kind == "signed" else (count < value.type.bits).select(shifted, 0)
+    return shifted if value.type.kind == "signed" else shifted & _within_width(count)
+
+
+def _within_width(count: Value) -> Value:
+    return (count.bits < count.type.bits).select(count.like(-1), 0)
 
 
 def _rounding(direction: str) -> Operation:
@@ -174,8 +180,8 @@ OPERATIONS: dict[str, Operation] = {
     "bitwise_or": Operation({"biu": _OR}),
     "bitwise_xor": Operation({"biu": _formula(operator.xor)}),
     "invert": Operation({"biu": _formula(operator.invert)}),
-    "left_shift": Operation({"iu": _formula(_shift_left)}),
-    "right_shift": Operation({"iu": _formula(_shift_right)}),
+    "left_shift": Operation({"iu": _formula(_shift_left)}, takes_scalar=True),
+    "right_shift": Operation({"iu": _formula(_shift_right)}, takes_scalar=True),
     "byteswap": Operation({"u": lambda numbers, number, item: as_bits(item).intrinsic("bswap")}),
 }
 

@@ -46,6 +46,8 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
     if short_rows and is_short and math.prod([axis.extent for axis in axes]) >= _SHORT_FROM_ROWS:
         rows = _row_axis(axes, columns, facts.widest(columns))
         height = _lanes(vector_bytes, facts.widest(rows), columns.extent)
+        if rows.extent < height:
+            height = _lanes(SHUFFLE_BYTES, facts.widest(rows), columns.extent)
         if rows.extent >= height:
             axes.remove(rows)
             return Walking(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)

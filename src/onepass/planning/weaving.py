@@ -2,14 +2,26 @@
 
 from collections.abc import Sequence
 
+from onepass.kernels.transfer import SHUFFLE_BYTES
 from onepass.problem import Access, Region, Step
 
 _MOST_STRANDS, _MOST_STEPS = 16, 128
 
 
 def weave(regions: Sequence[Region]) -> Sequence[Region]:
-    """One region whose store has an argument for each adjacent item, if there is such a one; else `regions`."""
-    if len(regions) > _MOST_STRANDS or len({region.shape for region in regions}) != 1:
+    """The regions with each run of them that stores adjacent items as one, whose store has an argument for each."""
+    if len(regions) <= _MOST_STRANDS:
+        return _woven(regions, fills_rows=True)
+    # Too many for one kernel, so they go in runs that fill a shuffle.
+    length = SHUFFLE_BYTES // regions[0].formula[-1].result.size
+    if len(first := _woven(regions[:length], fills_rows=False)) > 1:
+        return regions
+    runs = (_woven(regions[start : start + length], fills_rows=False) for start in range(length, len(regions), length))
+    return [*first, *(region for run in runs for region in run)]
+
+
+def _woven(regions: Sequence[Region], fills_rows: bool) -> Sequence[Region]:
+    if len({region.shape for region in regions}) != 1:
         return regions
     stores = [
         region.accesses[step.access] for region in regions for step in region.formula
@@ -20,7 +32,7 @@ def weave(regions: Sequence[Region]) -> Sequence[Region]:
     first = stores[0]
     woven = first._replace(size=first.size * len(stores))
     adjacent = [first._replace(offset=first.offset + index * first.size) for index in range(len(stores))]
-    if stores != adjacent or woven.size not in first.strides:
+    if stores != adjacent or (fills_rows and woven.size not in first.strides):
         return regions
 
     steps: dict[Step, int] = {}
