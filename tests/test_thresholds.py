@@ -1,13 +1,15 @@
 """Sizes on both sides of every point where a call changes its way of running."""
 
 import functools
+import itertools
+import types
 
 import numpy as np
 import pytest
 from judging import assert_same, check, noise, running_on
 
 import onepass as op
-from onepass import dispatch, hardware
+from onepass import allowance, dispatch, hardware
 
 SIZES = ["u1", "f2", "f4", "f8"]
 
@@ -101,3 +103,18 @@ def test_a_call_that_earns_its_kernel_by_repeating_keeps_its_answer():
         for _ in range(dispatch.WORTH_PLANNING // x.size + 2):
             assert_same(op.where(x, x, y), np.where(x, x, y))
     assert (profile.events[0].backend, profile.events[-1].backend) == ("numpy", "jit")
+
+
+@pytest.mark.parametrize(("numpy_seconds", "planned"), [(0, 32), (1, 39)])
+def test_ever_new_shapes_go_to_numpy_unless_that_is_slower_than_planning(numpy_seconds, planned, monkeypatch):
+    x, clock = noise(1 << 19, "u1"), itertools.count(0, numpy_seconds * 1e-3)
+    op.add(x, x)
+    op.cache_clear()
+    monkeypatch.setattr(allowance, "time", types.SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(allowance, "_SHARE", 0)
+    lengths = range(planned * 10_000, planned * 10_000 + 40)
+    with op.using(backend="auto"), op.profile() as profile:
+        for length in [*lengths, lengths[-1]]:
+            assert_same(op.add(x[:length], 1), x[:length] + 1)
+    backends = [event.backend for event in profile.events]
+    assert (backends[:-1].count("jit"), backends[-1]) == (planned, "jit")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass import locks, settings
+from onepass.allowance import Allowance
 from onepass.runtime.state import counters
 
 MOST_KERNELS = 1024
@@ -30,7 +31,6 @@ class Entry:
     reason: str
     """Why the back ends before this one refused."""
     primitive: Any = None
-    hazards: Any = ()
     size: int = 0
     referents: object = None
     used: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
@@ -42,6 +42,8 @@ class Entry:
 front: dict[int, tuple[object, ...]] = {}
 """The native entry's index into the primitives."""
 lately: list[object] = [None] * 64
+allowances: dict[str, Allowance] = defaultdict(Allowance)
+"""By operator."""
 
 _entries: dict[Hashable, Entry] = {}
 _by_age: list[tuple[int, int, Hashable]] = []  # A heap. A time in it may be stale, but is never too late.
@@ -142,6 +144,6 @@ def clear() -> None:
             entry.is_cached = False
         for number in list(front):
             _refile(number, None)
-        for table in (_entries, _by_age, _kernels):
+        for table in (_entries, _by_age, _kernels, allowances):
             table.clear()
         _bytes = counters.hits = counters.misses = counters.compiles = 0

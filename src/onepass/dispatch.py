@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from onepass import adapters, backends, cache, profiling, settings
+from onepass.allowance import ALWAYS_WORTH_PLANNING
 from onepass.problem import Problem, Refusal
 from onepass.runtime import loader
 from onepass.runtime.loader import WORTH_OF_A_CALL, WORTH_PLANNING
@@ -54,13 +55,15 @@ def _repeats_before_loading(operator: Operator, arguments: Sequence[Any]) -> int
 def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
     """A call on arrays and numbers that the native entry has no record of, and has now seen so many times."""
     try:
-        is_cheap = (operator.size(*arguments) + WORTH_OF_A_CALL) * repeats < WORTH_PLANNING
+        size = operator.size(*arguments)
     except Exception:
-        is_cheap = not repeats  # The planner will find out what is wrong, if it is worth loading.
-    if is_cheap:
-        if profiling.active:
-            profiling.note("numpy", "too small to plan until it has repeated")
-        return operator.reference(*arguments)
+        size = ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong, if it is worth loading.
+    if (size + WORTH_OF_A_CALL) * repeats < WORTH_PLANNING:
+        return _to_numpy("too small to plan until it has repeated", operator, arguments)
+    if repeats == 1 and size < ALWAYS_WORTH_PLANNING and not (allowance := cache.allowances[operator.name]).take():
+        result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
+        allowance.note_numpy_done()
+        return result
     return _plan_and_run(operator, arguments)
 
 
@@ -98,7 +101,7 @@ def _warm_form(entry: cache.Entry) -> object:
         return entry.primitive and entry.primitive.image
 
     def run(operands: list[Any]) -> Any:
-        if entry.hazards and overlapping(entry, operands):
+        if entry.primitive.hazards and overlapping(entry, operands):
             return None
         profiling.note(entry.backend)
         return entry.primitive.run(operands)
@@ -108,22 +111,18 @@ def _warm_form(entry: cache.Entry) -> object:
 
 def build(plan: Callable[[], Problem], backend: settings.BackendName) -> cache.Entry:
     """Plan a call, and offer it to the back ends."""
-    from onepass.planning.hazards import hazards
-
     try:
         problem = plan()
     except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Planners put questions to NumPy.
         return cache.Entry("numpy", str(error))
     name, primitive, reason = backends.build(problem, backend)
-    if primitive is None:
-        return cache.Entry(name, reason)
-    return cache.Entry(name, reason, primitive, hazards(problem), primitive.size)
+    return cache.Entry(name, reason, primitive, primitive.size if primitive else 0)
 
 
 def overlapping(entry: cache.Entry, operands: Sequence[Any]) -> list[Any]:
     """The inputs that have to be copied before a primitive may write its outputs."""
     unsafe = []
-    for hazard in entry.hazards:
+    for hazard in entry.primitive.hazards:
         output, source = operands[hazard.output], operands[hazard.input]
         if type(source) is np.ndarray and np.may_share_memory(output, source):
             if not (hazard.may_coincide and (output is source or output.ctypes.data == source.ctypes.data)):

@@ -4,10 +4,13 @@ A back end is a module with `build(problem) -> Primitive`. NumPy comes after the
 """
 
 import importlib
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from onepass.problem import Problem, Refusal
 from onepass.settings import BackendName
+
+if TYPE_CHECKING:
+    from onepass.planning.hazards import Hazard
 
 ORDER: dict[BackendName, tuple[str, ...]] = {
     "auto": ("jit",),
@@ -20,6 +23,7 @@ ORDER: dict[BackendName, tuple[str, ...]] = {
 class Primitive(Protocol):
     size: int
     """Bytes that it keeps."""
+    hazards: "list[Hazard]"
 
     def run(self, operands: list[Any]) -> Any:
         """The result, for operands that share no memory unsafely; or None to leave this call to NumPy."""

@@ -35,7 +35,8 @@ class Launchable:
 
     def __init__(self, problem: Problem) -> None:
         self._launch = loader.load().launch
-        writer = _ImageWriter(problem)
+        self.hazards = hazards.hazards(problem)
+        writer = _ImageWriter(problem, self.hazards)
         self.image = np.frombuffer(writer.data, np.uint8)
         self.size = 2 * self.image.size  # The keys take about as much again.
         self._referents = (writer.kernels, [view.dtype for view in (*problem.operands, *problem.results)])
@@ -57,7 +58,7 @@ class _Kernel:
 
 
 class _ImageWriter:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, risks: Sequence[hazards.Hazard]) -> None:
         self.data = bytearray(ctypes.sizeof(image.Launch))
         self.kernels: set[_Kernel] = set()
         woven = [weave(regions) for regions in problem.stages]
@@ -66,14 +67,12 @@ class _ImageWriter:
         if len(needed) > _MOST_KERNELS:
             raise Refusal(f"the operands' layouts and dtypes call for {len(needed)} different kernels")
         stages = [self._stage(*each) for each in zip(woven, plans, strict=True)]
-        overlaps = [_overlap(problem, hazard) for hazard in hazards.hazards(problem)]
+        overlaps = [_overlap(problem, hazard) for hazard in risks]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
         is_long = total >= _POOLED_FROM or sum(plan.cost for plan in plans) >= _COST_TO_RELEASE_GIL
         launch = image.Launch(
-            name=self._words(array("q", problem.name.encode().ljust(len(problem.name) + 8 & -8, b"\0")))
-            if problem.name
-            else 0,
+            name=self._text(problem.name) if problem.name else 0,
             operand_count=len(problem.operands),
             dtypes=self._words([id(view.dtype) for view in problem.operands]),
             result_count=len(results),
@@ -93,6 +92,9 @@ class _ImageWriter:
         offset = len(self.data)
         self.data += array("q", words)
         return offset
+
+    def _text(self, text: str) -> int:
+        return self._words(array("q", text.encode().ljust(len(text) + 8 & -8, b"\0")))
 
     def _records(self, records: Sequence[ctypes.Structure]) -> int:
         offset = len(self.data)

@@ -143,7 +143,7 @@ class Block:
         ]
 
     def _lanes(self, index: int) -> list[Value]:
-        """A step's lanes one by one. Listed ones are loaded two at a time, since it is loads that a gather is short of."""
+        """A step's lanes one by one. Listed ones are loaded in pairs, since it is loads that a gather is short of."""
         lanes = math.prod(self._shape(self.kernel.varies[index]))
         if index not in self.lists:
             return [self.values[index].lane(lane) for lane in range(lanes)]

@@ -40,7 +40,7 @@ class Prefetcher:
         return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
 
     def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, pace: Value | None) -> None:
-        """The same columns of the coming rows; and the items that this row will gather, or at a `pace` the next tables."""
+        """The same columns of the coming rows; and the items to be gathered, or at a `pace` the next tables."""
         with self.kernel.code.when(self.enabled, rarely=pace is None):
             for cursor in coming:
                 for offset in range(0, width * cursor.item.size, CACHE_LINE):
@@ -53,8 +53,8 @@ class Prefetcher:
             # A table is read in any order, so each step asks for its share of one, from end to end.
             table = start.cursor(self._table_gather()).moved(_TABLES_AHEAD, 0).pointer
             first, end = ((pace * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
-            with self.kernel.code.count(end, first, CACHE_LINE) as offset:
-                table.at(offset).prefetch()
+            with self.kernel.code.count(end, first, CACHE_LINE) as line:
+                table.at(line).prefetch()
 
     def narrow_rows(self, start: Block, row: Value, distance: Value, longest: int) -> None:
         """All of the coming rows at once."""

@@ -97,7 +97,7 @@ class _Tile:
             self.stores.write(repeated.at_row(row), may_stream=True)
 
     def _with_listed_indices(self, widths: tuple[int, ...]) -> Block:
-        """The indices that all rows share are made safe once, on to the stack: to load one costs less than to extract it."""
+        """Indices that all rows share are made safe once, on to the stack. Loading one beats extracting a lane."""
         kernel, code, done = self.kernel, self.code, self.code.variable(0)
         used = {step.arguments[0] for step in kernel.formula if step.operation == "gather"}
         items = {index: _item(kernel.formula[index]) for index in sorted(used) if kernel.varies[index] == COLUMNS}

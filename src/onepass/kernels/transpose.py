@@ -1,13 +1,17 @@
 """Copies a tile that lies across the output's grain on to the stack, transposing it in registers."""
 
+from typing import TypeVar
+
 from onepass.codegen.function import Function
 from onepass.codegen.values import BIT, Value, join
 from onepass.hardware import CACHE_LINE
 from onepass.kernels.loops import sweep
 from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor
 
+_Count = TypeVar("_Count", int, Value)
 
-def stage_pitch(columns: int, size: int) -> int:
+
+def stage_pitch(columns: _Count, size: int) -> _Count:
     """An odd number of cache lines, so that a column of the stage spreads over the cache's sets."""
     return ((columns * size + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
 
@@ -18,7 +22,7 @@ def stage(
     """Copy the tile at `source`, whose rows are adjacent items, and give the cursor of the copy."""
     size = source.item.size
     side, width = SHUFFLE_BYTES // size, vector_bytes // size
-    pitch = stage_pitch(columns, size)  # type: ignore[arg-type]
+    pitch = stage_pitch(columns, size)
     copy = Cursor(code.stack(space, CACHE_LINE), source.item, pitch, size)
     always = code.constant(BIT, 1)
     for fits in code.either((rows >= side) & (columns >= width)):

@@ -135,6 +135,8 @@ def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_v
         a = a.copy()
     if type(a) is np.ndarray and (out is None or type(out) is np.ndarray):
         return a.take(indices, axis, out, mode)
+    if out is None and mode == "raise":  # Other libraries' arrays may know no more than these.
+        return np.take(a, indices) if axis is None else np.take(a, indices, axis=axis)
     return np.take(a, indices, **rules.changed(axis=(axis, None), out=(out, None), mode=(mode, "raise")))
 
 
@@ -230,9 +232,14 @@ def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
 def _along_reference(arr: Any, indices: Any, axis: Any) -> Any:
     # NumPy checks the indices and then reads them again, when another thread may have changed them.
     if type(indices) is np.ndarray and indices.ndim and indices.dtype.kind in "iu":
-        indices = np.positive(indices)  # A copy, laid out as the result will be.
+        indices = indices.copy() if indices.flags.c_contiguous else np.positive(indices)  # Laid out as the result is.
+        if type(arr) is np.ndarray:
+            return _undispatched_along(arr, indices, axis)
     return np.take_along_axis(arr, indices, axis)
 
+
+_undispatched_along = np.take_along_axis.__wrapped__  # type: ignore[attr-defined]
+"""Skipping NumPy's search for overrides makes up for the copy."""
 
 TAKE_ALONG_AXIS = Operator.of(
     "take_along_axis",

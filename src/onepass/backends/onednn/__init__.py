@@ -8,6 +8,7 @@ import numpy as np
 
 from onepass import backends, locks, profiling, settings
 from onepass.backends.onednn import library
+from onepass.planning.hazards import hazards
 from onepass.problem import Problem, Refusal
 from onepass.runtime import loader
 
@@ -31,7 +32,7 @@ class Primitive:
         self._usual = self._program(cautious=False)
         self._cautious: Program | None = None
         self._substitute: backends.Primitive | None = None
-        self.size = self._usual.size
+        self.size, self.hazards = self._usual.size, hazards(problem)
 
     def _program(self, cautious: bool) -> Program:
         with locks.building:

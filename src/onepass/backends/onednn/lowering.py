@@ -11,6 +11,7 @@ import numpy as np
 
 from onepass.backends.onednn import patterns
 from onepass.backends.onednn.operations import Description, Item, Kind, Layout
+from onepass.hardware import CACHE_LINE
 from onepass.planning.axes import Axis, simplify
 from onepass.problem import Access, Problem, Refusal, Region, Shape
 
@@ -21,7 +22,6 @@ _SCALAR = Layout.flat(Item.F32, 1)
 
 _TILE_ITEMS = 1 << 18
 """Work that needs scratch memory goes tile by tile, so that the scratch is small and stays in the cache."""
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Lowering:
 
     def _reserve(self, shape: Shape, size: int) -> Access:
         place = Access(self._scratch, self._scratch_used, size, _dense(shape, size))
-        self._scratch_used += -(-math.prod(shape) * size // _CACHE_LINE) * _CACHE_LINE
+        self._scratch_used += -(-math.prod(shape) * size // CACHE_LINE) * CACHE_LINE
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
         return place
 
