@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
-from onepass import adapters, dispatch
+from onepass import adapters, dispatch, profiling
 from onepass.expression import Expression, Term, copy
 from onepass.ops import rules
 from onepass.problem import DType, Problem, Refusal, View
@@ -103,8 +103,9 @@ def _binary(ufunc: np.ufunc) -> Binary:
             if out is not _MISSING:  # With `where=`, NumPy warns unless `out` is given, if only as None.
                 keywords["out"] = out
             is_plain = type(x1) is type(x2) is np.ndarray and (out is _MISSING or type(out) is np.ndarray)
-            by_numpy = ufunc if is_plain else adapted
-            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", by_numpy, x1, x2, **keywords)
+            if is_plain and not profiling.active:
+                return ufunc(x1, x2, **keywords)
+            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", adapted, x1, x2, **keywords)
         return dispatch.call(operator, x1, x2, None if out is _MISSING else out)
 
     function.__name__ = function.__qualname__ = name

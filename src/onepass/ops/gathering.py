@@ -230,16 +230,18 @@ def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
 
 
 def _along_reference(arr: Any, indices: Any, axis: Any) -> Any:
+    if type(indices) is not np.ndarray or not (rank := indices.ndim) or indices.dtype.kind not in "iu":
+        return np.take_along_axis(arr, indices, axis)
     # NumPy checks the indices and then reads them again, when another thread may have changed them.
-    if type(indices) is np.ndarray and indices.ndim and indices.dtype.kind in "iu":
-        indices = indices.copy() if indices.flags.c_contiguous else np.positive(indices)  # Laid out as the result is.
-        if type(arr) is np.ndarray:
-            return _undispatched_along(arr, indices, axis)
-    return np.take_along_axis(arr, indices, axis)
+    indices = indices.copy() if indices.flags.c_contiguous else np.positive(indices)  # Laid out as the result is.
+    if type(arr) is not np.ndarray or arr.ndim != rank or type(axis) is not int or not -rank <= axis < rank:
+        return np.take_along_axis(arr, indices, axis)
+    key = [indices] * rank  # NumPy's function takes longer to build this subscript than the copy has taken.
+    for each, extent in enumerate(arr.shape):
+        if each != axis % rank:
+            key[each] = np.arange(extent).reshape((extent,) + (1,) * (rank - 1 - each))
+    return arr[*key]
 
-
-_undispatched_along = np.take_along_axis.__wrapped__  # type: ignore[attr-defined]
-"""Skipping NumPy's search for overrides makes up for the copy."""
 
 TAKE_ALONG_AXIS = Operator.of(
     "take_along_axis",
