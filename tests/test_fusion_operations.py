@@ -135,6 +135,14 @@ def test_a_single_float16_raises_nothing_in_the_rest_of_its_register():
         assert errors(op.fuse(function), x, x[::-1, :1]) == set()
 
 
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_shifting_by_a_scalar(dtype):
+    fused, x = op.fuse(lambda x, count: (x << count, x >> count, x[:, :3] >> count)), noise((200, 77), dtype)
+    with running_on("jit"):
+        for count in corners(dtype):
+            assert_same(fused(x, count), fused.__wrapped__(x, count))
+
+
 @pytest.mark.parametrize(("dtype", "number"), [("u1", -1), ("u1", 300), (">i2", -(2**70)), ("u8", 2**64)])
 def test_comparing_with_an_integer_beyond_the_range(dtype, number):
     tests = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]

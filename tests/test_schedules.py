@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from judging import check, noise
+from judging import assert_same, check, noise, running_on
 from numpy.lib.stride_tricks import as_strided
 
 import onepass as op
@@ -50,11 +50,33 @@ def test_stacked_channels_are_stored_together(generated, count):
     assert [len(formula[-1].arguments) for formula, _ in generated] == [count]
 
 
+@pytest.mark.parametrize("rows", [333, 1024], ids=["direct", "by the stack"])
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8"])
-def test_a_transposed_operand_is_staged(generated, dtype):
-    x = noise((333, 517), dtype)
+def test_a_transposed_operand_is_staged(generated, dtype, rows):
+    x = noise((rows, 517), dtype)
     check(lambda library: library.ascontiguousarray(x.T))
     assert generated[0][1].walks[0].staged
+
+
+def test_one_transposed_operand_stacked_on_itself(generated):
+    x = noise((333, 517), "f4")
+    with running_on("jit"):
+        assert_same(op.fuse(lambda x: np.stack([x, x], -1))(x.T), np.stack([x.T, x.T], -1))
+        out = op.stack([x.T, x.T], -1, out=np.empty((517, 333, 2), "f4"))
+    assert_same(out, np.stack([x.T, x.T], -1).copy())
+
+
+@pytest.mark.parametrize(("dtype", "strands"), [("u1", {16, 5}), ("f4", {4, 1}), ("f8", {2, 1})])
+def test_many_stacked_columns_are_stored_in_runs(generated, dtype, strands):
+    columns = [noise(777, dtype, seed) for seed in range(37)]
+    check(lambda library: library.stack(columns, 1))
+    assert {len(formula[-1].arguments) for formula, _ in generated} == strands
+
+
+def test_more_shared_indices_than_one_list_holds(generated):
+    table, indices = noise((5, 300), "u2"), RANDOM.integers(-300, 300, 30_001)
+    check(lambda library: library.take(table, indices, 1))
+    assert generated[0][1].lists
 
 
 def test_items_that_overlap_each_other_fit_the_stage(generated):

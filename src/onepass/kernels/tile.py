@@ -15,11 +15,11 @@ from onepass.kernels.loops import blocks, span, sweep
 from onepass.kernels.numbers import Numbers, as_bits
 from onepass.kernels.operations import signals
 from onepass.kernels.prefetch import Prefetcher
-from onepass.kernels.schedule import IN_PLACE, PREFETCH, STAGE_BYTES, STREAM, Schedule
+from onepass.kernels.schedule import DIRECT, IN_PLACE, PREFETCH, STAGE_BYTES, STREAM, Schedule
 from onepass.kernels.status import Status
 from onepass.kernels.stores import Stores
 from onepass.kernels.transfer import Cursor
-from onepass.kernels.transpose import stage
+from onepass.kernels.transpose import new_stage, transpose
 from onepass.problem import Formula, Step
 
 
@@ -43,7 +43,7 @@ class _Tile:
         pointers, strides, self.rows, self.columns, flags = code.arguments
         self.may_repeat = flags & IN_PLACE == 0
         self.streams = (flags & STREAM != 0) & self.may_repeat
-        self.prefetches = flags & PREFETCH != 0
+        self.prefetches, self.direct = flags & PREFETCH != 0, flags & DIRECT != 0
         self.status = Status(code, watched=any(map(signals, formula)))
         items = {step.access: _item(step) for step in formula if step.operand is None}
         operands = [
@@ -119,15 +119,27 @@ class _Tile:
         )
         cursor = Cursor(pointers[index], item, row, column)
         if walk.staged:
-            space = STAGE_BYTES // sum(each.staged for each in self.schedule.walks)
-            source = replace(cursor, row=size)
-            cursor = stage(self.code, source, self.rows, self.columns, space, self.target.vector_bytes, self.prefetches)
+            cursor = self._staged(replace(cursor, row=size), pointers, strides)
         if not walk.entries or not lookup.can_shuffle(self.target):
             return Operand(cursor, given.extent, table, staged=walk.staged)
         if walk.row:
             return Operand(cursor, given.extent, table, walk.entries)
         registers = lookup.load_table(self.code, cursor.pointer, given.extent, table, walk.entries)
         return Operand(cursor, given.extent, table, walk.entries, registers)
+
+    def _staged(self, source: Cursor, pointers: Memory, strides: Memory) -> Cursor:
+        """A transposed copy of an operand's tile. If that is all there is to do, it may go straight to the output."""
+        space = STAGE_BYTES // sum(walk.staged for walk in self.schedule.walks)
+        copy = stage = new_stage(self.code, source.item, self.columns, space)
+        if len(self.schedule.walks) == 2:
+            pointer, pitch = (
+                self.direct.select(pointers[1], stage.pointer),
+                self.direct.select(strides[1].row, stage.row),
+            )
+            copy = replace(stage, pointer=pointer, row=pitch)
+        transpose(self.code, source, copy, self.rows, self.columns, self.target.vector_bytes, self.prefetches)
+        self.code.give_if(self.direct, 0)
+        return stage
 
 
 def _item(step: Step) -> Type:

@@ -1,9 +1,9 @@
-"""Copies a tile that lies across the output's grain on to the stack, transposing it in registers."""
+"""Copies a tile that lies across the output's grain on to the stack or into place, transposing it in registers."""
 
 from typing import TypeVar
 
 from onepass.codegen.function import Function
-from onepass.codegen.values import BIT, Value, join
+from onepass.codegen.values import BIT, Type, Value, join
 from onepass.hardware import CACHE_LINE
 from onepass.kernels.loops import sweep
 from onepass.kernels.transfer import SHUFFLE_BYTES, Cursor
@@ -16,14 +16,16 @@ def stage_pitch(columns: _Count, size: int) -> _Count:
     return ((columns * size + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
 
 
-def stage(
-    code: Function, source: Cursor, rows: Value, columns: Value, space: int, vector_bytes: int, prefetches: Value
-) -> Cursor:
-    """Copy the tile at `source`, whose rows are adjacent items, and give the cursor of the copy."""
+def new_stage(code: Function, item: Type, columns: Value, space: int) -> Cursor:
+    return Cursor(code.stack(space, CACHE_LINE), item, stage_pitch(columns, item.size), item.size)
+
+
+def transpose(
+    code: Function, source: Cursor, copy: Cursor, rows: Value, columns: Value, vector_bytes: int, prefetches: Value
+) -> None:
+    """Copy the tile at `source`, whose rows are adjacent items, to where its columns are."""
     size = source.item.size
     side, width = SHUFFLE_BYTES // size, vector_bytes // size
-    pitch = stage_pitch(columns, size)
-    copy = Cursor(code.stack(space, CACHE_LINE), source.item, pitch, size)
     always = code.constant(BIT, 1)
     for fits in code.either((rows >= side) & (columns >= width)):
         with sweep(code, code.variable(0), columns, width if fits else 1, always) as column:
@@ -35,7 +37,6 @@ def stage(
                 lines = _transposed(corner, side, width) if fits else [corner.load(1, 1)]
                 for down, line in enumerate(lines):
                     copy.moved(row, column).moved(down, 0).pointer.store(line)
-    return copy
 
 
 def _transposed(corner: Cursor, side: int, width: int) -> list[Value]:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from onepass.hardware import CACHE_LINE, cache_sizes
-from onepass.kernels.schedule import PREFETCH, STAGE_BYTES, STREAM
+from onepass.kernels.schedule import DIRECT, PREFETCH, STAGE_BYTES, STREAM
 from onepass.kernels.transpose import stage_pitch
 from onepass.planning.traits import traits
 from onepass.planning.walks import Walking, varies
@@ -18,6 +18,10 @@ _FEWEST_ELEMENTS = 1024
 """A smaller tile would not repay the call of its kernel."""
 _FEWEST_LISTED_ROWS = 8
 """Nor would fewer rows repay the listing of their indices."""
+_WAY_BYTES = 4096
+"""Addresses this far apart share a set of the first-level cache."""
+_PREFETCHED_COLUMNS = 24
+"""About how many a transposition has in flight."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 
@@ -108,7 +112,24 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
         # For whole rows it costs next to nothing, and even a small array may have gone cold between calls.
         prefetches = span > first_level or (footprint > second_level and height > 1)
     streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
-    return (STREAM if streams else 0) | (PREFETCH if prefetches else 0)
+    if streams:
+        return STREAM | (PREFETCH if prefetches else 0)
+    staged = [
+        stride for stride, walk in zip(walking.columns.strides, walking.schedule.walks, strict=True) if walk.staged
+    ]
+    is_direct = bool(staged) and _is_bare_move(region, walking) and not _crowds_a_set(walking.rows.strides[-1], height)
+    prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in staged)
+    return (DIRECT if is_direct else 0) | (PREFETCH if prefetches else 0)
+
+
+def _is_bare_move(region: Region, walking: Walking) -> bool:
+    """One load, stored once along a dense row."""
+    return [step.arguments for step in region.formula] == [(), (0,)] and walking.schedule.walks[-1].column == 1
+
+
+def _crowds_a_set(stride: int, lines: int) -> bool:
+    """Whether so many lines, this far apart, would evict each other from the first-level cache."""
+    return lines * math.gcd(stride, _WAY_BYTES) >= cache_sizes()[0]
 
 
 def _picks_items(region: Region, walking: Walking) -> bool:

@@ -14,7 +14,7 @@ def weave(regions: Sequence[Region]) -> Sequence[Region]:
         return _woven(regions, fills_rows=True)
     # Too many for one kernel, so they go in runs that fill a shuffle.
     length = SHUFFLE_BYTES // regions[0].formula[-1].result.size
-    if len(first := _woven(regions[:length], fills_rows=False)) > 1:
+    if len(first := _woven(regions[:length], fills_rows=False)) > 1 or len({each.formula for each in regions}) > 1:
         return regions
     runs = (_woven(regions[start : start + length], fills_rows=False) for start in range(length, len(regions), length))
     return [*first, *(region for run in runs for region in run)]
