@@ -13,12 +13,12 @@ from benchmarks.runner import Runner
 from benchmarks.targets import sweep_targets
 
 MODES = ("hot", "paced", "out")
-QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "B-handed": 1, "C": 1, "D": 1}
+QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "B-handed": 1, "C": 1, "D": 1, "D-more": 1}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
 RETIMING_EFFORT = 3
 # In a short list each case weighs more, and a slow call would otherwise be timed only once.
-LIST_EFFORTS = {"C": 2, "D": 3}
+LIST_EFFORTS = {"C": 2, "D": 3, "D-more": 3}
 
 
 def show(sections):

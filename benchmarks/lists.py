@@ -97,6 +97,8 @@ PIPELINE_CASES = [
     "loader uint8:50000x32x32x3 int64:512:below=50000 float32:3 float32:3",
     "join float64:1000000 float64:1000000 int64:4000000:below=1000000:holes=0.1",
     "residuals float32:32x128x768 float32:32x128x768 float32:32x128x768 float32:32x128x768",
+]
+MORE_PIPELINE_CASES = [
     "diffusion float32:2048x2048",
     "wind float32:4x721x1440 float32:4x721x1440",
     "tariff float64:4000000",
@@ -112,6 +114,7 @@ LISTS = {
     "B-handed": HANDED_TO_NUMPY.strip().splitlines(),
     "C": LAYOUTS_AND_TYPES.strip().splitlines(),
     "D": PIPELINE_CASES,
+    "D-more": MORE_PIPELINE_CASES,
 }
 TITLES = {
     "A": "the original grids",
@@ -120,4 +123,5 @@ TITLES = {
     "B-handed": "calls that are handed to NumPy",
     "C": "layouts and types",
     "D": "pipelines",
+    "D-more": "stencils, several results, writes in place, a reduction",
 }

@@ -66,12 +66,12 @@ def layout_targets(rows):
     yield Target("C: the worst case against its fastest peer", worst(rows, "hot"), "≥", 1)
 
 
-def pipeline_targets(rows):
-    yield Target("D: over NumPy", mean_speed_up(rows, "hot", NUMPY), "≥", 6)
-    yield Target("D: over the faster of torch.compile and JAX", mean_speed_up(rows, "hot", COMPILERS), "≥", 2.5)
-    yield Target("D: the worst case against either of them", worst(rows, "hot", COMPILERS), "≥", 1)
-    yield Target("D: over numexpr", mean_speed_up(rows, "hot", ["numexpr"]), "≥", 2)
-    yield Target("D: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 3)
+def pipeline_targets(name, rows):
+    yield Target(f"{name}: over NumPy", mean_speed_up(rows, "hot", NUMPY), "≥", 6)
+    yield Target(f"{name}: over the faster of torch.compile and JAX", mean_speed_up(rows, "hot", COMPILERS), "≥", 2.5)
+    yield Target(f"{name}: the worst case against either of them", worst(rows, "hot", COMPILERS), "≥", 1)
+    yield Target(f"{name}: over numexpr", mean_speed_up(rows, "hot", ["numexpr"]), "≥", 2)
+    yield Target(f"{name}: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 3)
 
 
 def sweep_targets(rows):
@@ -95,7 +95,8 @@ def list_targets(runs):
     yield from grid_targets(rows("A"), machine["last-level cache, MiB"] << 20)
     yield from small_call_targets(rows("B"), rows("B-new"), rows("B-handed"))
     yield from layout_targets(rows("C"))
-    yield from pipeline_targets(rows("D"))
+    for name in ("D", "D-more"):
+        yield from pipeline_targets(name, rows(name))
     yield from sweep_targets(rows("sweep"))
     for name in "AC":
         # On a CPU that has nothing wider, the main run is the AVX2 run.

@@ -55,7 +55,7 @@ def peak_share(call):
 def pipeline_costs():
     op.fuse(lambda x, y: x * y - y)(*vectors(SIZES[-1]))  # This loads LLVM.
     body, delays, peaks = [], [], []
-    for text in LISTS["D"]:
+    for text in LISTS["D"] + LISTS["D-more"]:
         name, call = text.split()[0], bound(text)
         op.pool_clear()
         first, warm = timing.timed(call), timing.hot(call, 0.02)

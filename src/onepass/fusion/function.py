@@ -39,8 +39,8 @@ def fuse(function: Callable[_Parameters, _Result], /) -> Fused[_Parameters, _Res
     >>> masked(np.array([8.0, 16.0]), np.array([True, False]))
     array([  1., -inf])
 
-    The body runs on every call, on stand-ins that record what is done to them. What no kernel covers is left to
-    NumPy. Nothing else may write to the arguments during the call, and compiled code that needs a true array
+    The body runs on stand-ins that record what is done to them, and what no kernel covers is left to NumPy.
+    Nothing else may write to the arguments during the call, and compiled code that needs a true array
     (Cython, Numba) has to be given `np.asarray(x)`.
     """
     if isinstance(function, staticmethod | classmethod):
