@@ -408,3 +408,13 @@ def test_mistakes_in_what_numpy_lacks_are_named(trial):
     for kind, words, call in mistakes:
         with pytest.raises(kind, match=words):
             call()
+
+
+@pytest.mark.parametrize("function", [op.add, lambda x, y, out: op.add_n([x, y], out=out)])
+def test_arithmetic_that_fails_at_a_later_object_leaves_out_untouched(function):
+    x, out = np.array([1, 2, None], object), np.zeros(3, object)
+    with pytest.raises(TypeError):
+        function(x, x, out=out)
+    assert out.tolist() == [0, 0, 0]
+    assert function(x[:2], x[:2], out=out[:2]).base is out
+    assert out.tolist() == [2, 4, 0]

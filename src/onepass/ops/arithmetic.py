@@ -88,13 +88,22 @@ class Binary(Protocol):
         """NumPy's ufunc of the same name, with all its keywords. `out` may overlap either input."""
 
 
+def _into(ufunc: np.ufunc, x1: Any, x2: Any, out: Any) -> Any:
+    """Arithmetic on objects and strings can fail at any item, when NumPy has written those before it."""
+    if type(out) is not np.ndarray or out.dtype.kind not in "OSUT" or not out.flags.writeable:
+        return ufunc(x1, x2, out=out)
+    result = ufunc(x1, x2, out=(spare := out.copy()))
+    out[...] = spare
+    return out if result is spare else result
+
+
 def _binary(ufunc: np.ufunc) -> Binary:
     name, adapted = ufunc.__name__, functools.partial(adapters.call_numpy, ufunc.__name__, ufunc)
     operator = Operator.of(
         name,
         (Role.INPUT, Role.INPUT, Role.OUTPUT),
         lambda x1, x2, out: _plan_chain(ufunc, (x1, x2), out),
-        lambda x1, x2, out: ufunc(x1, x2) if out is None else ufunc(x1, x2, out=out),
+        lambda x1, x2, out: ufunc(x1, x2) if out is None else _into(ufunc, x1, x2, out),
         lambda x1, x2, out: np.broadcast(x1, x2).size if out is None else out.size,
     )
 
@@ -145,7 +154,8 @@ def _sum_reference(arrays: Sequence[Any], out: Any) -> Any:
         # `np.copy` would drop a table's labels, and load a lazy array.
         is_foreign = hasattr(arrays[0], "__array_ufunc__") and not isinstance(arrays[0], np.ndarray)
         return rules.deliver(arrays[0].copy() if is_foreign else np.copy(arrays[0], subok=True), out)
-    return np.add(functools.reduce(np.add, arrays[:-1]), arrays[-1], out=out)
+    total = functools.reduce(np.add, arrays[:-1])
+    return np.add(total, arrays[-1]) if out is None else _into(np.add, total, arrays[-1], out)
 
 
 ADD_N = Operator.of(
