@@ -81,6 +81,16 @@ def test_other_values_in_the_same_layouts(name):
     assert_same(given, plain)
 
 
+def test_a_mapped_table(tmp_path):
+    x, y, indices = operands()
+    np.save(tmp_path / "x.npy", x)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    assert_same(replayed(taped(lambda x, i: x[i] * 2, mapped, indices), mapped, indices // 2), x[indices // 2] * 2)
+    for function in (lambda x: x.astype("f8"), lambda x: x[1:] + 1, lambda x: x[:], lambda x: x, lambda x: np.exp(x)):
+        fused = taped(function, mapped)
+        assert_same([fused(mapped), fused(y)], [function(mapped), function(y)])
+
+
 def counting(x):
     global GAIN
     GAIN += 1

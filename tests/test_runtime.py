@@ -99,7 +99,6 @@ def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="CPython itself aborts, at its import lock")
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="Python itself no longer survives that")
 def test_a_fork_from_c_that_runs_only_the_childs_hooks():
     run_python("""
         import ctypes

@@ -84,9 +84,9 @@ def _signature(arguments: Any, keywords: Any, backend: str, arrays: list[Array])
     modes = errors.modes(errors.state())
     key: list[Hashable] = [modes, *keywords]
     for each in (*arguments, *keywords.values()) if keywords else arguments:
-        if (kind := type(each)) is ndarray:
+        if (kind := type(each)) is ndarray or kind is np.memmap:
             arrays.append(each)
-            key.append(None)
+            key.append(kind)
         elif kind is float:
             key.append(_float_bits(each))
         elif is_constant(each):
@@ -95,7 +95,7 @@ def _signature(arguments: Any, keywords: Any, backend: str, arrays: list[Array])
             return None
     if modes.is_strict or not loader.runtime or len({*map(id, arrays)}) < len(arrays):
         return None
-    return (loader.runtime.key(backend, _ARRAYS, arrays), *key)
+    return (loader.runtime.key(backend, _ARRAYS, [*map(np.asarray, arrays)] if np.memmap in key else arrays), *key)
 
 
 def _spelled(constant: Any) -> Any:

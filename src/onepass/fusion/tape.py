@@ -57,7 +57,7 @@ class Tape:
                 raise
             for number in last_uses:
                 arrays[number] = None
-        if self.form is np.ndarray:
+        if issubclass(self.form, np.ndarray):
             return fetch(self.results[0])
         return self.form(map(fetch, self.results)) if self.results else self.form()
 
@@ -85,7 +85,8 @@ class Recorder:
         """A step that `may_fail` for other data must come before any store, so that the call can start again."""
         self._is_spoiled |= (may_fail and self._has_stored) or len(self._steps) >= _MOST_STEPS
         if not self._is_spoiled:
-            self._steps.append(_Step(action, (*map(self._number, inputs),), [], not self._has_stored))
+            numbers = (*map(self._number, inputs),)
+            self._steps.append(_Step(action, numbers, [], not self._has_stored))
             self._add(outputs)
 
     def note_check(self, action: Action, inputs: Sequence[Array], extent: int, is_computed: bool) -> None:
@@ -164,6 +165,9 @@ class Recorder:
             self._count += 1
 
     def _number(self, array: Any) -> int:
+        if id(array) not in self._numbers and type(mapped := getattr(array, "base", None)) is np.memmap:
+            if id(mapped) in self._numbers and array.__array_interface__ == mapped.__array_interface__:
+                self.note_view(np.asarray, mapped, array)  # As a kernel takes it.
         reference, number = self._numbers.get(id(array), (None, 0))
         self._is_spoiled |= reference is None or reference() is not array
         return number
