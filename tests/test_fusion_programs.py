@@ -22,6 +22,8 @@ from onepass.fusion import call, replay, tape
 CASES = 60 + int(os.environ.get("ONEPASS_FUZZ_CASES", "0")) // 100
 FIRST_SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0")) * 1_000_000
 BATCH = 20
+CORRUPTS_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.2.2"
+"""There, comparing an array with an integer beyond its range frees a stray pointer, and later calls go wrong."""
 
 DTYPES = ["?", *INTEGERS, *FLOATS, "f4", "f4", "f8", "i8", "i4"]
 SHAPES = [(37,), (70,), (6, 20), (5, 1, 9), (4, 6, 3), (2, 3, 4, 5), (130, 3), (9, 9), (1, 33), (40, 70), (140, 130)]
@@ -141,6 +143,8 @@ def make_program(seed, is_pure=False):
             order=repr(chance.choice("KCFA")),
             mode=repr(chance.choice(["wrap", "clip"])),
         )
+        if CORRUPTS_NUMPY and re.search("[<>]|[=!]=", line) and re.search(r"-1\b|300|\*\*70", line):
+            continue
         if is_pure and re.search("outside|shared|kept|bump", line):
             continue
         line = line if is_statement else f"{name} = {line}"

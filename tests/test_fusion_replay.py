@@ -118,6 +118,7 @@ IMPURE = [
     lambda x, seen=[]: seen.append(x),
     lambda x: [counting(x) for _ in range(2)],
     lambda x: op.config(threads=1),
+    lambda x: x - np.array("now", "M8[s]"),
     closing(),
 ]
 
@@ -127,7 +128,24 @@ def test_a_function_with_effects_or_hidden_inputs_is_not_pure(function):
     assert not purity.Surroundings(function).is_pure
 
 
-VALUE_DEPENDENT = {
+def accumulating(x, y, i):
+    total = np.zeros(x.shape, "f4")
+    total += x
+    return y * 2, total
+
+
+def changing_a_constant(x, y, i):
+    ramp = np.arange(x.size, dtype="f4").reshape(x.shape)
+    result = x + ramp
+    ramp *= 2
+    return result
+
+
+UNREPEATABLE = {
+    "a large array of its own": accumulating,
+    "a large constant that changes": changing_a_constant,
+    "a reversed constant": lambda x, y, i: (x * 2) @ np.linspace(0, 1, 128, dtype="f4")[::-1],
+    "a repeated constant": lambda x, y, i: (x * 2) ** np.broadcast_to(np.float32(0.5), 128),
     "a branch": lambda x, y, i: x + 1 if (x > y).sum() > (x < y).sum() else y - 1,
     "an item": lambda x, y, i: x * x[0, 0],
     "a mean": lambda x, y, i: x - x.mean(),
@@ -137,9 +155,9 @@ VALUE_DEPENDENT = {
 }
 
 
-@pytest.mark.parametrize("name", VALUE_DEPENDENT)
-def test_a_function_that_looks_at_values(name):
-    function = VALUE_DEPENDENT[name]
+@pytest.mark.parametrize("name", UNREPEATABLE)
+def test_a_function_that_no_tape_could_repeat(name):
+    function = UNREPEATABLE[name]
     fused = taped(function, *operands())
     for make in (other_operands, operands, other_operands):
         assert_same(fused(*make()), function(*make()))
@@ -169,6 +187,31 @@ def test_every_change_in_the_surroundings_is_seen(monkeypatch):
         assert not np.array_equal(before, function(x))
     monkeypatch.setattr(np, "where", lambda condition, chosen, other: other)
     assert_same(fused(x), function(x))
+
+
+def test_an_attribute_of_a_function_is_read_on_every_call():
+    @op.fuse
+    def centred(x):
+        return x - centred.mean
+
+    x = operands()[0]
+    for centred.mean in (1.0, 1.0, 1.0, 2.0):
+        assert_same(centred(x), x - centred.mean)
+
+
+def test_strings_that_the_body_sees_for_itself():
+    x, words = operands()[0], np.array(["twice"], np.dtypes.StringDType())
+    fused = taped(lambda x, words: x * 2 if words[0] == "twice" else x * 3, x, words)
+    words[0] = "thrice"
+    assert_same(fused(x, words), x * 3)
+
+
+def test_a_scalar_that_overflows_warns_on_every_call():
+    fused, x = op.fuse(lambda x: x + 1e10), np.ones(99, "f2")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(5):
+            fused(x)
+    assert [str(each.message) for each in caught] == ["overflow encountered in cast"] * 5
 
 
 def test_scalars_that_are_equal_but_not_the_same():

@@ -75,3 +75,32 @@ def test_every_write_to_a_tensor_is_counted_and_nothing_else(size):
     assert (x._version, y._version, x[0]) == (24, 0, 25)
     with pytest.raises(RuntimeError, match="requires grad"):
         reads(x.requires_grad_(), y)
+
+
+def through_the_array(x, y):
+    np.asarray(x)[...] += np.asarray(y)
+
+
+def through_the_iterator(x, y):
+    x.flat[0] += 1
+
+
+def by_keyword(x, y):
+    if x.ndim:
+        np.copyto(src=np.asarray(y) + x.max(), dst=x)
+
+
+@pytest.mark.parametrize("size", [9, 30_000])
+@pytest.mark.parametrize("function", [through_the_array, through_the_iterator, by_keyword])
+def test_a_write_that_the_tracer_does_not_make_is_counted(function, size):
+    op.add(np.ones(1 << 19), 1)
+    fused, x, y = op.fuse(function), torch.ones(size), torch.ones(size)
+    for count in range(1, 5):
+        fused(x, y)
+        assert (x[0], x._version, y._version) == (1 + count, count, 0)
+
+
+def test_a_tensor_that_comes_twice_is_one_array():
+    op.add(np.ones(1 << 19), 1)
+    fused, x = op.fuse(lambda x, y: x + 1 if x is y else x + 2), torch.zeros(3)
+    assert [fused(x, x)[0] for _ in range(4)] == [1] * 4

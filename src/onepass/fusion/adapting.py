@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from onepass import adapters
 from onepass.fusion.containers import replaced
 
-OnWrite = Callable[[NDArray[Any]], None] | None
-"""Is told of each array that the function writes to."""
+OnWrite = Callable[[NDArray[Any], bool], None] | None
+"""Is told, with True, of each array that the function writes to; and beforehand, with False, of each that it might."""
 Call = Callable[[Any, Any, OnWrite], Any]
 """Calls the function with arguments and keywords."""
 
@@ -45,7 +45,7 @@ class Adapted:
 
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arrays: list[NDArray[Any]] = []
-        self.has_written = False
+        self.may_write = False
         self.is_foreign = False
         """Then the plain function gets the originals. So it does within another fused function, and joins its trace."""
         self._unwrapped: dict[int, _Argument] = {}
@@ -84,14 +84,24 @@ class Adapted:
         watched = [each for each in self._unwrapped.values() if each.adapter.written]
 
         def note_write(place: int) -> None:
-            self.has_written, (original, adapter, array, is_copy) = True, watched[place]
+            original, adapter, array, is_copy = watched[place]
             if is_copy and adapter.assign:
                 adapter.assign(original, array)
             elif adapter.written:
                 adapter.written(original)
 
-        watch = _tracing if traces or sum([each.array.nbytes for each in watched]) > _COMPARED_BYTES else _comparing
-        result = watch(call, self.arguments, self.keywords, [each.array for each in watched], note_write)
+        def noting(arguments: Any, keywords: Any, on_write: Any) -> Any:
+            def note(array: NDArray[Any], is_certain: bool) -> None:
+                self.may_write = True
+                on_write(array, is_certain)
+
+            return call(arguments, keywords, note)
+
+        arrays = [each.array for each in watched]
+        if traces or sum(map(_size, arrays)) > _COMPARED_BYTES:
+            result = _tracing(noting, self.arguments, self.keywords, arrays, note_write)
+        else:
+            result = _comparing(call, self.arguments, self.keywords, arrays, note_write)
         return replaced(result, self._wrap, in_place=False) if self._unwrapped else result
 
     def _wrap(self, result: Any) -> Any:
@@ -114,12 +124,18 @@ def _comparing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[
 
 
 def _tracing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[Any]], note_write: Any) -> Any:
-    written: list[NDArray[Any]] = []
+    before: dict[int, bytes | None] = {}  # None where the write is certain.
+
+    def on_write(array: NDArray[Any], is_certain: bool) -> None:
+        for place, each in enumerate(watched):
+            if (is_certain or place not in before) and (each is array or np.may_share_memory(each, array)):
+                before[place] = None if is_certain else each.tobytes()
+
     try:
-        return call(arguments, keywords, written.append)
+        return call(arguments, keywords, on_write)
     finally:
-        for place, array in enumerate(watched) if written else ():
-            if any(each is array or np.may_share_memory(each, array) for each in written):
+        for place, contents in before.items():
+            if contents is None or contents != watched[place].tobytes():
                 note_write(place)
 
 
@@ -142,6 +158,8 @@ def borrower(
             return NotImplemented
         if watched_call is None:
             result = function(*arrays)
+        elif len({id(arguments[place]) for place in places}) < len(places):
+            return NotImplemented  # A branch could tell that the arrays are two.
         else:
             watched = [*map(arrays.__getitem__, places)]
             watch, way = (

@@ -16,6 +16,8 @@ from onepass.fusion.trace import Holder, Trace
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, slice, range, NoneType, EllipsisType, type(np._NoValue)})
 _INERT = (np.dtype, np.number, np.bool, np.character, np.datetime64, type, numbers.Number, enum.Enum, np.ufunc)
 """Types whose instances never refer to an array."""
+_TARGETS = frozenset({"a", "arr", "dst"})
+"""What NumPy's functions that work in place call their first argument."""
 
 
 def run(
@@ -44,8 +46,10 @@ def run(
         trace.journal.spoil_tape()
         raise
     with trace.lock:
-        if result is None and crossing.standins and trace.on_write and not only_reads:
-            trace.on_write(crossing.standins[0][1])  # Such as `sort`, `copyto` and `ufunc.at`.
+        if result is None and trace.on_write and not only_reads:  # Such as `sort`, `copyto` and `ufunc.at`.
+            target = given[0] if given else next(map(named.get, named.keys() & _TARGETS), None)
+            if isinstance(target, np.ndarray):
+                trace.on_write(target, True)
         wrapped = crossing.wrap(result)
     if recorder := trace.journal.recorder:
         if only_reads and type(wrapped) is trace.standin:
@@ -109,7 +113,7 @@ class _Crossing:
             for standin, array in self.standins:
                 if result is array:
                     if trace.on_write and not self._only_reads:
-                        trace.on_write(array)  # It came back because it was `out`.
+                        trace.on_write(array, True)  # It came back because it was `out`.
                     return standin
             if self.is_opaque or any(result is each or np.may_share_memory(result, each) for each in self.others):
                 return result

@@ -78,7 +78,7 @@ class _Call:
         trace.journal.spoil_tape()
         if trace.on_write:  # Nothing will tell which were written to.
             for array, _ in self._standins.values():
-                trace.on_write(array)
+                trace.on_write(array, False)
         given, named = replaced((given, named), self._unwrap, in_place=False)
         return function(*given, **named)
 

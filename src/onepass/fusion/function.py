@@ -97,11 +97,11 @@ class Fused(Generic[_Parameters, _Result]):
         # Borrowing takes generated code, and one traced call to show whether the function only reads.
         is_new = loader.runtime and not keywords and kinds not in self._borrowers and len(self._borrowers) < _MOST_KINDS
         lender = (
-            call.lender if is_new and (_module("reach").uses_only_numpy(function) or self._player.is_pure) else None
+            call.lender if is_new and (_module("reach").uses_only_numpy(function) or self._player.is_pure()) else None
         )
         result = call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=bool(lender))
         if is_new:
-            only_reads = lender and not call.has_written and _module("reach").always_does_the_same(function)
+            only_reads = lender and not call.may_write and _module("reach").always_does_the_same(function)
             watched = None if only_reads else functools.partial(self._recorded, self._payoffs[0])
             self._borrowers[kinds] = adapting.borrower(lender, kinds, self, watched) if lender else None
         return result

@@ -40,6 +40,7 @@ _HARMLESS = frozenset(id(member) for members in _MEMBERS.values() for member in 
 _ATTRIBUTES = frozenset({"T", "append", "eps", "itemsize", "kind", "nbytes", "reduce", "tiny", "type"}).union(
     *_MEMBERS.values()
 )
+"""The names that may follow a dot: those members', which cover the harmless methods of arrays too, and a few more."""
 
 
 def is_constant(thing: Any) -> bool:
@@ -48,6 +49,8 @@ def is_constant(thing: Any) -> bool:
         return all(map(is_constant, thing if kind is tuple else (thing.start, thing.stop, thing.step)))
     if issubclass(kind, np.dtype):
         return bool(thing.isbuiltin == 1 and thing.type in _NUMBERS)
+    if kind is str:
+        return thing.lower() not in ("now", "today")  # As dates, these read the clock.
     return kind in _ATOMS or (kind is type and thing in _ATOMS)
 
 
@@ -68,6 +71,7 @@ def _names(code: types.CodeType) -> _Names:
 
     reads = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
     has_effects = any(each.opcode in dis.hasname and each.opname not in reads for each in instructions)
+    has_effects |= not all(is_constant(each) or isinstance(each, types.CodeType) for each in code.co_consts)
     names = _Names(named_by(reads[0]), named_by(*reads[1:]), named_by("STORE_DEREF", "DELETE_DEREF"), has_effects)
     for inner in (_names(each) for each in code.co_consts if isinstance(each, types.CodeType)):
         names = _Names(*map(operator.or_, names, inner))
@@ -81,9 +85,13 @@ class Surroundings:
         self._readers: list[Callable[[], object]] = []
         self._values: list[object] = []
         self._functions: set[object] = set()
-        self.is_pure = type(function) is types.FunctionType and self._admits_function(function)
+        self._attributes: set[str] = set()
+        self._holders: set[Any] = set()
+        """The modules and functions that it gets hold of, whose attributes could be set to anything."""
+        is_plain = type(function) is types.FunctionType and self._admits_function(function)
+        self.is_pure = is_plain and all(map(self._admits_attributes, self._holders))
         if not self.is_pure:
-            self._readers, self._values = [], []  # They may be large.
+            self._readers, self._values, self._holders = [], [], set()  # They may be large.
 
     def are_unchanged(self) -> bool:
         try:
@@ -101,9 +109,9 @@ class Surroundings:
             return True
         self._functions.add(function)
         names = _names(code := self._read(getattr, function, "__code__"))
-        is_closed = not (names.has_effects or vars(function)) and names.rebound.isdisjoint(code.co_freevars)
-        if not is_closed or not names.attributes <= _ATTRIBUTES:
+        if names.has_effects or names.rebound.intersection(code.co_freevars) or not names.attributes <= _ATTRIBUTES:
             return False
+        self._attributes |= names.attributes
         held = [*(self._read(getattr, function, "__defaults__") or ())]
         if code.co_kwonlyargcount:
             defaults = self._read(getattr, function, "__kwdefaults__") or {}
@@ -115,16 +123,21 @@ class Surroundings:
         for name in names.globals:
             found = self._read(function.__globals__.get, name, self)
             held.append(self._read(vars(builtins).get, name, self) if found is self else found)
-        return all(self._admits(each, names.attributes) for each in held)
+        return all(map(self._admits, held))
 
-    def _admits(self, thing: Any, attributes: frozenset[str]) -> bool:
+    def _admits(self, thing: Any) -> bool:
         if id(thing) in _HARMLESS or is_constant(thing):
             return True
-        if type(thing) is types.ModuleType and thing in _MEMBERS:
-            members = _MEMBERS[thing]
-            return all(
-                self._read(vars(thing).get, name) is members.get(name) for name in attributes & vars(thing).keys()
-            )
         if type(thing).__module__ == "onepass.fusion.function":
+            self._holders.add(thing)
             thing = self._read(getattr, thing, "__wrapped__", None)
-        return type(thing) is types.FunctionType and self._admits_function(thing)
+        if type(thing) not in (types.FunctionType, types.ModuleType):
+            return False
+        self._holders.add(thing)
+        return thing in _MEMBERS or (type(thing) is types.FunctionType and self._admits_function(thing))
+
+    def _admits_attributes(self, holder: Any) -> bool:
+        """A module has to have its own members under these names, and a function nothing."""
+        space, members = vars(holder), _MEMBERS.get(holder)
+        names = self._attributes & space.keys() if members else self._attributes
+        return all(self._read(space.get, name, self) is (members or {}).get(name, self) for name in names)

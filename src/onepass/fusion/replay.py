@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import struct
 import warnings
 from collections.abc import Callable, Hashable
@@ -27,13 +28,15 @@ _float_bits = struct.Struct("d").pack
 
 
 class _Taped(NamedTuple):
-    tape: Tape | None
-    verdict: bool | None = None
-    dtypes: object = None
+    tape: Tape
+    verdict: bool | None
+    dtypes: object
     """A key may mention them by address."""
 
 
-_SEEN_ONCE, _UNPLAYABLE = _Taped(None), _Taped(None)
+class _Untaped(enum.Enum):
+    SEEN_ONCE = enum.auto()
+    UNPLAYABLE = enum.auto()
 
 
 class Player:
@@ -44,45 +47,46 @@ class Player:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        # Arithmetic on constants alone may warn, so the body runs again under new filters.
         self._filters, self._filters_then = warnings.filters, list(warnings.filters)
-        self._taped: dict[Hashable, _Taped] = {}
+        self._known: dict[Hashable, _Taped | _Untaped] = {}
         self._surroundings = Surroundings(self.function)
 
-    @property
     def is_pure(self) -> bool:
-        if not (self._surroundings.are_unchanged() and warnings.filters is self._filters == self._filters_then):
-            self._start_afresh()
+        """Once it is not, it is never looked at again. Else the tapes are dropped if anything that it reads is new."""
+        if self._surroundings.is_pure:
+            # Arithmetic on constants alone may warn, so the body also runs again under new filters.
+            has_same_filters = warnings.filters is self._filters and self._filters == self._filters_then
+            if not (has_same_filters and self._surroundings.are_unchanged()):
+                self._start_afresh()
         return self._surroundings.is_pure
 
     def run(self, arguments: Any, keywords: Any, backend: str, on_write: adapting.OnWrite) -> tuple[Any, bool | None]:
         """The function's result, and whether tracing it has paid."""
         arrays: list[Array] = []
-        key = self._surroundings.is_pure and self.is_pure and _signature(arguments, keywords, backend, arrays)
-        known = self._taped
-        if (taped := known.get(key)) and (tape := taped.tape) and (not tape.written or _are_apart(arrays, tape)):
+        key = _signature(arguments, keywords, backend, arrays) if self.is_pure() else None
+        known = self._known
+        if type(found := known.get(key)) is _Taped and (not found.tape.written or _are_apart(arrays, found.tape)):
             try:
-                return _play(tape, arrays, on_write), taped.verdict
+                return _play(found.tape, arrays, on_write), found.verdict
             except Departure:
-                known[key] = _UNPLAYABLE
-        elif key and not taped:
+                known[key] = _Untaped.UNPLAYABLE
+        elif key and not found:
             if len(known) >= _MOST_SIGNATURES:
                 known.clear()
-            known[key] = _SEEN_ONCE
+            known[key] = _Untaped.SEEN_ONCE
 
-        recorder = Recorder(arrays) if taped is _SEEN_ONCE else None
+        recorder = Recorder(arrays) if found is _Untaped.SEEN_ONCE else None
         result, verdict = call.run(self.function, arguments, keywords, backend != "auto", on_write, recorder)
         if recorder:
-            tape = recorder.tape(result)
-            is_usual = tape and _are_apart(arrays, tape) and not any(array.dtype.kind in "OV" for array in arrays)
-            known[key] = _Taped(tape, verdict, [array.dtype for array in arrays]) if is_usual else _UNPLAYABLE
+            tape, dtypes = recorder.tape(result), [array.dtype for array in arrays]
+            known[key] = _Taped(tape, verdict, dtypes) if tape and _are_apart(arrays, tape) else _Untaped.UNPLAYABLE
         return result, verdict
 
 
 def _signature(arguments: Any, keywords: Any, backend: str, arrays: list[Array]) -> Hashable:
     """All that a pure function can learn without a break, or None. It lists the `arrays` on the way."""
     modes = errors.modes(errors.state())
-    key: list[Hashable] = [modes, *keywords]
+    key: list[Any] = [modes, *keywords]
     for each in (*arguments, *keywords.values()) if keywords else arguments:
         if (kind := type(each)) is ndarray or kind is np.memmap:
             arrays.append(each)
@@ -121,6 +125,6 @@ def _play(tape: Tape, arrays: list[Array], on_write: adapting.OnWrite) -> Any:
     result = tape.play(arrays, journal)
     if on_write:
         for place in tape.written:
-            on_write(arrays[place])
+            on_write(arrays[place], True)
     journal.report()
     return result

@@ -5,6 +5,7 @@ Whatever the tape is not told of spoils it: an array that came from elsewhere, o
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class _Step(NamedTuple):
     action: Action
     inputs: tuple[int, ...]
     last_uses: list[int]
-    may_fail: bool
+    precedes_stores: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Tape:
     constants: list[Array]
     steps: list[_Step]
     results: list[int]
-    form: type
+    form: Any
     """An array, None, a tuple or a list."""
     written: list[int]
     """Which of the arguments."""
@@ -48,11 +49,11 @@ class Tape:
     def play(self, arguments: list[Array], journal: Any) -> Any:
         arrays: list[Any] = arguments + self.constants
         fetch = arrays.__getitem__
-        for action, inputs, last_uses, may_fail in self.steps:
+        for action, inputs, last_uses, precedes_stores in self.steps:
             try:
                 arrays += action([*map(fetch, inputs)], journal)
             except Exception as error:
-                if may_fail:  # The body has to see the error, at its statement.
+                if precedes_stores:  # The body has to see the error, at its statement.
                     raise Departure from error
                 raise
             for number in last_uses:
@@ -71,12 +72,14 @@ class Recorder:
         self._count, self._has_stored, self._is_spoiled = 0, False, False
         self._error_state = errors.state()
         self._add(arguments)
+        # The body sees objects and strings of any length without a stand-in, and a record's fields can be renamed.
+        self._is_spoiled |= any(each.dtype.hasobject or each.dtype.names for each in arguments)
 
     def spoil(self) -> None:
         self._is_spoiled = True
 
     def keep(self, constant: Array) -> None:
-        """An array that the body made from nothing but constants. Until the end they count down from -1."""
+        """A private copy of what the body made from constants alone. Until the end their numbers count down from -1."""
         self._constants.append(constant)
         self._numbers[id(constant)] = weakref.ref(constant), -len(self._constants)
         self._is_spoiled |= sum(each.nbytes for each in self._constants) > _MOST_CONSTANT_BYTES
@@ -124,6 +127,7 @@ class Recorder:
             self._is_spoiled |= constant.nbytes > _MOST_CONSTANT_BYTES
             if not self._is_spoiled:
                 self.keep(copy := constant.copy("K"))
+                self._is_spoiled |= copy.strides != constant.strides  # NumPy might pick a loop that rounds otherwise.
                 given = [copy if each is constant else each for each in given]
         places = [place for place, each in enumerate(given) if type(each) is np.ndarray]
         rest, layout = [None if place in places else each for place, each in enumerate(given)], layout_of(result)
@@ -139,6 +143,7 @@ class Recorder:
 
         self._is_spoiled |= not all(map(is_constant, (*rest, *named.values())))
         self._is_spoiled |= errors.state() is not self._error_state
+        self._is_spoiled |= function is operator.getitem  # By a mask, it would seldom give the same shape again.
         self.note(call, [given[place] for place in places], [result], may_fail=True)
 
     def tape(self, result: Any) -> Tape | None:
@@ -165,6 +170,7 @@ class Recorder:
             self._count += 1
 
     def _number(self, array: Any) -> int:
+        """An array that has none spoils the tape."""
         if id(array) not in self._numbers and type(mapped := getattr(array, "base", None)) is np.memmap:
             if id(mapped) in self._numbers and array.__array_interface__ == mapped.__array_interface__:
                 self.note_view(np.asarray, mapped, array)  # As a kernel takes it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import operator
 import threading
@@ -14,8 +15,10 @@ import numpy as np
 
 from onepass.expression import BOOL, INT64
 from onepass.fusion import errors, recipes, running, views
+from onepass.fusion.adapting import OnWrite
 from onepass.fusion.graph import Array, Layout, Listing, Node, Recipe, Value, layout_of
 from onepass.fusion.journal import Journal
+from onepass.fusion.tape import Recorder
 from onepass.problem import Refusal
 from onepass.signature import is_writeable
 
@@ -83,7 +86,7 @@ class Trace:
         self.lock = threading.RLock()
         self.defers_writes = False
         """Whether it is certain that the function cannot see an array except through a stand-in, or as exposed."""
-        self.on_write: Callable[[Array], None] | None = None
+        self.on_write: OnWrite = None
         self._pending: list[weakref.ref[Cell]] = []
         self._writes: list[Cell] = []
         self._exposed: list[weakref.ref[Array]] = []
@@ -102,6 +105,8 @@ class Trace:
 
     def expose(self, array: Array) -> None:
         """From now on, this memory may be read and written without the trace's knowledge."""
+        if self.on_write:
+            self.on_write(array, False)
         array = _owner(array)  # Views that are made of it will keep only its owner alive.
         if self.thread is not None:
             self._exposed = [each for each in self._exposed if (other := each()) is not None and other is not array]
@@ -161,10 +166,8 @@ class Trace:
                 values[place] = array.copy("K")
             else:
                 node.is_urgent = True
-        if recorder := self.journal.recorder:
-            for thing, value in zip(things, values, strict=True):
-                if type(thing) is not self.standin:
-                    recorder.keep(value)
+        if self.journal.recorder:
+            self._tape_constants(self.journal.recorder, things, node)
         if recipe.mode == "raise":
             self._check_indices(values[1], values[0].shape[recipe.axis])
             if isinstance(values[1], Node) and values[1].array is not None:
@@ -172,6 +175,14 @@ class Trace:
             if 1 in unguarded:
                 self._checked.clear()
         return node
+
+    def _tape_constants(self, recorder: Recorder, things: Sequence[Any], node: Node) -> None:
+        for thing, value in zip(things, node.arguments, strict=True):
+            if type(thing) is not self.standin and isinstance(value, np.ndarray):
+                recorder.keep(value)
+                overflows = type(thing) in (int, float) and abs(value.item()) == math.inf != abs(thing)
+                if overflows or node.is_urgent:  # The one has to warn on every call, and the other is no copy.
+                    recorder.spoil()
 
     def _node(self, recipe: Recipe, values: list[Any]) -> Node:
         size, cost, weight, is_lazy = recipe.layout.size, recipe.cost, 1 + recipe.cost // 4, False
@@ -287,7 +298,7 @@ class Trace:
         if cell.node is None and self.is_stale(cell.array):
             self.flush()
         if self.on_write:
-            self.on_write(cell.array)
+            self.on_write(cell.array, True)
         is_private = is_ours and self.defers_writes and not (is_mapped(cell.array) or self._is_exposed(cell.array))
         if is_private or cell.node is not None:
             if cell.node is None:

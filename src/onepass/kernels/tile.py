@@ -128,10 +128,13 @@ class _Tile:
         return Operand(cursor, given.extent, table, walk.entries, registers)
 
     def _staged(self, source: Cursor, pointers: Memory, strides: Memory) -> Cursor:
-        """A transposed copy of an operand's tile. If that is all there is to do, it may go straight to the output."""
+        """A transposed copy of an operand's tile.
+
+        Under the DIRECT flag, which only a bare move gets, the copy is the output and the kernel ends with it.
+        """
         space = STAGE_BYTES // sum(walk.staged for walk in self.schedule.walks)
         copy = stage = new_stage(self.code, source.item, self.columns, space)
-        if len(self.schedule.walks) == 2:
+        if len(self.schedule.walks) == 2:  # A bare move has a load and then a store.
             pointer, pitch = (
                 self.direct.select(pointers[1], stage.pointer),
                 self.direct.select(strides[1].row, stage.row),

@@ -16,6 +16,9 @@ from onepass.signature import Operator, Role
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+_UNSAID = "_".join(["same", "kind"])
+"""A string of its own: older releases of NumPy flatten more leniently if `casting` is left out than if it is given."""
+
 
 def concatenate(
     arrays: Sequence[ArrayLike],
@@ -24,7 +27,7 @@ def concatenate(
     out: Any = None,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: str = _UNSAID,
 ) -> Any:
     """Join arrays along an axis that they have, as `np.concatenate`. `out` may overlap them.
 
@@ -40,7 +43,7 @@ def stack(
     out: Any = None,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: str = _UNSAID,
 ) -> Any:
     """Join arrays of one shape along a new axis, as `np.stack`. `out` may overlap them."""
     return dispatch.call(STACK, arrays, axis, out, dtype, casting)
@@ -110,10 +113,9 @@ def _plan_stack(arrays: object, axis: Any, out: View | None, dtype: Any, casting
 
 def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
     def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
-        if out is None and dtype is None and casting == "same_kind":
+        if out is None and dtype is None and casting is _UNSAID:
             return join(arrays, axis)
-        # In older releases of NumPy, a flattening join is more lenient if `casting` is left out.
-        keywords = rules.changed(dtype=(dtype, None), casting=(casting, "same_kind"))
+        keywords = rules.changed(dtype=(dtype, None)) | ({} if casting is _UNSAID else {"casting": casting})
         if not isinstance(out, np.ndarray) or type(out).__array_function__ is not np.ndarray.__array_function__:
             return join(arrays, axis, **rules.changed(out=(out, None)), **keywords)
         if not out.flags.writeable or _is_one_plain_copy(arrays, out):
