@@ -1,12 +1,17 @@
 """Each special schedule is chosen where it is meant to be, and gives NumPy's bits there."""
 
+import dataclasses
+from unittest import mock
+
 import numpy as np
 import pytest
 from judging import assert_same, check, noise, running_on
 from numpy.lib.stride_tricks import as_strided
+from test_targets import FOREIGN, compile_for
 
 import onepass as op
-from onepass.kernels import tile
+from onepass.codegen.values import I64, U8, join
+from onepass.kernels import lookup, tile
 
 RANDOM = np.random.default_rng(0)
 
@@ -26,6 +31,33 @@ def test_a_byte_table_sits_in_registers(generated, extent, entries, mode):
     table, indices = noise(extent, "u1"), noise((9, 333), "u1", 1)
     check(lambda library: library.take(table[::-1], indices, mode=mode))
     assert max(walk.entries for walk in generated[0][1].walks) == entries
+
+
+def wide_shuffle_by_loads(low, high, indices):
+    table = low.code.stack(128)
+    table.store(join([low, high]))
+    return join([table.at((indices.lane(lane) & 127).to(I64)).load(U8) for lane in range(64)])
+
+
+@pytest.mark.parametrize(("extent", "dtype"), [(40, "u1"), (256, "u1"), (200, "i2"), (64, "i4")])
+def test_a_byte_table_in_the_widest_registers(extent, dtype, monkeypatch):
+    """The code is compiled for a CPU that has the instruction, and run with loads in its place."""
+    generate, avx512 = tile.generate, FOREIGN["avx512"]
+    foreign = dataclasses.replace(avx512, features=avx512.features | {"avx512vbmi"})
+
+    def imitation(formula, schedule, host):
+        compile_for(foreign, module := generate(formula, schedule, foreign))
+        assert "vpermi2var" in str(module)
+        with mock.patch.object(lookup, "_wide_shuffle", wide_shuffle_by_loads):
+            return generate(formula, schedule, dataclasses.replace(host, features=host.features | {"avx512vbmi"}))
+
+    monkeypatch.setattr(tile, "generate", imitation)
+    table = noise(extent, "u1")
+    op.cache_clear()
+    for length in (20, 999):
+        indices = noise(length, dtype) % 256 if dtype != "u1" else noise(length, dtype)
+        check(lambda library, indices=indices: library.take(table, indices, mode="wrap"))
+    op.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2"])

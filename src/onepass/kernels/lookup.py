@@ -13,6 +13,7 @@ Permutation = list[list[tuple[int, Value]]]
 
 _HALF = 128
 """A shuffle gives zero for an index with the top bit set, so 256 entries are looked up as two halves."""
+_WIDE = 64
 
 
 def can_shuffle(target: Target) -> bool:
@@ -28,19 +29,31 @@ def _shuffle(target: Target, table: Value, indices: Value) -> Value:
     return code.call(name, indices.type, table.shuffle([lane % SHUFFLE_BYTES for lane in range(lanes)]), indices)
 
 
-def load_table(code: Function, start: Value, extent: Value, stride: Stride, entries: int) -> list[Value]:
+def _wide_shuffle(low: Value, high: Value, indices: Value) -> Value:
+    """For each of 64 indices, the one of 128 bytes that its low seven bits name."""
+    return low.code.call("llvm.x86.avx512.vpermi2var.qi.512", indices.type, low, indices, high)
+
+
+def load_table(
+    code: Function, target: Target, start: Value, extent: Value, stride: Stride, entries: int
+) -> list[Value]:
     """A table of bytes in pieces of 16, each but the first of its half XORed with the one before.
 
     The pieces up to an index's own then XOR to its entry, and the later ones give zero: nothing needs masking.
+    For the wide shuffle the pieces are of 64, and plain.
     """
     copy = code.stack(entries)
     with code.count(entries) as index:
         copy.at(index).store(start.at(index.minimum(extent - 1) * stride).load(U8))
+    if "avx512vbmi" in target.features and entries >= _WIDE:
+        return [copy.at(at).load(U8.times(_WIDE)) for at in range(0, entries, _WIDE)]
     parts = {at: copy.at(at).load(U8.times(SHUFFLE_BYTES)) for at in range(0, entries, SHUFFLE_BYTES)}
     return [part ^ parts[at - SHUFFLE_BYTES] if at % _HALF else part for at, part in parts.items()]
 
 
 def look_up(target: Target, table: list[Value], indices: Value) -> Value:
+    if table[0].type.lanes == _WIDE:
+        return join([_look_up_wide(table, index) for index in pieces(indices.to(U8), min(_WIDE, indices.type.lanes))])
     found, per_half = [], _HALF // SHUFFLE_BYTES
     for index in pieces(indices.to(U8), min(target.vector_bytes, 32, indices.type.lanes)):
         within = [(index & _HALF - 1) - SHUFFLE_BYTES * part for part in range(min(len(table), per_half))]
@@ -50,6 +63,15 @@ def look_up(target: Target, table: list[Value], indices: Value) -> Value:
         )
         found.append((index.to(signed(8)) < 0).select(high[0], low) if high else low)
     return join(found)
+
+
+def _look_up_wide(table: list[Value], indices: Value) -> Value:
+    lanes = indices.type.lanes
+    filled = indices.shuffle([lane % lanes for lane in range(_WIDE)])
+    found = _wide_shuffle(table[0], table[1 % len(table)], filled)
+    if len(table) > 2:
+        found = (filled.to(signed(8)) < 0).select(_wide_shuffle(table[2], table[3], filled), found)
+    return found.shuffle(range(lanes))
 
 
 def permutation(indices: Value, rows: Cursor, entries: int, columns: int) -> Permutation:

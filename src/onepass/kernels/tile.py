@@ -124,7 +124,7 @@ class _Tile:
             return Operand(cursor, given.extent, table, staged=walk.staged)
         if walk.row:
             return Operand(cursor, given.extent, table, walk.entries)
-        registers = lookup.load_table(self.code, cursor.pointer, given.extent, table, walk.entries)
+        registers = lookup.load_table(self.code, self.target, cursor.pointer, given.extent, table, walk.entries)
         return Operand(cursor, given.extent, table, walk.entries, registers)
 
     def _staged(self, source: Cursor, pointers: Memory, strides: Memory) -> Cursor:
