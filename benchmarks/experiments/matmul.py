@@ -9,7 +9,7 @@ from benchmarks import timing
 from benchmarks.results import Target
 from benchmarks.tables import figure, markdown, microseconds
 
-SHAPES = ((64, 256), (512, 256), (2048, 256), (1024, 768), (16384, 128))
+SHAPES = ((64, 256), (256, 256), (512, 256), (2048, 256), (1024, 768), (16384, 128))
 VOCABULARY = 10_000
 
 

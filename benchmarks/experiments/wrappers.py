@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 
+import onepass as op
 from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.experiments.calls import check
@@ -49,12 +51,34 @@ def excesses(text):
     return plain, tensors - plain, mx_arrays - plain
 
 
+def masked(x, y):
+    return np.where(x > y, x * 2, y)
+
+
+def accumulate(total, x):
+    total += x
+    return total
+
+
+def fused_excess(function, side):
+    fused, arrays = op.fuse(function), np.ones((2, side, side), np.float32)
+    plain, tensors = timing.compare(partial(fused, *arrays), partial(fused, *map(torch.from_numpy, arrays)))
+    return plain, tensors - plain
+
+
 def run():
     times = [excesses(text) for text in CASES]
     _, tensors, mx_arrays = (max(column) * 1e6 for column in zip(*times, strict=True))
+    fused = {
+        f"{function.__name__} float32:{side}x{side}": fused_excess(function, side)
+        for function in (masked, accumulate)
+        for side in (8, 128)
+    }
     targets = [
         Target("Tensors: the most time over the same call on arrays", tensors, "≤", 5, " µs"),
+        Target("Tensors: the same for fused functions", max(more for _, more in fused.values()) * 1e6, "≤", 5, " µs"),
         Target("`onepass.mx`: the most time over the same call of `op`", mx_arrays, "≤", 2, " µs"),
     ]
     body = [[f"`{text}`", *map(microseconds, row)] for text, row in zip(CASES, times, strict=True)]
+    body += [[f"`{text}`, fused", *map(microseconds, row), ""] for text, row in fused.items()]
     return targets, markdown(body, ["µs", "arrays", "more for tensors", "more for `mx`"])

@@ -22,7 +22,7 @@ from onepass.runtime import image, loader
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
 _COST_PER_THREAD = 112 << 10
 _COST_TO_WAKE = 1 << 20
-_COST_TO_RELEASE_GIL = 64 << 10
+_COST_TO_RELEASE_GIL = 2 * _COST_PER_THREAD
 
 _POOLED_FROM, _POOLED_PIECE_FROM = 64 << 10, 16 << 10
 """Smaller results are `malloc`'s, which keeps their pages mapped by itself unless there are many."""
