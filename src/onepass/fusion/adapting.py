@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,15 +10,7 @@ from numpy.typing import NDArray
 
 from onepass import adapters
 from onepass.fusion.containers import replaced
-
-OnWrite = Callable[[NDArray[Any], bool], None] | None
-"""Is told, with True, of each array that the function writes to; and beforehand, with False, of each that it might."""
-Call = Callable[[Any, Any, OnWrite], Any]
-"""Calls the function with arguments and keywords."""
-
-_bytes, _size = np.ndarray.tobytes, operator.attrgetter("nbytes")
-_COMPARED_BYTES = 64 << 10
-"""Up to here it is cheaper to look for a write by comparing bytes than by tracing."""
+from onepass.fusion.watching import Call, OnWrite, are_small, by_comparing, by_tracing
 
 
 def may_hold_arrays(kind: type) -> bool:
@@ -98,10 +89,10 @@ class Adapted:
             return call(arguments, keywords, note)
 
         arrays = [each.array for each in watched]
-        if traces or sum(map(_size, arrays)) > _COMPARED_BYTES:
-            result = _tracing(noting, self.arguments, self.keywords, arrays, note_write)
+        if traces or not are_small(arrays):
+            result = by_tracing(noting, self.arguments, self.keywords, arrays, note_write)
         else:
-            result = _comparing(call, self.arguments, self.keywords, arrays, note_write)
+            result = by_comparing(call, self.arguments, self.keywords, arrays, note_write)
         return replaced(result, self._wrap, in_place=False) if self._unwrapped else result
 
     def _wrap(self, result: Any) -> Any:
@@ -113,36 +104,10 @@ class Adapted:
         return _wrapped(wrapper, result, [each.original for each in self._unwrapped.values()]) if wrapper else result
 
 
-def _comparing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[Any]], note_write: Any) -> Any:
-    before = [*map(_bytes, watched)]
-    try:
-        return call(arguments, keywords, None)
-    finally:
-        for place, array in enumerate(watched):
-            if array.tobytes() != before[place]:
-                note_write(place)
-
-
-def _tracing(call: Call, arguments: Any, keywords: Any, watched: list[NDArray[Any]], note_write: Any) -> Any:
-    before: dict[int, bytes | None] = {}  # None where the write is certain.
-
-    def on_write(array: NDArray[Any], is_certain: bool) -> None:
-        for place, each in enumerate(watched):
-            if (is_certain or place not in before) and (each is array or np.may_share_memory(each, array)):
-                before[place] = None if is_certain else each.tobytes()
-
-    try:
-        return call(arguments, keywords, on_write)
-    finally:
-        for place, contents in before.items():
-            if contents is None or contents != watched[place].tobytes():
-                note_write(place)
-
-
 def borrower(
     lender: adapters.Adapter, kinds: tuple[type, ...], function: Callable[..., Any], watched_call: Call | None
 ) -> Callable[[tuple[Any, ...]], Any]:
-    """A quicker way than `Adapted` for a function that keeps no array. What it gives may give `NotImplemented`.
+    """A quicker way than `Adapted` for a function that keeps no array. It gives `NotImplemented` for unusual calls.
 
     There is a `watched_call` unless the function is known to write to no argument.
     """
@@ -162,9 +127,7 @@ def borrower(
             return NotImplemented  # A branch could tell that the arrays are two.
         else:
             watched = [*map(arrays.__getitem__, places)]
-            watch, way = (
-                (_tracing, watched_call) if sum(map(_size, watched)) > _COMPARED_BYTES else (_comparing, untraced)
-            )
+            watch, way = (by_comparing, untraced) if are_small(watched) else (by_tracing, watched_call)
             result = watch(way, arrays, {}, watched, lambda place: written(arguments[places[place]]))
         is_tuple = type(result) is tuple
         if (handed := hand_over([*result] if is_tuple else result)) is not None:

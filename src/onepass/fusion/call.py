@@ -17,6 +17,7 @@ from onepass.fusion.reach import reach
 from onepass.fusion.standin import StandIn
 from onepass.fusion.tape import Recorder
 from onepass.fusion.trace import Cell, Trace
+from onepass.fusion.watching import OnWrite
 
 
 def run(
@@ -24,7 +25,7 @@ def run(
     arguments: Any,
     keywords: Any,
     at_every_size: bool,
-    on_write: adapting.OnWrite,
+    on_write: OnWrite,
     recorder: Recorder | None = None,
 ) -> tuple[Any, bool | None]:
     """The function's result, and whether tracing it has paid."""

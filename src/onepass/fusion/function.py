@@ -15,6 +15,7 @@ from numpy import ndarray
 from onepass import locks, profiling, settings
 from onepass.fusion import adapting
 from onepass.fusion.payoff import LARGE, Payoff, Payoffs
+from onepass.fusion.watching import OnWrite
 from onepass.runtime import loader
 from onepass.settings import defaults
 
@@ -106,13 +107,13 @@ class Fused(Generic[_Parameters, _Result]):
             self._borrowers[kinds] = adapting.borrower(lender, kinds, self, watched) if lender else None
         return result
 
-    def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: adapting.OnWrite) -> Any:
+    def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: OnWrite) -> Any:
         if not profiling.active:
             return self._run(payoff, arguments, keywords, on_write)
         inputs = (*arguments, *keywords.values())
         return profiling.record(self.__name__, inputs, self._run, payoff, arguments, keywords, on_write)
 
-    def _run(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: adapting.OnWrite) -> Any:
+    def _run(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: OnWrite) -> Any:
         """A call that needs `on_write` is traced, whether or not that pays."""
         backend, function = settings.backend(), self.__wrapped__
         if not self._runs_later and (on_write or backend not in ("auto", "numpy")):

@@ -34,7 +34,18 @@ _FUNCTIONS = {
     _ONEPASS: "add add_n array_split ascontiguousarray concatenate divide dsplit hsplit maximum minimum multiply split"
     " stack subtract take take_along_axis vsplit where",
 }  # fmt: skip
-_MEMBERS = {module: {name: vars(module)[name] for name in names.split()} for module, names in _FUNCTIONS.items()}
+
+
+def _is_genuine(member: Any) -> bool:
+    """Not a mock or a wrapper that the program has put in its place."""
+    home = member.__globals__["__name__"] if type(member) is types.FunctionType else type(member).__module__
+    return home.partition(".")[0] in ("builtins", "numpy", "onepass")
+
+
+_MEMBERS = {
+    module: {name: vars(module)[name] for name in names.split() if _is_genuine(vars(module)[name])}
+    for module, names in _FUNCTIONS.items()
+}
 """What gives the same for the same arguments, and has no effect beyond them."""
 _HARMLESS = frozenset(id(member) for members in _MEMBERS.values() for member in members.values())
 _ATTRIBUTES = frozenset({"T", "append", "eps", "itemsize", "kind", "nbytes", "reduce", "tiny", "type"}).union(

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from onepass.fusion import adapting, call, errors
+from onepass.fusion import call, errors
 from onepass.fusion.graph import Array
 from onepass.fusion.journal import Journal
 from onepass.fusion.purity import Surroundings, is_constant
 from onepass.fusion.tape import Departure, Recorder, Tape
 from onepass.fusion.trace import is_mapped
+from onepass.fusion.watching import OnWrite
 from onepass.runtime import loader
 from onepass.signature import Operator, Role
 
@@ -60,7 +61,7 @@ class Player:
                 self._start_afresh()
         return self._surroundings.is_pure
 
-    def run(self, arguments: Any, keywords: Any, backend: str, on_write: adapting.OnWrite) -> tuple[Any, bool | None]:
+    def run(self, arguments: Any, keywords: Any, backend: str, on_write: OnWrite) -> tuple[Any, bool | None]:
         """The function's result, and whether tracing it has paid."""
         arrays: list[Array] = []
         key = _signature(arguments, keywords, backend, arrays) if self.is_pure() else None
@@ -120,7 +121,7 @@ def _are_apart(arrays: list[Array], tape: Tape) -> bool:
     return True
 
 
-def _play(tape: Tape, arrays: list[Array], on_write: adapting.OnWrite) -> Any:
+def _play(tape: Tape, arrays: list[Array], on_write: OnWrite) -> Any:
     journal = Journal()
     result = tape.play(arrays, journal)
     if on_write:

@@ -171,9 +171,11 @@ class Recorder:
 
     def _number(self, array: Any) -> int:
         """An array that has none spoils the tape."""
-        if id(array) not in self._numbers and type(mapped := getattr(array, "base", None)) is np.memmap:
-            if id(mapped) in self._numbers and array.__array_interface__ == mapped.__array_interface__:
+        if not self._knows(array) and type(mapped := getattr(array, "base", None)) is np.memmap and self._knows(mapped):
+            if array.__array_interface__ == mapped.__array_interface__:
                 self.note_view(np.asarray, mapped, array)  # As a kernel takes it.
-        reference, number = self._numbers.get(id(array), (None, 0))
-        self._is_spoiled |= reference is None or reference() is not array
-        return number
+        self._is_spoiled |= not self._knows(array)
+        return 0 if self._is_spoiled else self._numbers[id(array)][1]
+
+    def _knows(self, array: Any) -> bool:
+        return id(array) in self._numbers and self._numbers[id(array)][0]() is array

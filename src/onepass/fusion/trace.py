@@ -15,10 +15,10 @@ import numpy as np
 
 from onepass.expression import BOOL, INT64
 from onepass.fusion import errors, recipes, running, views
-from onepass.fusion.adapting import OnWrite
 from onepass.fusion.graph import Array, Layout, Listing, Node, Recipe, Value, layout_of
 from onepass.fusion.journal import Journal
 from onepass.fusion.tape import Recorder
+from onepass.fusion.watching import OnWrite
 from onepass.problem import Refusal
 from onepass.signature import is_writeable
 

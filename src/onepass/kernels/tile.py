@@ -135,11 +135,8 @@ class _Tile:
         space = STAGE_BYTES // sum(walk.staged for walk in self.schedule.walks)
         copy = stage = new_stage(self.code, source.item, self.columns, space)
         if len(self.schedule.walks) == 2:  # A bare move has a load and then a store.
-            pointer, pitch = (
-                self.direct.select(pointers[1], stage.pointer),
-                self.direct.select(strides[1].row, stage.row),
-            )
-            copy = replace(stage, pointer=pointer, row=pitch)
+            pitch = self.direct.select(strides[1].row, stage.row)
+            copy = replace(stage, pointer=self.direct.select(pointers[1], stage.pointer), row=pitch)
         transpose(self.code, source, copy, self.rows, self.columns, self.target.vector_bytes, self.prefetches)
         self.code.give_if(self.direct, 0)
         return stage

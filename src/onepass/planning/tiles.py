@@ -114,9 +114,8 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
     streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
     if streams:
         return STREAM | (PREFETCH if prefetches else 0)
-    staged = [
-        stride for stride, walk in zip(walking.columns.strides, walking.schedule.walks, strict=True) if walk.staged
-    ]
+    strides = zip(walking.columns.strides, walking.schedule.walks, strict=True)
+    staged = [stride for stride, walk in strides if walk.staged]
     is_direct = bool(staged) and _is_bare_move(region, walking) and not _crowds_a_set(walking.rows.strides[-1], height)
     prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in staged)
     return (DIRECT if is_direct else 0) | (PREFETCH if prefetches else 0)
