@@ -18,6 +18,8 @@ _FEWEST_ELEMENTS = 1024
 """A smaller tile would not repay the call of its kernel."""
 _FEWEST_LISTED_ROWS = 8
 """Nor would fewer rows repay the listing of their indices."""
+_LONG_ROW_BYTES = 4096
+"""Set by the stencil of benchmark list D-more."""
 _WAY_BYTES = 4096
 """Addresses this far apart share a set of the first-level cache."""
 _PREFETCHED_COLUMNS = 24
@@ -59,12 +61,17 @@ def cost(region: Region, walking: Walking) -> int:
 
 
 def footprint(region: Region) -> int:
-    """The bytes that pass through the caches."""
-    total, elements = 0, math.prod(region.shape)
-    for access in region.accesses:
+    """The bytes that pass through the caches.
+
+    Reads count for at most 2.5 times the writes. Many inputs are often shifted views of one array, as in a stencil;
+    and where they are not, the writes are too small a share for streaming them to gain much.
+    """
+    read, written, elements, roles = 0, 0, math.prod(region.shape), traits(region.formula).roles
+    for index, access in enumerate(region.accesses):
         distinct = math.prod([extent for extent, stride in zip(region.shape, access.strides, strict=True) if stride])
-        total += access.size * min(elements, distinct * (access.table[0] or 1))
-    return total
+        size = access.size * min(elements, distinct * (access.table[0] or 1))
+        read, written = (read, written + size) if roles.get(index) == "store" else (read + size, written)
+    return written + min(read, 5 * written // 2)
 
 
 def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tiling:
@@ -109,8 +116,9 @@ def _flags(region: Region, walking: Walking, height: int, width: int, footprint:
     elif _picks_items(region, walking):
         prefetches = span > near
     else:
-        # For whole rows it costs next to nothing, and even a small array may have gone cold between calls.
-        prefetches = span > first_level or (footprint > second_level and height > 1)
+        # Even a small array may have gone cold between calls. Along a long row the hardware keeps up, except from RAM.
+        is_long = width * traits(region.formula).widest(walking.columns) >= _LONG_ROW_BYTES and not walking.crosswise
+        prefetches = span > first_level or (height > 1 and footprint > (2 * last_level if is_long else second_level))
     streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
     if streams:
         return STREAM | (PREFETCH if prefetches else 0)
