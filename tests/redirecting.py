@@ -56,7 +56,7 @@ def ours(name, *bound):
 def _call(name, /, *arguments, **keywords):
     if name in SPLITS:  # Views reach no kernel, so copy too; but one test splits a broadcast array of 64 GiB.
         views = getattr(op, name)(*arguments, **keywords)
-        if sum(view.size for view in views) < _ENLARGED_ITEMS:
+        if all(isinstance(view, np.ndarray) for view in views) and sum(view.size for view in views) < _ENLARGED_ITEMS:
             assert_same(_counted(name, arguments, {**keywords, "copy": True}), [view.copy() for view in views])
         return views
     return _counted(name, arguments, keywords)

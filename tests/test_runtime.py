@@ -70,6 +70,25 @@ def test_each_thread_has_its_own_error_state():
         assert list(callers.map(overflow, ["raise", "ignore"] * 50)) == ["raise", "ignore"] * 50
 
 
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two of Linux's CPUs")
+def test_a_worker_keeps_off_the_cpu_that_its_caller_moves_to():
+    run_python("""
+        import ctypes, os, threading
+        from test_runtime import X, op
+        op.config(backend="jit", threads=2)
+        cpu_now, cpus = ctypes.CDLL(None).sched_getcpu, os.sched_getaffinity(0)
+        op.add(X, X)
+        (worker,) = [thread.native_id for thread in threading.enumerate() if thread.name == "onepass-1"]
+        shunned = 0
+        for cpu in sorted(cpus)[:2] * 50:
+            os.sched_setaffinity(0, {cpu})
+            os.sched_setaffinity(0, cpus)
+            op.add(X, X)
+            shunned += cpu_now() not in os.sched_getaffinity(worker)
+        assert shunned > 80, shunned  # The scheduler is free to move the caller in between.
+    """)
+
+
 def in_a_child(function, fork=os.fork):
     if not (child := fork()):
         try:

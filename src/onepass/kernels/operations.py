@@ -158,7 +158,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "square": Operation({"iufB": _formula(lambda x: x * x)}, signals=True),
     "sqrt": Operation({"fB": _formula(lambda x: x.intrinsic("sqrt"))}, signals=True),
-    "positive": Operation({"iufB": _on_bits(lambda item: item)}),
+    "positive": Operation({"b": _SAME, "iufB": _on_bits(lambda item: item)}),
     "negative": Operation({"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: with_sign(item, ~item))}),
     "absolute": Operation({"bu": _SAME, "i": _formula(lambda x: x.maximum(0 - x)), "fB": _SIZE}),
     "copysign": Operation({"f": _on_bits(with_sign)}),

@@ -176,6 +176,8 @@ def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Val
     with code.count(size) as index:
         worker = shared.workers[index]
         worker.next_task, worker.end_task = tasks * index // size, tasks * (index + 1) // size
+    if sys.platform == "linux":  # The caller may have moved to the only CPU that a waking left to its worker.
+        _keep_off_this_cpu(code, shared.workers[1])
     code.call("fegetenv", I32, shared.mode.pointer)
     code.call("memcpy", POINTER, shared.job.pointer, job.pointer, ctypes.sizeof(Job))
     gate.atomic("add", size << _SIZE_SHIFT | _NEXT_JOB, "release")
