@@ -47,7 +47,7 @@ def signed(bits: int) -> Type:
     return Type("signed", bits)
 
 
-BIT, U8, U16, U32, U64 = map(unsigned, (1, 8, 16, 32, 64))
+BIT, U8, U16, U32 = map(unsigned, (1, 8, 16, 32))
 I32, I64 = signed(32), signed(64)
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
 POINTER, VOID = Type("pointer", 64), Type("void", 0)

@@ -99,7 +99,7 @@ def _compare(ufunc: np.ufunc, capture: Capture, trace: Trace, left: Any, right: 
     """
     array, number = (left, right) if type(right) is int else (right, left)
     if type(number) is int and isinstance(array, Holder) and (dtype := array.cell.form.dtype).kind in "iu":
-        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        if not (limits := np.iinfo(dtype)).min <= number <= limits.max:
             side = 1 if number > 0 else -1
             outcome = ufunc(0, side) if number is right else ufunc(side, 0)
             test: Any = np.equal if outcome else np.not_equal

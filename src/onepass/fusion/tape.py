@@ -69,7 +69,8 @@ class Recorder:
         self._steps: list[_Step] = []
         self._checks: dict[tuple[int, int], _Step] = {}
         self._numbers: dict[int, tuple[weakref.ref[Array], int]] = {}
-        self._count, self._has_stored, self._is_spoiled = 0, False, False
+        self._count = self._constant_bytes = 0
+        self._has_stored = self._is_spoiled = False
         self._error_state = errors.state()
         self._add(arguments)
         # The body sees objects and strings of any length without a stand-in, and a record's fields can be renamed.
@@ -80,9 +81,11 @@ class Recorder:
 
     def keep(self, constant: Array) -> None:
         """A private copy of what the body made from constants alone. Until the end their numbers count down from -1."""
-        self._constants.append(constant)
-        self._numbers[id(constant)] = weakref.ref(constant), -len(self._constants)
-        self._is_spoiled |= sum(each.nbytes for each in self._constants) > _MOST_CONSTANT_BYTES
+        self._constant_bytes += constant.nbytes
+        self._is_spoiled |= self._constant_bytes > _MOST_CONSTANT_BYTES
+        if not self._is_spoiled:
+            self._constants.append(constant)
+            self._numbers[id(constant)] = weakref.ref(constant), -len(self._constants)
 
     def note(self, action: Action, inputs: Sequence[Array], outputs: Sequence[Array], may_fail: bool = False) -> None:
         """A step that `may_fail` for other data must come before any store, so that the call can start again."""
