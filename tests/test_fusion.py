@@ -638,3 +638,14 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda k: fused(x, y, k), range(16)))
     assert_same(results, [fused.__wrapped__(x, y, k) for k in range(16)])
+
+
+def test_a_function_is_not_traced_if_the_search_for_aliases_is_incomplete():
+    state = {"log": [[step] for step in range(1000)], "fields": {"u": np.zeros(1 << 18)}}
+
+    def step(u):
+        old = u.copy()
+        state["fields"]["u"] += 1
+        return u - old
+
+    assert (op.fuse(step)(state["fields"]["u"]) == 1).all()

@@ -71,7 +71,7 @@ class _Call:
             for array, standin in self._standins.values():
                 if np.may_share_memory(array, other):
                     self._trace.expose(standin.cell.array)
-        return obstacle
+        return obstacle or ("" if self._trace.defers_writes else "it may reach arrays that cannot all be found")
 
     def _untraced(self, obstacle: str, function: Callable[..., Any], given: Any, named: Any) -> Any:
         trace = self._trace
