@@ -1,5 +1,5 @@
 # The tests on each Python, with the oldest and the newest NumPy and llvmlite, and with those that Numba asks for.
-# One cell: `make matrix PYTHONS=python3.13 VERSIONS=oldest`. GROUP=core leaves out tests/ecosystem and its gigabytes.
+# One cell: `make matrix PYTHONS=python3.13 VERSIONS=oldest`. GROUP=core leaves out tests/interop and tests/project, and their gigabytes.
 PYTHONS ?= python3.11 python3.13
 VERSIONS ?= oldest newest numba
 GROUP ?= test
@@ -16,7 +16,7 @@ define matrix_cell
 	$(3)/bin/python -m pip install --quiet "pip>=25.1"
 	$(3)/bin/python -m pip install --quiet --editable ".[onednn]" --group $(GROUP) $(PINS_$(2))
 	$(3)/bin/python -c "import onepass; onepass.show_config()"
-	$(3)/bin/python -m pytest $(if $(filter core,$(GROUP)),--ignore=tests/ecosystem) $(or $(ARGS),--numprocesses=auto)
+	$(3)/bin/python -m pytest $(if $(filter core,$(GROUP)),--ignore=tests/interop --ignore=tests/project) $(or $(ARGS),--numprocesses=auto)
 
 endef
 

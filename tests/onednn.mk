@@ -13,7 +13,7 @@ CONDA_ONEDNN := 3.13
 	touch $@
 
 test-conda: .venv-conda/installed
-	ONEPASS_TESTED_ONEDNN=$(CONDA_ONEDNN) .venv-conda/bin/python -m pytest tests/test_onednn.py $(ARGS)
+	ONEPASS_TESTED_ONEDNN=$(CONDA_ONEDNN) .venv-conda/bin/python -m pytest tests/backends/test_onednn.py $(ARGS)
 
 test-mxnet: .venv/installed-test .venv-mxnet/installed
-	$(BIN)/python -m pytest tests/against_mxnet.py $(ARGS)
+	$(BIN)/python -m pytest tests/mx/against_mxnet.py $(ARGS)

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
-from onepass import cache, dispatch, locks, profiling, settings
+from onepass.dispatch import cache
+from onepass.dispatch import calls as dispatch
 from onepass.runtime import loader, state
-from onepass.settings import BackendName
+from onepass.support import locks, profiling, settings
+from onepass.support.settings import BackendName
 
 
 class Config(NamedTuple):

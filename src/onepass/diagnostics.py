@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onepass import control, hardware, settings
-from onepass.problem import Refusal
+from onepass import control
+from onepass.ir.problem import Refusal
 from onepass.runtime import loader
+from onepass.support import hardware, settings
 
 _COMPANIONS = ("torch", "ml_dtypes", "pandas", "xarray", "dask", "numba", "threadpoolctl", "joblib")
 

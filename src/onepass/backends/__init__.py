@@ -6,11 +6,11 @@ A back end is a module with `build(problem) -> Primitive`. NumPy comes after the
 import importlib
 from typing import TYPE_CHECKING, Any, Protocol
 
-from onepass.problem import Problem, Refusal
-from onepass.settings import BackendName
+from onepass.ir.problem import Problem, Refusal
+from onepass.support.settings import BackendName
 
 if TYPE_CHECKING:
-    from onepass.planning.hazards import Hazard
+    from onepass.backends.jit.planning.hazards import Hazard
 
 ORDER: dict[BackendName, tuple[str, ...]] = {
     "auto": ("jit",),
@@ -18,6 +18,7 @@ ORDER: dict[BackendName, tuple[str, ...]] = {
     "onednn": ("onednn", "jit"),
     "numpy": (),
 }
+_MODULES = {"jit": "onepass.backends.jit.primitive", "onednn": "onepass.backends.onednn"}
 
 
 class Primitive(Protocol):
@@ -34,7 +35,7 @@ def build(problem: Problem, choice: BackendName) -> tuple[str, Primitive | None,
     reasons: list[str] = []
     for name in ORDER[choice]:
         try:
-            return name, importlib.import_module(f"{__name__}.{name}").build(problem), "; ".join(reasons)
+            return name, importlib.import_module(_MODULES[name]).build(problem), "; ".join(reasons)
         except Refusal as refusal:
             reasons.append(f"{name}: {refusal}")
     return "numpy", None, "; ".join(reasons)

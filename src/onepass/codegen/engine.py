@@ -9,10 +9,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from onepass import locks
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
-from onepass.problem import Refusal
+from onepass.ir.problem import Refusal
+from onepass.support import locks
 
 # LLVM calls helpers such as __truncdfhf2 for what a CPU lacks, and MCJIT links a missing one to address 0.
 _COMPILER_HELPER = re.compile(rb"\0_?(__(?:gnu_\w+|[a-z]+[bdhstx][fi][234]?))(?=\0)")

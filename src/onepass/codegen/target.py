@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from onepass import settings
+from onepass.support import settings
 
 _HARMFUL = {"sse4a"}
 """Its instructions have no AVX encoding, and one of them among AVX code stalls the CPU for hundreds of cycles."""

@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onepass import adapters
+from onepass import interop
 from onepass.fusion.containers import replaced
-from onepass.fusion.watching import Call, OnWrite, are_small, by_comparing, by_tracing
+from onepass.fusion.watching import Call, are_small, by_comparing, by_tracing
 
 
 def may_hold_arrays(kind: type) -> bool:
-    adapter = adapters.route(kind)
-    return type(adapter) is adapters.Adapter and (adapter.is_array or kind is tuple)
+    adapter = interop.route(kind)
+    return type(adapter) is interop.Adapter and (adapter.is_array or kind is tuple)
 
 
 def is_foreign(thing: Any) -> bool:
     """Whether it is an array of a library that has no adapter, and rules of its own."""
     kind = type(thing)
-    return kind is not np.ndarray and hasattr(kind, "__array_ufunc__") and adapters.route(kind) is None
+    return kind is not np.ndarray and hasattr(kind, "__array_ufunc__") and interop.route(kind) is None
 
 
 class _Argument(NamedTuple):
     original: Any
-    adapter: adapters.Adapter
+    adapter: interop.Adapter
     array: NDArray[Any]
     is_copy: bool
 
@@ -52,10 +52,10 @@ class Adapted:
             return thing
         if not issubclass(kind, np.ndarray):
             if id(thing) not in self._unwrapped:
-                adapter = adapters.route(kind)
+                adapter = interop.route(kind)
                 try:
                     array = adapter.unwrap(thing)
-                except adapters.Diversion:
+                except interop.Diversion:
                     self.is_foreign = True
                     return thing
                 is_copy = bool(adapter.assign) and not array.flags.writeable
@@ -63,13 +63,6 @@ class Adapted:
             thing = self._unwrapped[id(thing)].array
         self.arrays.append(thing)
         return thing
-
-    @property
-    def lender(self) -> adapters.Adapter | None:
-        """The adapter that could borrow all of the arguments by itself."""
-        used = {each.adapter for each in self._unwrapped.values()}
-        is_flat = all(type(each) in (np.ndarray, int, float) for each in self.arguments)
-        return lender if is_flat and len(used) == 1 and (lender := used.pop()).borrow else None
 
     def run(self, call: Call, traces: bool) -> Any:
         watched = [each for each in self._unwrapped.values() if each.adapter.written]
@@ -102,47 +95,6 @@ class Adapted:
                 return original
             wrapper = adapter.wrap or wrapper
         return _wrapped(wrapper, result, [each.original for each in self._unwrapped.values()]) if wrapper else result
-
-
-def borrower(
-    lender: adapters.Adapter, kinds: tuple[type, ...], function: Callable[..., Any], watched_call: Call | None
-) -> Callable[[tuple[Any, ...]], Any]:
-    """A quicker way than `Adapted` for a function that keeps no array. It gives `NotImplemented` for unusual calls.
-
-    There is a `watched_call` unless the function is known to write to no argument.
-    """
-    borrow, hand_over, wrap, written = lender.borrow, lender.hand_over, lender.wrap, lender.written
-    assert borrow and hand_over and wrap and written
-    places = [place for place, kind in enumerate(kinds) if adapters.route(kind) is lender]
-
-    def untraced(arrays: Any, keywords: Any, on_write: OnWrite) -> Any:
-        return function(*arrays)
-
-    def call(arguments: tuple[Any, ...]) -> Any:
-        if (arrays := borrow(arguments)) is None:
-            return NotImplemented
-        if watched_call is None:
-            result = function(*arrays)
-        elif len({id(arguments[place]) for place in places}) < len(places):
-            return NotImplemented  # A branch could tell that the arrays are two.
-        else:
-            watched = [*map(arrays.__getitem__, places)]
-            watch, way = (by_comparing, untraced) if are_small(watched) else (by_tracing, watched_call)
-            result = watch(way, arrays, {}, watched, lambda place: written(arguments[places[place]]))
-        is_tuple = type(result) is tuple
-        if (handed := hand_over([*result] if is_tuple else result)) is not None:
-            return (*handed,) if is_tuple else handed
-        for place in places:
-            if result is arrays[place]:
-                return arguments[place]
-        originals = {id(arrays[place]): arguments[place] for place in places}
-        return replaced(
-            result,
-            lambda thing: originals[id(thing)] if id(thing) in originals else _wrapped(wrap, thing, arguments),
-            in_place=False,
-        )
-
-    return call
 
 
 def _wrapped(wrap: Callable[..., Any], thing: Any, arguments: Sequence[Any]) -> Any:

@@ -16,14 +16,14 @@ import numpy as np
 from numpy._core import umath
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onepass import dispatch
+from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator
 from onepass.fusion import breaks, recipes
 from onepass.fusion.graph import Node
 from onepass.fusion.trace import MOST_WEIGHT, Holder, Trace
-from onepass.kernels.operations import MIXED, OPERATIONS
+from onepass.ir.problem import Refusal, View
 from onepass.ops import rules
-from onepass.problem import Refusal, View
-from onepass.signature import Operator
 
 Capture = Callable[..., Any]
 

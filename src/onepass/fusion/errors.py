@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
+from onepass.backends.jit.kernels.operations import OPERATIONS
 from onepass.fusion.graph import Recipe
-from onepass.kernels.operations import OPERATIONS
 
 _Result = TypeVar("_Result")
 

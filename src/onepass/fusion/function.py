@@ -12,12 +12,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass import locks, profiling, settings
 from onepass.fusion import adapting
 from onepass.fusion.payoff import LARGE, Payoff, Payoffs
 from onepass.fusion.watching import OnWrite
-from onepass.runtime import loader
-from onepass.settings import defaults
+from onepass.support import locks, profiling, settings
+from onepass.support.settings import defaults
 
 _Parameters = ParamSpec("_Parameters")
 _Rest = ParamSpec("_Rest")
@@ -25,7 +24,6 @@ _Result = TypeVar("_Result")
 
 _overrides = settings.overrides.get  # `settings.backend` is written out, as a call would cost a tenth of the allowance.
 
-_MOST_KINDS = 64
 _RUNS_LATER = 0x20 | 0x80 | 0x200
 """The code flags of generators and coroutines, whose bodies do not run during the call."""
 
@@ -62,7 +60,6 @@ class Fused(Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._payoffs = Payoffs()
-        self._borrowers: dict[tuple[type, ...], Callable[..., Any] | None] = {}
         self._runs_later = bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _RUNS_LATER)
 
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
@@ -72,9 +69,6 @@ class Fused(Generic[_Parameters, _Result]):
             if (kind := type(each)) is ndarray:
                 sizes = sizes << 6 | each.size.bit_length()  # type: ignore[attr-defined]
             elif kind is not float and kind is not int:
-                if self._borrowers and not keywords and (borrower := self._borrowers.get((*map(type, arguments),))):
-                    if (result := borrower(arguments)) is not NotImplemented:
-                        return result  # type: ignore[no-any-return]
                 if adapting.may_hold_arrays(kind):
                     return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
         payoff = self._payoffs[sizes]
@@ -92,20 +86,10 @@ class Fused(Generic[_Parameters, _Result]):
         return result  # type: ignore[no-any-return]
 
     def _adapted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        call, function, kinds = adapting.Adapted(arguments, keywords), self.__wrapped__, (*map(type, arguments),)
+        call, function = adapting.Adapted(arguments, keywords), self.__wrapped__
         if call.is_foreign:
             return function(*arguments, **keywords)
-        # Borrowing takes generated code, and one traced call to show whether the function only reads.
-        is_new = loader.runtime and not keywords and kinds not in self._borrowers and len(self._borrowers) < _MOST_KINDS
-        lender = (
-            call.lender if is_new and (_module("reach").uses_only_numpy(function) or self._player.is_pure()) else None
-        )
-        result = call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=bool(lender))
-        if is_new:
-            only_reads = lender and not call.may_write and _module("reach").always_does_the_same(function)
-            watched = None if only_reads else functools.partial(self._recorded, self._payoffs[0])
-            self._borrowers[kinds] = adapting.borrower(lender, kinds, self, watched) if lender else None
-        return result
+        return call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=False)
 
     def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: OnWrite) -> Any:
         if not profiling.active:

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from onepass.problem import DType, Shape, View
-from onepass.signature import dtype_key
+from onepass.dispatch.signature import dtype_key
+from onepass.ir.problem import DType, Shape, View
 
 Array: TypeAlias = NDArray[Any]
 

@@ -8,10 +8,11 @@ import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onepass import cache, profiling
+from onepass.dispatch import cache
 from onepass.fusion import errors
 from onepass.fusion.graph import Program
 from onepass.fusion.tape import Recorder
+from onepass.support import profiling
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

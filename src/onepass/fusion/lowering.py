@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 
-from onepass.expression import Expression, Term
 from onepass.fusion.graph import Coordinate, Layout, Line, Program, Recipe, dense
-from onepass.problem import Problem, Region, Shape, View
+from onepass.ir.builder import Expression, Term
+from onepass.ir.problem import Problem, Region, Shape, View
 
 Position = tuple[Coordinate, ...]
 """Which of a value's elements belongs to each point of a region."""

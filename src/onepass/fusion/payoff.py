@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass import profiling
+from onepass.support import profiling
 
 LARGE = 1 << 18
 """A call on so many elements is traced at once. Smaller ones first have to add up to this, to repay a compile."""

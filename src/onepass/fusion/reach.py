@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onepass import adapters
+from onepass import interop
 from onepass.fusion.graph import Array
 
 _MOST_OBJECTS = 400
@@ -195,10 +195,10 @@ class _Search:
     def _of_foreign(self, thing: Any) -> None:
         """An object of compiled code, which may know the address of anything."""
         self.is_complete = False
-        adapter = adapters.route(kind := type(thing))
+        adapter = interop.route(kind := type(thing))
         # An adapter comes last, since unwrapping can leave a mark: a tensor can then no longer be resized.
         ways: list[Callable[[Any], Array]] = [lambda buffer: np.asarray(memoryview(buffer))]
-        if isinstance(adapter, adapters.Adapter) and adapter.is_array:
+        if isinstance(adapter, interop.Adapter) and adapter.is_array:
             ways = [np.from_dlpack, adapter.unwrap] if hasattr(kind, "__dlpack__") else [adapter.unwrap]
         for way in ways:
             with contextlib.suppress(Exception):  # Most are not arrays of any sort.

@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.expression import BOOL, number
+from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
+from onepass.dispatch.signature import Weak
 from onepass.fusion.graph import REMEMBERED, Array, Layout, Recipe, dense
-from onepass.kernels.operations import MIXED, OPERATIONS
+from onepass.ir.builder import BOOL, number
+from onepass.ir.problem import DType, Refusal, Shape, View
 from onepass.ops import gathering, joining, rules, selection
-from onepass.problem import DType, Refusal, Shape, View
-from onepass.signature import Weak
 
 Operand: TypeAlias = Layout | type
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from onepass.dispatch.signature import Operator, Role
 from onepass.fusion import call, errors
 from onepass.fusion.graph import Array
 from onepass.fusion.journal import Journal
@@ -19,7 +20,6 @@ from onepass.fusion.tape import Departure, Recorder, Tape
 from onepass.fusion.trace import is_mapped
 from onepass.fusion.watching import OnWrite
 from onepass.runtime import loader
-from onepass.signature import Operator, Role
 
 _MOST_SIGNATURES = 64
 _ARRAYS = Operator.of("fuse", (Role.OUTPUTS,), NotImplemented, NotImplemented, NotImplemented)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from onepass import cache, dispatch, settings
+from onepass.dispatch import cache
+from onepass.dispatch import calls as dispatch
 from onepass.fusion import errors, lowering
 from onepass.fusion.graph import Array, Layout, Line, Listing, Node, Program, Value
 from onepass.fusion.journal import Journal
-from onepass.problem import Refusal
+from onepass.ir.problem import Refusal
+from onepass.support import settings
 
 
 def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal: Journal) -> None:

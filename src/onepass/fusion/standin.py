@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from onepass import adapters
+from onepass import interop
 from onepass.fusion import breaks, capture
 from onepass.fusion.graph import Array
 from onepass.fusion.trace import Holder, Trace
-from onepass.problem import DType, Shape
+from onepass.ir.problem import DType, Shape
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _WHOLE_BUFFER = 0x11C
@@ -245,8 +245,8 @@ def _unwrap(standin: StandIn) -> Array:
     """While its function runs, an operator is recorded rather than run."""
     if standin.cell.trace.thread is None:
         return np.asarray(standin)
-    raise adapters.Diversion(functools.partial(capture.operator_call, standin.cell.trace))
+    raise interop.Diversion(functools.partial(capture.operator_call, standin.cell.trace))
 
 
 _complete()
-adapters.ADAPTERS[f"{StandIn.__module__}.{StandIn.__qualname__}"] = adapters.Adapter(_unwrap)
+interop.ADAPTERS[f"{StandIn.__module__}.{StandIn.__qualname__}"] = interop.Adapter(_unwrap)

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from onepass.expression import BOOL, INT64
+from onepass.dispatch.signature import is_writeable
 from onepass.fusion import errors, recipes, running, views
 from onepass.fusion.graph import Array, Layout, Listing, Node, Recipe, Value, layout_of
 from onepass.fusion.journal import Journal
 from onepass.fusion.tape import Recorder
 from onepass.fusion.watching import OnWrite
-from onepass.problem import Refusal
-from onepass.signature import is_writeable
+from onepass.ir.builder import BOOL, INT64
+from onepass.ir.problem import Refusal
 
 MOST_WEIGHT = 96
 """Operations and loads in one kernel. It keeps a compile short, and within the arrays that a kernel can take."""

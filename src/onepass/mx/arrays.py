@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from onepass import adapters
+from onepass import interop
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -64,4 +64,4 @@ def _wrap_as_numpy_does(result: Any, name: str, arguments: Sequence[Any]) -> Any
     return wrap(result) if isinstance(result, np.ndarray | np.generic) else result
 
 
-adapters.ADAPTERS[f"{__name__}.{Array.__qualname__}"] = adapters.Adapter(np.asarray, _wrap_as_numpy_does)
+interop.ADAPTERS[f"{__name__}.{Array.__qualname__}"] = interop.Adapter(np.asarray, _wrap_as_numpy_does)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from onepass import dispatch
+from onepass.dispatch import calls as dispatch
 from onepass.mx.arrays import Array, plain, wrap
 from onepass.ops.gathering import TAKE
 

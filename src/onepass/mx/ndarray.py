@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass import dispatch
+from onepass.dispatch import calls as dispatch
 from onepass.mx import arrays
 from onepass.mx import indices as _indices
 from onepass.mx.arrays import Array, plain, wrap

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
-from onepass import adapters, dispatch, profiling
-from onepass.expression import Expression, Term, copy
+from onepass import interop
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.ir.builder import Expression, Term, copy
+from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
-from onepass.problem import DType, Problem, Refusal, View
-from onepass.signature import Operator, Role, Weak
+from onepass.support import profiling
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -98,7 +100,7 @@ def _into(ufunc: np.ufunc, x1: Any, x2: Any, out: Any) -> Any:
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
-    name, adapted = ufunc.__name__, functools.partial(adapters.call_numpy, ufunc.__name__, ufunc)
+    name, adapted = ufunc.__name__, functools.partial(interop.call_numpy, ufunc.__name__, ufunc)
     operator = Operator.of(
         name,
         (Role.INPUT, Role.INPUT, Role.OUTPUT),

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
-from onepass import dispatch
-from onepass.expression import INT64, Expression, copy, opaque
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.ir.builder import INT64, Expression, copy, opaque
+from onepass.ir.problem import DType, Problem, Refusal, Region, View
 from onepass.ops import rules
-from onepass.problem import DType, Problem, Refusal, Region, View
-from onepass.signature import Operator, Role, Weak
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

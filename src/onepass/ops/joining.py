@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from onepass import dispatch
-from onepass.expression import copy
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator, Role
+from onepass.ir.builder import copy
+from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
-from onepass.problem import DType, Problem, Refusal, View
-from onepass.signature import Operator, Role
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

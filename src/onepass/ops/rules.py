@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.problem import DType, Refusal, Shape, View
-from onepass.signature import Weak
+from onepass.dispatch.signature import Weak
+from onepass.ir.problem import DType, Refusal, Shape, View
 
 
 def array(operand: object) -> View:

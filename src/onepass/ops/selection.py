@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onepass import adapters, dispatch
-from onepass.expression import BOOL, INT64, Expression, opaque
+from onepass import interop
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.ir.builder import BOOL, INT64, Expression, opaque
+from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
-from onepass.problem import DType, Problem, Refusal, View
-from onepass.signature import Operator, Role, Weak
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -32,7 +33,7 @@ def where(condition: ArrayLike, x: ArrayLike = _MISSING, y: ArrayLike = _MISSING
     if out is not None:
         raise TypeError("where() takes out only together with x and y")
     given = (condition,) if x is _MISSING else (condition, x)
-    by_numpy = np.where if type(condition) is np.ndarray else functools.partial(adapters.call_numpy, "where", np.where)
+    by_numpy = np.where if type(condition) is np.ndarray else functools.partial(interop.call_numpy, "where", np.where)
     return dispatch.hand_over("where", "without x and y it lists indices", by_numpy, *given)
 
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from onepass import adapters, dispatch
-from onepass.expression import copy as copy_region
+from onepass import interop
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator, Role
+from onepass.ir.builder import copy as copy_region
+from onepass.ir.problem import Problem, Refusal, View
 from onepass.ops import rules
-from onepass.problem import Problem, Refusal, View
-from onepass.signature import Operator, Role
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -99,18 +100,18 @@ def _views(ary: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
         else:
             before = (slice(None),) * cut
             return [ary[(*before, slice(start, stop))] for start, stop in _spans(ary.shape[cut], cuts)]
-    elif adapters.is_tensor(ary):
+    elif interop.is_tensor(ary):
         return _tensor_views(ary, name, cuts, axis)
     return getattr(np, name)(ary, cuts, *([] if name in _FIXED_AXES else [axis]))  # type: ignore[no-any-return]
 
 
 def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     """PyTorch makes its own views several times as quickly as they could be wrapped, and cuts as NumPy does."""
-    adapters.route(type(tensor)).check(tensor)
+    interop.route(type(tensor)).check(tensor)
     try:
         return list(tensor.tensor_split(cuts, _cut_axis(name, tensor.shape, cuts, axis)))
     except Refusal:
-        return list(adapters.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor))
+        return list(interop.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor))
 
 
 def _plan(name: str, ary: View, cuts: Any, axis: Any, out: tuple[View, ...] | None) -> Problem:

@@ -13,7 +13,7 @@ import numpy as np
 from onepass.codegen.function import Function
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, POINTER, VOID, Type, Value
-from onepass.problem import Refusal
+from onepass.ir.problem import Refusal
 
 _pointer, _size = ctypes.c_void_p, ctypes.c_int64
 _HEAD = (("references", _size), ("type", _pointer))

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from onepass.backends.jit.kernels.numbers import SINGLE, Numbers, as_bits
+from onepass.backends.jit.kernels.status import Status
 from onepass.codegen.engine import Code
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import host
 from onepass.codegen.values import F32, F64, I32, I64, POINTER, U16, U32, VOID, Value, unsigned
-from onepass.kernels.numbers import SINGLE, Numbers, as_bits
-from onepass.kernels.status import Status
-from onepass.problem import DType, Number, Refusal
+from onepass.ir.problem import DType, Number, Refusal
 from onepass.runtime import abi
 
 _pointer, _size, _int, _object = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int, ctypes.py_object

@@ -8,12 +8,12 @@ import ctypes
 
 import numpy as np
 
-from onepass import settings
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, VOID, Value
 from onepass.runtime import abi, keys, launch, state
 from onepass.runtime.loader import WORTH_OF_A_CALL, WORTH_PLANNING, Hooks
+from onepass.support import settings
 
 _RECENT_BITS = 8
 _MOST_ARGUMENTS = 16

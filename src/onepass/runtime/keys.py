@@ -7,10 +7,10 @@ import numpy as np
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
+from onepass.dispatch.signature import Operator, Role
 from onepass.runtime import abi
-from onepass.runtime.image import words
+from onepass.runtime.executable import words
 from onepass.runtime.loader import WORTH_PLANNING, Hooks
-from onepass.signature import Operator, Role
 
 _USUAL_WORDS = 256
 _MIXER = 0x9E3779B97F4A7C15

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from onepass.backends.jit.kernels.schedule import IN_PLACE
+from onepass.backends.jit.kernels.status import BAD_INDEX
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U16, VOID, Value
-from onepass.kernels.schedule import IN_PLACE
-from onepass.kernels.status import BAD_INDEX
-from onepass.runtime import abi, image, state
-from onepass.runtime.tasks import Job
+from onepass.runtime import abi, executable, state
+from onepass.runtime.executor import Job
 
 FOR_NUMPY, OVERLAPPING = None, False
 """Returned in place of a result, with no output touched: a bad index or scalar, and a hazard come true."""
@@ -28,7 +28,7 @@ def emit(module: Module, handler: object, start_threads: Callable[[int], None]) 
 def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
     """Hold the operands, which a list could lose while the GIL is released, for as long as `run` takes."""
     start, operands, threads = code.arguments
-    launch = Memory(start, image.Launch)
+    launch = Memory(start, executable.Launch)
     count = launch.operand_count + launch.result_count
     each = 2 * 8 + _SCALAR_BYTES
     space, heap = abi.space(code, (count + 1) * each, _USUAL_BUFFERS * each)
@@ -63,7 +63,7 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
 def _run(code: Function) -> None:
     start, held, addresses, scalars, threads = code.arguments
     launch, objects, buffers = (
-        Memory(start, image.Launch),
+        Memory(start, executable.Launch),
         Memory(held, ctypes.c_void_p),
         Memory(addresses, ctypes.c_void_p),
     )
@@ -74,7 +74,9 @@ def _run(code: Function) -> None:
     job = Memory.on_stack(code, Job)
     job.image, job.buffers, job.flags = start, buffers, _check_overlaps(code, launch, buffers)
     with code.count(launch.result_count) as index:
-        array = code.call("new_array", POINTER, start, Memory(start.at(launch.results), image.Result)[index].pointer)
+        array = code.call(
+            "new_array", POINTER, start, Memory(start.at(launch.results), executable.Result)[index].pointer
+        )
         code.give_if(array == 0, code.null)
         objects[launch.operand_count + index] = array
         buffers[launch.operand_count + index] = Memory(array, abi.Array).data
@@ -83,7 +85,7 @@ def _run(code: Function) -> None:
     with code.when(launch.threads > 0):
         saved.value = code.call("PyEval_SaveThread", POINTER)
     with code.count(launch.stage_count) as index, code.when(status.value & BAD_INDEX == 0):
-        job.stage = Memory(start.at(launch.stages), image.Stage)[index]
+        job.stage = Memory(start.at(launch.stages), executable.Stage)[index]
         status.value |= code.call("run_stage", I64, job.pointer, threads)
     with code.when(saved.value != 0):
         code.call("PyEval_RestoreThread", VOID, saved.value)
@@ -116,7 +118,7 @@ def _check_overlaps(code: Function, launch: Memory, buffers: Memory) -> Value:
     """The kernels' flags."""
     flags = code.variable(0)
     with code.count(launch.hazard_count) as index:
-        pair = Memory(launch.pointer.at(launch.hazards), image.Overlap)[index]
+        pair = Memory(launch.pointer.at(launch.hazards), executable.Overlap)[index]
         apart = buffers[pair.output].address - buffers[pair.input].address
         with code.when((apart + pair.output_low < pair.input_high) & (pair.input_low < apart + pair.output_high)):
             with code.when((apart != 0) | (pair.may_coincide == 0)):
@@ -127,9 +129,9 @@ def _check_overlaps(code: Function, launch: Memory, buffers: Memory) -> Value:
 
 def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
     returns = Memory(launch.pointer.at(launch.returns), ctypes.c_int64)
-    with code.when(launch.form != image.FORMS.index("list")):
+    with code.when(launch.form != executable.FORMS.index("list")):
         array = abi.hold(objects[returns[0]])
-        code.give_if(launch.form == image.FORMS.index("array"), array)
+        code.give_if(launch.form == executable.FORMS.index("array"), array)
         code.give(abi.call_numpy(code, "PyArray_Return", POINTER, array))
     pieces = code.call("PyList_New", POINTER, launch.return_count)
     with code.when(pieces != 0), code.count(launch.return_count) as index:
@@ -138,7 +140,7 @@ def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
 
 
 def _new_array(code: Function, handler: object) -> None:
-    start, result = code.arguments[0], Memory(code.arguments[1], image.Result)
+    start, result = code.arguments[0], Memory(code.arguments[1], executable.Result)
     data = code.variable(code.null)
     with code.when(result.pooled_bytes != 0):
         data.value = code.call("pool_malloc", POINTER, code.null, result.pooled_bytes)

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from onepass import locks
-from onepass.problem import Refusal
+from onepass.ir.problem import Refusal
+from onepass.support import locks
 
 if TYPE_CHECKING:
     from onepass.runtime.native import Runtime

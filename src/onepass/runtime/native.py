@@ -4,13 +4,13 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from onepass import settings
 from onepass.codegen import engine
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
-from onepass.runtime import abi, entry, launch, pool, state, tasks, team
+from onepass.runtime import abi, entry, executor, launch, pool, state, team
 from onepass.runtime.loader import Hooks
 from onepass.runtime.threads import Threads
+from onepass.support import settings
 
 _FAST_CALL = 0x80
 
@@ -37,7 +37,7 @@ def builtin(name: str, address: int) -> Callable[..., Any]:
 def generate(target: Target, hooks: Hooks, handler: object, start_threads: Callable[[int], None]) -> Module:
     module = Module()
     pool.emit(module)
-    tasks.emit(module)
+    executor.emit(module)
     team.emit(module, target)
     launch.emit(module, handler, start_threads)
     entry.emit(module, hooks)

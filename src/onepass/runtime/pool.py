@@ -6,12 +6,12 @@ It is a NumPy data handler (NEP 49), so its arrays own their data like any other
 import ctypes
 import mmap
 
-from onepass import settings
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import BIT, I32, I64, POINTER, VOID, Value
 from onepass.runtime import state
-from onepass.runtime.image import words
+from onepass.runtime.executable import words
+from onepass.support import settings
 
 _PAGE, _HUGE_PAGE = mmap.PAGESIZE, 2 << 20
 _CLASS_BITS = 4

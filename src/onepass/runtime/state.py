@@ -2,7 +2,7 @@
 
 import ctypes
 
-from onepass.runtime.image import words
+from onepass.runtime.executable import words
 
 SIZE_CLASSES = 1024
 

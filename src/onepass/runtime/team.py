@@ -11,11 +11,11 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target
 from onepass.codegen.values import I32, I64, POINTER, VOID, Value
-from onepass.hardware import CACHE_LINE
 from onepass.runtime import abi
-from onepass.runtime.image import words
-from onepass.runtime.tasks import Job
-from onepass.settings import MOST_THREADS
+from onepass.runtime.executable import words
+from onepass.runtime.executor import Job
+from onepass.support.hardware import CACHE_LINE
+from onepass.support.settings import MOST_THREADS
 
 _SPIN_NANOSECONDS = 100_000
 """About what it costs to fall asleep and be woken, on a virtual machine."""

@@ -12,9 +12,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from onepass import locks
 from onepass.runtime import abi, pool, state
 from onepass.runtime.team import team
+from onepass.support import locks
 
 _IDLE_SECONDS, _TICK_SECONDS = 10, 1
 

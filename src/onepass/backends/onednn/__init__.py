@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onepass import backends, locks, profiling, settings
+from onepass import backends
+from onepass.backends.jit.planning.hazards import hazards
 from onepass.backends.onednn import library
-from onepass.planning.hazards import hazards
-from onepass.problem import Problem, Refusal
+from onepass.ir.problem import Problem, Refusal
 from onepass.runtime import loader
+from onepass.support import locks, profiling, settings
 
 if TYPE_CHECKING:
     from onepass.backends.onednn.program import Program

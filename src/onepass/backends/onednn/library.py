@@ -14,8 +14,8 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 from typing import Any
 
-from onepass import locks, settings
-from onepass.problem import Refusal
+from onepass.ir.problem import Refusal
+from onepass.support import locks, settings
 
 _VARIABLE = "ONEPASS_ONEDNN_LIBRARY"
 _FILE = "libdnnl.3.dylib" if sys.platform == "darwin" else "libdnnl.so.3"

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onepass.backends.jit.planning.axes import Axis, simplify
 from onepass.backends.onednn import patterns
 from onepass.backends.onednn.operations import Description, Item, Kind, Layout
-from onepass.hardware import CACHE_LINE
-from onepass.planning.axes import Axis, simplify
-from onepass.problem import Access, Problem, Refusal, Region, Shape
+from onepass.ir.problem import Access, Problem, Refusal, Region, Shape
+from onepass.support.hardware import CACHE_LINE
 
 CONSTANTS = np.array([0, 0x01010101], np.uint32)
 """Buffer -1: the float 0, and the float that turns a mask of 1.0 into four bytes of 1."""

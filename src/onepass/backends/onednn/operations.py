@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_float, c_int64, c_void_p
 from dataclasses import dataclass
 
 from onepass.backends.onednn.library import Handles, Library
-from onepass.problem import Refusal, Shape
+from onepass.ir.problem import Refusal, Shape
 
 _MOST_AXES = 12
 _QUERY_SCRATCHPAD, _QUERY_IMPLEMENTATION = 6, 8

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from onepass.problem import Formula, Number, Refusal, Step
+from onepass.ir.problem import Formula, Number, Refusal, Step
 
 FLOAT32, BYTE = Number("f", 4), Number("u", 1)
 _CONDITIONS = (FLOAT32, Number("i", 4), Number("u", 4), Number("i", 1), BYTE)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from onepass.backends import jit
+from onepass.backends.jit import primitive
 from onepass.backends.onednn import runner
 from onepass.backends.onednn.library import Handles, Library
 from onepass.backends.onednn.lowering import CONSTANTS, Lowering, Step
 from onepass.backends.onednn.operations import Description, Kind, Operation
-from onepass.problem import Problem, Refusal, View
+from onepass.ir.problem import Problem, Refusal, View
 
 _FIRST_WITH_SELECT = (3, 7)
 _IN_ORDER = 1
@@ -41,7 +41,7 @@ class Program:
         # A jit primitive with no stages allocates its results from the pool, and returns them.
         scratch = [View.dense(0, np.dtype(np.uint8), (lowering.scratch_bytes,))] if lowering.scratch_bytes else []
         new = tuple([view._replace(buffer=index) for index, view in enumerate([*problem.results, *scratch])])
-        self._allocate = jit.build(Problem("", (), new, (), tuple(range(len(new))), "list")).run
+        self._allocate = primitive.build(Problem("", (), new, (), tuple(range(len(new))), "list")).run
 
         self._runner, self._handles = runner.load(library), Handles(library)
         stream = self._handles.create("stream_create", library.engine, _IN_ORDER)

@@ -20,7 +20,7 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, VOID, Type, Value
 from onepass.runtime import abi
-from onepass.runtime.image import words
+from onepass.runtime.executable import words
 
 _FLAGS = abi.FLOATING_POINT_FLAGS[platform.machine()]
 _ENVIRONMENT_BYTES = 64

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onepass import dispatch
+from onepass.dispatch import calls as dispatch
+from onepass.dispatch.signature import Operator
 from onepass.mx import arrays, indices
 from onepass.mx.arrays import Array, plain, wrap
 from onepass.mx.numpy import random as random
 from onepass.ops import selection, splitting
-from onepass.signature import Operator
 
 ndarray, array, zeros, ones, take = Array, arrays.array, arrays.zeros, arrays.ones, indices.take
 dtype, inf, nan, newaxis = np.dtype, np.inf, np.nan, np.newaxis

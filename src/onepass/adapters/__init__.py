@@ -1,6 +1,0 @@
-"""How types other than `ndarray` get to the kernels: one table, by exact type, for operators and fusion alike."""
-
-from onepass.adapters.calls import Unwrapped, call_numpy, shortcuts
-from onepass.adapters.table import ADAPTERS, Adapter, Diversion, is_tensor, route, routes
-
-__all__ = ["ADAPTERS", "Adapter", "Diversion", "Unwrapped", "call_numpy", "is_tensor", "route", "routes", "shortcuts"]

@@ -1,0 +1,39 @@
+"""Index modes. Each turns any integer into one in `[0, extent)`, so a gather cannot leave its table."""
+
+from collections.abc import Callable
+
+from onepass.backends.jit.kernels.status import BAD_INDEX, Status
+from onepass.codegen.function import Function
+from onepass.codegen.values import Value
+
+
+def _from_end(index: Value, extent: Value) -> Value:
+    return (index < 0).select(index + extent, index)
+
+
+def _outside(index: Value, extent: Value) -> Value:
+    return index.bits >= extent.bits
+
+
+def _raise(code: Function, status: Status, index: Value, extent: Value) -> Value:
+    index = _from_end(index, extent)
+    outside = _outside(index, extent)
+    status.flag(BAD_INDEX, outside)
+    return outside.select(0, index)
+
+
+def _wrap(code: Function, status: Status, index: Value, extent: Value) -> Value:
+    near = (index >= extent).select(index - extent, _from_end(index, extent))
+    wrapped = code.variable(near)
+    with code.when(_outside(near, extent).any()):  # Division is slow, and seldom needed.
+        wrapped.value = _from_end(index % extent, extent)
+    return wrapped.value
+
+
+INDEX_MODES: dict[str, Callable[[Function, Status, Value, Value], Value]] = {
+    "index_raise": _raise,
+    "index_wrap": _wrap,
+    "index_clip": lambda code, status, index, extent: index.maximum(0).minimum(extent - 1),
+    "index_fill": lambda code, status, index, extent: _outside(index, extent).select(0, index),
+    "index_inside": lambda code, status, index, extent: ~_outside(index, extent),
+}

@@ -1,0 +1,97 @@
+"""Asks early for the memory that the hardware cannot foresee: gathered items, and the rows to come."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
+from onepass.backends.jit.kernels.transfer import Cursor
+from onepass.codegen.values import Value
+from onepass.ir.problem import Step
+from onepass.support.hardware import CACHE_LINE
+
+# Set by the gathers of benchmark lists A and C.
+_ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2
+
+
+@dataclass(frozen=True)
+class Prefetcher:
+    """For one tile. An index is never read from beyond it, though a prefetch may point anywhere."""
+
+    kernel: Kernel
+    rows: Value
+    columns: Value
+    enabled: Value
+
+    def rows_ahead(self) -> Value:
+        distance = self.kernel.code.variable(0)
+        with self.kernel.code.when(self.enabled, rarely=True):
+            row_bytes = self.columns * self.kernel.formula[-1].result.size
+            distance.value = (row_bytes.like(_BYTES_AHEAD) // row_bytes + 1).minimum(_ROWS_AHEAD)
+        return distance.value
+
+    def coming_rows(self, start: Block, row: Value, distance: Value) -> list[Cursor]:
+        """Where the rows that are read whole will be, `distance` rows on."""
+        kernel = self.kernel
+        loads = [step for step in kernel.formula if step.operation == "load" and not kernel.operand(step).staged]
+        cursors = [start.cursor(step).moved(distance, 0) for step in loads]
+        cursors += self._gathered(start.at_row((row + distance).minimum(self.rows - 1)), ROWS)
+        return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
+
+    def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, pace: Value | None) -> None:
+        """The same columns of the coming rows; and the items to be gathered, or at a `pace` the next tables."""
+        with self.kernel.code.when(self.enabled, rarely=pace is None):
+            for cursor in coming:
+                for offset in range(0, width * cursor.item.size, CACHE_LINE):
+                    cursor.moved(0, column).pointer.at(offset).prefetch()
+            if pace is None:
+                ahead = start.at_column((column + _ITEMS_AHEAD).minimum(self.columns - width), width)
+                for cursor in self._gathered(ahead, COLUMNS):
+                    cursor.pointer.prefetch()
+                return
+            # A table is read in any order, so each step asks for its share of one, from end to end.
+            table = start.cursor(self._table_gather()).moved(_TABLES_AHEAD, 0).pointer
+            first, end = ((pace * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
+            with self.kernel.code.count(end, first, CACHE_LINE) as line:
+                table.at(line).prefetch()
+
+    def narrow_rows(self, start: Block, row: Value, distance: Value, longest: int) -> None:
+        """All of the coming rows at once."""
+        with self.kernel.code.when(self.enabled):
+            for cursor in self.coming_rows(start, row, distance):
+                end = self.columns * cursor.item.size - 1
+                for offset in range(0, longest * cursor.item.size + 1, CACHE_LINE):
+                    cursor.pointer.at(end.minimum(offset) if offset else 0).prefetch()
+
+    def short_rows(self, block: Block, row: Value) -> None:
+        with self.kernel.code.when(self.enabled, rarely=True):
+            for cursor in self._gathered(block.at_row((row + _ITEMS_AHEAD).minimum(self.rows - block.rows)), ROWS):
+                cursor.pointer.prefetch()
+                if block.columns * cursor.item.size > 8:  # The row may end in the next line.
+                    cursor.moved(0, block.columns - 1).pointer.prefetch()
+
+    def table_pace(self) -> Value:
+        """For rows that are each a table: how many sixteenths of a byte of it there are to each column."""
+        table = self.kernel.operand(self._table_gather())
+        return (table.extent * table.table_stride << 4) // self.columns + 1
+
+    def _table_gather(self) -> Step:
+        steps = [self.kernel.formula[index] for index in self._gathers(COLUMNS)]
+        return next(step for step in steps if self.kernel.operand(step).varies & ROWS)
+
+    def _gathers(self, along: int) -> list[int]:
+        """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""
+        kernel = self.kernel
+        return [
+            index
+            for index, step in enumerate(kernel.formula)
+            if step.operation == "gather"
+            and not kernel.operand(step).entries
+            and kernel.varies[step.arguments[0]] in (along, along | ROWS)
+        ]
+
+    def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:
+        for index in self._gathers(along):
+            ahead.evaluate(self.kernel.leading_to(index))
+            yield from ahead.gathered(self.kernel.formula[index])

@@ -1,0 +1,98 @@
+"""Plans a stage: its regions' tiles, dealt into tasks of about equal cost for threads to claim."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onepass.backends.jit.planning import tiles, walks
+from onepass.ir.problem import Region
+from onepass.support.hardware import CACHE_LINE
+
+_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 64 << 10, 512 << 10, 256
+"""A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
+_MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
+"""More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""
+_MOST_WIDTHS = 4
+"""Pieces of more widths than this share one general kernel, rather than wait for one each."""
+
+
+@dataclass(eq=False)
+class Pattern:
+    """The plan that regions share when they differ only in where they start."""
+
+    region: Region
+    walking: walks.Walking
+    element_cost: int
+    cost: int
+    footprint: int
+    tiling: tiles.Tiling | None = None
+
+
+class Group(NamedTuple):
+    """Consecutive regions. Each of the group's tasks does the same fraction of every one."""
+
+    regions: int
+    tasks: int
+
+
+class StagePlan(NamedTuple):
+    patterns: list[Pattern]
+    """One for each region."""
+    groups: list[Group]
+    cost: int
+
+
+def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = True) -> StagePlan:
+    shared: dict[object, Pattern] = {}
+    patterns = []
+    for region in regions:
+        key = (region.formula, region.shape, *[access[2:] for access in region.accesses])
+        if (pattern := shared.get(key)) is None:
+            walking = walks.choose(region, vector_bytes, short_rows)
+            each = tiles.cost(region, walking)
+            total = each * math.prod(region.shape)
+            pattern = shared[key] = Pattern(region, walking, each, total, tiles.footprint(region))
+        patterns.append(pattern)
+    if short_rows and len({pattern.walking.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
+        return plan_stage(regions, vector_bytes, short_rows=False)
+    cost = sum(pattern.cost for pattern in patterns)
+    footprint = sum(pattern.footprint for pattern in patterns)
+    count = min(1 << max(cost // _SMALLEST_TASK, 1).bit_length() - 1, _TASKS)  # A few tasks must divide evenly.
+    task = min(-(-cost // count), _LARGEST_TASK)
+
+    # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
+    together = len(patterns) > 1 and all(map(_has_gaps, shared.values()))
+    if together and len(patterns) > _MOST_TOGETHER:
+        task = max(task, _SMALLEST_SHARE * len(patterns))
+        together = task <= _LARGEST_TASK and all(map(_shares_lines, shared.values()))
+    for pattern in shared.values():
+        share = task * pattern.cost // cost if together else task
+        pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), footprint)
+    groups = [Group(len(patterns), -(-cost // task))] if together else _one_after_another(patterns, task)
+    return StagePlan(patterns, groups, cost)
+
+
+def _is_strided(pattern: Pattern) -> bool:
+    strides, accesses = pattern.walking.columns.strides, pattern.region.accesses
+    return any(abs(stride) > access.size for stride, access in zip(strides, accesses, strict=True))
+
+
+def _has_gaps(pattern: Pattern) -> bool:
+    return pattern.walking.rows.extent > 1 or _is_strided(pattern)
+
+
+def _shares_lines(pattern: Pattern) -> bool:
+    return pattern.walking.columns.extent * pattern.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(pattern)
+
+
+def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:
+    """Small regions fill a task between them, and a large one makes many."""
+    groups, waiting, cost = [], 0, 0
+    for pattern in patterns:
+        waiting, cost = waiting + 1, cost + pattern.cost
+        if cost >= task:
+            assert pattern.tiling
+            groups.append(Group(waiting, min(-(-cost // task), pattern.tiling.tiles)))
+            waiting = cost = 0
+    return [*groups, Group(waiting, 1)] if waiting else groups

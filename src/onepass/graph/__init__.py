@@ -1,0 +1,1 @@
+"""The operations that operators and fusion share, each with its result rule and its lowering; and their scheduler."""

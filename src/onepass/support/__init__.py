@@ -1,0 +1,1 @@
+"""What every layer may use: settings, hardware, locks and profiles."""
