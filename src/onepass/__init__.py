@@ -1,7 +1,6 @@
 """NumPy's memory-moving operators, bit for bit, at the speed of the memory system."""
 
-from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, using
-from onepass.diagnostics import show_config
+from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, show_config, using
 from onepass.fusion.function import fuse
 from onepass.interop import thread_limits
 from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract

@@ -10,6 +10,7 @@ from judging import run_python
 from onepass.backends.jit.kernels import tile
 from onepass.codegen import engine
 from onepass.codegen.target import Target
+from onepass.dispatch import entry
 from onepass.runtime import loader, native
 from onepass.support import settings
 
@@ -81,5 +82,7 @@ def test_the_cap_holds_back_instructions():
 
 @pytest.mark.parametrize("name", FOREIGN)
 def test_the_runtime_compiles(name, monkeypatch):
+    loader.load()
     monkeypatch.setattr(platform, "machine", lambda: FOREIGN[name].triple.partition("-")[0])
-    compile_for(FOREIGN[name], native.generate(FOREIGN[name], loader.hooks, object(), print))
+    compile_for(FOREIGN[name], native.generate(FOREIGN[name], object(), print))
+    compile_for(FOREIGN[name], entry.generate(entry.SlowPaths(print, print, print)))

@@ -13,6 +13,7 @@ import pytest
 from judging import assert_same, noise, run_python, running_on
 
 import onepass as op
+from onepass.backends.jit import kernel_cache
 from onepass.dispatch import cache
 from onepass.support import hardware, settings
 
@@ -173,7 +174,7 @@ def test_the_least_recently_used_primitive_goes(fresh):
         op.add(X[:length], 1)
         assert op.cache_info().misses == misses
     op.config(cache_size=1)
-    assert op.cache_info().size == len(cache.front) == 1
+    assert op.cache_info().size == len(cache.index) == 1
 
 
 def test_without_a_cache_every_call_plans_but_code_is_kept(fresh):
@@ -184,10 +185,10 @@ def test_without_a_cache_every_call_plans_but_code_is_kept(fresh):
 
 
 def test_evicted_code_is_freed(fresh, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_KERNELS", 2)
+    monkeypatch.setattr(kernel_cache, "MOST_KERNELS", 2)
     op.config(cache_size=1)
     op.add(X, X)
-    (first,) = map(weakref.ref, cache._kernels.values())
+    (first,) = map(weakref.ref, kernel_cache._kernels.values())
     gc.disable()
     try:
         for operator in (op.subtract, op.multiply):

@@ -9,7 +9,6 @@ import pytest
 from judging import assert_same, check, noise, running_on
 
 import onepass as op
-from onepass.dispatch import calls as dispatch
 from onepass.dispatch import policy
 from onepass.support import hardware
 
@@ -102,7 +101,7 @@ def test_a_call_that_earns_its_kernel_by_repeating_keeps_its_answer():
     with op.using(backend="jit"):
         op.where(x, x, x)
     with op.using(backend="auto"), op.profile() as profile:
-        for _ in range(dispatch.WORTH_PLANNING // x.size + 2):
+        for _ in range(policy.WORTH_PLANNING // x.size + 2):
             assert_same(op.where(x, x, y), np.where(x, x, y))
     assert (profile.events[0].backend, profile.events[-1].backend) == ("numpy", "jit")
 

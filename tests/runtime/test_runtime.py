@@ -79,13 +79,13 @@ def test_a_worker_keeps_off_the_cpu_that_its_caller_moves_to():
         cpu_now, cpus = ctypes.CDLL(None).sched_getcpu, os.sched_getaffinity(0)
         op.add(X, X)
         (worker,) = [thread.native_id for thread in threading.enumerate() if thread.name == "onepass-1"]
-        shunned = 0
+        excluded = 0
         for cpu in sorted(cpus)[:2] * 50:
             os.sched_setaffinity(0, {cpu})
             os.sched_setaffinity(0, cpus)
             op.add(X, X)
-            shunned += cpu_now() not in os.sched_getaffinity(worker)
-        assert shunned > 80, shunned  # The scheduler is free to move the caller in between.
+            excluded += cpu_now() not in os.sched_getaffinity(worker)
+        assert excluded > 80, excluded  # The scheduler is free to move the caller in between.
     """)
 
 

@@ -1,1 +1,1 @@
-"""Takes a call to a back end: its signature, the caches, and the policy for when compiling pays."""
+"""Takes a call to a back end: its signature, the cache, the native entry, and the policy for when compiling pays."""

@@ -1,26 +1,23 @@
-"""The two caches, both least-recently-used: primitives by signature, and machine code by formula and schedule."""
+"""Primitives by signature, least recently used first out, and the index through which the native entry finds them."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onepass.dispatch.policy import Allowance
+from onepass import backends
+from onepass.ir.problem import Problem, Refusal
 from onepass.runtime.state import counters
 from onepass.support import locks, settings
 
-MOST_KERNELS = 1024
 MOST_BYTES = 256 << 20
 """The tables of all primitives. It binds only when calls have tens of thousands of pieces."""
-
-_Code = TypeVar("_Code")
 
 
 @dataclass(eq=False)
@@ -35,36 +32,68 @@ class Entry:
     referents: object = None
     used: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
     """The clock at its last use. The native entry writes it too."""
-    filed_under: int | None = None
+    slot: int | None = None
+    """Where its record is in the index."""
     is_cached: bool = False
 
+    def overlapping(self, operands: Sequence[Any]) -> list[Any]:
+        """The inputs that have to be copied before the primitive may write its outputs."""
+        unsafe = []
+        for hazard in self.primitive.hazards:
+            output, source = operands[hazard.output], operands[hazard.input]
+            if type(source) is np.ndarray and np.may_share_memory(output, source):
+                if not (hazard.may_coincide and (output is source or output.ctypes.data == source.ctypes.data)):
+                    unsafe.append(source)
+        return unsafe
 
-front: dict[int, tuple[object, ...]] = {}
-"""The native entry's index into the primitives."""
-lately: list[object] = [None] * 64
-allowances: dict[str, Allowance] = defaultdict(Allowance)
-"""By operator."""
+
+class Record(NamedTuple):
+    """An entry as the native entry reads it."""
+
+    key: NDArray[np.int64]
+    used: NDArray[np.int64]
+    action: object
+    """An executable; a Python function of the operands, for a back end that has none; or None for NumPy."""
+    referents: object
+    """Keeps alive the machine code, and the objects that the key mentions by address."""
+
+
+index: dict[int, Record] = {}
+"""By slot, which is a hash of the key."""
+recent: list[Record | None] = [None] * 64
+"""The record last found in each slot, modulo the list's length: quicker to reach than an item of a dict."""
 
 _entries: dict[Hashable, Entry] = {}
-_by_age: list[tuple[int, int, Hashable]] = []  # A heap. A time in it may be stale, but is never too late.
+_by_age: list[tuple[int, int, Hashable]] = []  # A heap by last use. An entry may have been used again since.
 _serial = itertools.count()
 _bytes = 0
-_kernels: OrderedDict[Hashable, Any] = OrderedDict()
 
 
-def primitive(key: Hashable, build: Callable[[], Entry]) -> Entry:
+def primitive(key: Hashable, plan: Callable[[], Problem]) -> Entry:
+    """The entry for `key` under the current back end. On a miss, `plan` writes the Problem, or refuses."""
     global _bytes
+    backend = settings.backend()
+    key = backend, key
     if (entry := _entries.get(key)) is None:
         with locks.building:
             if (entry := _entries.get(key)) is None:
                 counters.misses += 1
-                entry = _touch(build())
+                entry = _touch(_build(plan, backend))
                 heapq.heappush(_by_age, (int(entry.used[0]), next(_serial), key))
                 _entries[key], entry.is_cached = entry, True
                 _bytes += entry.size
                 trim()
                 return entry
     return hit(entry)
+
+
+def _build(plan: Callable[[], Problem], backend: settings.BackendName) -> Entry:
+    try:
+        problem = plan()
+    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Planners put questions to NumPy.
+        return Entry("numpy", str(error))
+    name, built, reason = backends.build(problem, backend)
+    return Entry(name, reason, built, built.size if built else 0)
 
 
 def hit(entry: Entry) -> Entry:
@@ -77,31 +106,32 @@ def _touch(entry: Entry) -> Entry:
     return entry
 
 
-def file_natively(entry: Entry, key: bytes, image: object, referents: object) -> None:
-    """Let the native entry find a cached primitive by its own key, whose last word is the number to file under."""
+def add_to_index(entry: Entry, key: bytes, action: object, referents: object) -> None:
+    """Let the native entry find a cached primitive by its own key, whose last word is the slot."""
     if not locks.building.acquire(blocking=False):
         return  # Not worth waiting for a compile: the next call will ask again.
     try:
         if entry.is_cached:
-            _unfile(entry)
+            _remove_from_index(entry)
             words = np.frombuffer(key, np.int64)
-            entry.filed_under = int(words[-1])
-            _refile(entry.filed_under, (words[:-1], entry.used, image, entry, referents))
+            entry.slot = int(words[-1])
+            _set_slot(entry.slot, Record(words[:-1], entry.used, action, (entry, referents)))
     finally:
         locks.building.release()
 
 
-def _unfile(entry: Entry) -> None:
-    if entry.filed_under in front and front[entry.filed_under][1] is entry.used:
-        _refile(entry.filed_under, None)
+def _remove_from_index(entry: Entry) -> None:
+    if entry.slot in index and index[entry.slot].used is entry.used:
+        _set_slot(entry.slot, None)
 
 
-def _refile(number: int, record: tuple[object, ...] | None) -> None:
-    """The old record outlives its place in `lately`, so that the native entry never has to free one from there."""
-    old = front.pop(number, None)
+def _set_slot(slot: int, record: Record | None) -> None:
+    # The old record is held until it is out of `recent`. The native entry overwrites that list's items in
+    # mid-call, and must never drop a last reference there, which would run finalizers.
+    old = index.pop(slot, None)
     if record:
-        front[number] = record
-    lately[number % len(lately)] = None
+        index[slot] = record
+    recent[slot % len(recent)] = None
     del old
 
 
@@ -117,20 +147,9 @@ def trim() -> None:
                 continue
             if entry:
                 entry.is_cached = False
-                _unfile(entry)
+                _remove_from_index(entry)
                 _bytes -= _entries.pop(key).size
             heapq.heappop(_by_age)
-
-
-def kernel(key: Hashable, compile_it: Callable[[], _Code]) -> _Code:
-    """Called while planning, so under the lock."""
-    if key not in _kernels:
-        _kernels[key] = compile_it()
-        counters.compiles += 1
-        if len(_kernels) > MOST_KERNELS:
-            _kernels.popitem(last=False)
-    _kernels.move_to_end(key)
-    return _kernels[key]  # type: ignore[no-any-return]
 
 
 def size() -> int:
@@ -142,8 +161,8 @@ def clear() -> None:
     with locks.building:
         for entry in _entries.values():
             entry.is_cached = False
-        for number in list(front):
-            _refile(number, None)
-        for table in (_entries, _by_age, _kernels, allowances):
-            table.clear()
-        _bytes = counters.hits = counters.misses = counters.compiles = 0
+        for slot in list(index):
+            _set_slot(slot, None)
+        _entries.clear()
+        _by_age.clear()
+        _bytes = counters.hits = counters.misses = 0

@@ -1,8 +1,4 @@
-"""Takes a call to a back end. This is all of dispatch; the native entry is a short cut through it for warm calls.
-
-Operators go through `dispatch.call(operator, *arguments)`. That name is rebound when the runtime loads and while
-a profile is recording, so that neither costs a test on each call.
-"""
+"""Takes an operator's call to a back end. This is all of dispatch; the native entry is a short cut for warm calls."""
 
 from __future__ import annotations
 
@@ -11,27 +7,55 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from onepass import backends, interop
-from onepass.dispatch import cache
-from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING
-from onepass.dispatch.signature import Operator, describe, sign
-from onepass.ir.problem import Problem, Refusal
+from onepass import interop
+from onepass.dispatch import cache, policy
+from onepass.dispatch.signature import describe, sign
+from onepass.ir.operators import Operator
+from onepass.ir.problem import Refusal
 from onepass.runtime import loader
-from onepass.runtime.loader import WORTH_OF_A_CALL, WORTH_PLANNING
-from onepass.runtime.state import counters
-from onepass.support import profiling, settings
+from onepass.support import locks, profiling, settings
 
-_worth_so_far = 0
 _shortcut_for = interop.shortcuts.get
 
 
+class Dispatcher:
+    """The ways in. They are Python functions at first, and the native entry's once that has been compiled."""
+
+    __slots__ = ("call", "call_unrecorded", "key", "work_so_far")
+
+    def __init__(self) -> None:
+        self.call: Callable[..., Any] = _call
+        """`call(operator, *arguments)` is the body of every public operator."""
+        self.call_unrecorded: Callable[..., Any] = _on_other_types
+        """The same, without an event in the profiles."""
+        self.key: Callable[..., bytes | None] | None = None
+        """`key(backend, operator, *arguments)` is what the native entry would look up."""
+        self.work_so_far = 0
+        """Until the native entry counts each signature's repeats, all calls count together."""
+
+    def go_native(self) -> None:
+        with locks.building:
+            if not self.key:
+                from onepass.dispatch import entry
+
+                slow_paths = entry.SlowPaths(_call, _on_miss, _on_other_types)
+                self.call, self.call_unrecorded, self.key = entry.load(slow_paths)
+
+
+def _call(operator: Operator, *arguments: Any) -> Any:
+    if not profiling.active:
+        return dispatcher.call_unrecorded(operator, *arguments)
+    inputs = [
+        each for each, role in zip(arguments, operator.roles, strict=True) if not (role.is_output or role.is_parameter)
+    ]
+    return profiling.record(operator.name, inputs, dispatcher.call_unrecorded, operator, *arguments)
+
+
 def _on_other_types(operator: Operator, *arguments: Any) -> Any:
-    """A call whose operands may be more than arrays and numbers; and any call before the runtime is loaded."""
+    """A call whose operands may be more than arrays and numbers; and any call before there is a native entry."""
     try:
         if shortcut := _shortcut_for((operator.plan, *map(type, arguments))):
-            if (result := shortcut(_enter, operator, arguments)) is not NotImplemented:
+            if (result := shortcut(dispatcher.call_unrecorded, operator, arguments)) is not NotImplemented:
                 return result
         unwrapped = interop.Unwrapped(operator, arguments)
     except interop.Diversion as diversion:
@@ -40,18 +64,18 @@ def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     except Refusal as refusal:
         return _to_numpy(str(refusal), operator, arguments)
     if unwrapped.is_plain:
-        return _on_miss(_repeats_before_loading(operator, arguments), operator, *arguments)
+        return _on_miss(_repeats_in_all(operator, arguments), operator, *arguments)
     if loader.runtime and not shortcut:  # A shortcut may compile code of its own.
         unwrapped.leave_shortcut()
-    return unwrapped.run(_enter)
+    return unwrapped.run(dispatcher.call_unrecorded)
 
 
-def _repeats_before_loading(operator: Operator, arguments: Sequence[Any]) -> int:
-    """Until the native entry counts each signature's repeats, all calls count together."""
-    global _worth_so_far
+def _repeats_in_all(operator: Operator, arguments: Sequence[Any]) -> int:
+    """Enough repeats for any call once all calls together are worth a plan, and none until then."""
     with contextlib.suppress(Exception):
-        _worth_so_far += operator.size(*arguments) + WORTH_OF_A_CALL
-    return WORTH_PLANNING if _worth_so_far >= WORTH_PLANNING or settings.backend() != "auto" else 0
+        dispatcher.work_so_far += operator.size(*arguments) + policy.WORTH_OF_A_CALL
+    is_due = dispatcher.work_so_far >= policy.WORTH_PLANNING or settings.backend() != "auto"
+    return policy.WORTH_PLANNING if is_due else 0
 
 
 def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
@@ -59,12 +83,12 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
     try:
         size = operator.size(*arguments)
     except Exception:
-        size = ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong, if it is worth loading.
-    if (size + WORTH_OF_A_CALL) * repeats < WORTH_PLANNING:
+        size = policy.ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong.
+    if not policy.is_worth_planning(size, repeats):
         return _to_numpy("too small to plan until it has repeated", operator, arguments)
-    if repeats == 1 and size < ALWAYS_WORTH_PLANNING and not (allowance := cache.allowances[operator.name]).take():
+    if not (budget := policy.budgets[operator.name]).allows(size, repeats):
         result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
-        allowance.note_numpy_done()
+        budget.note_numpy_done()
         return result
     return _plan_and_run(operator, arguments)
 
@@ -77,16 +101,16 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
         signature = sign(operator, arguments)
     except Refusal as refusal:
         return _to_numpy(str(refusal), operator, arguments)
-    entry = cache.primitive(
-        (backend, signature.key), lambda: build(lambda: operator.plan(*describe(operator, arguments)), backend)
-    )
+    entry = cache.primitive(signature.key, lambda: operator.plan(*describe(operator, arguments)))
     entry.referents = entry.referents or signature.referents
-    if loader.runtime and (entry.backend == "numpy" or not entry.reason):
-        if key := loader.runtime.key(backend, operator, *arguments):
-            cache.file_natively(entry, key, _warm_form(entry), signature.referents)
+    if loader.runtime and not dispatcher.key:
+        dispatcher.go_native()
+    if dispatcher.key and (entry.backend == "numpy" or not entry.reason):
+        if key := dispatcher.key(backend, operator, *arguments):
+            cache.add_to_index(entry, key, _warm_action(entry), signature.referents)
     if entry.primitive is None:
         return _to_numpy(entry.reason, operator, arguments)
-    if unsafe := overlapping(entry, signature.operands):
+    if unsafe := entry.overlapping(signature.operands):
         copies = {id(array): array.copy(order="K") for array in unsafe}
         separate = operator.map(
             lambda thing, role: thing if role.is_output else copies.get(id(thing), thing), arguments
@@ -97,13 +121,13 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
     return _to_numpy("an index or a scalar is out of range", operator, arguments) if result is None else result
 
 
-def _warm_form(entry: cache.Entry) -> object:
-    """What the native entry runs: the jit's image, a function for any other primitive, or None for NumPy."""
+def _warm_action(entry: cache.Entry) -> object:
+    """What the native entry does with a call like this one: see `Record.action`."""
     if entry.primitive is None or entry.backend == "jit":
-        return entry.primitive and entry.primitive.image
+        return entry.primitive and entry.primitive.executable
 
     def run(operands: list[Any]) -> Any:
-        if entry.primitive.hazards and overlapping(entry, operands):
+        if entry.primitive.hazards and entry.overlapping(operands):
             return None
         profiling.note(entry.backend)
         return entry.primitive.run(operands)
@@ -111,34 +135,13 @@ def _warm_form(entry: cache.Entry) -> object:
     return run
 
 
-def build(plan: Callable[[], Problem], backend: settings.BackendName) -> cache.Entry:
-    """Plan a call, and offer it to the back ends."""
-    try:
-        problem = plan()
-    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Planners put questions to NumPy.
-        return cache.Entry("numpy", str(error))
-    name, primitive, reason = backends.build(problem, backend)
-    return cache.Entry(name, reason, primitive, primitive.size if primitive else 0)
-
-
-def overlapping(entry: cache.Entry, operands: Sequence[Any]) -> list[Any]:
-    """The inputs that have to be copied before a primitive may write its outputs."""
-    unsafe = []
-    for hazard in entry.primitive.hazards:
-        output, source = operands[hazard.output], operands[hazard.input]
-        if type(source) is np.ndarray and np.may_share_memory(output, source):
-            if not (hazard.may_coincide and (output is source or output.ctypes.data == source.ctypes.data)):
-                unsafe.append(source)
-    return unsafe
-
-
 def _to_numpy(reason: str, operator: Operator, arguments: Sequence[Any]) -> Any:
     profiling.note("numpy", reason)
     return operator.reference(*arguments)
 
 
-def hand_over(name: str, reason: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    """Give NumPy a form of call that no kernel serves."""
+def fall_back(name: str, reason: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Give NumPy a form of call that no kernel serves, and tell the profiles why."""
     if not profiling.active:
         return function(*arguments, **keywords)
 
@@ -149,22 +152,4 @@ def hand_over(name: str, reason: str, function: Callable[..., Any], /, *argument
     return profiling.record(name, arguments, noted)
 
 
-def _recorded(operator: Operator, *arguments: Any) -> Any:
-    inputs = [
-        each for each, role in zip(arguments, operator.roles, strict=True) if not (role.is_output or role.is_parameter)
-    ]
-    return profiling.record(operator.name, inputs, _enter, operator, *arguments)
-
-
-_enter: Callable[..., Any] = _on_other_types
-call: Callable[..., Any] = _enter
-
-
-def rebind() -> None:
-    global _enter, call
-    _enter = loader.runtime.call if loader.runtime else _on_other_types
-    counters.observed = len(profiling.active)
-    call = _recorded if profiling.active else _enter
-
-
-loader.hooks = loader.Hooks(cache.front, cache.lately, interop.routes, _on_miss, _on_other_types, rebind)
+dispatcher = Dispatcher()

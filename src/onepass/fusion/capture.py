@@ -17,11 +17,11 @@ from numpy._core import umath
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator
+from onepass.dispatch.calls import dispatcher
 from onepass.fusion import breaks, recipes
 from onepass.fusion.graph import Node
 from onepass.fusion.trace import MOST_WEIGHT, Holder, Trace
+from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal, View
 from onepass.ops import rules
 
@@ -385,4 +385,4 @@ def operator_call(trace: Trace, called: Operator, arguments: Sequence[Any]) -> A
         return called.reference(*given)  # A split, which copies views.
 
     only_reads = all(each is None for each, role in zip(arguments, called.roles, strict=True) if role.is_output)
-    return attempt(trace, called.name, capture, functools.partial(dispatch.call, called), arguments, {}, only_reads)
+    return attempt(trace, called.name, capture, functools.partial(dispatcher.call, called), arguments, {}, only_reads)

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
-from onepass.dispatch.signature import Weak
 from onepass.fusion.graph import REMEMBERED, Array, Layout, Recipe, dense
 from onepass.ir.builder import BOOL, number
+from onepass.ir.operators import Weak
 from onepass.ir.problem import DType, Refusal, Shape, View
 from onepass.ops import gathering, joining, rules, selection
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from onepass.dispatch.signature import Operator, Role
+from onepass.dispatch.calls import dispatcher
 from onepass.fusion import call, errors
 from onepass.fusion.graph import Array
 from onepass.fusion.journal import Journal
@@ -19,6 +19,7 @@ from onepass.fusion.purity import Surroundings, is_constant
 from onepass.fusion.tape import Departure, Recorder, Tape
 from onepass.fusion.trace import is_mapped
 from onepass.fusion.watching import OnWrite
+from onepass.ir.operators import Operator, Role
 from onepass.runtime import loader
 
 _MOST_SIGNATURES = 64
@@ -100,7 +101,9 @@ def _signature(arguments: Any, keywords: Any, backend: str, arrays: list[Array])
             return None
     if modes.is_strict or not loader.runtime or len({*map(id, arrays)}) < len(arrays):
         return None
-    return (loader.runtime.key(backend, _ARRAYS, [*map(np.asarray, arrays)] if np.memmap in key else arrays), *key)
+    dispatcher.go_native()
+    assert dispatcher.key
+    return (dispatcher.key(backend, _ARRAYS, [*map(np.asarray, arrays)] if np.memmap in key else arrays), *key)
 
 
 def _spelled(constant: Any) -> Any:

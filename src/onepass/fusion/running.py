@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from onepass.dispatch import cache
-from onepass.dispatch import calls as dispatch
 from onepass.fusion import errors, lowering
 from onepass.fusion.graph import Array, Layout, Line, Listing, Node, Program, Value
 from onepass.fusion.journal import Journal
 from onepass.ir.problem import Refusal
-from onepass.support import settings
 
 
 def compute(nodes: Sequence[Node], stores: Sequence[tuple[Node, Array]], journal: Journal) -> None:
@@ -68,15 +66,14 @@ class _Pass:
     def _entry(self) -> cache.Entry:
         if self._known_entry and (entry := self._known_entry()) and entry.is_cached:
             return cache.hit(entry)
-        backend, plan = settings.backend(), functools.partial(lowering.plan, self._program)
-        entry = cache.primitive((backend, self._program), functools.partial(dispatch.build, plan, backend))
+        entry = cache.primitive(self._program, functools.partial(lowering.plan, self._program))
         self._known_entry = weakref.ref(entry)
         return entry
 
     def compute(self, operands: list[Array], journal: Journal) -> list[Array]:
         program, entry = self._program, self._entry()
         # Generated code makes its own check for overlap, and gives False.
-        if program.stores and entry.backend != "jit" and (not entry.primitive or dispatch.overlapping(entry, operands)):
+        if program.stores and entry.backend != "jit" and (not entry.primitive or entry.overlapping(operands)):
             return self._compute_then_store(operands, journal)
         arrays, raised = errors.collect(entry.primitive.run, operands) if entry.primitive else (None, [])
         if arrays is False:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onepass.dispatch.signature import Operator
+from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal
 from onepass.support import locks
 

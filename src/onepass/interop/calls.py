@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.dispatch.signature import Operator, Role
 from onepass.interop.adapters import Adapter, Enter, Shortcut, is_tensor, route
+from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import Refusal
 from onepass.support import profiling
 

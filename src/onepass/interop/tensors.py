@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import bfloat16, from_numpy, int16, is_grad_enabled
 from torch.autograd import forward_ad
 
-from onepass.dispatch.signature import Operator
 from onepass.interop.adapters import Enter, Shortcut, route
+from onepass.ir.operators import Operator
 from onepass.support import locks
 
 _INT16 = np.dtype(np.int16)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from onepass.dispatch import calls as dispatch
+from onepass.dispatch.calls import dispatcher
 from onepass.mx.arrays import Array, plain, wrap
 from onepass.ops.gathering import TAKE
 
@@ -36,8 +36,8 @@ def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise", out: Any =
     else:
         raise TypeError(f"indices must be integers or floats, not {indices.dtype}")
     if out is None:
-        return wrap(dispatch.call(TAKE, a, indices, axis, None, mode, None))
-    dispatch.call(TAKE, a, indices, axis, plain(out), mode, None)
+        return wrap(dispatcher.call(TAKE, a, indices, axis, None, mode, None))
+    dispatcher.call(TAKE, a, indices, axis, plain(out), mode, None)
     return out  # type: ignore[no-any-return]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.dispatch import calls as dispatch
+from onepass.dispatch.calls import dispatcher
 from onepass.mx import arrays
 from onepass.mx import indices as _indices
 from onepass.mx.arrays import Array, plain, wrap
@@ -42,14 +42,14 @@ def where(condition: Any, x: Any, y: Any, out: Any = None) -> Array:
             raise ValueError(f"where needs a condition of shape {shape} or {shape[:1]}, not {condition.shape}")
         condition = condition.reshape(shape[:1] + (1,) * (len(shape) - 1))
     if out is None:
-        return wrap(dispatch.call(selection.WHERE, condition, x, y, None))
-    dispatch.call(selection.WHERE, condition, x, y, _output("where", out, x))
+        return wrap(dispatcher.call(selection.WHERE, condition, x, y, None))
+    dispatcher.call(selection.WHERE, condition, x, y, _output("where", out, x))
     return out  # type: ignore[no-any-return]
 
 
 def split(data: Any, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Array | list[Array]:
     """Equal pieces, as copies. A single one is returned bare. `squeeze_axis` drops the axis, if they are 1 long."""
-    pieces = dispatch.call(splitting.SPLIT, np.asarray(data), num_outputs, axis, None)
+    pieces = dispatcher.call(splitting.SPLIT, np.asarray(data), num_outputs, axis, None)
     pieces = [(piece.squeeze(axis) if squeeze_axis else piece).view(Array) for piece in pieces]
     return pieces[0] if len(pieces) == 1 else pieces
 
@@ -75,8 +75,8 @@ def add_n(*args: Any, out: Any = None) -> Array:
         if term.shape != shape or term.dtype != dtype:
             raise _mismatch("add_n", terms[0], term)
     if out is None:
-        return wrap(dispatch.call(arithmetic.ADD_N, terms, None))
-    dispatch.call(arithmetic.ADD_N, terms, _output("add_n", out, terms[0]))
+        return wrap(dispatcher.call(arithmetic.ADD_N, terms, None))
+    dispatcher.call(arithmetic.ADD_N, terms, _output("add_n", out, terms[0]))
     return out  # type: ignore[no-any-return]
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 import numpy as np
 
 from onepass import interop
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.ir.builder import Expression, Term, copy
+from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
 from onepass.support import profiling
@@ -116,8 +116,8 @@ def _binary(ufunc: np.ufunc) -> Binary:
             is_plain = type(x1) is type(x2) is np.ndarray and (out is _MISSING or type(out) is np.ndarray)
             if is_plain and not profiling.active:
                 return ufunc(x1, x2, **keywords)
-            return dispatch.hand_over(name, "no kernel takes a ufunc's keywords", adapted, x1, x2, **keywords)
-        return dispatch.call(operator, x1, x2, None if out is _MISSING else out)
+            return fall_back(name, "no kernel takes a ufunc's keywords", adapted, x1, x2, **keywords)
+        return dispatcher.call(operator, x1, x2, None if out is _MISSING else out)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`np.{name}`, with all its keywords and methods. `out` may overlap either input."
@@ -135,7 +135,7 @@ def add_n(arrays: Iterable[ArrayLike], *, out: Any = None) -> Any:
     >>> add_n([np.ones(2), np.ones(2), 0.5])
     array([2.5, 2.5])
     """
-    return dispatch.call(ADD_N, arrays if type(arrays) is list else list(arrays), out)
+    return dispatcher.call(ADD_N, arrays if type(arrays) is list else list(arrays), out)
 
 
 def _plan_sum(arrays: tuple[View | Weak, ...], out: View | None) -> Problem:

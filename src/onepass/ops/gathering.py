@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.dispatch.calls import dispatcher
 from onepass.ir.builder import INT64, Expression, copy, opaque
+from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, Region, View
 from onepass.ops import rules
 
@@ -38,7 +38,7 @@ def take(
     >>> take(np.array([10, 20, 30]), [2, -1, 0], mode="fill", fill_value=np.nan)
     array([30., nan, 10.])
     """
-    return dispatch.call(TAKE, a, indices, axis, out, mode, fill_value)
+    return dispatcher.call(TAKE, a, indices, axis, out, mode, fill_value)
 
 
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: SupportsIndex | None = -1) -> Any:
@@ -48,7 +48,7 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: SupportsIndex | No
     array([[1],
            [4]])
     """
-    return dispatch.call(TAKE_ALONG_AXIS, arr, indices, axis)
+    return dispatcher.call(TAKE_ALONG_AXIS, arr, indices, axis)
 
 
 @functools.lru_cache(64)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator, Role
+from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.ir.builder import copy
+from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
 
@@ -34,7 +34,7 @@ def concatenate(
     >>> concatenate([np.array([1, 2]), np.array([0.5])])
     array([1. , 2. , 0.5])
     """
-    return dispatch.call(CONCATENATE, arrays, axis, out, dtype, casting)
+    return dispatcher.call(CONCATENATE, arrays, axis, out, dtype, casting)
 
 
 def stack(
@@ -46,16 +46,14 @@ def stack(
     casting: str = _UNSAID,
 ) -> Any:
     """Join arrays of one shape along a new axis, as `np.stack`. `out` may overlap them."""
-    return dispatch.call(STACK, arrays, axis, out, dtype, casting)
+    return dispatcher.call(STACK, arrays, axis, out, dtype, casting)
 
 
 def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: Any = None) -> Any:
     """`a` in C order, copied only if it has to be, as `np.ascontiguousarray`."""
     if like is not None:
-        return dispatch.hand_over(
-            "ascontiguousarray", "no kernel takes like", np.ascontiguousarray, a, dtype, like=like
-        )
-    return dispatch.call(ASCONTIGUOUSARRAY, a, dtype)
+        return fall_back("ascontiguousarray", "no kernel takes like", np.ascontiguousarray, a, dtype, like=like)
+    return dispatcher.call(ASCONTIGUOUSARRAY, a, dtype)
 
 
 def _pieces(arrays: object) -> list[View]:

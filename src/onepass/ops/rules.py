@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.dispatch.signature import Weak
+from onepass.ir.operators import Weak
 from onepass.ir.problem import DType, Refusal, Shape, View
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onepass import interop
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator, Role, Weak
+from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.ir.builder import BOOL, INT64, Expression, opaque
+from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, View
 from onepass.ops import rules
 
@@ -29,12 +29,12 @@ def where(condition: ArrayLike, x: ArrayLike = _MISSING, y: ArrayLike = _MISSING
     array([2., 3.])
     """
     if y is not _MISSING:
-        return dispatch.call(WHERE, condition, x, y, out)
+        return dispatcher.call(WHERE, condition, x, y, out)
     if out is not None:
         raise TypeError("where() takes out only together with x and y")
     given = (condition,) if x is _MISSING else (condition, x)
     by_numpy = np.where if type(condition) is np.ndarray else functools.partial(interop.call_numpy, "where", np.where)
-    return dispatch.hand_over("where", "without x and y it lists indices", by_numpy, *given)
+    return fall_back("where", "without x and y it lists indices", by_numpy, *given)
 
 
 def _typed(choice: View | Weak, dtype: DType) -> View:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from onepass import interop
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator, Role
+from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.ir.builder import copy as copy_region
+from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import Problem, Refusal, View
 from onepass.ops import rules
 
@@ -62,8 +62,8 @@ def _split(operator: Operator, ary: Any, cuts: Any, axis: Any, copy: bool, out: 
     if type(cuts) is not int and isinstance(cuts, np.ndarray | range) and np.ndim(cuts) == 1:
         cuts = np.asarray(cuts).tolist()  # A plan depends on the values.
     if copy or out is not None:
-        return dispatch.call(operator, ary, cuts, axis, out)  # type: ignore[no-any-return]
-    return dispatch.hand_over(operator.name, "views move no data", _views, ary, operator.name, cuts, axis)  # type: ignore[no-any-return]
+        return dispatcher.call(operator, ary, cuts, axis, out)  # type: ignore[no-any-return]
+    return fall_back(operator.name, "views move no data", _views, ary, operator.name, cuts, axis)  # type: ignore[no-any-return]
 
 
 def _cut_axis(name: str, shape: tuple[int, ...], cuts: Any, axis: Any) -> int:

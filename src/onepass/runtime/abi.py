@@ -147,6 +147,11 @@ def type_of(thing: Value) -> Value:
     return Memory(thing, Object).type  # type: ignore[no-any-return]
 
 
+def member(thing: Value, kind: Any, name: str) -> Value:
+    """A field of an instance of the `NamedTuple` class `kind`."""
+    return Memory(thing, Tuple).items[kind._fields.index(name)]  # type: ignore[no-any-return]
+
+
 def nanoseconds(code: Function) -> Value:
     now = Memory.on_stack(code, _size, 2)
     code.call("clock_gettime", I32, code.constant(I32, time.CLOCK_MONOTONIC), now.pointer)

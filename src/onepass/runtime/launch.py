@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onepass.backends.jit.kernels.schedule import IN_PLACE
-from onepass.backends.jit.kernels.status import BAD_INDEX
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U16, VOID, Value
 from onepass.runtime import abi, executable, state
+from onepass.runtime.executable import BAD_INDEX, IN_PLACE
 from onepass.runtime.executor import Job
 
 FOR_NUMPY, OVERLAPPING = None, False

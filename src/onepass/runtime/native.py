@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from onepass.codegen import engine
-from onepass.codegen.function import Module
+from onepass.codegen.function import Function, Module
+from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target, host
-from onepass.runtime import abi, entry, executor, launch, pool, state, team
-from onepass.runtime.loader import Hooks
+from onepass.codegen.values import I32, I64, POINTER, Value
+from onepass.runtime import abi, executor, launch, pool, state, team
 from onepass.runtime.threads import Threads
 from onepass.support import settings
 
@@ -34,29 +35,47 @@ def builtin(name: str, address: int) -> Callable[..., Any]:
     return new_function(ctypes.addressof(method), None, None)  # type: ignore[no-any-return]
 
 
-def generate(target: Target, hooks: Hooks, handler: object, start_threads: Callable[[int], None]) -> Module:
+def current_settings(code: Function) -> tuple[Value, Value]:
+    """The number of threads and the back end's name, as `settings.threads` and `settings.backend` give them."""
+    found, defaults = Memory.on_stack(code, ctypes.c_void_p), Memory.of(code, settings.defaults)
+    code.call("PyContextVar_Get", I32, abi.constant(code, settings.overrides), code.null, found.pointer)
+    own_threads, own_backend = (abi.member(found[0], settings.Overrides, name) for name in ("threads", "backend"))
+    none, threads = abi.constant(code, None), code.variable(defaults.threads)
+    with code.when(own_threads != none):
+        threads.value = code.call("PyLong_AsLongLong", I64, own_threads)
+    abi.drop(code, found[0])
+    return threads.value, (own_backend == none).select(defaults.backend, own_backend)
+
+
+def _launch(code: Function) -> None:
+    arguments = Memory(code.arguments[1], ctypes.c_void_p)
+    executable, operands = Memory(arguments[0], abi.Array).data, Memory(arguments[1], abi.List).items
+    code.give(code.call("execute", POINTER, executable, operands.pointer, current_settings(code)[0]))
+
+
+def generate(target: Target, handler: object, start_threads: Callable[[int], None]) -> Module:
     module = Module()
     pool.emit(module)
     executor.emit(module)
     team.emit(module, target)
     launch.emit(module, handler, start_threads)
-    entry.emit(module, hooks)
+    _launch(module.function("launch", POINTER, POINTER, POINTER, I64))
     return module
 
 
 class Runtime:
     """Lives until the process ends."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self) -> None:
         handler, name = pool.Handler(b"onepass", 1), b"mem_handler"
         new_capsule = abi.python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
         capsule = new_capsule(ctypes.addressof(handler), name, None)
-        self._code = engine.Code(generate(host(), hooks, capsule, lambda count: self._threads.start(count)))
-        abi.keep_forever(self, handler, name, state.pool, state.counters, settings.defaults, team.team, entry.recent)
+        self._code = engine.Code(generate(host(), capsule, lambda count: self._threads.start(count)))
+        abi.keep_forever(self, handler, name, state.pool, state.counters, settings.defaults, team.team)
         for function in handler.FUNCTIONS:
             setattr(handler, function, self._code.address(f"pool_{function}"))
-        self.call, self.key, self.launch = (
-            builtin(name, self._code.address(f"entry_{name}")) for name in ("call", "key", "launch")
-        )
+        self.address = self._code.address
+        self.launch = builtin("launch", self._code.address("launch"))
+        """`launch(executable, operands)`, for a list of operands that the caller has matched with the executable."""
         self.shrink_pool = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._code.address("pool_shrink"))
         self._threads = Threads(self._code.address)

@@ -15,7 +15,6 @@ class Counters(ctypes.Structure):
         "misses",
         "compiles",
         "clock",  # Ticks with every use of a cached primitive.
-        "observed",  # A profile is recording, so Python has to see each call that goes to NumPy.
         "threads",  # How many are ready, the caller included; 0 until they are started, and after a fork.
     )
 

@@ -35,7 +35,7 @@ def _padded(*fields: tuple[str, type]) -> tuple[tuple[str, type], ...]:
 
 
 class _Worker(ctypes.Structure):
-    _fields_ = _padded(*words("next_task", "end_task", "asleep", "thread", "shunned_cpu"), ("alarm", ctypes.c_void_p))
+    _fields_ = _padded(*words("next_task", "end_task", "asleep", "thread", "excluded_cpu"), ("alarm", ctypes.c_void_p))
 
 
 class Team(ctypes.Structure):
@@ -86,8 +86,8 @@ def _wake(code: Function) -> None:
 def _keep_off_this_cpu(code: Function, worker: Memory) -> None:
     """Linux likes to wake a thread where its waker runs, even beside an idle CPU: the two would then take turns."""
     cpu = code.call("sched_getcpu", I32).to(I64)
-    with code.when((cpu.bits < 8 * _MASK_BYTES) & (cpu + 1 != worker.shunned_cpu) & (worker.thread != 0)):
-        worker.shunned_cpu, mask = cpu + 1, Memory.on_stack(code, ctypes.c_int64, _MASK_BYTES // 8)
+    with code.when((cpu.bits < 8 * _MASK_BYTES) & (cpu + 1 != worker.excluded_cpu) & (worker.thread != 0)):
+        worker.excluded_cpu, mask = cpu + 1, Memory.on_stack(code, ctypes.c_int64, _MASK_BYTES // 8)
         with code.when(code.call("sched_getaffinity", I32, code.constant(I32, 0), _MASK_BYTES, mask.pointer) == 0):
             mask[cpu >> 6] &= ~(cpu.like(1) << (cpu & 63))
             code.call("sched_setaffinity", I32, worker.thread.to(I32), _MASK_BYTES, mask.pointer)  # Fails if empty.

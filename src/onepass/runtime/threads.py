@@ -51,7 +51,7 @@ class Threads:
         def serve() -> None:
             # Under gevent a thread is a greenlet in the caller's own, which would never get its turn again.
             if threading.get_native_id() != caller:
-                team.workers[index].thread, team.workers[index].shunned_cpu = threading.get_native_id(), 0
+                team.workers[index].thread, team.workers[index].excluded_cpu = threading.get_native_id(), 0
                 self._work(index) if index else self._expire_blocks()
 
         thread = threading.Thread(target=serve, name=f"onepass-{index or 'timer'}", daemon=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from onepass.backends.jit import kernel_cache
 from onepass.backends.jit.kernels import tile
 from onepass.backends.jit.kernels.operations import signals
 from onepass.backends.jit.kernels.schedule import IN_PLACE, Schedule
 from onepass.backends.jit.planning import hazards, tasks
 from onepass.backends.jit.planning.weaving import weave
 from onepass.codegen.target import host
-from onepass.dispatch import cache
 from onepass.ir.problem import Formula, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
 
@@ -37,12 +37,12 @@ class Launchable:
         self._launch = loader.load().launch
         self.hazards = hazards.hazards(problem)
         writer = _ImageWriter(problem, self.hazards)
-        self.image = np.frombuffer(writer.data, np.uint8)
-        self.size = 2 * self.image.size  # The keys take about as much again.
+        self.executable = np.frombuffer(writer.data, np.uint8)
+        self.size = 2 * self.executable.size  # The keys take about as much again.
         self._referents = (writer.kernels, [view.dtype for view in (*problem.operands, *problem.results)])
 
     def run(self, operands: list[Any]) -> Any:
-        return self._launch(self.image, operands)
+        return self._launch(self.executable, operands)
 
 
 build = Launchable
@@ -128,7 +128,7 @@ class _ImageWriter:
         if len(region.accesses) > executable.MOST_ACCESSES:
             raise Refusal(f"a kernel takes at most {executable.MOST_ACCESSES} arrays")
         key = (region.formula, walking.schedule)
-        self.kernels.add(kernel := cache.kernel(key, lambda: _Kernel(*key)))
+        self.kernels.add(kernel := kernel_cache.kernel(key, lambda: _Kernel(*key)))
         strides = zip(walking.rows.strides, walking.columns.strides, region.accesses, strict=True)
         grid = executable.Grid(
             kernel=kernel.address,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.dispatch import calls as dispatch
-from onepass.dispatch.signature import Operator
+from onepass.dispatch.calls import dispatcher
+from onepass.ir.operators import Operator
 from onepass.mx import arrays, indices
 from onepass.mx.arrays import Array, plain, wrap
 from onepass.mx.numpy import random as random
@@ -40,7 +40,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
         return tuple(map(wrap, selection.where(plain(condition))))
     else:
         x, y = _typed(plain(x), y), _typed(plain(y), x)
-    return wrap(dispatch.call(selection.WHERE, plain(condition), x, y, None))
+    return wrap(dispatcher.call(selection.WHERE, plain(condition), x, y, None))
 
 
 def _typed(choice: Any, other: Any) -> Any:
@@ -52,7 +52,7 @@ def _typed(choice: Any, other: Any) -> Any:
 def _pieces(operator: Operator, ary: Any, cuts: Any, axis: Any) -> list[Array]:
     if type(cuts) is not int and isinstance(cuts, np.ndarray | range):
         cuts = np.asarray(cuts).tolist()
-    return [piece.view(Array) for piece in dispatch.call(operator, np.asarray(ary), cuts, axis, None)]
+    return [piece.view(Array) for piece in dispatcher.call(operator, np.asarray(ary), cuts, axis, None)]
 
 
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-IN_PLACE, STREAM, PREFETCH, DIRECT = 1, 2, 4, 8
-"""A kernel's run-time flags. In place, no element may be computed twice. A direct transposition needs no stage."""
+from onepass.runtime.executable import IN_PLACE as IN_PLACE
+
+STREAM, PREFETCH, DIRECT = 2, 4, 8
+"""A kernel's run-time flags, beside `IN_PLACE`. A direct transposition needs no stage."""
 
 STAGE_BYTES = 40 << 10
 """Stack for all the transposed copies of one tile."""

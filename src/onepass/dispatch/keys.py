@@ -4,13 +4,14 @@ import ctypes
 
 import numpy as np
 
+from onepass import interop
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
-from onepass.dispatch.signature import Operator, Role
+from onepass.dispatch.policy import WORTH_PLANNING
+from onepass.ir.operators import Operator, Role
 from onepass.runtime import abi
 from onepass.runtime.executable import words
-from onepass.runtime.loader import WORTH_PLANNING, Hooks
 
 _USUAL_WORDS = 256
 _MIXER = 0x9E3779B97F4A7C15
@@ -31,8 +32,8 @@ class _Key(ctypes.Structure):
     )
 
 
-def emit(module: Module, hooks: Hooks) -> None:
-    _describe(module.function("describe", VOID, POINTER, POINTER, I64), hooks)
+def emit(module: Module) -> None:
+    _describe(module.function("describe", VOID, POINTER, POINTER, I64))
     _build_key(module.function("build_key", POINTER, POINTER, POINTER, I64, POINTER, POINTER))
 
 
@@ -42,8 +43,8 @@ def build(code: Function, arguments: Memory, count: Value, backend: Value) -> tu
     return key, code.call("build_key", POINTER, key.pointer, arguments.pointer, count, backend, room)
 
 
-def filing_number(key: Memory) -> Value:
-    """What a key is filed under: the best 30 bits of its hash, which make the cheapest Python integer."""
+def slot(key: Memory) -> Value:
+    """A key's place in the cache's index: the best 30 bits of its hash, which make the cheapest Python integer."""
     return key.hash.bits >> 34  # type: ignore[no-any-return]
 
 
@@ -58,10 +59,6 @@ def most_elements(code: Function, key: Memory) -> Value:
             factor = (shape.value == previous.value).select(1, size.value.minimum(WORTH_PLANNING))
             bound.value, previous.value = (bound.value * factor).minimum(WORTH_PLANNING), shape.value
     return bound.value  # type: ignore[no-any-return]
-
-
-def operator_field(operator: Value, name: str) -> Value:
-    return Memory(operator, abi.Tuple).items[Operator._fields.index(name)]  # type: ignore[no-any-return]
 
 
 class _Writer:
@@ -81,7 +78,7 @@ class _Writer:
         self.code.give()
 
 
-def _describe(code: Function, hooks: Hooks) -> None:
+def _describe(code: Function) -> None:
     """Add one argument, or one item of a sequence, to a key."""
     key, (thing, role) = Memory(code.arguments[0], _Key), code.arguments[1:]
     writer, kind = _Writer(code, key), abi.type_of(thing)
@@ -93,13 +90,13 @@ def _describe(code: Function, hooks: Hooks) -> None:
         key.verdict |= (overflow[0] != 0).select(ADAPTED, PLAIN)
         writer.close()
     with code.when(is_parameter | (thing == abi.constant(code, None))):
-        writer.add(thing.address)  # Python files no key with an address unless it keeps that object, immutable.
+        writer.add(thing.address)  # A record keeps alive the immutable objects that its key names by address.
         writer.close()
 
     key.operands[key.operand_count.minimum(writer.last)] = thing
     key.operand_count += 1
     with code.when(kind != abi.constant(code, np.ndarray)):
-        route = code.call("PyDict_GetItem", POINTER, abi.constant(code, hooks.routes), kind)
+        route = code.call("PyDict_GetItem", POINTER, abi.constant(code, interop.routes), kind)
         other = (route == abi.constant(code, None)).select(FOREIGN, ADAPTED)
         key.verdict |= (route == abi.constant(code, True)).select(PLAIN, other)
         writer.add(kind.address)
@@ -125,7 +122,7 @@ def _build_key(code: Function) -> None:
     """Fill a key from an operator and its arguments. Gives the memory to free, if `room` was too small."""
     key, arguments = Memory(code.arguments[0], _Key), Memory(code.arguments[1], ctypes.c_void_p)
     count, backend, room = code.arguments[2:]
-    roles = Memory(Memory(operator_field(arguments[0], "role_codes"), abi.Array).data, ctypes.c_int64)
+    roles = Memory(Memory(abi.member(arguments[0], Operator, "role_codes"), abi.Array).data, ctypes.c_int64)
     heap, key.capacity = code.variable(code.null), _USUAL_WORDS
     with code.loop():
         key.words = (heap.value == 0).select(room, heap.value)
