@@ -12,6 +12,7 @@ from test_targets import FOREIGN, compile_for
 import onepass as op
 from onepass.backends.jit.kernels import lookup, tile
 from onepass.codegen.values import I64, U8, join
+from onepass.ir.problem import stores
 
 RANDOM = np.random.default_rng(0)
 
@@ -30,7 +31,7 @@ def generated(monkeypatch):
 def test_a_byte_table_sits_in_registers(generated, extent, entries, mode):
     table, indices = noise(extent, "u1"), noise((9, 333), "u1", 1)
     check(lambda library: library.take(table[::-1], indices, mode=mode))
-    assert max(walk.entries for walk in generated[0][1].walks) == entries
+    assert max(pattern.entries for pattern in generated[0][1].patterns) == entries
 
 
 def wide_shuffle_by_loads(low, high, indices):
@@ -65,29 +66,29 @@ def test_a_byte_table_in_the_widest_registers(extent, dtype, monkeypatch):
 def test_channels_are_permuted_by_shuffles(generated, channels, picks, dtype):
     image = noise((31, 43, channels), dtype)
     check(lambda library: library.take(image, np.array(picks), 2))
-    assert any(walk.entries == channels for walk in generated[0][1].walks)
+    assert any(pattern.entries == channels for pattern in generated[0][1].patterns)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 64])
 def test_rows_share_their_indices(generated, rows):
     table, indices = noise((rows, 300), "f4"), RANDOM.integers(-300, 300, 277)
     check(lambda library: library.take(table, indices, 1))
-    assert generated[0][1].lists
+    assert generated[0][1].shares_indices
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 16])
 def test_stacked_channels_are_stored_together(generated, count):
     planes = [noise((20, 77), "u1", seed) for seed in range(count)]
     check(lambda library: library.stack(planes, -1))
-    assert [len(formula[-1].arguments) for formula, _ in generated] == [count]
+    assert [len(stores(formula)[0].arguments) for formula, _ in generated] == [count]
 
 
 @pytest.mark.parametrize("rows", [333, 1024], ids=["direct", "by the stack"])
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8"])
-def test_a_transposed_operand_is_staged(generated, dtype, rows):
+def test_a_transposed_operand_goes_through_a_buffer(generated, dtype, rows):
     x = noise((rows, 517), dtype)
     check(lambda library: library.ascontiguousarray(x.T))
-    assert generated[0][1].walks[0].staged
+    assert generated[0][1].patterns[0].transposed
 
 
 def test_one_transposed_operand_stacked_on_itself(generated):
@@ -98,26 +99,26 @@ def test_one_transposed_operand_stacked_on_itself(generated):
     assert_same(out, np.stack([x.T, x.T], -1).copy())
 
 
-@pytest.mark.parametrize(("dtype", "strands"), [("u1", {16, 5}), ("f4", {4, 1}), ("f8", {2, 1})])
-def test_many_stacked_columns_are_stored_in_runs(generated, dtype, strands):
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", {16, 5}), ("f4", {4, 1}), ("f8", {2, 1})])
+def test_many_stacked_columns_are_stored_in_runs(generated, dtype, channels):
     columns = [noise(777, dtype, seed) for seed in range(37)]
     check(lambda library: library.stack(columns, 1))
-    assert {len(formula[-1].arguments) for formula, _ in generated} == strands
+    assert {len(stores(formula)[0].arguments) for formula, _ in generated} == channels
 
 
 def test_more_shared_indices_than_one_list_holds(generated):
     table, indices = noise((5, 300), "u2"), RANDOM.integers(-300, 300, 30_001)
     check(lambda library: library.take(table, indices, 1))
-    assert generated[0][1].lists
+    assert generated[0][1].shares_indices
 
 
-def test_items_that_overlap_each_other_fit_the_stage(generated):
+def test_items_that_overlap_each_other_fit_the_transpose_buffer(generated):
     x = as_strided(noise(8000, "f4"), (700, 900), (4, 2))
     check(lambda library: library.ascontiguousarray(x))
-    assert generated[0][1].walks[0].staged
+    assert generated[0][1].patterns[0].transposed
 
 
 def test_scattered_rows_that_are_picked_often_are_put_together_first(generated):
     table, indices = np.asfortranarray(noise((18, 28, 3), "i2")), RANDOM.integers(-18, 18, 500)
     check(lambda library: library.take(table, indices, 0))
-    assert [step.operation for step in generated[0][0]] == ["load", "store"]
+    assert [instruction.opcode for instruction in generated[0][0]] == ["load", "store"]

@@ -13,15 +13,15 @@ from test_targets import FOREIGN, compile_for
 
 import onepass as op
 from onepass.backends.jit.kernels import tile
-from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
+from onepass.ir.opcodes import MIXED, OPCODES
 
-UFUNCS = {name: getattr(np._core.umath, name) for name in OPERATIONS if hasattr(np._core.umath, name)}
+UFUNCS = {name: getattr(np._core.umath, name) for name in OPCODES if hasattr(np._core.umath, name)}
 EXTREMES = {"maximum", "minimum", "clip"}
 KEEP_NANS = {"positive", "negative", "absolute", "copysign"}
 
 
 def test_every_row_is_covered():
-    assert set(OPERATIONS) - set(UFUNCS) == {"byteswap", *(name for name in OPERATIONS if name.endswith(MIXED))}
+    assert set(OPCODES) - set(UFUNCS) == {"byteswap", *(name for name in OPCODES if name.endswith(MIXED))}
 
 
 def corners(dtype):
@@ -80,11 +80,11 @@ def test_bits(name, dtype):
     assert_same(got, expected, computed=name not in KEEP_NANS)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [row for row in ROWS if row[1] in FLOATS or OPERATIONS[row[0]].signals])
+@pytest.mark.parametrize(("name", "dtype"), [row for row in ROWS if row[1] in FLOATS or OPCODES[row[0]].signals])
 def test_floating_point_errors(name, dtype):
     ufunc = UFUNCS[name]
     fused, values, wrong = op.fuse(ufunc), corners(dtype), []
-    if not OPERATIONS[name].signals:
+    if not OPCODES[name].signals:
         # The flags are read only after a kernel that can raise some.
         fused, ones = op.fuse(lambda one, *operands: (one + one, ufunc(*operands))), np.ones(3**3, "f4")
         operands = [np.resize(each, (each.size, 27)) for each in np.meshgrid(*[values] * ufunc.nin)]
@@ -99,7 +99,7 @@ def test_floating_point_errors(name, dtype):
     assert not wrong
 
 
-@pytest.mark.parametrize("name", [name.removesuffix(MIXED) for name in OPERATIONS if name.endswith(MIXED)])
+@pytest.mark.parametrize("name", [name.removesuffix(MIXED) for name in OPCODES if name.endswith(MIXED)])
 def test_int64_and_uint64_compare_exactly(name):
     ufunc = UFUNCS[name]
     signed, unsigned = (
@@ -173,7 +173,7 @@ def test_every_row_compiles_for_other_processors(name, monkeypatch):
 
     def generate_twice(formula, schedule, host):
         compile_for(FOREIGN[name], generate(formula, schedule, FOREIGN[name]))
-        compiled.extend(step.operation for step in formula)
+        compiled.extend(instruction.opcode for instruction in formula)
         return generate(formula, schedule, host)
 
     def every_row(x, y):

@@ -16,11 +16,11 @@ import numpy as np
 from numpy._core import umath
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
 from onepass.dispatch.calls import dispatcher
 from onepass.fusion import breaks, recipes
 from onepass.fusion.graph import Node
 from onepass.fusion.trace import MOST_WEIGHT, Holder, Trace
+from onepass.ir.opcodes import MIXED, OPCODES
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal, View
 from onepass.ops import rules
@@ -81,7 +81,7 @@ def of_ufunc(ufunc: np.ufunc) -> Capture | None:
         return _power_ufunc
     if ufunc is np.fabs:
         return _fabs
-    if name not in OPERATIONS or getattr(umath, name, None) is not ufunc:
+    if name not in OPCODES or getattr(umath, name, None) is not ufunc:
         return None
     parameters = (ufunc,)
 
@@ -89,7 +89,7 @@ def of_ufunc(ufunc: np.ufunc) -> Capture | None:
         node = trace.record(recipes.ufunc, parameters, inputs)
         return trace.result(node) if out[0] is None else _deliver(trace, node, out[0])
 
-    return functools.partial(_compare, ufunc, capture) if name + MIXED in OPERATIONS else capture
+    return functools.partial(_compare, ufunc, capture) if name + MIXED in OPCODES else capture
 
 
 def _compare(ufunc: np.ufunc, capture: Capture, trace: Trace, left: Any, right: Any, out: tuple[Any] = (None,)) -> Any:
@@ -378,7 +378,7 @@ def operator_call(trace: Trace, called: Operator, arguments: Sequence[Any]) -> A
     def capture(trace: Trace, *given: Any) -> Any:
         if called.name in _OPERATORS:
             return _OPERATORS[called.name](trace, *given)
-        if called.name in OPERATIONS:
+        if called.name in OPCODES:
             return _deliver(trace, trace.record(recipes.ufunc, (getattr(np, called.name),), given[:2]), given[2])
         if given[-1] is not None:
             raise Refusal("no fused kernel takes its out")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from onepass.backends.jit.kernels.operations import OPERATIONS
 from onepass.fusion.graph import Recipe
+from onepass.ir.opcodes import OPCODES
 
 _Result = TypeVar("_Result")
 
@@ -54,7 +54,7 @@ def message(error: str, recipes: Iterable[Recipe]) -> str:
     """NumPy's warning, with every operation that may have caused it, the likeliest first. Empty if none can have."""
     names = []
     for recipe in sorted(recipes, key=lambda recipe: -recipe.cost):
-        is_inexact = recipe.kind == "ufunc" and OPERATIONS[recipe.name].signals and recipe.reads[0].kind not in "biu"
+        is_inexact = recipe.kind == "ufunc" and OPCODES[recipe.name].signals and recipe.reads[0].kind not in "biu"
         if recipe.name in _DIVISIONS or (error != _WORDS["divide"] and (is_inexact or recipe.kind == "copy")):
             names.append("cast" if recipe.kind == "copy" else recipe.name)
     return f"{error} encountered in {' or '.join(dict.fromkeys(names))}" if names else ""

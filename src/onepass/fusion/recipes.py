@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.backends.jit.kernels.operations import MIXED, OPERATIONS
 from onepass.fusion.graph import REMEMBERED, Array, Layout, Recipe, dense
 from onepass.ir.builder import BOOL, number
+from onepass.ir.opcodes import MIXED, serves
 from onepass.ir.operators import Weak
 from onepass.ir.problem import DType, Refusal, Shape, View
 from onepass.ops import gathering, joining, rules, selection
@@ -69,7 +69,7 @@ def ufunc(function: np.ufunc, *operands: Operand) -> Recipe:
     name, views = function.__name__, _views(operands, reads)
     if len(set(reads)) > 1:
         name += MIXED
-    if name not in OPERATIONS or not OPERATIONS[name].emitter(number(reads[0])):
+    if not serves(name, number(reads[0])):
         raise Refusal(f"no kernel has it for {reads[0]}")
     shape = rules.broadcast(view.shape for view in views)
     layout = _result(dtype, shape, rules.ufunc_order(shape, views, reads))

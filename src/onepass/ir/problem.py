@@ -77,31 +77,64 @@ class Number(NamedTuple):
     size: int
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """One line of a formula. Its arguments are the positions of earlier lines."""
 
-    operation: str
+    opcode: str
+    """A row of `opcodes.OPCODES`; "cast", "select" or "zero"; an index mode; or one of `MEMORY_OPCODES`."""
     result: Number
+    reads: Number
+    """What it takes its arguments for. One that only moves items reads what it gives."""
     arguments: tuple[int, ...] = ()
-    operand: Number | None = None
-    """What the operation reads its arguments as."""
     access: int | None = None
-    """Which of the region's accesses it goes through."""
+    """Which of the region's accesses it goes through. For an index mode, the one that gives the extent."""
+
+    @property
+    def touches_memory(self) -> bool:
+        return self.opcode in MEMORY_OPCODES
 
 
-Formula = tuple[Step, ...]
+MEMORY_OPCODES = ("load", "gather", "store")
+"""A gather's arguments are its indices. A store's are the values that it lays side by side, usually one."""
+
+Formula = tuple[Instruction, ...]
 """What is computed for each element. It holds no size, stride or scalar, so it can key machine code."""
 
 
+def stores(formula: Formula) -> list[Instruction]:
+    return [instruction for instruction in formula if instruction.opcode == "store"]
+
+
+class Table(NamedTuple):
+    """An axis of a buffer that is reached through an index, rather than by a region's loops."""
+
+    extent: int
+    stride: int
+
+
+Role = Literal["load", "store", "extent"]
+"""An "extent" touches no memory. It only tells the kernel what to check an index against."""
+
+
 class Access(NamedTuple):
-    """How a load, gather or store walks a buffer: one stride for each axis of its region."""
+    """Where in a buffer an instruction finds its item: one stride for each axis of its region, and for each index."""
 
     buffer: int
     offset: int
     size: int
     strides: Shape
-    table: tuple[int, int] = (0, 0)
-    """The extent and stride of the axis that a gather indexes."""
+    tables: tuple[Table, ...] = ()
+    role: Role = "load"
+
+    @property
+    def entries(self) -> int:
+        """How many items its indices can choose from."""
+        return math.prod([table.extent for table in self.tables])
+
+    @property
+    def span(self) -> int:
+        """How many bytes its indices range over."""
+        return max([table.extent * abs(table.stride) for table in self.tables], default=0)
 
 
 class Region(NamedTuple):

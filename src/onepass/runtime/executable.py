@@ -13,10 +13,6 @@ def words(*names: str) -> tuple[tuple[str, type[ctypes.c_int64]], ...]:
 FORMS = ("array", "scalar", "list")
 SIGNALS = 1 << 8
 """A grid's flag, beside those of its kernel: read the floating-point flags afterwards."""
-IN_PLACE = 1
-"""A kernel's flag: its output is also an input, so no element may be computed twice."""
-BAD_INDEX = 16
-"""A kernel's status, beside NumPy's floating-point flags: an index is out of range."""
 MOST_ACCESSES = 128
 
 

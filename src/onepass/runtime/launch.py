@@ -9,8 +9,8 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U16, VOID, Value
 from onepass.runtime import abi, executable, state
-from onepass.runtime.executable import BAD_INDEX, IN_PLACE
 from onepass.runtime.executor import Job
+from onepass.runtime.kernel_abi import BAD_INDEX, IN_PLACE
 
 FOR_NUMPY, OVERLAPPING = None, False
 """Returned in place of a result, with no output touched: a bad index or scalar, and a hazard come true."""

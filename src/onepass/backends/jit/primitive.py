@@ -5,19 +5,21 @@ from __future__ import annotations
 import ctypes
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from onepass.backends.jit import kernel_cache
 from onepass.backends.jit.kernels import tile
-from onepass.backends.jit.kernels.operations import signals
-from onepass.backends.jit.kernels.schedule import IN_PLACE, Schedule
 from onepass.backends.jit.planning import hazards, tasks
-from onepass.backends.jit.planning.weaving import weave
+from onepass.backends.jit.planning.interleaving import interleave
+from onepass.backends.jit.planning.schedule import Schedule
 from onepass.codegen.target import host
+from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.problem import Formula, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
+from onepass.runtime.kernel_abi import IN_PLACE
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
 _COST_PER_THREAD = 112 << 10
@@ -54,19 +56,19 @@ class _Kernel:
 
         self._code = Code(tile.generate(formula, schedule, host()))
         self.address = self._code.address("kernel")
-        self.flags = executable.SIGNALS if any(map(signals, formula)) else 0
+        self.flags = executable.SIGNALS if any(map(sets_hardware_flags, formula)) else 0
 
 
 class _ImageWriter:
     def __init__(self, problem: Problem, risks: Sequence[hazards.Hazard]) -> None:
         self.data = bytearray(ctypes.sizeof(executable.Launch))
         self.kernels: set[_Kernel] = set()
-        woven = [weave(regions) for regions in problem.stages]
-        plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in woven]
-        needed = {(each.region.formula, each.walking.schedule) for plan in plans for each in set(plan.patterns)}
+        interleaved = [interleave(regions) for regions in problem.stages]
+        plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in interleaved]
+        needed = {(each.region.formula, each.nest.schedule) for plan in plans for each in set(plan.patterns)}
         if len(needed) > _MOST_KERNELS:
             raise Refusal(f"the operands' layouts and dtypes call for {len(needed)} different kernels")
-        stages = [self._stage(*each) for each in zip(woven, plans, strict=True)]
+        stages = [self._stage(*each) for each in zip(interleaved, plans, strict=True)]
         overlaps = [_overlap(problem, hazard) for hazard in risks]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
@@ -115,7 +117,7 @@ class _ImageWriter:
             for index in range(first_region, first_region + group.regions):
                 pattern = plan.patterns[index]
                 words.append(grids[pattern])
-                for access, shift in zip(regions[index].accesses, pattern.walking.shifts, strict=True):
+                for access, shift in zip(regions[index].accesses, pattern.nest.shifts, strict=True):
                     words += (access.buffer, access.offset + shift)
             groups.append(executable.Group(first_task, group.tasks, group.regions, self._words(words)))
             first_region, first_task = first_region + group.regions, first_task + group.tasks
@@ -123,24 +125,26 @@ class _ImageWriter:
         return executable.Stage(len(groups), self._records(groups), first_task, threads, plan.cost >= _COST_TO_WAKE)
 
     def _grid(self, pattern: tasks.Pattern) -> int:
-        region, walking, tiling = pattern.region, pattern.walking, pattern.tiling
+        region, nest, tiling = pattern.region, pattern.nest, pattern.tiling
         assert tiling
         if len(region.accesses) > executable.MOST_ACCESSES:
             raise Refusal(f"a kernel takes at most {executable.MOST_ACCESSES} arrays")
-        key = (region.formula, walking.schedule)
+        key = (region.formula, nest.schedule)
         self.kernels.add(kernel := kernel_cache.kernel(key, lambda: _Kernel(*key)))
-        strides = zip(walking.rows.strides, walking.columns.strides, region.accesses, strict=True)
+        strides = zip(nest.rows.strides, nest.columns.strides, region.accesses, strict=True)
         grid = executable.Grid(
             kernel=kernel.address,
             flags=tiling.flags | kernel.flags | (IN_PLACE if hazards.updates_in_place(region) else 0),
             tiles=tiling.tiles,
             accesses=len(region.accesses),
-            strides=self._words([word for row, column, access in strides for word in (row, column, *access.table)]),
+            strides=self._words(
+                [word for row, column, access in strides for word in (row, column, *chain(*access.tables))]
+            ),
             loop_count=len(tiling.loops),
             loops=self._words([word for loop in tiling.loops for word in (*loop[:3], *loop.strides)]),
-            rows=walking.rows.extent,
+            rows=nest.rows.extent,
             tile_rows=tiling.rows,
-            columns=walking.columns.extent,
+            columns=nest.columns.extent,
             tile_columns=tiling.columns,
         )
         return self._records([grid])

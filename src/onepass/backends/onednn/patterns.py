@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from onepass.ir.problem import Formula, Number, Refusal, Step
+from onepass.ir.problem import Formula, Instruction, Number, Refusal
 
 FLOAT32, BYTE = Number("f", 4), Number("u", 1)
 _CONDITIONS = (FLOAT32, Number("i", 4), Number("u", 4), Number("i", 1), BYTE)
@@ -22,28 +22,28 @@ class Pattern:
 
 
 def recognise(formula: Formula) -> Pattern:
-    for step in formula:
-        _check(step)
-    stores = [step for step in formula if step.operation == "store"]
+    for instruction in formula:
+        _check(instruction)
+    stores = [instruction for instruction in formula if instruction.opcode == "store"]
     if len(stores) != 1:
         raise Refusal("a primitive has one output")
     output, value = _access(stores[0]), formula[stores[0].arguments[0]]
-    if value.operation == "select":
+    if value.opcode == "select":
         test, chosen, other = (formula[argument] for argument in value.arguments)
         condition = BYTE
-        if test.operation == "cast" and test.operand:
-            condition, test = test.operand, formula[test.arguments[0]]
+        if test.opcode == "cast":
+            condition, test = test.reads, formula[test.arguments[0]]
         return Pattern("choice", (output, *map(_access, (chosen, other, test))), condition)
     later_terms = []
-    while value.operation == "add":
+    while value.opcode == "add":
         value, term = (formula[argument] for argument in value.arguments)
         later_terms.append(_access(term))
     return Pattern("sum" if later_terms else "copy", (output, _access(value), *reversed(later_terms)))
 
 
-def _check(step: Step) -> None:
-    """Refuse, by its own name, a step that none of the patterns has."""
-    match step.operation, step.operand:
+def _check(instruction: Instruction) -> None:
+    """Refuse, by its own name, an instruction that none of the patterns has."""
+    match instruction.opcode, instruction.reads:
         case ("load" | "store" | "select", _):
             pass
         case ("add", Number() as number) if number != FLOAT32:
@@ -53,17 +53,17 @@ def _check(step: Step) -> None:
         case ("add", _):
             pass
         case ("cast", Number() as number):
-            if step.result.kind != "b" or number not in _CONDITIONS:
-                raise Refusal(f"it has no exact cast from {_name(number)} to {_name(step.result)}")
+            if instruction.result.kind != "b" or number not in _CONDITIONS:
+                raise Refusal(f"it has no exact cast from {_name(number)} to {_name(instruction.result)}")
         case (operation, _):
             gathers = operation == "gather" or operation.startswith("index_")
             raise Refusal("it has no gather" if gathers else f"no primitive is used for {operation}")
 
 
-def _access(step: Step) -> int:
-    if step.access is None:
-        raise Refusal(f"no one primitive computes this formula, with its {step.operation}")
-    return step.access
+def _access(instruction: Instruction) -> int:
+    if instruction.access is None:
+        raise Refusal(f"no one primitive computes this formula, with its {instruction.opcode}")
+    return instruction.access
 
 
 def _name(number: Number) -> str:

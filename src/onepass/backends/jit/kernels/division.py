@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from onepass.backends.jit.kernels.numbers import Numbers, infinity, is_nan, magnitude, sign_bit, with_sign
-from onepass.backends.jit.kernels.status import DIVIDE_BY_ZERO, OVERFLOW
 from onepass.codegen.function import Function
 from onepass.codegen.values import F32, F64, I32, I64, Value
 from onepass.ir.problem import Number
+from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
 
 
 def integer_quotient(numbers: Numbers, dividend: Value, divisor: Value) -> Value:

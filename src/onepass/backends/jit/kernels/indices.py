@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from onepass.backends.jit.kernels.status import BAD_INDEX, Status
+from onepass.backends.jit.kernels.status import Status
 from onepass.codegen.function import Function
 from onepass.codegen.values import Value
+from onepass.runtime.kernel_abi import BAD_INDEX
 
 
 def _from_end(index: Value, extent: Value) -> Value:

@@ -3,7 +3,8 @@
 import functools
 import operator
 
-from onepass.backends.jit.kernels.transfer import SHUFFLE_BYTES, Cursor, Stride, pieces
+from onepass.backends.jit.kernels.transfer import Cursor, Stride, pieces
+from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.target import Target
 from onepass.codegen.values import U8, Value, join, signed

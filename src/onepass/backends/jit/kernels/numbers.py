@@ -1,6 +1,6 @@
 """NumPy's number types in registers: how to read, round and convert them.
 
-Between steps every item is an unsigned integer that holds its bits, so a move never changes one.
+Between instructions every item is an unsigned integer that holds its bits, so a move never changes one.
 A computed bool is a one-bit mask until something needs its byte.
 """
 
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onepass.backends.jit.kernels.status import OVERFLOW, UNDERFLOW, Status
+from onepass.backends.jit.kernels.status import Status
 from onepass.codegen.target import Target
 from onepass.codegen.values import F16, F32, F64, I32, I64, U8, U16, U32, Type, Value, signed, unsigned
+from onepass.ir.opcodes import FLOATS
 from onepass.ir.problem import Number
+from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
 
-FLOATS = "fB"
 HALF, SINGLE = Number("f", 2), Number("f", 4)
 _FRACTION_BITS = {HALF: 10, Number("B", 2): 7, SINGLE: 23, Number("f", 8): 52}
 
@@ -46,11 +47,6 @@ def infinity(number: Number) -> int:
 
 def is_nan(bits: Value, number: Number) -> Value:
     return magnitude(bits) > infinity(number)
-
-
-def cast_signals(source: Number, target: Number) -> bool:
-    """Whether a cast can raise a floating-point error."""
-    return target == HALF if source.kind not in FLOATS else target.kind != "b"
 
 
 @dataclass(frozen=True)

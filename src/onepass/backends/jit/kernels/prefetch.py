@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.backends.jit.kernels.transfer import Cursor
 from onepass.codegen.values import Value
-from onepass.ir.problem import Step
+from onepass.ir.problem import Instruction, stores
 from onepass.support.hardware import CACHE_LINE
 
 # Set by the gathers of benchmark lists A and C.
@@ -27,15 +27,19 @@ class Prefetcher:
     def rows_ahead(self) -> Value:
         distance = self.kernel.code.variable(0)
         with self.kernel.code.when(self.enabled, rarely=True):
-            row_bytes = self.columns * self.kernel.formula[-1].result.size
+            row_bytes = self.columns * max([store.result.size for store in stores(self.kernel.formula)], default=8)
             distance.value = (row_bytes.like(_BYTES_AHEAD) // row_bytes + 1).minimum(_ROWS_AHEAD)
         return distance.value
 
     def coming_rows(self, start: Block, row: Value, distance: Value) -> list[Cursor]:
         """Where the rows that are read whole will be, `distance` rows on."""
         kernel = self.kernel
-        loads = [step for step in kernel.formula if step.operation == "load" and not kernel.operand(step).staged]
-        cursors = [start.cursor(step).moved(distance, 0) for step in loads]
+        loads = [
+            instruction
+            for instruction in kernel.formula
+            if instruction.opcode == "load" and not kernel.access(instruction).transposed
+        ]
+        cursors = [start.cursor(instruction).moved(distance, 0) for instruction in loads]
         cursors += self._gathered(start.at_row((row + distance).minimum(self.rows - 1)), ROWS)
         return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
 
@@ -50,7 +54,7 @@ class Prefetcher:
                 for cursor in self._gathered(ahead, COLUMNS):
                     cursor.pointer.prefetch()
                 return
-            # A table is read in any order, so each step asks for its share of one, from end to end.
+            # A table is read in any order, so each block asks for its share of one, from end to end.
             table = start.cursor(self._table_gather()).moved(_TABLES_AHEAD, 0).pointer
             first, end = ((pace * edge >> 4) & -CACHE_LINE for edge in (column, column + width))
             with self.kernel.code.count(end, first, CACHE_LINE) as line:
@@ -73,22 +77,22 @@ class Prefetcher:
 
     def table_pace(self) -> Value:
         """For rows that are each a table: how many sixteenths of a byte of it there are to each column."""
-        table = self.kernel.operand(self._table_gather())
-        return (table.extent * table.table_stride << 4) // self.columns + 1
+        table = self.kernel.access(self._table_gather())
+        return (table.extents[0] * table.table_strides[0] << 4) // self.columns + 1
 
-    def _table_gather(self) -> Step:
-        steps = [self.kernel.formula[index] for index in self._gathers(COLUMNS)]
-        return next(step for step in steps if self.kernel.operand(step).varies & ROWS)
+    def _table_gather(self) -> Instruction:
+        instructions = [self.kernel.formula[index] for index in self._gathers(COLUMNS)]
+        return next(instruction for instruction in instructions if self.kernel.access(instruction).varies & ROWS)
 
     def _gathers(self, along: int) -> list[int]:
         """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""
         kernel = self.kernel
         return [
             index
-            for index, step in enumerate(kernel.formula)
-            if step.operation == "gather"
-            and not kernel.operand(step).entries
-            and kernel.varies[step.arguments[0]] in (along, along | ROWS)
+            for index, instruction in enumerate(kernel.formula)
+            if instruction.opcode == "gather"
+            and not kernel.access(instruction).entries
+            and kernel.varies[instruction.arguments[0]] in (along, along | ROWS)
         ]
 
     def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:

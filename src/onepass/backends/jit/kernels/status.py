@@ -2,10 +2,6 @@
 
 from onepass.codegen.function import Function
 from onepass.codegen.values import Value
-from onepass.runtime.executable import BAD_INDEX as BAD_INDEX
-
-# NumPy's NPY_FPE_* bits.
-DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID = 1, 2, 4, 8
 
 
 class Status:

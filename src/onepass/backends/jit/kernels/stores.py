@@ -6,6 +6,7 @@ from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.backends.jit.kernels.numbers import as_bits
 from onepass.backends.jit.kernels.transfer import Cursor, interleaved, pieces
 from onepass.codegen.values import Value, join
+from onepass.ir.problem import stores
 from onepass.support.hardware import CACHE_LINE
 
 _STREAM_RAGGED_FROM = 32 << 10
@@ -19,8 +20,11 @@ class Stores:
 
     def __init__(self, kernel: Kernel, run: Value, is_one_run: bool, streams: Value) -> None:
         self.kernel, self.run = kernel, run
-        self.steps = [step for step in kernel.formula if step.operation == "store"]
-        self._masks = [self._stream_mask(kernel.operand(step).cursor, is_one_run, streams) for step in self.steps]
+        self.instructions = stores(kernel.formula)
+        self._masks = [
+            self._stream_mask(kernel.access(instruction).cursor, is_one_run, streams)
+            for instruction in self.instructions
+        ]
 
     def _stream_mask(self, cursor: Cursor, is_one_run: bool, streams: Value) -> Value:
         """No bits if this output is to be streamed, else all."""
@@ -30,9 +34,9 @@ class Stores:
 
     def step_to_alignment(self, start: Block, width: int, may_repeat: Value) -> Value | None:
         """How far it is from a row's first block to the next one that is aligned in the first output."""
-        if not self.steps:
+        if not self.instructions:
             return None
-        cursor = start.cursor(self.steps[0])
+        cursor = start.cursor(self.instructions[0])
         size = cursor.item.size
         if not cursor.is_dense(1, width) or size & size - 1:
             return None
@@ -41,10 +45,10 @@ class Stores:
 
     def write(self, block: Block, may_stream: bool) -> None:
         block.evaluate(range(len(self.kernel.formula)))
-        for step, mask in zip(self.steps, self._masks, strict=True):
-            strands = [as_bits(block.spread(argument, ROWS | COLUMNS)) for argument in step.arguments]
-            cursor = block.cursor(step)
-            items = join(strands).shuffle(interleaved(len(strands), block.rows * block.columns))
+        for instruction, mask in zip(self.instructions, self._masks, strict=True):
+            channels = [as_bits(block.spread(argument, ROWS | COLUMNS)) for argument in instruction.arguments]
+            cursor = block.cursor(instruction)
+            items = join(channels).shuffle(interleaved(len(channels), block.rows * block.columns))
             alignment = min(items.type.size & -items.type.size, self.kernel.numbers.target.vector_bytes)
             if may_stream and alignment >= 16 and cursor.is_dense(block.rows, block.columns):
                 self._stream_or_store(cursor.pointer, items, alignment, mask)

@@ -8,13 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP
 from onepass.codegen.values import Type, Value, join, unsigned
-
-WIDEST_GAP = 4
-"""Items up to this far apart are loaded with what lies between them, and picked out by a shuffle."""
-
-SHUFFLE_BYTES = 16
-"""Shuffles are cheap only within this many bytes, however wide a vector is."""
 
 Stride = Value | int
 

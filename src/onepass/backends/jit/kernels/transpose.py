@@ -1,23 +1,15 @@
 """Copies a tile that lies across the output's grain on to the stack or into place, transposing it in registers."""
 
-from typing import TypeVar
-
 from onepass.backends.jit.kernels.loops import sweep
-from onepass.backends.jit.kernels.transfer import SHUFFLE_BYTES, Cursor
+from onepass.backends.jit.kernels.transfer import Cursor
+from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, buffer_pitch
 from onepass.codegen.function import Function
 from onepass.codegen.values import BIT, Type, Value, join
 from onepass.support.hardware import CACHE_LINE
 
-_Count = TypeVar("_Count", int, Value)
 
-
-def stage_pitch(columns: _Count, size: int) -> _Count:
-    """An odd number of cache lines, so that a column of the stage spreads over the cache's sets."""
-    return ((columns * size + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
-
-
-def new_stage(code: Function, item: Type, columns: Value, space: int) -> Cursor:
-    return Cursor(code.stack(space, CACHE_LINE), item, stage_pitch(columns, item.size), item.size)
+def new_buffer(code: Function, item: Type, columns: Value, space: int) -> Cursor:
+    return Cursor(code.stack(space, CACHE_LINE), item, buffer_pitch(columns, item.size), item.size)
 
 
 def transpose(

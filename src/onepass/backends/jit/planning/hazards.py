@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from onepass.backends.jit.planning.traits import traits
 from onepass.ir.problem import Problem, Region
 
 
@@ -22,10 +21,9 @@ def hazards(problem: Problem) -> list[Hazard]:
     writes: dict[int, list[object]] = defaultdict(list)
     reads: dict[int, list[object]] = defaultdict(list)
     for region in regions:
-        for index, role in traits(region.formula).roles.items():
-            access = region.accesses[index]
+        for access in region.accesses:
             if 0 <= access.buffer < operands:
-                (writes if role == "store" else reads)[access.buffer].append((id(region), access[1:]))
+                (writes if access.role == "store" else reads)[access.buffer].append((id(region), access[1:-1]))
     return [
         Hazard(output, source, all(use == stores[0] for use in uses) and _is_alone(problem, output, source))
         for output, stores in writes.items()
@@ -35,9 +33,7 @@ def hazards(problem: Problem) -> list[Hazard]:
 
 
 def _stores_below(region: Region, buffers: int) -> bool:
-    return any(
-        region.accesses[step.access or 0].buffer < buffers for step in region.formula if step.operation == "store"
-    )
+    return any(access.role == "store" and access.buffer < buffers for access in region.accesses)
 
 
 def _is_alone(problem: Problem, output: int, source: int) -> bool:
@@ -46,6 +42,5 @@ def _is_alone(problem: Problem, output: int, source: int) -> bool:
 
 
 def updates_in_place(region: Region) -> bool:
-    roles = traits(region.formula).roles
-    written = {access.buffer for index, access in enumerate(region.accesses) if roles.get(index) == "store"}
-    return any(access.buffer in written for index, access in enumerate(region.accesses) if roles.get(index) == "load")
+    written = {access.buffer for access in region.accesses if access.role == "store"}
+    return any(access.buffer in written for access in region.accesses if access.role == "load" and not access.tables)

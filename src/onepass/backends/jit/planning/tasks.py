@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onepass.backends.jit.planning import tiles, walks
+from onepass.backends.jit.planning import nests, tiles
 from onepass.ir.problem import Region
 from onepass.support.hardware import CACHE_LINE
 
@@ -22,7 +22,7 @@ class Pattern:
     """The plan that regions share when they differ only in where they start."""
 
     region: Region
-    walking: walks.Walking
+    nest: nests.LoopNest
     element_cost: int
     cost: int
     footprint: int
@@ -49,12 +49,12 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
     for region in regions:
         key = (region.formula, region.shape, *[access[2:] for access in region.accesses])
         if (pattern := shared.get(key)) is None:
-            walking = walks.choose(region, vector_bytes, short_rows)
-            each = tiles.cost(region, walking)
+            nest = nests.choose(region, vector_bytes, short_rows)
+            each = tiles.cost(region, nest)
             total = each * math.prod(region.shape)
-            pattern = shared[key] = Pattern(region, walking, each, total, tiles.footprint(region))
+            pattern = shared[key] = Pattern(region, nest, each, total, tiles.footprint(region))
         patterns.append(pattern)
-    if short_rows and len({pattern.walking.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
+    if short_rows and len({pattern.nest.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
         return plan_stage(regions, vector_bytes, short_rows=False)
     cost = sum(pattern.cost for pattern in patterns)
     footprint = sum(pattern.footprint for pattern in patterns)
@@ -68,22 +68,22 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
         together = task <= _LARGEST_TASK and all(map(_shares_lines, shared.values()))
     for pattern in shared.values():
         share = task * pattern.cost // cost if together else task
-        pattern.tiling = tiles.cut(pattern.region, pattern.walking, -(-share // pattern.element_cost), footprint)
+        pattern.tiling = tiles.cut(pattern.region, pattern.nest, -(-share // pattern.element_cost), footprint)
     groups = [Group(len(patterns), -(-cost // task))] if together else _one_after_another(patterns, task)
     return StagePlan(patterns, groups, cost)
 
 
 def _is_strided(pattern: Pattern) -> bool:
-    strides, accesses = pattern.walking.columns.strides, pattern.region.accesses
+    strides, accesses = pattern.nest.columns.strides, pattern.region.accesses
     return any(abs(stride) > access.size for stride, access in zip(strides, accesses, strict=True))
 
 
 def _has_gaps(pattern: Pattern) -> bool:
-    return pattern.walking.rows.extent > 1 or _is_strided(pattern)
+    return pattern.nest.rows.extent > 1 or _is_strided(pattern)
 
 
 def _shares_lines(pattern: Pattern) -> bool:
-    return pattern.walking.columns.extent * pattern.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(pattern)
+    return pattern.nest.columns.extent * pattern.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(pattern)
 
 
 def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:

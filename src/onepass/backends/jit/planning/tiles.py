@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from onepass.backends.jit.kernels.schedule import DIRECT, PREFETCH, STAGE_BYTES, STREAM
-from onepass.backends.jit.kernels.transpose import stage_pitch
-from onepass.backends.jit.planning.traits import traits
-from onepass.backends.jit.planning.walks import Walking, varies
+from onepass.backends.jit.planning.nests import LoopNest, varies
+from onepass.backends.jit.planning.schedule import STACK_BYTES, buffer_pitch
+from onepass.backends.jit.planning.traits import is_bare_move, traits
 from onepass.ir.problem import Region, Shape
+from onepass.runtime.kernel_abi import DIRECT, PREFETCH, STREAM
 from onepass.support.hardware import CACHE_LINE, cache_sizes
 
 _GRAIN = 64
@@ -49,14 +49,14 @@ class Tiling(NamedTuple):
         return math.prod(loop.turns for loop in self.loops)
 
 
-def cost(region: Region, walking: Walking) -> int:
+def cost(region: Region, nest: LoopNest) -> int:
     """The time that one element takes, in bytes of streaming."""
     total, sources = len(region.formula) // 2, traits(region.formula).sources
     for index, access in enumerate(region.accesses):
-        if varies(walking.columns, sources.get(index, ())):
-            total += _GATHER_COST if access.table[0] * abs(access.table[1]) <= cache_sizes()[1] else CACHE_LINE
+        if varies(nest.columns, sources.get(index, ())):
+            total += _GATHER_COST if access.span <= cache_sizes()[1] else CACHE_LINE
         else:
-            total += min(abs(walking.columns.strides[index]), 2 * access.size)
+            total += min(abs(nest.columns.strides[index]), 2 * access.size)
     return max(total, 1)
 
 
@@ -66,72 +66,70 @@ def footprint(region: Region) -> int:
     Reads count for at most 2.5 times the writes. Many inputs are often shifted views of one array, as in a stencil;
     and where they are not, the writes are too small a share for streaming them to gain much.
     """
-    read, written, elements, roles = 0, 0, math.prod(region.shape), traits(region.formula).roles
-    for index, access in enumerate(region.accesses):
+    read, written, elements = 0, 0, math.prod(region.shape)
+    for access in region.accesses:
         distinct = math.prod([extent for extent, stride in zip(region.shape, access.strides, strict=True) if stride])
-        size = access.size * min(elements, distinct * (access.table[0] or 1))
-        read, written = (read, written + size) if roles.get(index) == "store" else (read + size, written)
+        size = access.size * min(elements, distinct * access.entries)
+        read, written = (read, written + size) if access.role == "store" else (read + size, written)
     return written + min(read, 5 * written // 2)
 
 
-def cut(region: Region, walking: Walking, elements: int, footprint: int) -> Tiling:
+def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
     """Tiles of about `elements`, in a stage that touches `footprint` bytes."""
-    rows, columns, schedule = walking.rows, walking.columns, walking.schedule
+    rows, columns, schedule = nest.rows, nest.columns, nest.schedule
     lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
-    in_bands = any(abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.table[1])) for index, each in gathers)
-    listed = STAGE_BYTES // traits(region.formula).index_bytes & -_GRAIN if schedule.lists else columns.extent
-    if walking.crosswise:
-        height, width = _square_tile(region, walking)
+    in_bands = any(
+        abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.tables[-1].stride)) for index, each in gathers
+    )
+    listed = STACK_BYTES // traits(region.formula).index_bytes & -_GRAIN if schedule.shares_indices else columns.extent
+    if nest.is_transposed:
+        height, width = _square_tile(region, nest)
         width = min(width, listed)
     else:
         widest = _BAND if in_bands and rows.extent > _GRAIN else max(min(elements, listed), _GRAIN)
         width = _even_share(columns.extent, widest, min(widest, _GRAIN))
         # Axes that lie within the rows' stride are walked by separate tiles, whose lines must outlast them all.
-        within = math.prod([axis.extent for axis in walking.outer if axis.strides[lead] < rows.strides[lead]])
+        within = math.prod([axis.extent for axis in nest.outer if axis.strides[lead] < rows.strides[lead]])
         tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
-        tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.lists)
+        tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.shares_indices)
         height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else 1)
     across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
     down = Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
-    others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(walking.outer)]
-    if in_bands or walking.crosswise:
+    others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer)]
+    if in_bands or nest.is_transposed:
         loops = [down, across, *others] if in_bands else [across, down, *others]
     else:
         loops = [across, *sorted([down, *others], key=lambda loop: loop.strides[lead])]
     return Tiling(
-        height, width, [loop for loop in loops if loop.turns > 1], _flags(region, walking, height, width, footprint)
+        height, width, [loop for loop in loops if loop.turns > 1], _flags(region, nest, height, width, footprint)
     )
 
 
-def _flags(region: Region, walking: Walking, height: int, width: int, footprint: int) -> int:
+def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: int) -> int:
     first_level, second_level, last_level = (cache_sizes()[level] for level in (0, 1, -1))
-    tables = [region.accesses[index].table for index in traits(region.formula).sources]
-    span = sum([extent * abs(stride) for extent, stride in tables])
+    span = sum([region.accesses[index].span for index in traits(region.formula).sources])
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
     near = last_level // 4
-    if walking.schedule.lists:
+    if nest.schedule.shares_indices:
         prefetches = footprint > near and span <= width * CACHE_LINE
-    elif _picks_items(region, walking):
+    elif _picks_items(region, nest):
         prefetches = span > near
     else:
         # Even a small array may have gone cold between calls. Along a long row the hardware keeps up, except from RAM.
-        is_long = width * traits(region.formula).widest(walking.columns) >= _LONG_ROW_BYTES and not walking.crosswise
+        is_long = width * traits(region.formula).widest(nest.columns) >= _LONG_ROW_BYTES and not nest.is_transposed
         prefetches = span > first_level or (height > 1 and footprint > (2 * last_level if is_long else second_level))
     streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
     if streams:
         return STREAM | (PREFETCH if prefetches else 0)
-    strides = zip(walking.columns.strides, walking.schedule.walks, strict=True)
-    staged = [stride for stride, walk in strides if walk.staged]
-    is_direct = bool(staged) and _is_bare_move(region, walking) and not _crowds_a_set(walking.rows.strides[-1], height)
-    prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in staged)
+    strides = zip(nest.columns.strides, nest.schedule.patterns, strict=True)
+    transposed = [stride for stride, pattern in strides if pattern.transposed]
+    lead = traits(region.formula).lead
+    is_direct = bool(transposed) and is_bare_move(region.formula) and nest.schedule.patterns[lead].column == 1
+    is_direct = is_direct and not _crowds_a_set(nest.rows.strides[lead], height)
+    prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in transposed)
     return (DIRECT if is_direct else 0) | (PREFETCH if prefetches else 0)
-
-
-def _is_bare_move(region: Region, walking: Walking) -> bool:
-    """One load, stored once along a dense row."""
-    return [step.arguments for step in region.formula] == [(), (0,)] and walking.schedule.walks[-1].column == 1
 
 
 def _crowds_a_set(stride: int, lines: int) -> bool:
@@ -139,8 +137,8 @@ def _crowds_a_set(stride: int, lines: int) -> bool:
     return lines * math.gcd(stride, _WAY_BYTES) >= cache_sizes()[0]
 
 
-def _picks_items(region: Region, walking: Walking) -> bool:
-    along = walking.rows if walking.schedule.rows > 1 else walking.columns
+def _picks_items(region: Region, nest: LoopNest) -> bool:
+    along = nest.rows if nest.schedule.rows > 1 else nest.columns
     return any(varies(along, sources) for sources in traits(region.formula).sources.values())
 
 
@@ -150,10 +148,14 @@ def _even_share(extent: int, most: int, grain: int) -> int:
     return min(extent, -(-extent // (parts * grain)) * grain)
 
 
-def _square_tile(region: Region, walking: Walking) -> tuple[int, int]:
-    staged = [access.size for access, walk in zip(region.accesses, walking.schedule.walks, strict=True) if walk.staged]
-    size = max(staged, default=traits(region.formula).widest(walking.columns))
-    space = STAGE_BYTES // max(len(staged), 1)
-    height = min(walking.rows.extent, _GRAIN, space // stage_pitch(_GRAIN, size) & -16)
+def _square_tile(region: Region, nest: LoopNest) -> tuple[int, int]:
+    transposed = [
+        access.size
+        for access, pattern in zip(region.accesses, nest.schedule.patterns, strict=True)
+        if pattern.transposed
+    ]
+    size = max(transposed, default=traits(region.formula).widest(nest.columns))
+    space = STACK_BYTES // max(len(transposed), 1)
+    height = min(nest.rows.extent, _GRAIN, space // buffer_pitch(_GRAIN, size) & -16)
     width = (space // height - 2 * CACHE_LINE) // size & -_GRAIN
-    return height, _even_share(walking.columns.extent, max(width, _GRAIN), _GRAIN)
+    return height, _even_share(nest.columns.extent, max(width, _GRAIN), _GRAIN)

@@ -4,20 +4,20 @@ import functools
 from typing import NamedTuple
 
 from onepass.backends.jit.planning.axes import Axis
-from onepass.ir.problem import Formula
+from onepass.ir.problem import Formula, stores
 
 
 class Traits(NamedTuple):
-    roles: dict[int, str]
-    """Whether each access is a "load", "gather" or "store". One that only gives an extent is missing."""
     lead: int
     """The access whose order in memory the loops follow."""
+    channels: int
+    """How many values a store lays side by side."""
     sources: dict[int, set[int]]
     """For each gather's access, those that its index is computed from."""
     widths: dict[int, int]
     """For each access, the size of the widest value that depends on it."""
     masks: int
-    """How many steps compute a bool."""
+    """How many instructions compute a bool."""
     index_bytes: int
     """The sizes of the gathers' indices, added up."""
 
@@ -28,17 +28,21 @@ class Traits(NamedTuple):
 
 @functools.lru_cache(256)
 def traits(formula: Formula) -> Traits:
-    roles: dict[int, str] = {}
     sources, widths, reads = {}, dict[int, int](), list[set[int]]()
-    for step in formula:
-        reads.append(set().union(*(reads[argument] for argument in step.arguments)))
-        if step.access is not None and step.operand is None:
-            roles[step.access] = step.operation
-            if step.operation == "gather":
-                sources[step.access] = set(reads[-1])
-            reads[-1].add(step.access)
-        widths |= {access: max(widths.get(access, 1), step.result.size) for access in reads[-1]}
-    lead = next((access for access, role in roles.items() if role == "store"), 0)
-    masks = sum(step.result.kind == "b" for step in formula)
-    indices = {step.arguments[0] for step in formula if step.operation == "gather"}
-    return Traits(roles, lead, sources, widths, masks, sum(formula[index].result.size for index in indices))
+    for instruction in formula:
+        reads.append(set().union(*(reads[argument] for argument in instruction.arguments)))
+        if instruction.access is not None and instruction.touches_memory:
+            if instruction.opcode == "gather":
+                sources[instruction.access] = set(reads[-1])
+            reads[-1].add(instruction.access)
+        widths |= {access: max(widths.get(access, 1), instruction.result.size) for access in reads[-1]}
+    lead = next((store.access for store in stores(formula)), None) or 0
+    channels = max([len(store.arguments) for store in stores(formula)], default=1)
+    masks = sum(instruction.result.kind == "b" for instruction in formula)
+    indices = {instruction.arguments[0] for instruction in formula if instruction.opcode == "gather"}
+    return Traits(lead, channels, sources, widths, masks, sum(formula[index].result.size for index in indices))
+
+
+def is_bare_move(formula: Formula) -> bool:
+    """Whether it loads through the first access, stores that through the second, and does nothing else."""
+    return [(each.opcode, each.access, each.arguments) for each in formula] == [("load", 0, ()), ("store", 1, (0,))]

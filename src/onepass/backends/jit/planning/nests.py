@@ -1,14 +1,13 @@
-"""Chooses a region's schedule: which two axes a kernel walks, and how."""
+"""Chooses a region's schedule: which two axes a kernel patterns, and how."""
 
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onepass.backends.jit.kernels.schedule import Schedule, Walk
-from onepass.backends.jit.kernels.transfer import SHUFFLE_BYTES, WIDEST_GAP
 from onepass.backends.jit.planning.axes import Axis, simplify
+from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
 from onepass.backends.jit.planning.traits import traits
-from onepass.ir.problem import Region
+from onepass.ir.problem import Access, Region
 from onepass.support.hardware import CACHE_LINE
 
 _LONGEST_SHORT_ROW = 16
@@ -16,15 +15,15 @@ _SHORT_FROM_ROWS = 128
 """Fewer short rows than this do not repay a kernel of their own width."""
 _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
-_MOST_STAGED = 4
+_MOST_TRANSPOSED = 4
 _SMALLEST_TILE = 512
 _LISTED_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
-_FEW_STEPS = 8
-"""So short a formula does two cache lines a step, or the loop itself would take much of the time."""
+_FEW_INSTRUCTIONS = 8
+"""So short a formula does two cache lines in a block, or the loop itself would take much of the time."""
 
 
-class Walking(NamedTuple):
+class LoopNest(NamedTuple):
     """A region's axes, sorted out for one schedule."""
 
     schedule: Schedule
@@ -32,11 +31,11 @@ class Walking(NamedTuple):
     rows: Axis
     columns: Axis
     shifts: list[int]
-    crosswise: bool
+    is_transposed: bool
     """Some access runs down the rows, so a tile has to be near square to use its cache lines up."""
 
 
-def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
+def choose(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
     facts = traits(region.formula)
     sizes = [access.size for access in region.accesses]
     axes, shifts = simplify(region.shape, [access.strides for access in region.accesses], facts.lead)
@@ -50,14 +49,16 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> Walking:
             height = _lanes(SHUFFLE_BYTES, facts.widest(rows), columns.extent)
         if rows.extent >= height:
             axes.remove(rows)
-            return Walking(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
+            return LoopNest(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
 
-    across = _crosswise_axis(axes, columns, sizes)
+    across = _transposed_axis(axes, columns, sizes)
     rows = across or (_row_axis(axes, columns, facts.widest(columns)) if axes else Axis(1, (0,) * len(sizes)))
     if axes:
         axes.remove(rows)
     schedule = _long_schedule(region, rows, columns, vector_bytes)
-    return Walking(schedule, axes, rows, columns, shifts, bool(across) or any(walk.staged for walk in schedule.walks))
+    return LoopNest(
+        schedule, axes, rows, columns, shifts, bool(across) or any(pattern.transposed for pattern in schedule.patterns)
+    )
 
 
 def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
@@ -68,61 +69,69 @@ def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
 
 
 def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> Schedule:
-    walks, sources = [], traits(region.formula).sources
-    for index, (_, _, size, _, (extent, stride)) in enumerate(region.accesses):
+    patterns, sources = [], traits(region.formula).sources
+    for index, access in enumerate(region.accesses):
+        size, extent = access.size, access.entries
         row = _known(rows.strides[index], size, WIDEST_GAP * columns.extent)
-        walk = Walk(row, _known(columns.strides[index], size, WIDEST_GAP), _table(size, stride))
+        pattern = AccessPattern(row, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
         is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
-        if is_permutation and row and (walk.column, walk.table) == (0, 1) and size <= 2:
+        if is_permutation and row and (pattern.column, pattern.tables) == (0, (1,)) and size <= 2:
             fills_registers = height * size % SHUFFLE_BYTES == 0 and (height - 1) * row * size >= SHUFFLE_BYTES
             if extent <= row <= SHUFFLE_BYTES // size and fills_registers:
-                walk = walk._replace(entries=extent)
-        walks.append(walk)
-    return Schedule(tuple(walks), (columns.extent,), height)
+                pattern = pattern._replace(entries=extent)
+        patterns.append(pattern)
+    return Schedule(tuple(patterns), (columns.extent,), height)
 
 
 def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int) -> Schedule:
-    facts, walks, shared = traits(region.formula), list[Walk](), set[int]()
+    facts, patterns, shared = traits(region.formula), list[AccessPattern](), set[int]()
     widest = facts.widest(columns)
-    for index, (_, _, size, _, (extent, stride)) in enumerate(region.accesses):
-        walk = Walk(None, _known(columns.strides[index], size, WIDEST_GAP), _table(size, stride))
-        if facts.roles.get(index) == "load" and walk.column is None and rows.strides[index] == size:
+    for index, access in enumerate(region.accesses):
+        size, extent = access.size, access.entries
+        pattern = AccessPattern(None, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
+        if access.role == "load" and not access.tables and pattern.column is None and rows.strides[index] == size:
             fills_registers = rows.extent * size >= SHUFFLE_BYTES and columns.extent * size >= vector_bytes
-            walk = walk._replace(staged=fills_registers and sum(each.staged for each in walks) < _MOST_STAGED)
-        elif walk.column == 0 and varies(columns, sources := facts.sources.get(index, set())):
+            pattern = pattern._replace(
+                transposed=fills_registers and sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
+            )
+        elif pattern.column == 0 and varies(columns, sources := facts.sources.get(index, set())):
             if rows.strides[index] and not varies(rows, sources):
                 shared |= sources
             elif not rows.strides[index] and size == 1 and widest <= 4:
                 # Each 16 entries cost a shuffle, and wide indices cost more to pack.
                 fitting = (entries for entries in (16, 64, 256) if extent <= entries <= 512 // widest)
-                walk = walk._replace(row=0, entries=next(fitting, 0))
-        walks.append(walk)
-    if shared and len(region.formula) <= 4 * _FEW_STEPS:
-        walks = [walk._replace(row=0) if index in shared else walk for index, walk in enumerate(walks)]
-        return Schedule(tuple(walks), _LISTED_WIDTHS, lists=True)
+                pattern = pattern._replace(row=0, entries=next(fitting, 0))
+        patterns.append(pattern)
+    if shared and len(region.formula) <= 4 * _FEW_INSTRUCTIONS:
+        patterns = [pattern._replace(row=0) if index in shared else pattern for index, pattern in enumerate(patterns)]
+        return Schedule(tuple(patterns), _LISTED_WIDTHS, shares_indices=True)
 
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    strands = len(region.formula[-1].arguments) or 1
-    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, strands)
-    if strands > 1:
-        return Schedule(tuple(walks), (lanes,))
-    is_light = len(region.formula) <= _FEW_STEPS and all(walk.column in (0, 1) or walk.staged for walk in walks)
+    channels = facts.channels
+    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, channels)
+    if channels > 1:
+        return Schedule(tuple(patterns), (lanes,))
+    is_light = len(region.formula) <= _FEW_INSTRUCTIONS and all(
+        pattern.column in (0, 1) or pattern.transposed for pattern in patterns
+    )
     if is_light and not any(varies(columns, sources) for sources in facts.sources.values()):
         lanes *= 2
-    return Schedule(tuple(walks), tuple(width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4))
+    return Schedule(
+        tuple(patterns), tuple(width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4)
+    )
 
 
-def _lanes(block_bytes: int, size: int, strands: int) -> int:
+def _lanes(block_bytes: int, size: int, channels: int) -> int:
     """A power of two that fills whole registers, so that no padding lane can raise a floating-point error."""
-    return max(4, SHUFFLE_BYTES // size, min(block_bytes // size, 1 << (_MOST_LANES // strands).bit_length() - 1))
+    return max(4, SHUFFLE_BYTES // size, min(block_bytes // size, 1 << (_MOST_LANES // channels).bit_length() - 1))
 
 
 def varies(axis: Axis, accesses: Iterable[int]) -> bool:
     return any(axis.strides[access] for access in accesses)
 
 
-def _table(size: int, stride: int) -> int | None:
-    return 1 if stride == size else None
+def _tables(access: Access) -> tuple[int | None, ...]:
+    return tuple([1 if table.stride == access.size else None for table in access.tables])
 
 
 def _known(stride: int, size: int, limit: int) -> int | None:
@@ -130,7 +139,7 @@ def _known(stride: int, size: int, limit: int) -> int | None:
     return stride // size if stride % size == 0 and abs(stride) <= limit * size else None
 
 
-def _crosswise_axis(axes: list[Axis], columns: Axis, sizes: list[int]) -> Axis | None:
+def _transposed_axis(axes: list[Axis], columns: Axis, sizes: list[int]) -> Axis | None:
     """The axis along which an access that skips through memory from column to column runs instead."""
     for index, size in enumerate(sizes):
         skip = abs(columns.strides[index])

@@ -1,0 +1,12 @@
+"""What a kernel and its caller tell each other: the flags that go in, and the status bits that come back."""
+
+IN_PLACE = 1
+"""An output replaces an input, so no element may be computed twice."""
+STREAM = 2
+"""The outputs would not stay in the caches, so stores may bypass them."""
+PREFETCH = 4
+DIRECT = 8
+"""The kernel only transposes, and may write straight to the output rather than through the transpose buffer."""
+
+# The first four are NumPy's NPY_FPE_* bits.
+DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID, BAD_INDEX = 1, 2, 4, 8, 16
