@@ -20,10 +20,10 @@ from onepass.dispatch.calls import dispatcher
 from onepass.fusion import breaks, recipes
 from onepass.fusion.graph import Node
 from onepass.fusion.trace import MOST_WEIGHT, Holder, Trace
+from onepass.graph import rules
 from onepass.ir.opcodes import MIXED, OPCODES
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal, View
-from onepass.ops import rules
 
 Capture = Callable[..., Any]
 

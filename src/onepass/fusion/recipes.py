@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onepass.fusion.graph import REMEMBERED, Array, Layout, Recipe, dense
+from onepass.graph import rules
 from onepass.ir.builder import BOOL, number
 from onepass.ir.opcodes import MIXED, serves
 from onepass.ir.operators import Weak
 from onepass.ir.problem import DType, Refusal, Shape, View
-from onepass.ops import gathering, joining, rules, selection
+from onepass.ops import gathering, joining, selection
 
 Operand: TypeAlias = Layout | type
 

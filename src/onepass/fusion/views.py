@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from onepass.fusion.graph import REMEMBERED, Array, Coordinate, Layout, Node, Recipe, Value, dense, layout_of
+from onepass.graph import rules
 from onepass.ir.problem import Refusal, Shape, View
-from onepass.ops import rules
 
 Change = Callable[[Array], Array]
 """Makes a view of an array."""

@@ -10,10 +10,10 @@ import numpy as np
 
 from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
+from onepass.graph import rules
 from onepass.ir.builder import Expression, Term, copy
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, View
-from onepass.ops import rules
 from onepass.support import profiling
 
 if TYPE_CHECKING:

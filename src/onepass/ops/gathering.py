@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 import numpy as np
 
 from onepass.dispatch.calls import dispatcher
+from onepass.graph import rules
 from onepass.ir.builder import INT64, Expression, copy, opaque
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, Region, View
-from onepass.ops import rules
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

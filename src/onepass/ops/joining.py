@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from onepass.dispatch.calls import dispatcher, fall_back
+from onepass.graph import rules
 from onepass.ir.builder import copy
 from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import DType, Problem, Refusal, View
-from onepass.ops import rules
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

@@ -9,10 +9,10 @@ import numpy as np
 
 from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
+from onepass.graph import rules
 from onepass.ir.builder import BOOL, INT64, Expression, opaque
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, View
-from onepass.ops import rules
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

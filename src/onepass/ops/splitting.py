@@ -10,10 +10,10 @@ import numpy as np
 
 from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
+from onepass.graph import rules
 from onepass.ir.builder import copy as copy_region
 from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import Problem, Refusal, View
-from onepass.ops import rules
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
