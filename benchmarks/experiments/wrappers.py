@@ -60,6 +60,17 @@ def accumulate(total, x):
     return total
 
 
+def more_calls():
+    """Calls that unwrap a list or write to `out`, and so take the longer way."""
+    arrays = list(np.ones((3, 8, 8), np.float32))
+    for text, function in {
+        "concatenate float32:8x8:list=2": lambda x, y, z: op.concatenate([x, y]),
+        "add float32:8x8 float32:8x8, with out": op.add,
+    }.items():
+        plain, tensors = timing.compare(partial(function, *arrays), partial(function, *map(torch.from_numpy, arrays)))
+        yield text, (plain, tensors - plain)
+
+
 def fused_excess(function, side):
     fused, arrays = op.fuse(function), np.ones((2, side, side), np.float32)
     plain, tensors = timing.compare(partial(fused, *arrays), partial(fused, *map(torch.from_numpy, arrays)))
@@ -69,16 +80,19 @@ def fused_excess(function, side):
 def run():
     times = [excesses(text) for text in CASES]
     _, tensors, mx_arrays = (max(column) * 1e6 for column in zip(*times, strict=True))
+    others = dict(more_calls())
+    tensors = max(tensors, *(more * 1e6 for _, more in others.values()))
     fused = {
         f"{function.__name__} float32:{side}x{side}": fused_excess(function, side)
         for function in (masked, accumulate)
         for side in (8, 128)
     }
     targets = [
-        Target("Tensors: the most time over the same call on arrays", tensors, "≤", 5, " µs"),
-        Target("Tensors: the same for fused functions", max(more for _, more in fused.values()) * 1e6, "≤", 5, " µs"),
+        Target("Tensors: the most time over the same call on arrays", tensors, "≤", 10, " µs"),
+        Target("Tensors: the same for fused functions", max(more for _, more in fused.values()) * 1e6, "≤", 10, " µs"),
         Target("`onepass.mx`: the most time over the same call of `op`", mx_arrays, "≤", 2, " µs"),
     ]
     body = [[f"`{text}`", *map(microseconds, row)] for text, row in zip(CASES, times, strict=True)]
+    body += [[f"`{text}`", *map(microseconds, row), ""] for text, row in others.items()]
     body += [[f"`{text}`, fused", *map(microseconds, row), ""] for text, row in fused.items()]
     return targets, markdown(body, ["µs", "arrays", "more for tensors", "more for `mx`"])

@@ -2,7 +2,9 @@
 
 import gc
 import sys
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +15,7 @@ from torch.autograd import forward_ad
 from torch.utils.data import DataLoader
 
 import onepass as op
+from onepass import interop
 
 DTYPES = ["bool", "uint8", "int16", "uint32", "int64", "float16", "bfloat16", "float32", "float64", "complex64"]
 ROWS = np.array([5, 0, -1, 7])
@@ -31,7 +34,7 @@ def as_array(thing):
 
 
 def thrice(call):
-    """The first call on any types goes the long way, and leaves a shortcut for the later ones."""
+    """The first call is planned in Python, and the later ones are warm."""
     return [call() for _ in range(3)]
 
 
@@ -345,31 +348,70 @@ def test_in_data_loader_workers():
     assert torch.equal(torch.cat(list(batches)), expected)
 
 
-def test_bfloat16_without_ml_dtypes():
+def test_ml_dtypes_is_imported_for_the_first_bfloat16_tensor():
     source = """
         import sys
-        import numpy as np, torch, onepass as op
-        from judging import running_on
+        import torch, onepass as op
 
-        @op.fuse
-        def formula(a, b):
-            return np.where(a > b, a * b + 0.5, (a.astype(np.float32) * 3).astype(a.dtype))
-
-        a, b = torch.randn(2, 50, 60).bfloat16()
-        for context in (op.using(backend="numpy"), running_on("jit"), running_on("jit")):
-            with context:
-                pairs = [
-                    (op.add_n([a, b, a]), a + b + a),
-                    (op.multiply(a, 0.25, out=torch.empty_like(a)), a * 0.25),
-                    (op.add(a, b.float()), a + b.float()),
-                    (op.take(a, 7), a.flatten()[7]),
-                    (formula(a, b), torch.where(a > b, a * b + 0.5, (a.float() * 3).bfloat16())),
-                ]
-            assert all(got.dtype is expected.dtype and torch.equal(got, expected) for got, expected in pairs)
-        assert "ml_dtypes" not in sys.modules
-
-        import ml_dtypes
-        assert torch.equal(op.add_n([a, np.ones(60, ml_dtypes.bfloat16)]), a + 1)
-        print("done")
+        a = torch.randn(50, 60)
+        op.add(a, a)
+        before = "ml_dtypes" in sys.modules
+        a = a.bfloat16()
+        print(before, torch.equal(op.add_n([a, a, a]), a + a + a), "ml_dtypes" in sys.modules)
     """
-    assert run_python(source) == "done"
+    assert run_python(source) == "False True True"
+
+
+REPLACEMENTS = {
+    "data": lambda tensor: setattr(tensor, "data", torch.zeros(1, dtype=tensor.dtype)),
+    "set_": lambda tensor: tensor.set_(),
+}
+
+
+@pytest.mark.parametrize("replace", REPLACEMENTS.values(), ids=REPLACEMENTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_operands_memory_outlives_its_replacement(replace, dtype):
+    """Another thread may do this while a kernel runs. Memory this large is unmapped as soon as it is freed."""
+    tensor = torch.ones(1 << 25, dtype=dtype)
+    array = interop.route(torch.Tensor).unwrap(tensor)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.untyped_storage().resize_(0)
+    replace(tensor)
+    assert array[0] == array[-1] == 1
+
+
+def test_storage_is_replaced_by_another_thread():
+    tensor, done = torch.ones(1 << 24), threading.Event()
+
+    def replace():
+        while not done.is_set():
+            tensor.data = torch.ones(1 << 24)
+
+    with running_on("jit"), ThreadPoolExecutor(1) as executor:
+        op.add(tensor, 1)
+        executor.submit(replace)
+        try:
+            assert all(op.add(tensor, 1)[-1] == 2 for _ in range(12))
+        finally:
+            done.set()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize("call", EVERY_WAY_IN)
+def test_a_trace_cannot_keep_a_result(call):
+    with op.using(backend="jit"):
+        thrice(lambda: call(torch.ones(4)))
+        with pytest.raises(RuntimeError, match="cannot record onepass"):
+            torch.jit.trace(lambda a: [call(a), a + 1][1], torch.ones(4))
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_an_inference_tensor_is_written_only_in_inference_mode(write):
+    a = sample()
+    with op.using(backend="jit"):
+        with torch.inference_mode():
+            out = torch.zeros_like(a)
+            assert torch.equal(write(a, out), a + a)
+        with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
+            write(a + 1, out)
+    assert torch.equal(out, a + a)

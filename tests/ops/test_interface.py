@@ -82,7 +82,6 @@ def test_an_unknown_platform_means_numpy_and_one_warning():
 
 
 def test_lists_and_memory_maps_give_the_same_every_time(tmp_path):
-    """The first call on any types leaves a shortcut, which later calls with other values take."""
     np.save(tmp_path / "table.npy", np.arange(12.0))
     table = np.load(tmp_path / "table.npy", mmap_mode="r")
     with running_on("jit"):

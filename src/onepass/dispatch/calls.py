@@ -15,8 +15,6 @@ from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.support import locks, profiling, settings
 
-_shortcut_for = interop.shortcuts.get
-
 
 class Dispatcher:
     """The ways in. They are Python functions at first, and the native entry's once that has been compiled."""
@@ -54,20 +52,14 @@ def _call(operator: Operator, *arguments: Any) -> Any:
 def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     """A call whose operands may be more than arrays and numbers; and any call before there is a native entry."""
     try:
-        if shortcut := _shortcut_for((operator.plan, *map(type, arguments))):
-            if (result := shortcut(dispatcher.call_unrecorded, operator, arguments)) is not NotImplemented:
-                return result
-        unwrapped = interop.Unwrapped(operator, arguments)
+        return interop.call_adapted(operator, arguments, dispatcher.call_unrecorded, _on_plain_types)
     except interop.Diversion as diversion:
         profiling.note(profiling.NO_EVENT)
         return diversion.serve(operator, arguments)
-    except Refusal as refusal:
-        return _to_numpy(str(refusal), operator, arguments)
-    if unwrapped.is_plain:
-        return _on_miss(_repeats_in_all(operator, arguments), operator, *arguments)
-    if loader.runtime and not shortcut:  # A shortcut may compile code of its own.
-        unwrapped.leave_shortcut()
-    return unwrapped.run(dispatcher.call_unrecorded)
+
+
+def _on_plain_types(operator: Operator, *arguments: Any) -> Any:
+    return _on_miss(_repeats_in_all(operator, arguments), operator, *arguments)
 
 
 def _repeats_in_all(operator: Operator, arguments: Sequence[Any]) -> int:

@@ -249,4 +249,4 @@ def _unwrap(standin: StandIn) -> Array:
 
 
 _complete()
-interop.ADAPTERS[f"{StandIn.__module__}.{StandIn.__qualname__}"] = interop.Adapter(_unwrap)
+interop.register(StandIn, interop.Adapter(_unwrap))

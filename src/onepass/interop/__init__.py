@@ -1,6 +1,7 @@
-"""How types other than `ndarray` get to the kernels: one table, by exact type, for operators and fusion alike."""
+"""How types other than `ndarray` get to the kernels: one table of adapters, for operators and fusion alike."""
 
-from onepass.interop.adapters import ADAPTERS, Adapter, Diversion, is_tensor, route, routes
-from onepass.interop.calls import Unwrapped, call_numpy, shortcuts
+from onepass.interop.adapter import Adapter, Diversion
+from onepass.interop.calls import call_adapted, call_numpy
+from onepass.interop.routing import is_tensor, register, route, routes
 
-__all__ = ["ADAPTERS", "Adapter", "Diversion", "Unwrapped", "call_numpy", "is_tensor", "route", "routes", "shortcuts"]
+__all__ = ["Adapter", "Diversion", "call_adapted", "call_numpy", "is_tensor", "register", "route", "routes"]

@@ -7,105 +7,127 @@ from typing import Any
 
 import numpy as np
 
-from onepass.interop.adapters import Adapter, Enter, Shortcut, is_tensor, route
+from onepass.interop.adapter import Adapter
+from onepass.interop.routing import is_tensor, route
 from onepass.ir.operators import Operator, Role
-from onepass.ir.problem import Refusal
 from onepass.support import profiling
 
-_MOST_SHORTCUTS = 1024
+Runner = Callable[..., Any]
+"""Takes an operator, and then its arguments."""
+Step = tuple[int, Callable[[Any], Any]]
+"""An argument's position, and the function that unwraps it."""
 
-shortcuts: dict[tuple[Any, ...], Shortcut] = {}
-"""By an operator's plan and its arguments' types. `Unwrapped` takes far longer than a small kernel, so it runs once."""
+_CONVERTING_ROLES = (Role.INPUT, Role.INPUTS, Role.INDICES)
+"""Where NumPy makes an array of a list."""
+_MOST_CACHED = 1024
+
+_by_types: dict[tuple[Any, ...], tuple[list[Step], list[Adapter]] | None] = {}
+"""By an operator's plan and its arguments' types: how to unwrap the arguments, and the adapters that wrap the result.
+`_Call` takes several times as long as a small kernel to work that out."""
 
 
-class Unwrapped:
+def call_adapted(operator: Operator, arguments: Sequence[Any], enter: Runner, call_plain: Runner) -> Any:
+    """Run an operator by `enter` on the unwrapped arguments, or by `call_plain` if there is nothing to unwrap."""
+    key = (operator.plan, *map(type, arguments))
+    if cached := _by_types.get(key):
+        steps, wrappers = cached
+        arrays = [*arguments]
+        for position, unwrap in steps:
+            arrays[position] = unwrap(arrays[position])
+        result = enter(operator, *arrays)
+        return _wrapped(result, wrappers, operator.name, arguments) if wrappers else result
+    call = _Call(operator, arguments)
+    if not (call.adapters or call.refusal):
+        return call_plain(operator, *arguments)
+    if not call.refusal and key not in _by_types:
+        if len(_by_types) >= _MOST_CACHED:
+            _by_types.clear()
+        found = _steps(operator, arguments)
+        _by_types[key] = (found, [adapter for adapter in call.adapters if adapter.wrap]) if found else None
+    return call.run(enter)
+
+
+def _steps(operator: Operator, arguments: Sequence[Any]) -> list[Step] | None:
+    """None if there is an output, or the arguments' types alone do not say what to unwrap."""
+    steps = []
+    for position, role in enumerate(operator.roles):
+        if (thing := arguments[position]) is None or role.is_parameter:
+            continue
+        if role.is_output or role.is_plural:
+            return None
+        if isinstance(adapter := route(type(thing)), Adapter):
+            if not (adapter.is_array or role is Role.INPUT):  # Only integers are converted to indices.
+                return None
+            steps.append((position, adapter.unwrap))
+    return steps
+
+
+def _wrapped(result: Any, adapters: Sequence[Adapter], name: str, arguments: Sequence[Any]) -> Any:
+    for adapter in adapters:
+        if wrap := adapter.wrap:
+            is_list = type(result) is list
+            result = [wrap(piece, name, arguments) for piece in result] if is_list else wrap(result, name, arguments)
+    return result
+
+
+class _Call:
     """A call's arguments as arrays and numbers, and the way back for its result."""
+
+    refusal = ""
+    """Why only NumPy can take this call."""
+    _is_foreign = False
+    """An operand has no adapter. Its library decides what the call means, so it gets the original arguments."""
 
     def __init__(self, operator: Operator, arguments: Sequence[Any]) -> None:
         self._operator, self._originals = operator, arguments
-        self._adapters: list[Adapter] = []
-        self._outputs: list[tuple[Any, Adapter | None, Any]] = []  # With the copy that stands in for each, if any.
-        self._refusal = ""
-        self._arguments = operator.map(self._unwrap, arguments)
-
-    @property
-    def is_plain(self) -> bool:
-        return not (self._adapters or self._refusal)
+        self.adapters: list[Adapter] = []
+        self._outputs: list[Any] = []
+        self._copies: list[tuple[Callable[[Any, Any], None], Any, Any]] = []  # `assign`, an output, and its copy.
+        self._arrays = operator.map(self._unwrap, arguments)
 
     def _unwrap(self, thing: Any, role: Role) -> Any:
-        if thing is None or role.is_parameter:
+        if thing is None or role.is_parameter or self._is_foreign:
             return thing
-        if type(thing) is np.ndarray:
-            return self._output(thing, None, thing) if role.is_output else thing
-        adapter = route(type(thing))
-        if adapter is True:
+        if role.is_output:
+            if type(thing) is tuple and role is Role.OUTPUT:
+                self.refusal = "no kernel takes a tuple as out"
+                return tuple([self._unwrap(item, role) for item in thing])
+            self._outputs.append(thing)
+        if type(thing) is np.ndarray or (adapter := route(type(thing))) is True:
             return thing
         if adapter is None:
-            raise Refusal(f"no kernel takes a {type(thing).__name__} there")
-        if role is Role.OUTPUT and type(thing) is tuple:
-            self._refusal = "no kernel takes a tuple as out"
-            return tuple([self._unwrap(item, role) for item in thing])
-        if adapter.is_array or role in (Role.INPUT, Role.INPUTS, Role.INDICES):
+            self.refusal, self._is_foreign = f"no kernel takes a {type(thing).__name__} there", True
+            return thing
+        if adapter.is_array or role in _CONVERTING_ROLES:
             array = adapter.unwrap(thing)
             if adapter.is_array or role is not Role.INDICES or array.dtype.kind in "bi":
-                if adapter not in self._adapters:
-                    self._adapters.append(adapter)
-                return self._output(thing, adapter, array) if role.is_output else array
-        self._refusal = f"NumPy has its own rules for this {type(thing).__name__}"
+                if adapter not in self.adapters:
+                    self.adapters.append(adapter)
+                return self._writable(thing, adapter, array) if role.is_output else array
+        self.refusal = f"NumPy has its own rules for this {type(thing).__name__}"
         return thing
 
-    def _output(self, given: Any, adapter: Adapter | None, array: Any) -> Any:
-        copy = array.copy() if adapter and adapter.assign and not array.flags.writeable else None
-        self._outputs.append((given, adapter, copy))
-        return array if copy is None else copy
+    def _writable(self, output: Any, adapter: Adapter, array: Any) -> Any:
+        if adapter.written:
+            adapter.written(output)
+        if adapter.assign and not array.flags.writeable:
+            array = array.copy()
+            self._copies.append((adapter.assign, output, array))
+        return array
 
-    def run(self, enter: Enter) -> Any:
-        if self._refusal:
-            profiling.note("numpy", self._refusal)
+    def run(self, enter: Runner) -> Any:
+        if self.refusal:
+            profiling.note("numpy", self.refusal)
+            if self._is_foreign:
+                return self._operator.reference(*self._originals)
         try:
-            result = (_to_numpy if self._refusal else enter)(self._operator, *self._arguments)
+            result = (_to_numpy if self.refusal else enter)(self._operator, *self._arrays)
         finally:  # A floating-point error is raised after the writing.
-            for given, adapter, copy in self._outputs:
-                if adapter and adapter.assign and copy is not None:
-                    adapter.assign(given, copy)
-                elif adapter and adapter.written:
-                    adapter.written(given)
+            for assign, output, copy in self._copies:
+                assign(output, copy)
         if self._outputs:
-            return [given for given, _, _ in self._outputs] if type(result) is list else self._outputs[0][0]
-        for adapter in self._adapters:
-            result = adapter.wrap_all(result, self._operator.name, self._originals)
-        return result
-
-    def leave_shortcut(self) -> None:
-        """For later calls on the same types, if one adapter does it all."""
-        adapters = [adapter for adapter in self._adapters if adapter.is_array] or self._adapters
-        if len(adapters) == 1 and not self._refusal:
-            if shortcut := (adapters[0].shortcut or _by_position)(self._operator, self._originals):
-                if len(shortcuts) >= _MOST_SHORTCUTS:
-                    shortcuts.clear()
-                shortcuts[self._operator.plan, *map(type, self._originals)] = shortcut
-
-
-def _by_position(operator: Operator, arguments: Sequence[Any]) -> Shortcut | None:
-    """Serves the calls that have no `out` and no list of operands, and whose types alone say what to unwrap."""
-    steps, wrapper = [], None
-    for position, (thing, role) in enumerate(zip(arguments, operator.roles, strict=True), 1):
-        if thing is None or role.is_parameter:
-            continue
-        adapter = type(thing) is not np.ndarray and route(type(thing))
-        if role.is_output or role.is_plural:
-            return None
-        if isinstance(adapter, Adapter) and (adapter.is_array or role is Role.INPUT):
-            steps.append((position, adapter.unwrap))
-            wrapper = adapter if adapter.wrap else wrapper
-
-    def shortcut(enter: Enter, operator: Operator, arguments: Sequence[Any]) -> Any:
-        arrays = [operator, *arguments]
-        for position, unwrap in steps:
-            arrays[position] = unwrap(arrays[position])
-        return wrapper.wrap_all(enter(*arrays), operator.name, arguments) if wrapper else enter(*arrays)
-
-    return shortcut if steps else None
+            return self._outputs if type(result) is list else self._outputs[0]
+        return _wrapped(result, self.adapters, self._operator.name, self._originals)
 
 
 def _to_numpy(operator: Operator, *arguments: Any) -> Any:
@@ -126,8 +148,4 @@ def call_numpy(name: str, function: Callable[..., Any], /, *operands: Any, **key
         is_output = keyword == "out" and value is not Ellipsis
         roles.append(Role.OUTPUT if is_output else Role.INPUT if is_tensor(value) else Role.PARAMETER)
     operator = Operator.of(name, tuple(roles), reference, reference, np.size)
-    try:
-        unwrapped = Unwrapped(operator, (*operands, *keywords.values()))
-    except Refusal:  # Another library's array is there too, and it decides.
-        return function(*operands, **keywords)
-    return unwrapped.run(_to_numpy)
+    return _Call(operator, (*operands, *keywords.values())).run(_to_numpy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,56 +10,71 @@ import numpy as np
 import torch
 from numpy import ndarray
 from numpy.typing import NDArray
-from torch import bfloat16, from_numpy, int16, is_grad_enabled
+from torch import bfloat16, from_numpy, int16, is_grad_enabled, strided
 from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
+from torch.jit import is_tracing
 
-from onepass.interop.adapters import Enter, Shortcut, route
-from onepass.ir.operators import Operator
+from onepass.interop.adapter import Adapter
 from onepass.support import locks
 
 _INT16 = np.dtype(np.int16)
 _SHARED_TYPES = "?bBhHiIlLqQefdFD"
+"""The type codes that both libraries have."""
 _USUAL_DTYPES = frozenset(np.dtype(np.dtype(code).str) for code in "?bBhHiIlefdFD")
-
-written = torch.autograd.graph.increment_version
-"""So that `backward` notices if it would use values that are gone."""
+"""Those that `from_numpy` takes as they are."""
 
 
 def unwrap(tensor: Any) -> Any:
+    """`Tensor.numpy` holds on to the storage itself, so the array survives `tensor.data = other` in another thread."""
+    if tensor.dtype is not bfloat16 and forward_ad._current_level < 0 and not is_tracing():
+        try:
+            if _has_memory(tensor):
+                return tensor.numpy()
+        except (TypeError, RuntimeError):  # It refuses every other unusual tensor, sooner than we could ask.
+            pass
     check(tensor)
     plain = tensor.resolve_neg().resolve_conj()
-    if plain.dtype is bfloat16:
-        array = plain.view(int16).numpy().view(_bfloat16_dtype(sys.modules.get("ml_dtypes")))
-    else:
-        array = plain.numpy()
+    array = plain.view(int16).numpy().view(_bfloat16_dtype()) if plain.dtype is bfloat16 else plain.numpy()
     if plain is not tensor:
         array.flags.writeable = False
     return array
 
 
-@functools.cache
-def _bfloat16_dtype(ml_dtypes: Any) -> Any:
-    """That of `ml_dtypes` if it is imported, so that tensors mix with the program's own arrays."""
-    if ml_dtypes:
-        return np.dtype(ml_dtypes.bfloat16)
-    with locks.building:
-        from onepass.runtime import bfloat16_dtype
+def _has_memory(tensor: Any) -> Any:
+    """Without memory, a tensor's address is only its offset."""
+    return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize
 
-        return bfloat16_dtype.registered()
+
+@functools.cache
+def _bfloat16_dtype() -> Any:
+    with locks.building:  # A fork in mid-import would leave the child waiting for the import's lock.
+        import ml_dtypes
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def check(tensor: Any) -> None:
     if not tensor.is_cpu:
         raise TypeError(f"onepass takes tensors on the CPU, not on the device {tensor.device}: use tensor.cpu()")
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout is not strided or tensor.is_nested:
         raise TypeError(f"onepass takes dense tensors, not {'nested' if tensor.is_nested else tensor.layout} ones")
+    if is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record onepass, and would keep this call's result as a constant")
     has_tangent = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
     if has_tangent or (tensor.requires_grad and is_grad_enabled()):
         raise RuntimeError(
             "onepass computes no gradients, and this tensor requires grad: use tensor.detach() or torch.no_grad()"
         )
-    if tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel():
+    if not _has_memory(tensor) and tensor.numel():
         raise TypeError("this tensor has no memory, as under torch.func.functionalize or after its storage is freed")
+
+
+def written(tensor: Any) -> None:
+    """Raise the version counter, so that `backward` notices if it would use values that are gone."""
+    if tensor.is_inference():
+        # It has no counter. Writing none of its items draws PyTorch's own error, unless inference mode is on.
+        tensor.as_strided((0,), (1,)).zero_()
+    increment_version(tensor)
 
 
 def assign(tensor: Any, array: NDArray[Any]) -> None:
@@ -68,11 +82,8 @@ def assign(tensor: Any, array: NDArray[Any]) -> None:
 
 
 def wrap(result: Any, name: str, arguments: Sequence[Any]) -> Any:
-    if type(result) is ndarray and result.base is None:
-        if result.dtype in _USUAL_DTYPES:
-            return from_numpy(result)
-        if result.dtype.type.__name__ == "bfloat16":
-            return from_numpy(result.view(_INT16)).view(bfloat16)
+    if type(result) is ndarray and result.base is None and result.dtype in _USUAL_DTYPES:
+        return from_numpy(result)
     if type(result) is tuple:
         return tuple([wrap(each, name, arguments) for each in result])
     if not isinstance(result, ndarray | np.generic):
@@ -105,71 +116,4 @@ def _as_tensor(array: NDArray[Any]) -> Any:
     return owner.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), offset)
 
 
-def _described(kind: str, size: int) -> int:
-    """A dtype as DLPack describes it."""
-    return "iuf Bcb".index(kind) | 8 * size << 8 | 1 << 16
-
-
-_DESCRIBED_BFLOAT16 = _described("B", 2)
-_descriptions: dict[type, int] = {type(dtype): _described(dtype.kind, dtype.itemsize) for dtype in _USUAL_DTYPES}
-
-
-class _DTypes(dict[int, Any]):
-    """By their descriptions. Our own bfloat16 is not kept, since `ml_dtypes` may yet be imported."""
-
-    def __missing__(self, description: int) -> Any:
-        if description != _DESCRIBED_BFLOAT16:
-            return None
-        dtype = _bfloat16_dtype(ml_dtypes := sys.modules.get("ml_dtypes"))
-        _descriptions[type(dtype)] = description
-        if ml_dtypes:
-            self[description] = dtype
-        return dtype
-
-
-@functools.cache
-def _bridge() -> Any:
-    dtypes = _DTypes({_descriptions[type(dtype)]: dtype for dtype in _USUAL_DTYPES})
-    plain_types = (type(None), ndarray, int, float, str, bool, complex, *(dtype.type for dtype in _USUAL_DTYPES))
-    with locks.building:
-        from onepass.runtime import dlpack
-
-        return dlpack.compiled(dlpack.Library((torch.Tensor, torch.nn.Parameter), dtypes, _descriptions, plain_types))
-
-
-def borrow(arguments: tuple[Any, ...]) -> Any:
-    bridge = _bridge()
-    return bridge.borrow(arguments, is_grad_enabled()) if bridge and forward_ad._current_level < 0 else None
-
-
-def hand_over(result: Any) -> Any:
-    return _bridge().hand_over(result)
-
-
-def shortcut(operator: Operator, arguments: Sequence[Any]) -> Shortcut | None:
-    """Tensors are to cost under 5 µs more than arrays. `numpy` and `from_numpy` alone would take up most of that."""
-    if not _bridge():
-        return None
-    lend, hand_over = _bridge()
-    out = next((place for place, role in enumerate(operator.roles) if role.is_output), None)
-
-    def into_new(enter: Enter, operator: Operator, arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 or (arrays := lend(arguments, is_grad_enabled())) is None:
-            return NotImplemented
-        result = enter(operator, *arrays)
-        if (tensors := hand_over(result)) is not None:
-            return tensors
-        return route(torch.Tensor).wrap_all(result, operator.name, arguments)
-
-    def into_out(enter: Enter, operator: Operator, arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 or (arrays := lend(arguments, is_grad_enabled())) is None:
-            return NotImplemented
-        given = arguments[out]
-        try:
-            return list(given) if type(enter(operator, *arrays)) is list else given
-        finally:  # A floating-point error is raised after the writing.
-            for each in given if type(given) in (list, tuple) else (given,):
-                if isinstance(each, torch.Tensor):
-                    written(each)
-
-    return into_new if out is None or arguments[out] is None else into_out
+ADAPTER = Adapter(unwrap, wrap, written, assign=assign, check=check)

@@ -24,7 +24,7 @@ def install(version: str) -> None:
 
 def _register(threadpoolctl: Any, version: str) -> None:
     if not hasattr(threadpoolctl, "register"):
-        return  # It came with release 3.2.
+        return  # Releases before 3.2 cannot be extended.
 
     class Controller(threadpoolctl.LibController):  # type: ignore[misc]
         user_api = internal_api = "onepass"

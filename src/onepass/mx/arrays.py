@@ -64,4 +64,4 @@ def _wrap_as_numpy_does(result: Any, name: str, arguments: Sequence[Any]) -> Any
     return wrap(result) if isinstance(result, np.ndarray | np.generic) else result
 
 
-interop.ADAPTERS[f"{__name__}.{Array.__qualname__}"] = interop.Adapter(np.asarray, _wrap_as_numpy_does)
+interop.register(Array, interop.Adapter(np.asarray, _wrap_as_numpy_does))

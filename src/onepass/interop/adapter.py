@@ -1,0 +1,35 @@
+"""What onepass has to know about a type in order to treat it as an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from onepass.ir.problem import Refusal
+
+
+class Diversion(Refusal):
+    """Raised by the `unwrap` of a type that serves the whole call itself, as the stand-ins of a fused function do."""
+
+    def __init__(self, serve: Callable[[Any, Sequence[Any]], Any]) -> None:
+        self.serve = serve
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    unwrap: Callable[[Any], NDArray[Any]]
+    """Gives an `ndarray` that shares the object's memory and keeps it alive. If the memory does not hold the values
+    as they are, as in a lazily conjugated tensor, it gives a read-only copy."""
+    wrap: Callable[[Any, str, Sequence[Any]], Any] | None = None
+    """Gives what the caller gets, from a result, the operator's name and the original arguments."""
+    written: Callable[[Any], None] | None = None
+    """Is told of each object whose memory a call writes to. It raises if the object's library forbids that."""
+    is_array: bool = True
+    """False for lists and the like, which `unwrap` converts to a new array. They cannot be outputs."""
+    assign: Callable[[Any, NDArray[Any]], None] | None = None
+    """Stores values in an output that was unwrapped to a copy."""
+    check: Callable[[Any], None] | None = None
+    """Raises what `unwrap` would, at less cost."""
