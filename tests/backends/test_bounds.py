@@ -1,36 +1,18 @@
 """No access outside an array: against protected pages, under racing indices, and beyond 32-bit offsets."""
 
 import contextlib
-import ctypes
 import mmap
 import threading
 
 import numpy as np
 import pytest
 from fuzzing import Case, bind, run_cases
+from guarding import guarded
 from judging import LAYOUTS, assert_same, noise, running_on
 from test_differential import CASES, MAKERS, SEED
 
 import onepass as op
 from onepass.support import hardware
-
-PAGE = mmap.PAGESIZE
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)(
-    ("mprotect", ctypes.CDLL(None))
-)
-
-
-def guarded(array, at_end):
-    """A copy with the same strides, whose first or last byte lies next to a page that cannot be touched."""
-    low, high = np.lib.array_utils.byte_bounds(array)
-    room = -(-max(high - low, 1) // PAGE) * PAGE
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=mmap.MAP_PRIVATE), np.uint8)
-    for guard in (0, PAGE + room):
-        assert _protect(pages.ctypes.data + guard, PAGE, 0) == 0
-    offset = PAGE + at_end * (room - (high - low)) + array.ctypes.data - low if array.size else PAGE
-    copy = np.ndarray(array.shape, array.dtype, pages, offset, array.strides)
-    copy[...] = array
-    return copy
 
 
 def _run_between_guards(make_call, family, number, backend):

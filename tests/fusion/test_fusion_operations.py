@@ -13,10 +13,11 @@ from test_targets import FOREIGN, compile_for
 
 import onepass as op
 from onepass.backends.jit.kernels import tile
-from onepass.ir.opcodes import MIXED, OPCODES
+from onepass.ir.builder import number
+from onepass.ir.opcodes import MIXED, OPCODES, serves
 
 UFUNCS = {name: getattr(np._core.umath, name) for name in OPCODES if hasattr(np._core.umath, name)}
-EXTREMES = {"maximum", "minimum", "clip"}
+EXTREMES = {"maximum", "minimum", "clip", "fmax", "fmin"}
 KEEP_NANS = {"positive", "negative", "absolute", "copysign"}
 
 
@@ -51,7 +52,7 @@ def served(ufunc):
             resolved = ufunc.resolve_dtypes((*[np.dtype(dtype)] * ufunc.nin, None))
         except TypeError:
             continue
-        if resolved[0] == dtype:
+        if resolved[0] == dtype and serves(ufunc.__name__, number(resolved[0])):
             yield dtype
 
 
@@ -184,7 +185,7 @@ def test_every_row_compiles_for_other_processors(name, monkeypatch):
     with running_on("jit"):
         for dtype in ("i2", "u8", "f2", "f8"):
             op.fuse(every_row)(np.ones(99, dtype), np.ones(99, dtype))
-    assert set(compiled) >= set(UFUNCS)
+    assert set(compiled) >= set(UFUNCS) - {"isnat", "fabs"}
 
 
 @pytest.mark.skipif("ONEPASS_MAX_ISA" in os.environ, reason="it is this test that has set the variable")

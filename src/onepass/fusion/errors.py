@@ -16,7 +16,7 @@ from onepass.ir.opcodes import OPCODES
 _Result = TypeVar("_Result")
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
-_DIVISIONS = ("divide", "floor_divide", "remainder")
+_DIVISIONS = ("fmod", "reciprocal", "divide", "floor_divide", "remainder")
 
 state: Callable[[], object] = _extobj_contextvar.get
 """An object that is replaced whenever `np.errstate` changes. `np.geterr` takes too long to ask at each operation."""

@@ -6,7 +6,7 @@ import functools
 import itertools
 
 from onepass.fusion.graph import Coordinate, Layout, Line, Program, Recipe, dense
-from onepass.ir.builder import Expression, Term
+from onepass.ir.builder import Expression, Index, Term
 from onepass.ir.problem import Problem, Region, Shape, View
 
 Position = tuple[Coordinate, ...]
@@ -116,7 +116,9 @@ class _Writer:
             case "gather":
                 table, (index, *fill) = self._sources[arguments[0]], terms
                 extent, stride = table.shape[recipe.axis], table.strides[recipe.axis]
-                items = expression.gather(self._view(arguments[0], positions[0]), index, extent, stride, recipe.mode)
+                items = expression.gather(
+                    self._view(arguments[0], positions[0]), Index(index, extent, stride, recipe.mode)
+                )
                 if not fill:
                     return items
                 return expression.select(expression.inside(index, extent), expression.cast(items, dtype), *fill)

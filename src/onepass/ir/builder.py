@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from onepass.ir.opcodes import serves
-from onepass.ir.problem import REAL_PART, Access, DType, Instruction, Number, Refusal, Region, Role, Shape, Table, View
+from onepass.ir.opcodes import FLOATS, OPCODES, cast_signals, serves
+from onepass.ir.problem import NOWHERE, Access, DType, Instruction, Number, Refusal, Region, Role, Shape, Table, View
 
 BOOL, INT16, INT32, INT64 = (np.dtype(name) for name in ("bool", "int16", "int32", "int64"))
 
@@ -28,6 +30,8 @@ def number(dtype: DType) -> Number:
         return Number(dtype.kind, dtype.itemsize)
     if dtype.char in "FD" and dtype.isbuiltin != 2:
         return Number("f", dtype.itemsize // 2)
+    if dtype.kind in "mM":
+        return Number("m", 8)
     if dtype.name == "bfloat16":
         return Number("B", 2)
     raise Refusal(f"no kernel computes with {dtype}")
@@ -46,6 +50,27 @@ def opaque(view: View) -> View:
     return view._replace(dtype=np.dtype("V8")) if view.dtype.char == "F" else view
 
 
+class Index(NamedTuple):
+    """One index of a gather or scatter. Whatever `term` holds, the item that is reached lies within `extent` strides.
+
+    In "raise" mode, one outside `[-extent, extent)` fails the call. "wrap", "clip" and "fill" are `take`'s modes.
+    "unchecked" is for an index that is in `[0, extent)` already, and that no other thread can change.
+    """
+
+    term: Term
+    extent: int
+    stride: int
+    mode: str = "raise"
+
+
+class Counter(NamedTuple):
+    """Counts the elements that `mask` chooses, in their order, and so gives each its place in a packed array."""
+
+    mask: Term
+    place: Term
+    end: Term
+
+
 class Expression:
     """The formula of one region, as it is being written.
 
@@ -55,30 +80,48 @@ class Expression:
 
     def __init__(self, shape: Shape, item: DType = BOOL) -> None:
         self.shape = shape
-        self._words = item.itemsize // _word(item)
+        self.words = item.itemsize // _word(item)
         self._instructions: dict[Instruction, int] = {}
-        self._accesses: dict[Access, int] = {}
-        self._stores: list[Instruction] = []
+        self._accesses: list[Access] = []
+        self._writes: list[Instruction] = []
+        self._predicate: Term | None = None
+        self._quiet: set[tuple[Term, Term]] = set()  # Predicates, and floats that are NaN wherever those are false.
 
-    def region(self) -> Region:
-        # Stores come last, so that an output may replace an input which a later instruction still reads.
-        shape = self.shape if self._words == 1 else (*self.shape, self._words)
-        return Region((*self._instructions, *self._stores), shape, tuple(self._accesses))
+    def region(self, ordered: Iterable[int] = ()) -> Region:
+        # Writes come last, so that an output may replace an input which a later instruction still reads.
+        shape = self.shape if self.words == 1 else (*self.shape, self.words)
+        return Region((*self._instructions, *self._writes), shape, tuple(self._accesses), tuple(ordered))
+
+    # Values
 
     def load(self, view: View) -> Term:
         return self._term(view.dtype, _move("load", view.dtype, access=self._access(view)))
 
-    def store(self, view: View, value: Term) -> None:
-        value = self.cast(value, view.dtype)
-        self._stores.append(_move("store", view.dtype, value, access=self._access(view, "store")))
+    def constant(self, value: object, dtype: DType) -> Term:
+        """A number of one word, which becomes part of the machine code."""
+        bits = int.from_bytes(np.array(value, dtype).tobytes(), sys.byteorder)
+        return self._term(dtype, _move("constant", dtype)._replace(bits=bits))
+
+    def integer(self, value: int) -> Term:
+        """An int64 that is part of the plan, so that another value needs no other machine code."""
+        return self.position(View(NOWHERE, BOOL, (), (), value))
+
+    def position(self, view: View) -> Term:
+        """The int64 that is `view`'s offset plus each stride times the coordinate. No memory is touched."""
+        return self._position(view.offset, view.strides_in(self.shape), 0)
 
     def apply(self, opcode: str, *arguments: Term, result: DType | None = None) -> Term:
         """A row of `opcodes.OPCODES`, on native arguments of one dtype."""
-        dtype = arguments[0].dtype
-        result = dtype if result is None else result
-        if opcode != "cast" and not serves(opcode, number(dtype)):
-            raise Refusal(f"no kernel has {opcode} for {dtype}")
-        return self._term(result, Instruction(opcode, number(result), number(dtype), _positions(arguments)))
+        reads, result = number(arguments[0].dtype), arguments[0].dtype if result is None else result
+        if not serves(opcode, reads):
+            raise Refusal(f"no kernel has {opcode} for {arguments[0].dtype}")
+        is_guarded = reads.kind in OPCODES[opcode].signals + OPCODES[opcode].fails
+        if is_guarded:
+            arguments = tuple(map(self._harmless, arguments))
+        term = self._term(result, Instruction(opcode, number(result), reads, _lines(arguments)))
+        if is_guarded and self._predicate and reads.kind in FLOATS:
+            self._quiet.add((self._predicate, term))
+        return term
 
     def select(self, condition: Term, chosen: Term, other: Term) -> Term:
         return self._term(chosen.dtype, _move("select", chosen.dtype, self.cast(condition, BOOL), chosen, other))
@@ -95,45 +138,143 @@ class Expression:
             return Term(value.instruction, dtype)  # Such as a bare NaT, which is the same in every unit.
         if source.kind == "c" and dtype.kind != "c":
             raise Refusal(f"no kernel casts {source} to {dtype}")
-        if number(dtype).kind == "B" and not np.can_cast(source, np.float32):
+        reads, result = number(source), number(dtype)
+        if "m" in (reads.kind, result.kind):
+            raise Refusal(f"no kernel casts {source} to {dtype}")
+        if result.kind == "B" and not np.can_cast(source, np.float32):
             raise Refusal(f"releases of ml_dtypes differ in how they round {source} to bfloat16")
-        if number(source) != number(dtype):
-            value = self.apply("cast", value, result=dtype)
+        if reads != result:
+            value = self._zero_unless_chosen(value) if cast_signals(reads, result) else value
+            value = self._term(dtype, Instruction("cast", result, reads, (value.instruction,)))
         if dtype.kind == "c" and source.kind != "c":
-            strides = (0,) * len(self.shape) + (1,)
-            access = self._accesses.setdefault(Access(REAL_PART, 0, 1, strides), len(self._accesses))
-            is_real = self._term(BOOL, _move("load", BOOL, access=access))
-            value = self.select(is_real, value, self._term(dtype, _move("zero", dtype)))
+            is_imaginary = self._position(0, (0,) * len(self.shape), 1)
+            value = self.select(is_imaginary, self._zero(dtype), value)
         return Term(value.instruction, dtype)
 
-    def gather(self, table: View, index: Term, extent: int, stride: int, mode: str) -> Term:
-        """`table` moved on by `index` strides. Whatever the index holds, it stays within `extent`.
+    # Masks
 
-        In "raise" mode, one outside `[-extent, extent)` fails the call; the other modes are `take`'s.
+    @contextmanager
+    def predicated(self, mask: Term) -> Iterator[None]:
+        """What is computed in the block reports no error where `mask` is false, and is of no use there."""
+        outer, mask = self._predicate, self.cast(mask, BOOL)
+        self._predicate = self.apply("logical_and", outer, mask) if outer else mask
+        try:
+            yield
+        finally:
+            self._predicate = outer
+
+    def require(self, condition: Term) -> None:
+        """Fail the call, as a bad index does, if `condition` is false anywhere."""
+        if self._predicate:
+            condition = self.apply("logical_or", condition, self.apply("logical_not", self._predicate))
+        self._term(BOOL, _move("require", BOOL, condition))
+
+    def _harmless(self, value: Term) -> Term:
+        """`value` where the predicate holds, and elsewhere a number on which no operation reports an error.
+
+        For floats that is a quiet NaN. It passes through arithmetic, so a chain needs guarding only at its inputs.
         """
-        access = self._access(table, tables=(Table(extent, stride),))
-        safe = self._bound(f"index_{mode}", index, extent, access)
-        return self._term(table.dtype, _move("gather", table.dtype, safe, access=access))
+        if not self._predicate or (self._predicate, value) in self._quiet:
+            return value
+        bits = (1 << 8 * _word(value.dtype)) - 1 if number(value.dtype).kind in FLOATS else 1
+        other = self._term(value.dtype, _move("constant", value.dtype)._replace(bits=bits))
+        return self.select(self._predicate, value, other)
+
+    def _zero_unless_chosen(self, value: Term) -> Term:
+        return self.select(self._predicate, value, self._zero(value.dtype)) if self._predicate else value
+
+    def _zero(self, dtype: DType) -> Term:
+        return self._term(dtype, _move("constant", dtype))
+
+    # Indices
+
+    def gather(self, table: View, *indices: Index) -> Term:
+        """`table`, which lacks the indexed axes, moved on along each of them."""
+        access = self._access(table, tables=_tables(indices))
+        return self._term(table.dtype, _move("gather", table.dtype, *map(self.bounded, indices), access=access))
+
+    def bounded(self, index: Index) -> Term:
+        """What an index stands for in its mode: an integer in `[0, extent)`."""
+        term = self._zero_unless_chosen(index.term) if index.mode == "raise" else index.term
+        if index.mode == "unchecked" or (term.dtype.kind == "u" and index.extent >= 1 << 8 * term.dtype.itemsize):
+            return self.cast(term, term.dtype.newbyteorder("="))
+        return self._against_extent(f"index_{index.mode}", term, index.extent)
 
     def check(self, index: Term, extent: int) -> None:
         """Fail the call if an index is outside `[-extent, extent)`."""
-        self._bound("index_raise", index, extent, self._extent(extent))
+        self.bounded(Index(index, extent, 0))
 
     def inside(self, index: Term, extent: int) -> Term:
         """Whether an index is in `[0, extent)`."""
-        return Term(self._bound("index_inside", index, extent, self._extent(extent)).instruction, BOOL)
+        return Term(self._against_extent("index_inside", index, extent).instruction, BOOL)
 
-    def _extent(self, extent: int) -> int:
-        return self._access(View(REAL_PART, BOOL, (), ()), "extent", (Table(extent, 0),))
-
-    def _bound(self, opcode: str, index: Term, extent: int, access: int) -> Term:
-        if index.dtype.kind == "u" and extent >= 1 << 8 * index.dtype.itemsize and opcode != "index_inside":
-            return self.cast(index, index.dtype.newbyteorder("="))  # Every value of the type is in range.
+    def _against_extent(self, opcode: str, index: Term, extent: int) -> Term:
         # The narrower the indices, the more fit in a vector.
         fitting = (each for each in (INT16, INT32) if extent < 1 << 8 * each.itemsize - 1)
         index = self.cast(index, next((each for each in fitting if np.can_cast(index.dtype, each)), INT64))
-        kind = number(index.dtype)
-        return self._term(index.dtype, Instruction(opcode, kind, kind, (index.instruction,), access))
+        kind, limit = number(index.dtype), self.cast(self.integer(extent), index.dtype)
+        return self._term(index.dtype, Instruction(opcode, kind, kind, _lines((index, limit))))
+
+    # Writes
+
+    def store(self, view: View, value: Term, where: Term | None = None) -> None:
+        """Items that `where` does not choose are not written, so another thread may be writing them."""
+        if where is None:
+            self._write("store", view, self.cast(value, view.dtype))
+            return
+        with self.predicated(where):
+            value = self.cast(value, view.dtype)
+        self._write("masked_store", view, self.cast(where, BOOL), value)
+
+    def scatter(self, table: View, value: Term, *indices: Index, where: Term | None = None) -> None:
+        """The store that matches `gather`. The axes along which the indices change have to be ordered."""
+        mask = self.constant(True, BOOL) if where is None else self.cast(where, BOOL)
+        arguments = (mask, self.cast(value, table.dtype), *map(self.bounded, indices))
+        self._write("scatter", table, *arguments, tables=_tables(indices))
+
+    def count(self, mask: Term, counters: View, ends: View | None = None) -> Counter:
+        """Add to int64 `counters`, which repeat along the ordered axes, 1 for each word that `mask` chooses.
+
+        The `Counter` lets `compress` and `expand` go on from where those stood, as far as `ends`.
+        """
+        mask = self.cast(mask, BOOL)
+        self._write("count", counters, mask)
+        place = self._term(INT64, _move("counter", INT64, access=self._access(counters, "store")))
+        return Counter(mask, place, self.load(ends) if ends else place)
+
+    def compress(self, packed: View, value: Term, counter: Counter) -> None:
+        """Store the chosen values one after another in the dense array that starts where `packed` does."""
+        arguments = (counter.mask, self.cast(value, packed.dtype), counter.place, counter.end)
+        self._writes.append(_move("compress", packed.dtype, *arguments, access=self._packed(packed, "store")))
+
+    def expand(self, packed: View, counter: Counter) -> Term:
+        """For each chosen element, the next item of the dense array that starts where `packed` does."""
+        return self._term(packed.dtype, _move("expand", packed.dtype, *counter, access=self._packed(packed, "load")))
+
+    def _packed(self, view: View, role: Role) -> int:
+        word, strides = _word(view.dtype), (0,) * (len(self.shape) + (self.words > 1))
+        return self._add(Access(view.buffer, view.offset, word, strides, (Table(view.size * self.words, word),), role))
+
+    def _write(self, opcode: str, view: View, *arguments: Term, tables: tuple[Table, ...] = ()) -> None:
+        self._writes.append(_move(opcode, view.dtype, *arguments, access=self._access(view, "store", tables)))
+
+    # The shape
+
+    def cut(self, axis: int, start: int, parts: int, length: int, step: int) -> None:
+        """Go on with `axis` made into two: `parts` runs of `length`, which begin at `start` and lie `step` apart."""
+
+        def moved(access: Access) -> Access:
+            stride = access.strides[axis]
+            strides = (*access.strides[:axis], stride * step * (parts > 1), *access.strides[axis:])
+            return access._replace(offset=access.offset + start * stride, strides=strides)
+
+        self.shape = (*self.shape[:axis], parts, length, *self.shape[axis + 1 :])
+        self._accesses = [moved(access) for access in self._accesses]
+
+    def _position(self, offset: int, strides: Shape, across_words: int) -> Term:
+        strides = (*strides, across_words) if self.words > 1 else strides
+        access = self._add(Access(NOWHERE, offset, 1, strides, (), "position"))
+        return self._term(INT64, _move("position", INT64, access=access))
 
     def _swap(self, value: Term, dtype: DType) -> Term:
         if dtype.kind not in "iufcmM" or dtype.char in "gG":
@@ -146,31 +287,39 @@ class Expression:
     def _access(self, view: View, role: Role = "load", tables: tuple[Table, ...] = ()) -> int:
         word, strides = _word(view.dtype), view.strides_in(self.shape)
         words = view.dtype.itemsize // word
-        if words not in (1, self._words):
+        if words not in (1, self.words):
             raise Refusal(f"no kernel mixes {view.dtype} with items of another width")
-        if self._words > 1:
+        if self.words > 1:
             strides = (*strides, word if words > 1 else 0)
-        access = Access(view.buffer, view.offset, word, strides, tables, role)
-        return self._accesses.setdefault(access, len(self._accesses))
+        return self._add(Access(view.buffer, view.offset, word, strides, tables, role))
+
+    def _add(self, access: Access) -> int:
+        if access not in self._accesses:
+            self._accesses.append(access)
+        return self._accesses.index(access)
 
 
 def _move(opcode: str, dtype: DType, *arguments: Term, access: int | None = None) -> Instruction:
     """An instruction that handles items as bare words, whatever they mean."""
     word = Number("u", _word(dtype))
-    return Instruction(opcode, word, word, _positions(arguments), access)
+    return Instruction(opcode, word, word, _lines(arguments), access)
 
 
-def _positions(terms: Iterable[Term]) -> tuple[int, ...]:
+def _tables(indices: Iterable[Index]) -> tuple[Table, ...]:
+    return tuple([Table(index.extent, index.stride) for index in indices])
+
+
+def _lines(terms: Iterable[Term]) -> tuple[int, ...]:
     return tuple([term.instruction for term in terms])
 
 
 def copy(source: View, destination: View) -> Region:
     """A reorder, with a cast if the dtypes differ. Written to be cheap: one call may need 100,000."""
     region = _copy(source.dtype, source.strides, destination.dtype, destination.strides, destination.shape)
-    load, *real_part, store = region.accesses
+    load, *parts, store = region.accesses
     load = Access(source.buffer, source.offset, load.size, load.strides)
     store = Access(destination.buffer, destination.offset, store.size, store.strides, (), "store")
-    return Region(region.formula, region.shape, (load, *real_part, store))
+    return Region(region.formula, region.shape, (load, *parts, store))
 
 
 @functools.lru_cache(256)

@@ -23,28 +23,39 @@ class Opcode:
     """The kinds for which it can report one of NumPy's floating-point errors, as integer division by zero does."""
     cost: int = 1
     """Its time, counted in additions."""
+    fails: str = ""
+    """The kinds for which it can fail the call as a bad index does. Newer NumPy raises if a time overflows."""
 
 
 OPCODES: dict[str, Opcode] = {
-    "add": Opcode(_ALL, signals=FLOATS),
-    "subtract": Opcode(_REALS, signals=FLOATS),
+    "add": Opcode(_ALL + "m", signals=FLOATS, fails="m"),
+    "subtract": Opcode(_REALS + "m", signals=FLOATS, fails="m"),
     "multiply": Opcode(_ALL, signals=FLOATS),
     "divide": Opcode(FLOATS, signals=FLOATS, cost=4),
     "floor_divide": Opcode("iuf", signals="iuf", cost=24),
     "remainder": Opcode("iuf", signals="iuf", cost=16),
+    "fmod": Opcode("iuf", signals="iuf", cost=16),
+    "reciprocal": Opcode("f", signals="f", cost=4),
+    **dict.fromkeys(("deg2rad", "radians", "rad2deg", "degrees"), Opcode("f", signals="f")),
     "square": Opcode(_REALS, signals=FLOATS),
     "sqrt": Opcode(FLOATS, signals=FLOATS, cost=4),
     "positive": Opcode(_ALL, cost=0),
+    "conjugate": Opcode("iuf", cost=0),
     "negative": Opcode(_REALS),
     "absolute": Opcode(_ALL),
+    "fabs": Opcode("f"),
+    "sign": Opcode("iuf", cost=3),
+    "heaviside": Opcode("f", cost=4),
     "copysign": Opcode("f"),
     "maximum": Opcode(_ALL, cost=3),
     "minimum": Opcode(_ALL, cost=3),
+    **dict.fromkeys(("fmax", "fmin"), Opcode("biuf", cost=3)),
     "clip": Opcode("biuf", cost=6),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Opcode(_ALL, signals=FLOATS)),
     **dict.fromkeys(("isnan", "isinf", "isfinite"), Opcode(_ALL)),
+    "isnat": Opcode("m"),
     "signbit": Opcode(FLOATS),
-    **dict.fromkeys(COMPARISONS, Opcode(_ALL)),
+    **dict.fromkeys(COMPARISONS, Opcode(_ALL + "m")),
     **{name + MIXED: Opcode("iu", cost=3) for name in COMPARISONS},
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor", "logical_not"), Opcode(_ALL)),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), Opcode("biu")),
@@ -68,3 +79,10 @@ def sets_hardware_flags(instruction: Instruction) -> bool:
         return cast_signals(instruction.reads, instruction.result)
     kind = instruction.reads.kind
     return instruction.opcode in OPCODES and kind in FLOATS and kind in OPCODES[instruction.opcode].signals
+
+
+def can_fail(instruction: Instruction) -> bool:
+    """Whether an instruction can find its data bad, and so leave the call to NumPy."""
+    if instruction.opcode in OPCODES:
+        return instruction.reads.kind in OPCODES[instruction.opcode].fails
+    return instruction.opcode in ("index_raise", "require")

@@ -11,8 +11,8 @@ import numpy as np
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-REAL_PART = -1
-"""A buffer that every call has: the bytes 1 and 0, which tell a complex number's real part from the other."""
+NOWHERE = -1
+"""A buffer that every call has, at the null address. An access's place in it is a number: see "position"."""
 
 
 class Refusal(Exception):
@@ -73,35 +73,63 @@ class View(NamedTuple):
 class Number(NamedTuple):
     """How a kernel reads an item. Items that are only moved are unsigned integers of their size."""
 
-    kind: str  # NumPy's "b", "i", "u" and "f", or "B" for bfloat16
+    kind: str  # NumPy's "b", "i", "u" and "f", "B" for bfloat16, or "m" for a datetime or timedelta
     size: int
 
 
 class Instruction(NamedTuple):
-    """One line of a formula. Its arguments are the positions of earlier lines."""
+    """One line of a formula. Its arguments are the numbers of earlier lines.
+
+    Besides the rows of `opcodes.OPCODES`, there are these:
+
+    | Opcode       | Arguments                 | Gives, or does                                                     |
+    |--------------|---------------------------|--------------------------------------------------------------------|
+    | constant     |                           | `bits`                                                             |
+    | position     |                           | its access's offset, plus each stride times the coordinate         |
+    | cast         | value                     |                                                                    |
+    | select       | mask, chosen, other       |                                                                    |
+    | index_<mode> | index, extent             | an index in `[0, extent)`                                          |
+    | require      | mask                      | fails the call, as a bad index does, unless the mask is true       |
+    | load         |                           |                                                                    |
+    | gather       | an index for each table   |                                                                    |
+    | store        | values                    | lays them side by side; there is usually one                       |
+    | masked_store | mask, value               |                                                                    |
+    | scatter      | mask, value, indices      |                                                                    |
+    | count        | mask                      | adds 1 to an int64 counter in memory                               |
+    | counter      |                           | that counter; only `compress` and `expand` may take it             |
+    | compress     | mask, value, counter, end | stores the value at the counter, if that is before `end`           |
+    | expand       | mask, counter, end        | the item at the counter, if that is before `end`                   |
+    """
 
     opcode: str
-    """A row of `opcodes.OPCODES`; "cast", "select" or "zero"; an index mode; or one of `MEMORY_OPCODES`."""
     result: Number
     reads: Number
     """What it takes its arguments for. One that only moves items reads what it gives."""
     arguments: tuple[int, ...] = ()
     access: int | None = None
-    """Which of the region's accesses it goes through. For an index mode, the one that gives the extent."""
+    """Which of the region's accesses it goes through."""
+    bits: int = 0
 
     @property
-    def touches_memory(self) -> bool:
-        return self.opcode in MEMORY_OPCODES
+    def writes(self) -> bool:
+        return self.opcode in ("store", "masked_store", "scatter", "count", "compress")
 
+    @property
+    def mask(self) -> int | None:
+        """For a write that leaves some elements out, the argument that chooses the others."""
+        return self.arguments[0] if self.writes and self.opcode != "store" else None
 
-MEMORY_OPCODES = ("load", "gather", "store")
-"""A gather's arguments are its indices. A store's are the values that it lays side by side, usually one."""
+    @property
+    def indices(self) -> tuple[int, ...]:
+        return {"gather": self.arguments, "scatter": self.arguments[2:]}.get(self.opcode, ())
+
 
 Formula = tuple[Instruction, ...]
 """What is computed for each element. It holds no size, stride or scalar, so it can key machine code."""
 
 
 def stores(formula: Formula) -> list[Instruction]:
+    """The writes that leave no element out."""
     return [instruction for instruction in formula if instruction.opcode == "store"]
 
 
@@ -112,8 +140,8 @@ class Table(NamedTuple):
     stride: int
 
 
-Role = Literal["load", "store", "extent"]
-"""An "extent" touches no memory. It only tells the kernel what to check an index against."""
+Role = Literal["load", "store", "position"]
+"""A "position" touches no memory."""
 
 
 class Access(NamedTuple):
@@ -138,11 +166,16 @@ class Access(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A formula, evaluated at every point of `shape` in any order."""
+    """A formula, evaluated at every point of `shape`."""
 
     formula: Formula
     shape: Shape
     accesses: tuple[Access, ...]
+    ordered: tuple[int, ...] = ()
+    """Points that differ only along these axes run once each, in C order, and each sees what those before it stored.
+
+    The loops of a region that has such axes nest as its shape gives them. Other points may run in any order.
+    """
 
 
 class Problem(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from onepass.dispatch.calls import dispatcher
 from onepass.graph import rules
-from onepass.ir.builder import INT64, Expression, copy, opaque
+from onepass.ir.builder import INT64, Expression, Index, copy, opaque
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Problem, Refusal, Region, View
 
@@ -112,7 +112,7 @@ def _plan_take(
         table, destination = opaque(table), opaque(output)
     expression = Expression(shape, destination.dtype)
     index = expression.load(indices.splice(len(indices.shape), 0, inner))
-    items = expression.gather(table, index, extent, stride, mode)
+    items = expression.gather(table, Index(index, extent, stride, mode))
     if fill:
         choices = (expression.cast(each, dtype) for each in (items, expression.load(fill)))
         items = expression.select(expression.inside(index, extent), *choices)
@@ -224,7 +224,7 @@ def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
     output = buffers.output(None, arr.dtype, shape, rules.iterator_order(shape, [indices]))
 
     expression = Expression(shape, opaque(output).dtype)
-    items = expression.gather(opaque(table), expression.load(indices), arr.shape[axis], arr.strides[axis], "raise")
+    items = expression.gather(opaque(table), Index(expression.load(indices), arr.shape[axis], arr.strides[axis]))
     expression.store(opaque(output), items)
     return Problem("", buffers.operands, buffers.results, (*stages, (expression.region(),)), (output.buffer,))
 

@@ -59,10 +59,13 @@ class Start(ctypes.Structure):
 
 
 class Grid(ctypes.Structure):
-    """Its loops are the turns, the rows and columns of a turn, and a stride for each access."""
+    """Its loops are the turns, the rows and columns of a turn, and a stride for each access.
+
+    Its tiles come in `runs` of `grain`, and a run is never divided between tasks.
+    """
 
     _fields_ = (
         ("kernel", ctypes.c_void_p),
-        *words("flags", "tiles", "accesses", "strides", "loop_count", "loops"),
+        *words("flags", "runs", "grain", "accesses", "strides", "loop_count", "loops"),
         *words("rows", "tile_rows", "columns", "tile_columns"),
     )

@@ -40,10 +40,18 @@ def _run_task(code: Function) -> None:
     with code.count(group.region_count):
         grid = Memory(job.image.at(region.value.load(I64)), executable.Grid)
         starts = Memory(region.value.at(8), executable.Start)
-        first, end = code.variable(0), code.variable(grid.tiles)
+        first, end = code.variable(0), code.variable(grid.runs)
         with code.when(group.tasks > 1):
-            first.value, end.value = (grid.tiles * each // group.tasks for each in (part, part + 1))
-        status.value |= code.call("run_tiles", I64, job.pointer, grid.pointer, starts.pointer, first.value, end.value)
+            first.value, end.value = (grid.runs * each // group.tasks for each in (part, part + 1))
+        status.value |= code.call(
+            "run_tiles",
+            I64,
+            job.pointer,
+            grid.pointer,
+            starts.pointer,
+            first.value * grid.grain,
+            end.value * grid.grain,
+        )
         region.value = starts.skip(grid.accesses).pointer
     code.give(status.value)
 

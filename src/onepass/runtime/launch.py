@@ -7,7 +7,8 @@ import numpy as np
 
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I32, I64, POINTER, U16, VOID, Value
+from onepass.codegen.values import I32, I64, POINTER, VOID, Value
+from onepass.ir.problem import NOWHERE
 from onepass.runtime import abi, executable, state
 from onepass.runtime.executor import Job
 from onepass.runtime.kernel_abi import BAD_INDEX, IN_PLACE
@@ -66,9 +67,7 @@ def _run(code: Function) -> None:
         Memory(held, ctypes.c_void_p),
         Memory(addresses, ctypes.c_void_p),
     )
-    real_part = code.stack(2)
-    real_part.store(code.constant(U16, 1))
-    buffers[-1] = real_part
+    buffers[NOWHERE] = code.null
     _find_operands(code, launch, objects, buffers, scalars)
     job = Memory.on_stack(code, Job)
     job.image, job.buffers, job.flags = start, buffers, _check_overlaps(code, launch, buffers)

@@ -135,7 +135,8 @@ class _ImageWriter:
         grid = executable.Grid(
             kernel=kernel.address,
             flags=tiling.flags | kernel.flags | (IN_PLACE if hazards.updates_in_place(region) else 0),
-            tiles=tiling.tiles,
+            runs=tiling.tiles // tiling.grain,
+            grain=tiling.grain,
             accesses=len(region.accesses),
             strides=self._words(
                 [word for row, column, access in strides for word in (row, column, *chain(*access.tables))]

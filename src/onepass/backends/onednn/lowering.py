@@ -181,7 +181,7 @@ def _axes(shape: Shape, accesses: Sequence[Access]) -> list[Axis]:
 
 def _along(axes: Sequence[Axis], accesses: Sequence[Access]) -> tuple[Shape, list[Access]]:
     """The opposite of `_axes`."""
-    shape, strides = zip(*axes, strict=True)
+    shape, strides, _ = zip(*axes, strict=True)
     pairs = zip(accesses, zip(*strides, strict=True), strict=True)
     return shape, [access._replace(strides=each) for access, each in pairs]
 

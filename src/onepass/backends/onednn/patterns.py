@@ -56,7 +56,7 @@ def _check(instruction: Instruction) -> None:
             if instruction.result.kind != "b" or number not in _CONDITIONS:
                 raise Refusal(f"it has no exact cast from {_name(number)} to {_name(instruction.result)}")
         case (operation, _):
-            gathers = operation == "gather" or operation.startswith("index_")
+            gathers = operation == "gather" or operation.startswith(("index_", "position"))
             raise Refusal("it has no gather" if gathers else f"no primitive is used for {operation}")
 
 

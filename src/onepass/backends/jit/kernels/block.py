@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from onepass.backends.jit.kernels import lookup
+from onepass.backends.jit.kernels import lookup, packing
 from onepass.backends.jit.kernels.indices import INDEX_MODES
 from onepass.backends.jit.kernels.numbers import Numbers, as_bits, as_mask
 from onepass.backends.jit.kernels.operations import BY_SCALAR, emitter
@@ -17,6 +17,7 @@ from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.values import I64, Value, join, signed, unsigned
 from onepass.ir.problem import Formula, Instruction
+from onepass.runtime.kernel_abi import BAD_INDEX
 
 ROWS, COLUMNS = 1, 2
 """What a value varies with. It has one lane if neither, one for each row if only ROWS, else a whole block."""
@@ -33,9 +34,12 @@ class BoundAccess:
     registers: list[Value] | None = None
     """The table itself, if it is small and the same throughout the tile."""
     transposed: bool = False
+    carried: bool = False
 
     @property
     def varies(self) -> int:
+        if self.carried:
+            return ROWS | COLUMNS
         return (0 if is_known(self.cursor.row, 0) else ROWS) | (0 if is_known(self.cursor.column, 0) else COLUMNS)
 
 
@@ -52,8 +56,8 @@ class Kernel:
     def varies(self) -> list[int]:
         varies: list[int] = []
         for instruction in self.formula:
-            own = ROWS | COLUMNS if instruction.opcode == "store" else 0
-            if instruction.opcode in ("load", "gather"):
+            own = ROWS | COLUMNS if instruction.writes or instruction.opcode == "counter" else 0
+            if instruction.opcode in ("load", "gather", "position"):
                 own = self.access(instruction).varies
             varies.append(functools.reduce(operator.or_, (varies[each] for each in instruction.arguments), own))
         return varies
@@ -106,7 +110,7 @@ class Block:
     def evaluate(self, instructions: Iterable[int]) -> None:
         for index in instructions:
             instruction = self.kernel.formula[index]
-            if index not in self.values and instruction.opcode != "store":
+            if index not in self.values and not instruction.writes:
                 if index in self.lists:
                     value = self.lists[index].moved(0, self.column).load(1, self.columns)
                 else:
@@ -133,21 +137,33 @@ class Block:
         own, wanted = (math.prod(self._shape(each)) for each in (self.kernel.varies[index], varies))
         return self.values[index].shuffle([lane * own // wanted for lane in range(wanted)])
 
+    def mask(self, index: int) -> Value:
+        """A mask with a lane for each element, or with just one if it is the same for all."""
+        is_uniform = math.prod(self._shape(self.kernel.varies[index])) == 1
+        return as_mask(self.values[index] if is_uniform else self.spread(index, ROWS | COLUMNS))
+
+    def packed(self, instruction: Instruction, place: int, end: int) -> packing.Packed:
+        """The rest of the array that a compress or expand goes through."""
+        cursor, done = self.cursor(instruction), self.values[place]
+        room = (self.values[end].lane(0).to(I64) - done).maximum(0)
+        start = cursor.pointer.at(done * cursor.item.size)
+        return packing.Packed(self.kernel.numbers.target, start, cursor.item, room, self.rows * self.columns)
+
     def gathered(self, instruction: Instruction) -> list[Cursor]:
-        """Where each lane of a gather's index leads."""
-        (index,) = instruction.arguments
-        indices, stride, origin = (
-            self._lanes(index),
-            self.kernel.access(instruction).table_strides[0],
-            self.cursor(instruction),
-        )
-        rows, columns = self._shape(self.kernel.varies[index])
-        starts = [origin.moved(down, 0) for down in range(rows)]
-        return [
-            start.moved(0, across).shifted(indices[down * columns + across].to(I64) * stride)
-            for down, start in enumerate(starts)
-            for across in range(columns)
-        ]
+        """Where the indices of a gather or scatter lead: for the whole block, for each row, or for each element."""
+        cursors, known = [self.cursor(instruction)], 0
+        strides = zip(instruction.indices, self.kernel.access(instruction).table_strides, strict=True)
+        for index, stride in sorted(strides, key=lambda pair: self.kernel.varies[pair[0]]):
+            varies = known | self.kernel.varies[index]
+            (rows, columns), (had_rows, had_columns) = self._shape(varies), self._shape(known)
+            if rows > had_rows:
+                cursors = [cursors[0].moved(down, 0) for down in range(rows)]
+            if columns > had_columns:
+                cursors = [cursor.moved(0, across) for cursor in cursors for across in range(columns)]
+            offsets = [lane.to(I64) * stride for lane in self._lanes(index)]
+            cursors = [each.shifted(offsets[at * len(offsets) // len(cursors)]) for at, each in enumerate(cursors)]
+            known = varies
+        return cursors
 
     def _lanes(self, index: int) -> list[Value]:
         """A value's lanes one by one. Shared indices are loaded in pairs, since loads limit a gather's speed."""
@@ -184,14 +200,23 @@ class Block:
                 return self.cursor(instruction).load(rows, columns)
             case "gather":
                 return self._gather(instruction, rows, columns)
-            case "zero":
-                return code.constant(unsigned(8 * instruction.result.size), 0)
+            case "constant":
+                return code.constant(unsigned(8 * instruction.result.size), instruction.bits)
+            case "position":
+                return self.cursor(instruction).addresses(rows, columns).bits
+            case "counter":
+                return self.cursor(instruction).pointer.load(I64)
+            case "expand":
+                mask, place, end = instruction.arguments
+                return packing.expand(self.packed(instruction, place, end), self.mask(mask))
         items = [self.spread(argument, varies) for argument in instruction.arguments]
         if instruction.opcode == "select":
             return as_mask(items[0]).select(as_bits(items[1]), as_bits(items[2]))
+        if instruction.opcode == "require":
+            numbers.status.flag(BAD_INDEX, ~as_mask(items[0]))
+            return items[0]
         if instruction.opcode in INDEX_MODES:
-            index = items[0].to(signed(items[0].type.bits))
-            extent = self.kernel.access(instruction).extents[0].to(index.type).splat(index.type.lanes)
+            index, extent = (item.to(signed(item.type.bits)) for item in items)
             return INDEX_MODES[instruction.opcode](code, numbers.status, index, extent).bits
         if instruction.opcode in BY_SCALAR:
             last = self.values[instruction.arguments[-1]]

@@ -19,11 +19,16 @@ def integer_remainder(numbers: Numbers, dividend: Value, divisor: Value) -> Valu
     return _integer_division(numbers, dividend, divisor)[1]
 
 
+def integer_fmod(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
+    """C's `%`, which has the sign of the dividend."""
+    return _truncated_division(numbers, dividend, divisor)[1]
+
+
 def _overflows(dividend: Value, divisor: Value) -> Value:
     return (dividend == 1 << dividend.type.bits - 1) & (divisor == -1)
 
 
-def _integer_division(numbers: Numbers, dividend: Value, divisor: Value) -> tuple[Value, Value]:
+def _truncated_division(numbers: Numbers, dividend: Value, divisor: Value) -> tuple[Value, Value]:
     is_signed, bits = dividend.type.kind == "signed", dividend.type.bits
     numbers.status.flag(DIVIDE_BY_ZERO, traps := divisor == 0)
     divisor = (traps | _overflows(dividend, divisor) if is_signed else traps).select(1, divisor)
@@ -32,8 +37,12 @@ def _integer_division(numbers: Numbers, dividend: Value, divisor: Value) -> tupl
     else:  # Vectors only divide floats. With so many bits to spare, no quotient rounds up to a whole number.
         real, whole = F32 if bits < 32 else F64, I32 if is_signed or bits < 32 else I64
         quotient = (dividend.to(real) / divisor.to(real)).to(whole).to(dividend.type)
-    rest = dividend - quotient * divisor
-    if not is_signed:
+    return quotient, dividend - quotient * divisor
+
+
+def _integer_division(numbers: Numbers, dividend: Value, divisor: Value) -> tuple[Value, Value]:
+    quotient, rest = _truncated_division(numbers, dividend, divisor)
+    if dividend.type.kind != "signed":
         return quotient, rest
     rounded_up = (rest != 0) & (rest ^ divisor < 0)
     return rounded_up.select(quotient - 1, quotient), rounded_up.select(rest + divisor, rest)
@@ -42,7 +51,7 @@ def _integer_division(numbers: Numbers, dividend: Value, divisor: Value) -> tupl
 def float_quotient(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
     """Python's `//`. Each lane raises the errors of the branch that NumPy takes for it, and of no other."""
     by_zero = magnitude(divisor.bits) == 0
-    rest = _truncated_remainder(numbers, _masked(~by_zero, dividend), _masked(~by_zero, divisor, 1.0))
+    rest = float_fmod(numbers, _masked(~by_zero, dividend), _masked(~by_zero, divisor, 1.0))
     exact = (dividend - rest) / divisor
     exact = exact - _masked(_signs_differ(rest, divisor), exact.like(1.0))
     ordinary = _masked(~by_zero & ~is_nan(exact.bits, _number(exact)), exact)
@@ -57,11 +66,11 @@ def float_quotient(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
 
 def float_remainder(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
     """Python's `%`, which has the sign of the divisor."""
-    rest = _truncated_remainder(numbers, dividend, divisor)
+    rest = float_fmod(numbers, dividend, divisor)
     return with_sign((rest + _masked(_signs_differ(rest, divisor), divisor)).bits, divisor.bits).bitcast(rest.type)
 
 
-def _truncated_remainder(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
+def float_fmod(numbers: Numbers, dividend: Value, divisor: Value) -> Value:
     """C's `fmod`. While the quotient's whole part is exact, one fused multiply-add gives it with no rounding."""
     code, number = dividend.code, _number(dividend)
     assert isinstance(code, Function)
@@ -71,6 +80,7 @@ def _truncated_remainder(numbers: Numbers, dividend: Value, divisor: Value) -> V
     fraction = 23 if number.size == 4 else 52
     is_plain = (size.maximum(unit) < infinity(number)) & (unit >= 1 << fraction)
     is_plain &= size - unit < fraction - 1 << fraction
+    is_plain |= size.minimum(unit) > infinity(number)  # Two NaNs, as in a lane that a mask leaves out.
     rest = code.variable(dividend)
     for is_unusual in code.either((~is_plain).any()):
         if is_unusual:

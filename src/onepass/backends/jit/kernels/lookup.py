@@ -21,7 +21,7 @@ def can_shuffle(target: Target) -> bool:
     return not target.is_x86 or "ssse3" in target.features
 
 
-def _shuffle(target: Target, table: Value, indices: Value) -> Value:
+def shuffle(target: Target, table: Value, indices: Value) -> Value:
     """For each index: zero if it is negative, else the one of 16 bytes that its low four bits name."""
     code, lanes = table.code, indices.type.lanes
     if not target.is_x86:
@@ -58,7 +58,7 @@ def look_up(target: Target, table: list[Value], indices: Value) -> Value:
     found, per_half = [], _HALF // SHUFFLE_BYTES
     for index in pieces(indices.to(U8), min(target.vector_bytes, 32, indices.type.lanes)):
         within = [(index & _HALF - 1) - SHUFFLE_BYTES * part for part in range(min(len(table), per_half))]
-        parts = [_shuffle(target, part, within[at % per_half]) for at, part in enumerate(table)]
+        parts = [shuffle(target, part, within[at % per_half]) for at, part in enumerate(table)]
         low, *high = (
             functools.reduce(operator.xor, parts[at : at + per_half]) for at in range(0, len(parts), per_half)
         )
@@ -96,7 +96,7 @@ def permutation(indices: Value, rows: Cursor, entries: int, columns: int) -> Per
 
 def permute(target: Target, rows: Cursor, shuffles: Permutation) -> Value:
     parts = (
-        [_shuffle(target, rows.pointer.at(start).load(mask.type), mask) for start, mask in windows]
+        [shuffle(target, rows.pointer.at(start).load(mask.type), mask) for start, mask in windows]
         for windows in shuffles
     )
     return join([functools.reduce(operator.or_, each) for each in parts]).bitcast(rows.item)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from onepass.backends.jit.kernels import division
 from onepass.backends.jit.kernels.numbers import (
@@ -16,9 +19,10 @@ from onepass.backends.jit.kernels.numbers import (
     sign_bit,
     with_sign,
 )
-from onepass.codegen.values import Value, signed
+from onepass.codegen.values import I64, Value, signed
 from onepass.ir.opcodes import COMPARISONS, FLOATS, MIXED
 from onepass.ir.problem import Number
+from onepass.runtime.kernel_abi import BAD_INDEX
 
 Emit = Callable[..., Value]
 """Takes the kernel's `Numbers`, the arguments' `Number` and their items; gives the result's item."""
@@ -29,6 +33,9 @@ Operation = dict[str, Emit]
 
 BY_SCALAR = ("left_shift", "right_shift")
 """These are quicker if their last argument, where it is the same in all lanes, comes as a scalar."""
+
+
+_NAT = 1 << 63
 
 
 def emitter(opcode: str, number: Number) -> Emit:
@@ -75,11 +82,53 @@ def _compare(test: Callable[[Value, Value], Value]) -> Emit:
     return emit
 
 
-def _extreme(test: Callable[[Value, Value], Value]) -> Emit:
-    """The left item if it passes `test` against the right one or is NaN, else the right one."""
+def _compare_times(test: Callable[[Value, Value], Value]) -> Emit:
+    def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
+        outcome, unordered = test(left.to(I64), right.to(I64)), (left == _NAT) | (right == _NAT)
+        return outcome | unordered if test is operator.ne else outcome & ~unordered
+
+    return emit
+
+
+def _on_times(function: Callable[[Value, Value], Value]) -> Emit:
+    """A sum or difference that passes NaT on. One that overflows is left to NumPy, which wraps or raises."""
 
     def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
-        return (_compare(test)(numbers, number, left, right) | is_nan(left, number)).select(left, right)
+        result, is_nat = function(left, right), (left == _NAT) | (right == _NAT)
+        added = right if function is operator.add else ~right
+        overflows = (((left ^ result) & (added ^ result)).to(I64) < 0) | (result == _NAT)
+        numbers.status.flag(BAD_INDEX, overflows & ~is_nat)
+        return is_nat.select(_NAT, result)
+
+    return emit
+
+
+def _scaling(numerator: float, denominator: float) -> Operation:
+    """Multiplies by a ratio that is worked out in the precision of the arithmetic, as NumPy's C code does."""
+    ratios = {32: float(np.float32(numerator) / np.float32(denominator)), 64: numerator / denominator}
+    return {"f": _formula(lambda x: x * ratios[x.type.bits])}
+
+
+def _one(item: Value, number: Number) -> Value:
+    return item.like(int(np.ones((), f"f{number.size}").view(f"u{number.size}")))
+
+
+def _sign(numbers: Numbers, number: Number, item: Value) -> Value:
+    return is_nan(item, number).select(item, (magnitude(item) == 0).select(0, _one(item, number) | sign_bit(item)))
+
+
+def _heaviside(numbers: Numbers, number: Number, item: Value, at_zero: Value) -> Value:
+    step = (magnitude(item) == 0).select(at_zero, (sign_bit(item) != 0).select(0, _one(item, number)))
+    return is_nan(item, number).select(infinity(number) | infinity(number) >> 1, step)
+
+
+def _extreme(test: Callable[[Value, Value], Value], skips_nan: bool = False) -> Emit:
+    """The left item if it passes `test` against the right one, else the right one. A NaN wins, or is skipped."""
+
+    def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
+        return (_compare(test)(numbers, number, left, right) | is_nan(right if skips_nan else left, number)).select(
+            left, right
+        )
 
     return emit
 
@@ -132,27 +181,38 @@ _COMPARISONS = dict(
 )
 
 OPERATIONS: dict[str, Operation] = {
-    "add": {"b": _OR, "iufB": _formula(operator.add)},
-    "subtract": {"iufB": _formula(operator.sub)},
+    "add": {"b": _OR, "iufB": _formula(operator.add), "m": _on_times(operator.add)},
+    "subtract": {"iufB": _formula(operator.sub), "m": _on_times(operator.sub)},
     "multiply": {"b": _AND, "iufB": _formula(operator.mul)},
     "divide": {"fB": _formula(operator.truediv)},
     "floor_divide": {"iu": _routine(division.integer_quotient), "f": _routine(division.float_quotient)},
     "remainder": {"iu": _routine(division.integer_remainder), "f": _routine(division.float_remainder)},
+    "fmod": {"iu": _routine(division.integer_fmod), "f": _routine(division.float_fmod)},
+    "reciprocal": {"f": _formula(lambda x: x.like(1.0) / x)},
+    **dict.fromkeys(("deg2rad", "radians"), _scaling(math.pi, 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaling(180, math.pi)),
     "square": {"iufB": _formula(lambda x: x * x)},
     "sqrt": {"fB": _formula(lambda x: x.intrinsic("sqrt"))},
     "positive": {"b": _SAME, "iufB": _on_bits(lambda item: item)},
+    "conjugate": {"iuf": _on_bits(lambda item: item)},
     "negative": {"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: with_sign(item, ~item))},
     "absolute": {"bu": _SAME, "i": _formula(lambda x: x.maximum(0 - x)), "fB": _SIZE},
+    "fabs": {"f": _SIZE},
+    "sign": {"u": _formula(lambda x: x.minimum(1)), "i": _formula(lambda x: x.minimum(1).maximum(-1)), "f": _sign},
+    "heaviside": {"f": _heaviside},
     "copysign": {"f": _on_bits(with_sign)},
     "maximum": {"b": _OR, "iu": _formula(Value.maximum), "fB": _extreme(operator.ge)},
     "minimum": {"b": _AND, "iu": _formula(Value.minimum), "fB": _extreme(operator.le)},
+    "fmax": {"b": _OR, "iu": _formula(Value.maximum), "f": _extreme(operator.ge, skips_nan=True)},
+    "fmin": {"b": _AND, "iu": _formula(Value.minimum), "f": _extreme(operator.le, skips_nan=True)},
     "clip": {"biuf": _clip},
     **{direction: _rounding(direction) for direction in ("floor", "ceil", "trunc", "rint")},
     "isnan": _classify(operator.gt, of_integers=False),
     "isinf": _classify(operator.eq, of_integers=False),
     "isfinite": _classify(operator.lt, of_integers=True),
+    "isnat": {"m": _on_bits(lambda item: item == _NAT)},
     "signbit": {"fB": _on_bits(lambda item: sign_bit(item) != 0)},
-    **{name: {"biufB": _compare(test)} for name, test in _COMPARISONS.items()},
+    **{name: {"biufB": _compare(test), "m": _compare_times(test)} for name, test in _COMPARISONS.items()},
     **{name + MIXED: _compare_mixed(test) for name, test in _COMPARISONS.items()},
     "logical_and": _logical(operator.and_),
     "logical_or": _logical(operator.or_),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.backends.jit.kernels.transfer import Cursor
 from onepass.codegen.values import Value
-from onepass.ir.problem import Instruction, stores
+from onepass.ir.problem import Instruction
 from onepass.support.hardware import CACHE_LINE
 
 # Set by the gathers of benchmark lists A and C.
@@ -27,7 +29,7 @@ class Prefetcher:
     def rows_ahead(self) -> Value:
         distance = self.kernel.code.variable(0)
         with self.kernel.code.when(self.enabled, rarely=True):
-            row_bytes = self.columns * max([store.result.size for store in stores(self.kernel.formula)], default=8)
+            row_bytes = self.columns * max([each.result.size for each in self.kernel.formula if each.writes], default=8)
             distance.value = (row_bytes.like(_BYTES_AHEAD) // row_bytes + 1).minimum(_ROWS_AHEAD)
         return distance.value
 
@@ -82,7 +84,7 @@ class Prefetcher:
 
     def _table_gather(self) -> Instruction:
         instructions = [self.kernel.formula[index] for index in self._gathers(COLUMNS)]
-        return next(instruction for instruction in instructions if self.kernel.access(instruction).varies & ROWS)
+        return next(each for each in instructions if self.kernel.access(each).varies & ROWS)
 
     def _gathers(self, along: int) -> list[int]:
         """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""
@@ -92,7 +94,9 @@ class Prefetcher:
             for index, instruction in enumerate(kernel.formula)
             if instruction.opcode == "gather"
             and not kernel.access(instruction).entries
-            and kernel.varies[instruction.arguments[0]] in (along, along | ROWS)
+            and not (kernel.access(instruction).carried and along == COLUMNS)
+            and functools.reduce(operator.or_, [kernel.varies[each] for each in instruction.indices])
+            in (along, along | ROWS)
         ]
 
     def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onepass.backends.jit.kernels import masked
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.backends.jit.kernels.numbers import as_bits
 from onepass.backends.jit.kernels.transfer import Cursor, interleaved, pieces
@@ -45,6 +46,9 @@ class Stores:
 
     def write(self, block: Block, may_stream: bool) -> None:
         block.evaluate(range(len(self.kernel.formula)))
+        for instruction in self.kernel.formula:
+            if instruction.mask is not None:
+                masked.write(block, instruction)
         for instruction, mask in zip(self.instructions, self._masks, strict=True):
             channels = [as_bits(block.spread(argument, ROWS | COLUMNS)) for argument in instruction.arguments]
             cursor = block.cursor(instruction)

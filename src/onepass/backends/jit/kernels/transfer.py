@@ -49,6 +49,15 @@ class Cursor:
             return join_rows([self.moved(down, 0).load(1, columns) for down in range(rows)])
         return join([self.moved(0, across).pointer.load(self.item) for across in range(columns)])
 
+    def addresses(self, rows: int, columns: int) -> Value:
+        """Where each of the block's items is, as an integer."""
+        total = self.pointer.address.splat(rows * columns)
+        places = [divmod(lane, columns) for lane in range(rows * columns)]
+        for axis, (count, stride) in enumerate(((rows, self.row), (columns, self.column))):
+            if count > 1:
+                total += total.code.constant(total.type, [place[axis] for place in places]) * stride
+        return total
+
     def _pick(self, places: Sequence[int]) -> Value:
         first, span = min(places), max(places) - min(places) + 1
         start = self.pointer.at(first * self.item.size)

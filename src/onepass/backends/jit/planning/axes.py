@@ -1,6 +1,6 @@
 """Puts a region's axes in the order of memory, and merges those that every access walks as one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onepass.ir.problem import Shape
@@ -10,6 +10,7 @@ class Axis(NamedTuple):
     extent: int
     strides: Shape
     """One for each access."""
+    ordered: bool = False
 
 
 def simplify(shape: Shape, strides: Sequence[Shape], lead: int) -> tuple[list[Axis], list[int]]:
@@ -22,11 +23,22 @@ def simplify(shape: Shape, strides: Sequence[Shape], lead: int) -> tuple[list[Ax
         if extent > 1:
             axes.append(Axis(extent, along))
     axes.sort(key=lambda axis: axis.strides[lead] or float("inf"))
-    merged = axes[:1]
-    for outer in axes[1:]:
+    return _merged(axes), shifts
+
+
+def as_given(shape: Shape, strides: Sequence[Shape], ordered: Collection[int]) -> list[Axis]:
+    """The axes of an ordered region, outermost first. None is moved or reversed."""
+    along = list(zip(*strides, strict=True))
+    return _merged([Axis(shape[at], along[at], at in ordered) for at in reversed(range(len(shape))) if shape[at] > 1])
+
+
+def _merged(innermost_first: list[Axis]) -> list[Axis]:
+    merged = innermost_first[:1]
+    for outer in innermost_first[1:]:
         inner = merged[-1]
-        if outer.strides == tuple([stride * inner.extent for stride in inner.strides]):
-            merged[-1] = Axis(outer.extent * inner.extent, inner.strides)
+        follows_on = outer.strides == tuple([stride * inner.extent for stride in inner.strides])
+        if follows_on and outer.ordered == inner.ordered:
+            merged[-1] = Axis(outer.extent * inner.extent, inner.strides, inner.ordered)
         else:
             merged.append(outer)
-    return merged[::-1], shifts
+    return merged[::-1]

@@ -27,13 +27,17 @@ def interleave(regions: Sequence[Region]) -> Sequence[Region]:
     return [*first, *(region for run in runs for region in run)]
 
 
+def _only_stores(region: Region) -> bool:
+    return not region.ordered and all(each.mask is None for each in region.formula)
+
+
 def _stores(region: Region) -> list[Access]:
     """The access of each store, in the order of the formula."""
     return [region.accesses[store.access] for store in stores(region.formula) if store.access is not None]
 
 
 def _interleaved(regions: Sequence[Region], fills_rows: bool) -> Sequence[Region]:
-    if len({region.shape for region in regions}) != 1:
+    if len({region.shape for region in regions}) != 1 or not all(map(_only_stores, regions)):
         return regions
     outputs = [store for region in regions for store in _stores(region)]
     if not 2 <= len(outputs) <= _MOST_CHANNELS or sum(len(region.formula) for region in regions) > _MOST_INSTRUCTIONS:

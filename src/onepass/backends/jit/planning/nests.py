@@ -1,12 +1,12 @@
-"""Chooses a region's schedule: which two axes a kernel patterns, and how."""
+"""Chooses a region's schedule: which two axes a kernel loops over, and how."""
 
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onepass.backends.jit.planning.axes import Axis, simplify
+from onepass.backends.jit.planning.axes import Axis, as_given, simplify
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
-from onepass.backends.jit.planning.traits import traits
+from onepass.backends.jit.planning.traits import Traits, traits
 from onepass.ir.problem import Access, Region
 from onepass.support.hardware import CACHE_LINE
 
@@ -17,9 +17,10 @@ _MOST_LANES = 128
 """Wider blocks only lengthen the compile."""
 _MOST_TRANSPOSED = 4
 _SMALLEST_TILE = 512
-_LISTED_WIDTHS = (32, 8)
+_SHARED_INDEX_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
-_FEW_INSTRUCTIONS = 8
+_SERIAL_LANES = 32
+_LIGHT_WORK = 8
 """So short a formula does two cache lines in a block, or the loop itself would take much of the time."""
 
 
@@ -36,29 +37,60 @@ class LoopNest(NamedTuple):
 
 
 def choose(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
+    if region.ordered:
+        return _ordered_nest(region, vector_bytes, short_rows)
     facts = traits(region.formula)
     sizes = [access.size for access in region.accesses]
     axes, shifts = simplify(region.shape, [access.strides for access in region.accesses], facts.lead)
     columns = axes.pop() if axes else Axis(1, tuple(sizes))
 
-    is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
-    if short_rows and is_short and math.prod([axis.extent for axis in axes]) >= _SHORT_FROM_ROWS:
+    if short_rows and axes:
         rows = _row_axis(axes, columns, facts.widest(columns))
-        height = _lanes(vector_bytes, facts.widest(rows), columns.extent)
-        if rows.extent < height:
-            height = _lanes(SHUFFLE_BYTES, facts.widest(rows), columns.extent)
-        if rows.extent >= height:
+        if height := _short_height(facts, axes, rows, columns, vector_bytes):
             axes.remove(rows)
             return LoopNest(_short_schedule(region, rows, columns, height), axes, rows, columns, shifts, False)
 
-    across = _transposed_axis(axes, columns, sizes)
+    across = _transposed_axis(axes, columns, region.accesses)
     rows = across or (_row_axis(axes, columns, facts.widest(columns)) if axes else Axis(1, (0,) * len(sizes)))
     if axes:
         axes.remove(rows)
     schedule = _long_schedule(region, rows, columns, vector_bytes)
-    return LoopNest(
-        schedule, axes, rows, columns, shifts, bool(across) or any(pattern.transposed for pattern in schedule.patterns)
+    is_transposed = bool(across) or any(pattern.transposed for pattern in schedule.patterns)
+    return LoopNest(schedule, axes, rows, columns, shifts, is_transposed)
+
+
+def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
+    facts, still = traits(region.formula), (0,) * len(region.accesses)
+    axes = as_given(region.shape, [access.strides for access in region.accesses], region.ordered)
+    counts = "count" in facts.opcodes  # A block has one counter, so it may span only ordered axes.
+    columns = axes.pop() if axes and (axes[-1].ordered or not counts) else Axis(1, still, True)
+    *outer, rows = axes or [Axis(1, still)]
+
+    written = {access.buffer for access in region.accesses if access.role == "store"}
+    carried = [access.role == "load" and access.buffer in written for access in region.accesses]
+    is_serial = any(carried) or "scatter" in facts.opcodes
+    by_element = is_serial and (columns.ordered or varies(columns, facts.steering))
+    may_span_rows = short_rows and not by_element and (rows.ordered or not counts)
+    if may_span_rows and (height := _short_height(facts, axes, rows, columns, vector_bytes)):
+        schedule = _short_schedule(region, rows, columns, _SERIAL_LANES if is_serial else height)
+    else:
+        schedule = _long_schedule(region, rows, columns, vector_bytes)
+    schedule = schedule._replace(
+        patterns=tuple([each._replace(carried=flag) for each, flag in zip(schedule.patterns, carried, strict=True)]),
+        widths=(_SERIAL_LANES,) if by_element else schedule.widths,
+        ordered=True,
+        serial=by_element or (is_serial and schedule.rows > 1),
     )
+    return LoopNest(schedule, outer, rows, columns, list(still), False)
+
+
+def _short_height(facts: Traits, axes: list[Axis], rows: Axis, columns: Axis, vector_bytes: int) -> int:
+    """How many rows go in a block, or 0 if they are too long or too few for that."""
+    is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
+    if not is_short or math.prod([axis.extent for axis in axes]) < _SHORT_FROM_ROWS:
+        return 0
+    heights = (_lanes(size, facts.widest(rows), columns.extent) for size in (vector_bytes, SHUFFLE_BYTES))
+    return next((height for height in heights if height <= rows.extent), 0)
 
 
 def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
@@ -75,7 +107,13 @@ def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> S
         row = _known(rows.strides[index], size, WIDEST_GAP * columns.extent)
         pattern = AccessPattern(row, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
         is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
-        if is_permutation and row and (pattern.column, pattern.tables) == (0, (1,)) and size <= 2:
+        if (
+            is_permutation
+            and not region.ordered
+            and row
+            and (pattern.column, pattern.tables) == (0, (1,))
+            and size <= 2
+        ):
             fills_registers = height * size % SHUFFLE_BYTES == 0 and (height - 1) * row * size >= SHUFFLE_BYTES
             if extent <= row <= SHUFFLE_BYTES // size and fills_registers:
                 pattern = pattern._replace(entries=extent)
@@ -87,38 +125,35 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     facts, patterns, shared = traits(region.formula), list[AccessPattern](), set[int]()
     widest = facts.widest(columns)
     for index, access in enumerate(region.accesses):
-        size, extent = access.size, access.entries
+        size, sources = access.size, facts.sources.get(index, set())
         pattern = AccessPattern(None, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
-        if access.role == "load" and not access.tables and pattern.column is None and rows.strides[index] == size:
+        if region.ordered:  # Its tiles are too long for anything to be kept on the stack.
+            pass
+        elif access.role == "load" and not access.tables and pattern.column is None and rows.strides[index] == size:
             fills_registers = rows.extent * size >= SHUFFLE_BYTES and columns.extent * size >= vector_bytes
-            pattern = pattern._replace(
-                transposed=fills_registers and sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
-            )
-        elif pattern.column == 0 and varies(columns, sources := facts.sources.get(index, set())):
+            has_room = sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
+            pattern = pattern._replace(transposed=fills_registers and has_room)
+        elif pattern.column == 0 and varies(columns, sources) and len(access.tables) == 1:
             if rows.strides[index] and not varies(rows, sources):
                 shared |= sources
             elif not rows.strides[index] and size == 1 and widest <= 4:
                 # Each 16 entries cost a shuffle, and wide indices cost more to pack.
-                fitting = (entries for entries in (16, 64, 256) if extent <= entries <= 512 // widest)
+                fitting = (entries for entries in (16, 64, 256) if access.entries <= entries <= 512 // widest)
                 pattern = pattern._replace(row=0, entries=next(fitting, 0))
         patterns.append(pattern)
-    if shared and len(region.formula) <= 4 * _FEW_INSTRUCTIONS:
+    if shared and facts.work <= 4 * _LIGHT_WORK:
         patterns = [pattern._replace(row=0) if index in shared else pattern for index, pattern in enumerate(patterns)]
-        return Schedule(tuple(patterns), _LISTED_WIDTHS, shares_indices=True)
+        return Schedule(tuple(patterns), _SHARED_INDEX_WIDTHS, shares_indices=True)
 
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    channels = facts.channels
-    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, channels)
-    if channels > 1:
+    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, facts.channels)
+    if facts.channels > 1:
         return Schedule(tuple(patterns), (lanes,))
-    is_light = len(region.formula) <= _FEW_INSTRUCTIONS and all(
-        pattern.column in (0, 1) or pattern.transposed for pattern in patterns
-    )
+    is_light = facts.work <= _LIGHT_WORK and all(each.column in (0, 1) or each.transposed for each in patterns)
     if is_light and not any(varies(columns, sources) for sources in facts.sources.values()):
         lanes *= 2
-    return Schedule(
-        tuple(patterns), tuple(width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4)
-    )
+    widths = (lanes, lanes // 4, lanes // 16 * is_light)
+    return Schedule(tuple(patterns), tuple(width for width in widths if width >= 4))
 
 
 def _lanes(block_bytes: int, size: int, channels: int) -> int:
@@ -139,11 +174,11 @@ def _known(stride: int, size: int, limit: int) -> int | None:
     return stride // size if stride % size == 0 and abs(stride) <= limit * size else None
 
 
-def _transposed_axis(axes: list[Axis], columns: Axis, sizes: list[int]) -> Axis | None:
+def _transposed_axis(axes: list[Axis], columns: Axis, accesses: Iterable[Access]) -> Axis | None:
     """The axis along which an access that skips through memory from column to column runs instead."""
-    for index, size in enumerate(sizes):
+    for index, access in enumerate(accesses):
         skip = abs(columns.strides[index])
         nearer = [axis for axis in axes if 0 < abs(axis.strides[index]) < min(skip, CACHE_LINE)]
-        if skip > size and nearer:
+        if skip > access.size and nearer and access.role != "position":
             return min(nearer, key=lambda axis: abs(axis.strides[index]))
     return None

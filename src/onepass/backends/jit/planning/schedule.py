@@ -27,6 +27,8 @@ class AccessPattern(NamedTuple):
     """The access is contiguous down the rows, so its tile is first copied to a transpose buffer on the stack."""
     entries: int = 0
     """For a gather that is done by shuffles, the most entries that its table has."""
+    carried: bool = False
+    """The access loads what an earlier element of its ordered region may have stored."""
 
 
 class Schedule(NamedTuple):
@@ -38,6 +40,10 @@ class Schedule(NamedTuple):
     """Rows in a block. With several, they are short, and the one width is the whole row."""
     shares_indices: bool = False
     """Each row is a table, and all are read at the same indices, which are therefore checked once for the tile."""
+    ordered: bool = False
+    """Each row is finished before the next begins."""
+    serial: bool = False
+    """A block's writes, and what depends on carried loads, go row by row; or if it has one row, element by element."""
 
 
 def buffer_pitch(columns: _Count, size: int) -> _Count:

@@ -47,7 +47,7 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
     shared: dict[object, Pattern] = {}
     patterns = []
     for region in regions:
-        key = (region.formula, region.shape, *[access[2:] for access in region.accesses])
+        key = (region.formula, region.shape, region.ordered, *[access[2:] for access in region.accesses])
         if (pattern := shared.get(key)) is None:
             nest = nests.choose(region, vector_bytes, short_rows)
             each = tiles.cost(region, nest)
@@ -93,6 +93,6 @@ def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:
         waiting, cost = waiting + 1, cost + pattern.cost
         if cost >= task:
             assert pattern.tiling
-            groups.append(Group(waiting, min(-(-cost // task), pattern.tiling.tiles)))
+            groups.append(Group(waiting, min(-(-cost // task), pattern.tiling.tiles // pattern.tiling.grain)))
             waiting = cost = 0
     return [*groups, Group(waiting, 1)] if waiting else groups

@@ -7,7 +7,7 @@ from onepass.backends.jit.planning.nests import LoopNest, varies
 from onepass.backends.jit.planning.schedule import STACK_BYTES, buffer_pitch
 from onepass.backends.jit.planning.traits import is_bare_move, traits
 from onepass.ir.problem import Region, Shape
-from onepass.runtime.kernel_abi import DIRECT, PREFETCH, STREAM
+from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, PREFETCH, STREAM
 from onepass.support.hardware import CACHE_LINE, cache_sizes
 
 _GRAIN = 64
@@ -43,6 +43,8 @@ class Tiling(NamedTuple):
     loops: list[Loop]
     """Innermost first."""
     flags: int
+    grain: int = 1
+    """So many consecutive tiles go to one thread, in their order."""
 
     @property
     def tiles(self) -> int:
@@ -51,11 +53,11 @@ class Tiling(NamedTuple):
 
 def cost(region: Region, nest: LoopNest) -> int:
     """The time that one element takes, in bytes of streaming."""
-    total, sources = len(region.formula) // 2, traits(region.formula).sources
+    total, sources = traits(region.formula).work // 2, traits(region.formula).sources
     for index, access in enumerate(region.accesses):
-        if varies(nest.columns, sources.get(index, ())):
+        if access.tables and varies(nest.columns, sources.get(index, traits(region.formula).steering)):
             total += _GATHER_COST if access.span <= cache_sizes()[1] else CACHE_LINE
-        else:
+        elif access.role != "position":
             total += min(abs(nest.columns.strides[index]), 2 * access.size)
     return max(total, 1)
 
@@ -68,6 +70,8 @@ def footprint(region: Region) -> int:
     """
     read, written, elements = 0, 0, math.prod(region.shape)
     for access in region.accesses:
+        if access.role == "position":
+            continue
         distinct = math.prod([extent for extent, stride in zip(region.shape, access.strides, strict=True) if stride])
         size = access.size * min(elements, distinct * access.entries)
         read, written = (read, written + size) if access.role == "store" else (read + size, written)
@@ -76,6 +80,8 @@ def footprint(region: Region) -> int:
 
 def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
     """Tiles of about `elements`, in a stage that touches `footprint` bytes."""
+    if region.ordered:
+        return _cut_ordered(region, nest, elements, footprint)
     rows, columns, schedule = nest.rows, nest.columns, nest.schedule
     lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
@@ -95,8 +101,7 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
         tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
         tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.shares_indices)
         height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else 1)
-    across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
-    down = Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
+    across, down = _round_tiles(nest, height, width)
     others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer)]
     if in_bands or nest.is_transposed:
         loops = [down, across, *others] if in_bands else [across, down, *others]
@@ -105,6 +110,29 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
     return Tiling(
         height, width, [loop for loop in loops if loop.turns > 1], _flags(region, nest, height, width, footprint)
     )
+
+
+def _cut_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
+    """Ordered axes are never cut. The loops over the outer ones come first, and one thread runs all their turns."""
+    rows, columns = nest.rows, nest.columns
+    ordered, others = (
+        [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer) if axis.ordered == wanted]
+        for wanted in (True, False)
+    )
+    grain = math.prod([loop.turns for loop in ordered])
+    elements //= grain * (rows.extent if rows.ordered else 1)
+    narrowest = _LONG_ROW_BYTES // traits(region.formula).widest(columns)
+    width = columns.extent if columns.ordered else _even_share(columns.extent, max(elements, narrowest), _GRAIN)
+    height = rows.extent if rows.ordered else _even_share(rows.extent, elements // width, nest.schedule.rows)
+    loops = [loop for loop in (*ordered, *_round_tiles(nest, height, width), *others) if loop.turns > 1]
+    return Tiling(height, width, loops, _flags(region, nest, height, width, footprint) | IN_PLACE, grain)
+
+
+def _round_tiles(nest: LoopNest, height: int, width: int) -> tuple[Loop, Loop]:
+    """The loops that go across the columns and down the rows."""
+    rows, columns = nest.rows, nest.columns
+    across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
+    return across, Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
 
 
 def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: int) -> int:

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from onepass.backends.jit.planning.axes import Axis
+from onepass.ir.opcodes import OPCODES
 from onepass.ir.problem import Formula, stores
 
 
@@ -13,13 +14,18 @@ class Traits(NamedTuple):
     channels: int
     """How many values a store lays side by side."""
     sources: dict[int, set[int]]
-    """For each gather's access, those that its index is computed from."""
+    """For each gather's access, those that its indices are computed from."""
+    steering: set[int]
+    """The accesses that a scatter's mask and indices are computed from."""
     widths: dict[int, int]
     """For each access, the size of the widest value that depends on it."""
     masks: int
     """How many instructions compute a bool."""
     index_bytes: int
     """The sizes of the gathers' indices, added up."""
+    work: int
+    """The cost of the instructions that depend on memory, counted in additions."""
+    opcodes: frozenset[str]
 
     def widest(self, axis: Axis) -> int:
         """The size of the widest value that changes along an axis."""
@@ -28,19 +34,33 @@ class Traits(NamedTuple):
 
 @functools.lru_cache(256)
 def traits(formula: Formula) -> Traits:
-    sources, widths, reads = {}, dict[int, int](), list[set[int]]()
-    for instruction in formula:
-        reads.append(set().union(*(reads[argument] for argument in instruction.arguments)))
-        if instruction.access is not None and instruction.touches_memory:
-            if instruction.opcode == "gather":
-                sources[instruction.access] = set(reads[-1])
-            reads[-1].add(instruction.access)
-        widths |= {access: max(widths.get(access, 1), instruction.result.size) for access in reads[-1]}
-    lead = next((store.access for store in stores(formula)), None) or 0
-    channels = max([len(store.arguments) for store in stores(formula)], default=1)
-    masks = sum(instruction.result.kind == "b" for instruction in formula)
-    indices = {instruction.arguments[0] for instruction in formula if instruction.opcode == "gather"}
-    return Traits(lead, channels, sources, widths, masks, sum(formula[index].result.size for index in indices))
+    sources, steering, widths, work = dict[int, set[int]](), set[int](), dict[int, int](), 0
+    positions = {each.access for each in formula if each.opcode == "position"}
+    reads: list[set[int]] = []  # For each instruction, the accesses that it depends on.
+    for each in formula:
+        read = set[int]().union(*[reads[argument] for argument in each.arguments])
+        if each.opcode == "scatter":
+            steering.update(*[reads[argument] for argument in (each.arguments[0], *each.indices)])
+        if each.access is not None:
+            if each.opcode == "gather":
+                sources.setdefault(each.access, set()).update(read)
+            read.add(each.access)
+        reads.append(read)
+        if each.opcode != "count":  # Its int64 is one for the whole block.
+            widths |= {access: each.result.size for access in read if widths.get(access, 0) < each.result.size}
+        if not read <= positions:
+            work += OPCODES[each.opcode].cost if each.opcode in OPCODES else 1
+    return Traits(
+        lead=next((each.access for each in formula if each.writes), None) or 0,
+        channels=max([len(store.arguments) for store in stores(formula)], default=1),
+        sources=sources,
+        steering=steering,
+        widths=widths,
+        masks=sum(each.result.kind == "b" for each in formula),
+        index_bytes=sum(formula[index].result.size for index in {index for each in formula for index in each.indices}),
+        work=work,
+        opcodes=frozenset(each.opcode for each in formula),
+    )
 
 
 def is_bare_move(formula: Formula) -> bool:

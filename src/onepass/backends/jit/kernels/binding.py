@@ -1,0 +1,57 @@
+"""Joins the two halves of each access: its pattern, known at compile time, and its pointer and strides."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from onepass.backends.jit.kernels import lookup
+from onepass.backends.jit.kernels.block import BoundAccess
+from onepass.backends.jit.kernels.transfer import Cursor, Stride
+from onepass.backends.jit.planning.schedule import AccessPattern
+from onepass.codegen.function import Function
+from onepass.codegen.memory import Memory
+from onepass.codegen.target import Target
+from onepass.codegen.values import U8, Type, Value, unsigned
+from onepass.ir.problem import Formula, Instruction
+
+
+def bind_accesses(
+    code: Function, formula: Formula, patterns: Sequence[AccessPattern], target: Target
+) -> tuple[list[BoundAccess], Iterator[Value]]:
+    """The accesses of a kernel, and the words that follow their strides.
+
+    Its first argument points to a pointer for each access. Its second points to their strides: for each access, those
+    of a row and a column, and then the extent and stride of each table.
+    """
+    pointers = Memory(code.arguments[0], ctypes.c_void_p)
+    words = map(Memory(code.arguments[1], ctypes.c_int64).__getitem__, itertools.count())
+    items = {each.access: item_of(each) for each in formula if each.opcode != "position"}
+    accesses = []
+    for index, pattern in enumerate(patterns):
+        access = _bind(pattern, pointers[index], items.get(index, U8), words)
+        if pattern.entries and lookup.can_shuffle(target):
+            table = (access.cursor.pointer, access.extents[0], access.table_strides[0], pattern.entries)
+            registers = None if pattern.row else lookup.load_table(code, target, *table)
+            access = replace(access, entries=pattern.entries, registers=registers)
+        accesses.append(access)
+    return accesses, words
+
+
+def _bind(pattern: AccessPattern, pointer: Value, item: Type, words: Iterator[Value]) -> BoundAccess:
+    def stride(known: int | None) -> Stride:
+        given = next(words)
+        return given if known is None else known * item.size
+
+    cursor = Cursor(pointer, item, stride(pattern.row), stride(pattern.column))
+    tables = [(next(words), stride(known)) for known in pattern.tables]
+    return BoundAccess(cursor, [table[0] for table in tables], [table[1] for table in tables], carried=pattern.carried)
+
+
+def item_of(instruction: Instruction) -> Type:
+    """What an instruction moves for one element. A store of several values lays them side by side."""
+    return unsigned(8 * instruction.result.size).times(
+        len(instruction.arguments) if instruction.opcode == "store" else 1
+    )
