@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from onepass.ir.passes import Stage
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -178,8 +181,23 @@ class Region(NamedTuple):
     """
 
 
+class Place(NamedTuple):
+    """Where a temporary lies: in the call's workspace, or a chunk at a time in each thread's scratch."""
+
+    offset: int
+    size: int
+    is_scratch: bool = False
+
+
+Form = Literal["array", "scalar", "list", "batch"]
+"""How results are handed back. A "scalar" is an array unless it has no axes.
+
+A "batch" is a list that ends with the status bits. It reports no error itself, and trusts that no operands overlap.
+"""
+
+
 class Problem(NamedTuple):
-    """Everything about one call but its buffers, which are numbered: the operands, then the results."""
+    """Everything about one call but its buffers, which are numbered: the operands, the results, the temporaries."""
 
     name: str
     """What floating-point errors are reported under. They are not reported if it is empty."""
@@ -187,8 +205,8 @@ class Problem(NamedTuple):
     """A scalar operand is converted to its view's dtype on every call."""
     results: tuple[View, ...]
     """The arrays to allocate."""
-    stages: tuple[tuple[Region, ...], ...]
-    """A stage starts when the one before it has ended with no bad index. Its regions are independent."""
+    stages: tuple[tuple[Region, ...] | Stage, ...]
+    """A stage starts when the one before it has ended with no bad index. The simplest kind is independent regions."""
     returns: tuple[int, ...]
-    form: Literal["array", "scalar", "list"] = "array"
-    """How the buffers in `returns` are handed back: "scalar" is an array unless it has no axes."""
+    form: Form = "array"
+    temporaries: Mapping[int, Place] = {}

@@ -1,4 +1,4 @@
-"""The layout of an image: a planned call as one block of bytes, which the native code interprets.
+"""The layout of an executable: a planned call as one block of bytes, which the native code interprets.
 
 It begins with a `Launch`. Fields that name other records hold offsets from that beginning.
 """
@@ -10,10 +10,16 @@ def words(*names: str) -> tuple[tuple[str, type[ctypes.c_int64]], ...]:
     return tuple((name, ctypes.c_int64) for name in names)
 
 
-FORMS = ("array", "scalar", "list")
+FORMS = ("array", "scalar", "list", "batch")
 SIGNALS = 1 << 8
 """A grid's flag, beside those of its kernel: read the floating-point flags afterwards."""
 MOST_ACCESSES = 128
+WORKSPACE, SCRATCH = -2, -3
+"""The buffers that hold temporaries: one for the call, and one for each thread."""
+STACK_WORKSPACE = 32 << 10
+"""Temporaries that take no more bytes than this lie on the caller's stack."""
+ROWS, COLUMNS, PLANES = 1, 2, 3
+"""The coordinates of a tile. Planes are the turns of a loop round the tiles."""
 
 
 class Launch(ctypes.Structure):
@@ -30,6 +36,8 @@ class Launch(ctypes.Structure):
         "return_count",
         "returns",  # Buffer numbers.
         "form",
+        "workspace_bytes",
+        "scratch_bytes",  # For each thread.
         "threads",  # The most that any stage can use; 0 if the call is too short to release the GIL for.
     )
 
@@ -45,27 +53,44 @@ class Overlap(ctypes.Structure):
 
 
 class Stage(ctypes.Structure):
-    _fields_ = words("group_count", "groups", "tasks", "threads", "wakes")
+    """With `chunks`, its one group holds the passes to run on each chunk. See `ir.passes.Chunks` for the rest."""
+
+    _fields_ = words("group_count", "groups", "tasks", "threads", "wakes", "extent", "chunks", "step", "halves", "cell")
 
 
 class Group(ctypes.Structure):
-    """Its regions follow each other: the offset of a `Grid`, then a `Start` for each access."""
+    """Its passes follow each other: the offset of a `Grid`, then a `Start` or a `ChunkStart` for each access."""
 
-    _fields_ = words("first_task", "tasks", "region_count", "regions")
+    _fields_ = words("first_task", "tasks", "pass_count", "passes")
 
 
 class Start(ctypes.Structure):
     _fields_ = words("buffer", "offset")
 
 
-class Grid(ctypes.Structure):
-    """Its loops are the turns, the rows and columns of a turn, and a stride for each access.
+class ChunkStart(ctypes.Structure):
+    _fields_ = words("buffer", "offset", "per_cell", "per_item", "per_chunk")
 
-    Its tiles come in `runs` of `grain`, and a run is never divided between tasks.
-    """
+
+class Grid(ctypes.Structure):
+    """The tiles of a pass. They come in `runs` of `grain`, and a run is never divided between tasks."""
 
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         *words("flags", "runs", "grain", "accesses", "strides", "loop_count", "loops"),
         *words("rows", "tile_rows", "columns", "tile_columns"),
+        *words("cut"),  # The coordinate that ends where the chunk does, or 0.
+        *words("scale"),  # Its extent for each cell of the chunk, or 0 if it counts the chunk's items.
+    )
+
+
+class Loop(ctypes.Structure):
+    """A loop round the tiles, and how far one turn moves their coordinates. A stride for each access follows."""
+
+    _fields_ = words(
+        "turns",
+        "rows",
+        "columns",
+        "planes",
+        "flags",  # For the kernel, after the first turn.
     )

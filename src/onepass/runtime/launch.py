@@ -1,7 +1,8 @@
-"""Generated code that runs an image on a call's operands: check, allocate, run, report, return."""
+"""Generated code that runs an executable on a call's operands: check, allocate, run, report, return."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from onepass.ir.problem import NOWHERE
 from onepass.runtime import abi, executable, state
 from onepass.runtime.executor import Job
 from onepass.runtime.kernel_abi import BAD_INDEX, IN_PLACE
+from onepass.support.hardware import CACHE_LINE
 
 FOR_NUMPY, OVERLAPPING = None, False
 """Returned in place of a result, with no output touched: a bad index or scalar, and a hazard come true."""
 
 _SCALAR_BYTES, _USUAL_BUFFERS = 32, 32
+_OWN_BUFFERS = -executable.SCRATCH
+"""How many buffers have negative numbers."""
 
 
 def emit(module: Module, handler: object, start_threads: Callable[[int], None]) -> None:
@@ -31,7 +35,7 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
     launch = Memory(start, executable.Launch)
     count = launch.operand_count + launch.result_count
     each = 2 * 8 + _SCALAR_BYTES
-    space, heap = abi.space(code, (count + 1) * each, _USUAL_BUFFERS * each)
+    space, heap = abi.space(code, (count + _OWN_BUFFERS) * each, _USUAL_BUFFERS * each)
     with code.when(space == 0):
         code.give(code.call("PyErr_NoMemory", POINTER))
     objects = Memory(space, ctypes.c_void_p)
@@ -50,7 +54,7 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
         abi.drop(code, outcome)
     result = code.variable(code.null)
     with code.when(failed.value == 0):
-        buffers, scalars = objects.skip(count + 1).pointer, objects.skip(2 * count + 1).pointer
+        buffers, scalars = (objects.skip(part * count + _OWN_BUFFERS).pointer for part in (1, 2))
         result.value = code.call("run", POINTER, start, space, buffers, scalars, wanted.minimum(counters.threads))
 
     with code.count(count) as index:
@@ -70,7 +74,7 @@ def _run(code: Function) -> None:
     buffers[NOWHERE] = code.null
     _find_operands(code, launch, objects, buffers, scalars)
     job = Memory.on_stack(code, Job)
-    job.image, job.buffers, job.flags = start, buffers, _check_overlaps(code, launch, buffers)
+    job.executable, job.buffers, job.flags = start, buffers, _check_overlaps(code, launch, buffers)
     with code.count(launch.result_count) as index:
         array = code.call(
             "new_array", POINTER, start, Memory(start.at(launch.results), executable.Result)[index].pointer
@@ -79,23 +83,44 @@ def _run(code: Function) -> None:
         objects[launch.operand_count + index] = array
         buffers[launch.operand_count + index] = Memory(array, abi.Array).data
 
+    with _workspace(code, launch, buffers, threads):
+        status = _run_stages(code, launch, job, threads)
+    with code.when(launch.form == executable.FORMS.index("batch")):
+        _give_batch(code, launch, objects, status)
+    with code.when(status & BAD_INDEX != 0):
+        code.give(abi.hold(abi.constant(code, FOR_NUMPY)))
+    with code.when((status != 0) & (launch.name != 0)):
+        outcome = abi.call_numpy(code, "PyUFunc_GiveFloatingpointErrors", I32, start.at(launch.name), status.to(I32))
+        code.give_if(outcome < 0, code.null)
+    _give_results(code, launch, objects)
+
+
+@contextmanager
+def _workspace(code: Function, launch: Memory, buffers: Memory, threads: Value) -> Iterator[None]:
+    """Memory for the temporaries, followed by each thread's scratch."""
+    size = launch.workspace_bytes + launch.scratch_bytes * threads.maximum(1)
+    is_pooled = size > executable.STACK_WORKSPACE
+    memory = code.variable(code.stack(executable.STACK_WORKSPACE, CACHE_LINE))
+    with code.when(is_pooled):
+        memory.value = code.call("pool_malloc", POINTER, code.null, size)
+        with code.when(memory.value == 0):
+            code.give(code.call("PyErr_NoMemory", POINTER))
+    buffers[executable.WORKSPACE], buffers[executable.SCRATCH] = memory.value, memory.value.at(launch.workspace_bytes)
+    yield
+    with code.when(is_pooled):
+        code.call("pool_free", VOID, code.null, memory.value, 0)
+
+
+def _run_stages(code: Function, launch: Memory, job: Memory, threads: Value) -> Value:
     status, saved = code.variable(0), code.variable(code.null)
     with code.when(launch.threads > 0):
         saved.value = code.call("PyEval_SaveThread", POINTER)
     with code.count(launch.stage_count) as index, code.when(status.value & BAD_INDEX == 0):
-        job.stage = Memory(start.at(launch.stages), executable.Stage)[index]
+        job.stage = Memory(launch.pointer.at(launch.stages), executable.Stage)[index]
         status.value |= code.call("run_stage", I64, job.pointer, threads)
     with code.when(saved.value != 0):
         code.call("PyEval_RestoreThread", VOID, saved.value)
-
-    with code.when(status.value & BAD_INDEX != 0):
-        code.give(abi.hold(abi.constant(code, FOR_NUMPY)))
-    with code.when((status.value != 0) & (launch.name != 0)):
-        outcome = abi.call_numpy(
-            code, "PyUFunc_GiveFloatingpointErrors", I32, start.at(launch.name), status.value.to(I32)
-        )
-        code.give_if(outcome < 0, code.null)
-    _give_results(code, launch, objects)
+    return status.value
 
 
 def _find_operands(code: Function, launch: Memory, objects: Memory, buffers: Memory, scalars: Value) -> None:
@@ -131,10 +156,24 @@ def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
         array = abi.hold(objects[returns[0]])
         code.give_if(launch.form == executable.FORMS.index("array"), array)
         code.give(abi.call_numpy(code, "PyArray_Return", POINTER, array))
-    pieces = code.call("PyList_New", POINTER, launch.return_count)
-    with code.when(pieces != 0), code.count(launch.return_count) as index:
-        Memory(pieces, abi.List).items[index] = abi.hold(objects[returns[index]])
-    code.give(pieces)
+    code.give(_returned(code, launch, objects, spare=0))
+
+
+def _give_batch(code: Function, launch: Memory, objects: Memory, status: Value) -> None:
+    batch = _returned(code, launch, objects, spare=1)
+    with code.when(batch != 0):
+        # CPython keeps the small integers ready, so this cannot fail.
+        Memory(batch, abi.List).items[launch.return_count] = code.call("PyLong_FromLongLong", POINTER, status)
+    code.give(batch)
+
+
+def _returned(code: Function, launch: Memory, objects: Memory, spare: int) -> Value:
+    """A new list of the arrays to return, with some `spare` places at its end. Null if memory is out."""
+    returns = Memory(launch.pointer.at(launch.returns), ctypes.c_int64)
+    arrays = code.call("PyList_New", POINTER, launch.return_count + spare)
+    with code.when(arrays != 0), code.count(launch.return_count) as index:
+        Memory(arrays, abi.List).items[index] = abi.hold(objects[returns[index]])
+    return arrays
 
 
 def _new_array(code: Function, handler: object) -> None:

@@ -110,7 +110,7 @@ def _claim_tasks(code: Function) -> None:
             loop.leave_if(counter.atomic_load("monotonic") >= end)
             task = counter.atomic("add", 1, "monotonic")
             loop.leave_if(task >= end)
-            status.value |= code.call("run_task", I64, job, task)
+            status.value |= code.call("run_task", I64, job, task, index)
     code.give(status.value)
 
 
@@ -167,7 +167,7 @@ def _run_stage(code: Function, target: Target) -> None:
             code.give(status)
     alone = code.variable(0)
     with code.count(job.stage.tasks) as task:
-        alone.value |= code.call("run_task", I64, job.pointer, task)
+        alone.value |= code.call("run_task", I64, job.pointer, task, 0)
     code.give(alone.value)
 
 

@@ -1,4 +1,4 @@
-"""The default back end: plans a Problem's tiles, compiles its kernels, and writes it all down as an image."""
+"""The default back end: plans a Problem's tiles, compiles its kernels, and writes it all down as an executable."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.planning.schedule import Schedule
 from onepass.codegen.target import host
 from onepass.ir.opcodes import sets_hardware_flags
-from onepass.ir.problem import Formula, Problem, Refusal, Region, View
+from onepass.ir.passes import Stage
+from onepass.ir.problem import Formula, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
 from onepass.runtime.kernel_abi import IN_PLACE
+from onepass.support.hardware import CACHE_LINE
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
 _COST_PER_THREAD = 112 << 10
@@ -38,7 +40,7 @@ class Launchable:
     def __init__(self, problem: Problem) -> None:
         self._launch = loader.load().launch
         self.hazards = hazards.hazards(problem)
-        writer = _ImageWriter(problem, self.hazards)
+        writer = _Writer(problem, self.hazards)
         self.executable = np.frombuffer(writer.data, np.uint8)
         self.size = 2 * self.executable.size  # The keys take about as much again.
         self._referents = (writer.kernels, [view.dtype for view in (*problem.operands, *problem.results)])
@@ -59,11 +61,12 @@ class _Kernel:
         self.flags = executable.SIGNALS if any(map(sets_hardware_flags, formula)) else 0
 
 
-class _ImageWriter:
+class _Writer:
     def __init__(self, problem: Problem, risks: Sequence[hazards.Hazard]) -> None:
         self.data = bytearray(ctypes.sizeof(executable.Launch))
         self.kernels: set[_Kernel] = set()
-        interleaved = [interleave(regions) for regions in problem.stages]
+        self._temporaries = problem.temporaries
+        interleaved = [interleave(regions) for regions in problem.stages if not isinstance(regions, Stage)]
         plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in interleaved]
         needed = {(each.region.formula, each.nest.schedule) for plan in plans for each in set(plan.patterns)}
         if len(needed) > _MOST_KERNELS:
@@ -72,7 +75,9 @@ class _ImageWriter:
         overlaps = [_overlap(problem, hazard) for hazard in risks]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
-        is_long = total >= _POOLED_FROM or sum(plan.cost for plan in plans) >= _COST_TO_RELEASE_GIL
+        workspace, scratch = (_room(problem.temporaries.values(), is_scratch) for is_scratch in (False, True))
+        is_pooled = total >= _POOLED_FROM or workspace + scratch > executable.STACK_WORKSPACE
+        is_long = is_pooled or sum(plan.cost for plan in plans) >= _COST_TO_RELEASE_GIL
         launch = executable.Launch(
             name=self._text(problem.name) if problem.name else 0,
             operand_count=len(problem.operands),
@@ -86,6 +91,8 @@ class _ImageWriter:
             return_count=len(problem.returns),
             returns=self._words(problem.returns),
             form=executable.FORMS.index(problem.form),
+            workspace_bytes=workspace,
+            scratch_bytes=scratch,
             threads=max([1, *(stage.threads for stage in stages)]) if is_long else 0,
         )
         self.data[: ctypes.sizeof(launch)] = bytes(launch)
@@ -118,11 +125,16 @@ class _ImageWriter:
                 pattern = plan.patterns[index]
                 words.append(grids[pattern])
                 for access, shift in zip(regions[index].accesses, pattern.nest.shifts, strict=True):
-                    words += (access.buffer, access.offset + shift)
+                    words += self._start(access.buffer, access.offset + shift)
             groups.append(executable.Group(first_task, group.tasks, group.regions, self._words(words)))
             first_region, first_task = first_region + group.regions, first_task + group.tasks
         threads = min(first_task, plan.cost // _COST_PER_THREAD)
         return executable.Stage(len(groups), self._records(groups), first_task, threads, plan.cost >= _COST_TO_WAKE)
+
+    def _start(self, buffer: int, offset: int) -> tuple[int, int]:
+        if place := self._temporaries.get(buffer):
+            return executable.SCRATCH if place.is_scratch else executable.WORKSPACE, place.offset + offset
+        return buffer, offset
 
     def _grid(self, pattern: tasks.Pattern) -> int:
         region, nest, tiling = pattern.region, pattern.nest, pattern.tiling
@@ -142,13 +154,19 @@ class _ImageWriter:
                 [word for row, column, access in strides for word in (row, column, *chain(*access.tables))]
             ),
             loop_count=len(tiling.loops),
-            loops=self._words([word for loop in tiling.loops for word in (*loop[:3], *loop.strides)]),
+            loops=self._words([word for loop in tiling.loops for word in (*loop[:3], 0, 0, *loop.strides)]),
             rows=nest.rows.extent,
             tile_rows=tiling.rows,
             columns=nest.columns.extent,
             tile_columns=tiling.columns,
         )
         return self._records([grid])
+
+
+def _room(places: Iterable[Place], is_scratch: bool) -> int:
+    """The bytes that the workspace or one thread's scratch takes, in pairs of lines, which CPUs fetch together."""
+    end = max([place.offset + place.size for place in places if place.is_scratch == is_scratch], default=0)
+    return end + -end % (2 * CACHE_LINE)
 
 
 def _overlap(problem: Problem, hazard: hazards.Hazard) -> executable.Overlap:

@@ -50,10 +50,11 @@ class Primitive:
             program = self._program_for(arrays)
         except Refusal as refusal:
             return self._run_on_jit(str(refusal), arrays)
-        buffers, problem = program.run(arrays), self._problem
-        if problem.form == "list":
-            return [buffers[1 + buffer] for buffer in problem.returns]
-        result = buffers[1 + problem.returns[0]]
+        (buffers, status), problem = program.run(arrays), self._problem
+        returned = [buffers[buffer] for buffer in problem.returns]
+        if problem.form in ("list", "batch"):
+            return returned if problem.form == "list" else [*returned, status]
+        (result,) = returned
         return result if result.ndim or problem.form == "array" else result[()]
 
     def _as_arrays(self, operands: list[Any]) -> list[Any]:

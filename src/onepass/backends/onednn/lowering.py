@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onepass.backends.jit.planning.axes import Axis, simplify
 from onepass.backends.onednn import patterns
 from onepass.backends.onednn.operations import Description, Item, Kind, Layout
+from onepass.ir.axes import Axis, simplify
+from onepass.ir.passes import Stage
 from onepass.ir.problem import Access, Problem, Refusal, Region, Shape
 from onepass.support.hardware import CACHE_LINE
 
@@ -51,6 +52,8 @@ class Lowering:
         self._operands = len(problem.operands)
         self._scratch, self._scratch_used = self._operands + len(problem.results), 0
         for stage in problem.stages:
+            if isinstance(stage, Stage) or problem.temporaries:
+                raise Refusal("it has no temporaries, reductions or ufunc loops")
             for region in stage:
                 if 0 not in region.shape:
                     self._lower(region)

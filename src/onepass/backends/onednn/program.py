@@ -30,7 +30,7 @@ _OPERATION_BYTES, _STEP_BYTES = 64 << 10, 1 << 10
 class Program:
     def __init__(self, library: Library, problem: Problem, threads: int, cautious: bool) -> None:
         self.threads = threads
-        self._library, self._name = library, problem.name
+        self._library, self._name = library, "" if problem.form == "batch" else problem.name
         self._operations: dict[Description, Operation] = {}
         lowering = Lowering(problem, self._require, library.version >= _FIRST_WITH_SELECT, cautious)
         self._apart, self._aligned = lowering.apart, lowering.aligned
@@ -55,16 +55,17 @@ class Program:
             np.may_share_memory(operands[output], operands[source]) for output, source in self._apart
         )
 
-    def run(self, operands: list[Any]) -> list[Any]:
-        """The constants, then the Problem's buffers with its results computed."""
+    def run(self, operands: list[Any]) -> tuple[list[Any], int]:
+        """The Problem's buffers with its results computed, and the status bits."""
         arrays = [CONSTANTS, *operands, *self._allocate([])]
         with self._lock:
             outcome = self._runner.run(self._address, arrays)
         if outcome < 0:
             raise RuntimeError(self._library.explain("primitive_execute", -outcome))
-        if outcome and self._name:
-            self._runner.report(self._name, outcome)
-        return arrays
+        status = runner.numpy_bits(outcome)
+        if status and self._name:
+            self._runner.report(self._name, status)
+        return arrays[1:], status
 
     def _threads_for(self, description: Description) -> int:
         moved = sum(math.prod(layout.shape) * layout.item.size for layout in description.layouts)

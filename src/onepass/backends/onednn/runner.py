@@ -60,9 +60,14 @@ class Runner:
         """From a table's address and a private list of arrays to the flags raised, or to oneDNN's status negated."""
         self._report = ctypes.PYFUNCTYPE(c_int, c_char_p, c_int)(self._code.address("report"))
 
-    def report(self, name: str, raised: int) -> None:
+    def report(self, name: str, status: int) -> None:
         """Warn or raise, as `np.errstate` says."""
-        self._report(name.encode(), sum(1 << place for place, flag in enumerate(_FLAGS) if raised & flag))
+        self._report(name.encode(), status)
+
+
+def numpy_bits(raised: int) -> int:
+    """The processor's floating-point flags as NumPy numbers them."""
+    return sum(1 << place for place, flag in enumerate(_FLAGS) if raised & flag)
 
 
 load = functools.cache(Runner)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from onepass.ir.passes import Pass, passes_of
 from onepass.ir.problem import Problem, Region
 
 
@@ -14,7 +15,9 @@ class Hazard(NamedTuple):
 
 
 def hazards(problem: Problem) -> list[Hazard]:
-    operands, regions = len(problem.operands), [region for stage in problem.stages for region in stage]
+    if problem.form == "batch":
+        return []
+    operands, regions = len(problem.operands), [each for stage in problem.stages for each in passes_of(stage)]
     if not any(_stores_below(region, operands) for region in regions):
         return []
     # For each buffer, the regions that touch it and how.
@@ -32,7 +35,7 @@ def hazards(problem: Problem) -> list[Hazard]:
     ]
 
 
-def _stores_below(region: Region, buffers: int) -> bool:
+def _stores_below(region: Pass, buffers: int) -> bool:
     return any(access.role == "store" and access.buffer < buffers for access in region.accesses)
 
 

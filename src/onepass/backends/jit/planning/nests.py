@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onepass.backends.jit.planning.axes import Axis, as_given, simplify
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
 from onepass.backends.jit.planning.traits import Traits, traits
+from onepass.ir.axes import Axis, as_given, simplify
 from onepass.ir.problem import Access, Region
 from onepass.support.hardware import CACHE_LINE
 

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from onepass.backends.jit.planning.axes import Axis
+from onepass.ir.axes import Axis
 from onepass.ir.opcodes import OPCODES
 from onepass.ir.problem import Formula, stores
 
