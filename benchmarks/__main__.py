@@ -1,24 +1,27 @@
 """Benchmarks of onepass against NumPy and its peers. `cases.py` explains the case strings."""
 
 import argparse
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import experiments, report, results, sweep, tables
+from benchmarks import experiments, npbench, report, results, sweep, tables
 from benchmarks.cases import Case
 from benchmarks.libraries import COLUMNS, ROOT
-from benchmarks.lists import LISTS
-from benchmarks.runner import Runner
-from benchmarks.targets import sweep_targets
+from benchmarks.lists import LISTS, TITLES
+from benchmarks.runner import ProgramRunner, Runner
+from benchmarks.targets import sweep_targets, targets_of
 
 MODES = ("hot", "paced", "out")
-QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "B-handed": 1, "C": 1, "D": 1, "D-more": 1}
+LIST_MODES = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"], "H": ["new-length"]}
+HOT_BY_DEFAULT = ("E-reduce", "E-math", "F", "L", "L-compiled")
+QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "L": 4, "L-compiled": 4}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
 RETIMING_EFFORT = 3
 # In a short list each case weighs more, and a slow call would otherwise be timed only once.
-LIST_EFFORTS = {"C": 2, "D": 3, "D-more": 3}
+LIST_EFFORTS = {"C": 2} | dict.fromkeys(("D", "D-more", "H", *HOT_BY_DEFAULT), 3)
 
 
 def show(sections):
@@ -32,7 +35,7 @@ def chosen_cases(options):
     chosen = {
         name: [
             text
-            for text in LISTS[name][:: QUICK_STRIDES[name] if options.quick else 1]
+            for text in LISTS[name][:: QUICK_STRIDES.get(name, 1) if options.quick else 1]
             if re.search(options.filter, text) and Case.parse(text).nbytes <= largest
         ]
         for name in options.lists
@@ -40,9 +43,9 @@ def chosen_cases(options):
     return {name: texts for name, texts in chosen.items() if texts}
 
 
-def with_borrowed(rows, path):
-    """Add the times that an earlier run measured for the peers and the limit."""
-    earlier = {row.case: row.seconds for row in results.load(path).rows}
+def with_borrowed(rows, folder):
+    """Add the times that earlier runs measured for the peers and the yardsticks."""
+    earlier = {row.case: row.seconds for path in sorted(folder.glob("*.json")) for row in results.load(path).rows}
 
     def borrowed(row, mode):
         times = earlier.get(row.case, {}).get(mode, {})
@@ -53,26 +56,47 @@ def with_borrowed(rows, path):
     ]
 
 
+def save_and_show(name, rows, runner, options, is_whole):
+    """Only whole lists, on all libraries, may replace the results that the report is made from."""
+    rows = with_borrowed(rows, options.borrow) if options.borrow else rows
+    is_whole &= not (options.filter or options.libraries or options.borrow)
+    directory = options.results if is_whole else options.results / "partial"
+    run = results.save(directory / f"{name}.json", runner.versions, rows=rows)
+    show(report.list_sections(name, rows, options.show, options.verbose))
+    if targets := [target for target in targets_of(name, rows) if target.measured is not None]:
+        show([tables.target_table(targets)])
+    return run
+
+
 def bench(options):
     chosen = chosen_cases(options)
     if not chosen:
         raise SystemExit(f"no case in {' '.join(options.lists)} matches {options.filter!r}")
-    # Only whole lists, on all libraries, may replace the results that the report is made from.
-    narrowing = ("case", "filter", "quick", "largest", "libraries", "borrow")
-    whole = not any(getattr(options, name) for name in narrowing)
-    whole &= {"hot", "paced"} <= set(options.modes or MODES)
-    directory = options.results if whole else options.results / "partial"
+    is_whole = not (options.case or options.quick or options.largest) and {"hot", "paced"} <= set(
+        options.modes or MODES
+    )
     names = options.libraries or (QUICK_COLUMNS if options.quick else COLUMNS)
-    with Runner(names, options.effort, options.avx2) as runner:
+    with Runner(names, options.effort, options.avx2, options.baseline) as runner:
         for name, texts in chosen.items():
-            modes = options.modes or (["hot"] if options.quick or options.avx2 else MODES)
-            modes = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"]}.get(name, modes)
+            is_hot = options.quick or options.avx2 or name in HOT_BY_DEFAULT
+            modes = LIST_MODES.get(name) or options.modes or (["hot"] if is_hot else MODES)
             runner.effort = options.effort * (1 if options.quick else LIST_EFFORTS.get(name, 1))
             rows = runner.run(name, texts, modes)
-            rows = with_borrowed(rows, options.borrow) if options.borrow else rows
-            name += "-avx2" if options.avx2 else ""
-            run = results.save(directory / f"{name}.json", runner.versions, rows=rows)
-            show(report.list_sections(name, rows, options.show, options.verbose))
+            run = save_and_show(name + "-avx2" * options.avx2, rows, runner, options, is_whole)
+    show(report.setting([run]))
+
+
+def run_npbench(options):
+    os.environ["NPBENCH"] = str(options.folder.resolve())
+    lists = npbench.lists(options.folder, options.preset)
+    chosen = {name: [text for text in lists[name] if re.search(options.filter, text)] for name in options.lists}
+    if not any(chosen.values()):
+        raise SystemExit(f"no program in {' '.join(options.lists)} matches {options.filter!r}")
+    for name in filter(chosen.get, chosen):
+        names = options.libraries or (COLUMNS if name == "G" else ["onepass"])
+        with ProgramRunner(names, options.effort, baseline=options.baseline) as runner:
+            rows = runner.run(name, chosen[name], ["hot", "first"])
+        run = save_and_show(name, rows, runner, options, not options.preset)
     show(report.setting([run]))
 
 
@@ -104,7 +128,7 @@ def run_experiments(options):
 def run_report(options):
     from benchmarks import chart
 
-    names = [*LISTS, "A-avx2", "C-avx2", "sweep", *experiments.EXPERIMENTS]
+    names = [*TITLES, "A-avx2", "C-avx2", "sweep", *experiments.EXPERIMENTS]
     runs = {name: results.load(path) for name in names if (path := options.results / f"{name}.json").exists()}
     if not runs:
         raise SystemExit(f"{options.results} holds no results: run `make bench` first")
@@ -116,6 +140,18 @@ def run_report(options):
 def size(text):
     """Read a number of bytes such as 4096, 64K, 16M or 1G."""
     return int(text.rstrip("KMG")) << {"K": 10, "M": 20, "G": 30}.get(text[-1], 0)
+
+
+def checkout(text):
+    if not (Path(text) / "src" / "onepass").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no folder src/onepass")
+    return Path(text).resolve()
+
+
+def folder(text):
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text)
 
 
 def case(text):
@@ -134,22 +170,29 @@ def parser():
         subparser = commands.add_parser(name, help=text, description=text)
         subparser.set_defaults(run=run)
         subparser.add_argument("--results", type=Path, default=results.DIRECTORY, help="where results are kept")
-        if run in (bench, run_sweep):
+        if run in (bench, run_npbench, run_sweep):
             subparser.add_argument("-k", "--filter", default="", help="only cases that match this regular expression")
             subparser.add_argument("--effort", type=float, default=1, help="scales the number of rounds")
             subparser.add_argument("--show", type=int, default=30, help="print this many of the worst cases")
+        if run in (bench, run_npbench):
+            subparser.add_argument("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
+            subparser.add_argument("--borrow", type=folder, help="take the other peers' times from the results here")
+            subparser.add_argument("--baseline", type=checkout, help="also time the onepass in this checkout")
+            subparser.add_argument("-v", "--verbose", action="store_true", help="print every case")
         return subparser.add_argument
 
     option = command("bench", bench, "time the lists of cases on every library")
     option("--lists", nargs="+", choices=LISTS, default=list(LISTS))
     option("--case", action="append", type=case, help="time this case string in place of the lists")
-    option("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
     option("--modes", nargs="+", choices=MODES)
     option("--largest", type=size, help="skip cases whose operands are larger, such as 256M")
     option("--quick", action="store_true", help="a sample of each list, hot, against NumPy and torch")
     option("--avx2", action="store_true", help="hold onepass and its peers to AVX2")
-    option("--borrow", type=Path, help="take the other peers' times from this saved list")
-    option("-v", "--verbose", action="store_true", help="print every case")
+
+    option = command("npbench", run_npbench, "time the programs of NPBench, and their authors' ports")
+    option("folder", type=folder, help="a checkout of NPBench")
+    option("--lists", nargs="+", choices=("G", "G-all"), default=["G", "G-all"], help="the array programs, or all")
+    option("--preset", choices=npbench.PRESETS, help="in place of M for list G, and S for G-all")
 
     option = command("sweep", run_sweep, "time random cases against NumPy, and print the worst first")
     option("--seed", type=int, default=0)

@@ -1,6 +1,6 @@
 """Case strings, and the data that they stand for.
 
-A case is an operator or pipeline, its arguments, then its keywords:
+A case is an operator, a pipeline or the dotted name of a library's function, then its arguments and keywords:
 
     take float32:512x512:fortran int32:256:below=512:sorted axis=1
 
@@ -9,6 +9,10 @@ An argument is a number or `dtype:shape`, followed by any of these traits:
     below=N      random integers under N (with `sorted`, `distinct`, `ascending` or `descending`)
     holes=P      ... of which a share P is -1
     density=P    zeros and ones, a share P of them ones
+    normal       standard normal numbers, in place of those from 1 to 101
+    unit         numbers from 0 to 1
+    nans=P       a share P of the numbers is NaN
+    shortest=N   in the mode "new-length", the first axis is cut to N or more
     causal       a lower triangle of ones
     fortran      column-major
     axes=0231    this transposition of a C-ordered array
@@ -34,7 +38,7 @@ PERIOD = 262_139
 SLICED_MARGIN = 5
 LAYOUTS = {"fortran", "axes", "stepped", "sliced", "reversed"}
 TRAITS = LAYOUTS | {"below", "sorted", "distinct", "ascending", "descending", "holes", "density", "causal"}
-TRAITS |= {"list", "tolist", "subclass"}
+TRAITS |= {"list", "tolist", "subclass", "normal", "unit", "nans", "shortest"}
 
 
 class Subclass(np.ndarray):
@@ -103,8 +107,14 @@ class Operand:
         period = random.random(min(size, PERIOD), np.float32)
         if "density" in self.traits or self.dtype == bool:
             period = period < float(self.traits.get("density", 0.5))
-        else:
+        elif "normal" in self.traits:
+            period = random.standard_normal(period.size)
+        elif "unit" not in self.traits:
             period = period * 100 + 1
+        if "nans" in self.traits:
+            period[random.random(period.size) < float(self.traits["nans"])] = np.nan
+        if self.dtype.kind == "c":
+            period = period + 1j * period[::-1]
         return np.resize(period.astype(self.dtype), self.stored_shape)
 
     def _draw_indices(self, random, size):

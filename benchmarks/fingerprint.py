@@ -25,7 +25,7 @@ class Fingerprint:
             flat = array.ravel()
             # Pointers and the padding of long doubles differ between equal arrays.
             flat = flat.astype(float) if flat.dtype.char in "Og" else flat
-            digest.update(flat.view(np.uint8))
+            digest.update(np.ascontiguousarray(flat).view(np.uint8))
             if flat.size:
                 places = np.random.default_rng(0).integers(flat.size, size=1 + SAMPLES // len(arrays))
                 sample += flat[places].tolist()

@@ -107,6 +107,116 @@ MORE_PIPELINE_CASES = [
     "composite uint8:1080x1920x3 uint8:1080x1920x3 uint8:1080x1920:below=256",
 ]
 
+REDUCTIONS = """
+row_sums int64:4000000x2
+nearest_centre float64:1000000x2 float64:3x2
+nanmean float64:2000x2000:nans=0.1 axis=0
+nanmean float64:2000x2000:nans=0.1 axis=1
+layer_norm float32:32x128x768:normal float32:768 float32:768
+plain_rms_norm float32:32x128x768:normal float32:768
+squared_error float64:4000000 float64:4000000
+z_scores float64:100000x30
+min_max_scale float32:4000x1000
+l1_distances float64:300x200 float64:300x200
+mean_pool float32:16x64x56x56
+any_apart float32:4000000 float32:4000000
+running_sum float64:2000x2000 axis=0
+running_sum float64:2000x2000 axis=1
+"""
+
+MATH = """
+softmax float32:3000x1000:normal axis=0
+softmax float32:3000x1000:normal axis=1
+gelu float32:3000x1000:normal
+silu float32:3000x1000:normal
+outer_exp_sum float64:2000:unit float64:2000:normal
+haversine float64:1000000:unit float64:1000000:unit float64:1000000:unit float64:1000000:unit
+black_scholes float64:1000000 float64:1000000 float64:1000000
+log_sum_exp float32:3000x1000:normal
+"""
+
+MASKS_AND_EDGES = """
+masked_add float64:4000000 float64:4000000 float64:4000000 bool:4000000
+compress float64:4000000 bool:4000000:density=0.01
+compress float64:4000000 bool:4000000:density=0.5
+compress float64:4000000 bool:4000000:density=0.99
+compress float32:500000x12 bool:500000
+nonzero bool:4000000:density=0.01
+nonzero bool:4000000:density=0.5
+nonzero bool:4000000:density=0.99
+laplacian_by_roll float64:2000x2000
+laplacian_by_pad float64:2000x2000
+laplacian_by_slices float64:2000x2000
+lattice_streaming float32:9x600x1000
+sample_volume float32:200x200x200 int64:2000000:below=200 int64:2000000:below=200 int64:2000000:below=200
+bilinear_resize uint8:1080x1920x3 height=720 width=1280
+event_image int64:2000000:below=200 int64:2000000:below=400 float32:2000000 height=200 width=400
+weighted_count int64:2000000:below=10000 float64:2000000 bins=10000
+pass_messages float32:20000x64 int64:200000:below=20000 int64:200000:below=20000
+power_spectrum complex64:4000000
+luma_and_chroma float32:1080x1920x3:unit
+gradient float64:2000x2000
+in_period datetime64[ms]:4000000 float64:4000000
+"""
+
+CHANGING_LENGTHS = """
+concatenate float32:200x256:list=64:shortest=10
+axpy float64:1000000:shortest=300000 float64:1000000:shortest=300000
+take float32:50000x128 int64:8000:below=50000:shortest=2000 axis=0
+layer_norm float32:2048x768:normal:shortest=64 float32:768 float32:768
+softmax float32:2048x512:normal:shortest=64 axis=1
+"""
+
+PHOTOGRAPH, PLANE = "float64:600x800x3:unit", "float64:1000x1500:unit"
+TABLE, SERIES = "float64:50000x30:unit", "float64:1500000:unit"
+
+# Going by their source, these spend their time in NumPy's array operations.
+LIBRARY_FUNCTIONS = f"""
+skimage.color.rgb2hsv {PHOTOGRAPH}
+skimage.color.hsv2rgb {PHOTOGRAPH}
+skimage.color.rgb2xyz {PHOTOGRAPH}
+skimage.color.xyz2lab {PHOTOGRAPH}
+skimage.color.lab2lch {PHOTOGRAPH}
+skimage.color.rgba2rgb float64:600x800x4:unit
+skimage.color.deltaE_cie76 {PHOTOGRAPH} {PHOTOGRAPH}
+skimage.color.deltaE_ciede2000 float64:300x400x3 float64:300x400x3
+skimage.exposure.adjust_gamma {PLANE} 0.8
+skimage.exposure.adjust_sigmoid {PLANE}
+skimage.exposure.rescale_intensity {PLANE}
+skimage.util.img_as_ubyte {PHOTOGRAPH}
+skimage.util.img_as_float32 uint8:1080x1920x3:below=256
+skimage.metrics.normalized_root_mse {PLANE} {PLANE}
+skimage.restoration.denoise_tv_chambolle float64:512x512:unit max_num_iter=10
+skimage.transform.integral_image {PLANE}
+skimage.transform.downscale_local_mean {PLANE} (2,2)
+scipy.special.softmax {PLANE} axis=1
+scipy.special.logsumexp {PLANE} axis=1
+scipy.stats.zscore {TABLE}
+scipy.stats.skew {TABLE}
+scipy.stats.gmean float64:50000x30
+scipy.stats.entropy {PLANE} axis=1
+scipy.integrate.simpson {PLANE}
+scipy.integrate.cumulative_trapezoid {PLANE}
+scipy.optimize.rosen_der {SERIES}
+scipy.spatial.distance.braycurtis {SERIES} {SERIES}
+sklearn.preprocessing.scale {TABLE}
+sklearn.preprocessing.minmax_scale {TABLE}
+sklearn.metrics.mean_absolute_error {SERIES} {SERIES}
+sklearn.metrics.r2_score {SERIES} {SERIES}
+sklearn.metrics.pairwise.paired_manhattan_distances {TABLE} {TABLE}
+"""
+
+COMPILED_LIBRARY_FUNCTIONS = f"""
+skimage.color.rgb2gray {PHOTOGRAPH}
+skimage.filters.gaussian {PLANE} sigma=2
+skimage.filters.sobel {PLANE}
+skimage.exposure.equalize_hist {PLANE}
+scipy.signal.fftconvolve {PLANE} float64:15x15
+scipy.stats.rankdata float64:200000
+scipy.spatial.distance.cdist float64:1000x30 float64:1000x30
+sklearn.metrics.pairwise.rbf_kernel float64:1000x30:unit float64:1000x30:unit
+"""
+
 LISTS = {
     "A": list(original_grids()),
     "B": [case for shape in SMALL_SHAPES for case in small_calls(shape, shape[-1])],
@@ -115,6 +225,12 @@ LISTS = {
     "C": LAYOUTS_AND_TYPES.strip().splitlines(),
     "D": PIPELINE_CASES,
     "D-more": MORE_PIPELINE_CASES,
+    "E-reduce": REDUCTIONS.strip().splitlines(),
+    "E-math": MATH.strip().splitlines(),
+    "F": MASKS_AND_EDGES.strip().splitlines(),
+    "H": CHANGING_LENGTHS.strip().splitlines(),
+    "L": LIBRARY_FUNCTIONS.strip().splitlines(),
+    "L-compiled": COMPILED_LIBRARY_FUNCTIONS.strip().splitlines(),
 }
 TITLES = {
     "A": "the original grids",
@@ -124,4 +240,12 @@ TITLES = {
     "C": "layouts and types",
     "D": "pipelines",
     "D-more": "stencils, several results, writes in place, a reduction",
+    "E-reduce": "reductions and scans",
+    "E-math": "math functions",
+    "F": "masks, scatter and edges",
+    "G": "NPBench's array programs",
+    "G-all": "all of NPBench",
+    "H": "lengths that change on every call",
+    "L": "unchanged functions of scikit-image, SciPy and scikit-learn",
+    "L-compiled": "such functions whose time is in compiled code",
 }

@@ -6,7 +6,7 @@ from benchmarks.lists import TITLES
 from benchmarks.targets import list_targets
 
 # A list longer than this is summarised by operator, with only its worst losses in full.
-MOST_CASES_SHOWN = 20
+MOST_CASES_SHOWN = 32
 
 
 def list_sections(name, rows, most_losses=10, every_case=False):
@@ -16,10 +16,12 @@ def list_sections(name, rows, most_losses=10, every_case=False):
         short = len(rows) <= MOST_CASES_SHOWN
         if short or every_case:
             yield tables.case_table(rows, mode)
+        if mode == "first":
+            continue
         if name in ("B-new", "B-handed"):
             yield tables.excess_table(rows, mode)
             continue
-        yield tables.speed_up_table(rows, mode, grouped=not short)
+        yield tables.speed_up_table(rows, mode, grouped=not short and name != "G-all")
         if not short and (losses := tables.losses(rows, mode)):
             yield f"A peer is faster in {len(losses)} of {len(rows):,} cases. The worst first:\n"
             yield tables.case_table(losses[:most_losses], mode)

@@ -49,8 +49,8 @@ class LibraryError(Exception):
 class Process:
     """A worker, which is stopped between requests so that its idle threads cannot spin."""
 
-    def __init__(self, name, environment):
-        self.name = name
+    def __init__(self, name, environment, worker):
+        self.name, self.worker = name, worker
         self.column = COLUMNS[name]
         self.environment = os.environ | {"OMP_NUM_THREADS": str(CORES)} | environment | self.column.environment
         self.child = None
@@ -58,9 +58,9 @@ class Process:
     def start(self):
         self.connection, theirs = Pipe()
         with theirs:
-            command = [self.column.python, "-m", "benchmarks.worker", str(theirs.fileno())]
+            command = [self.column.python, "-m", f"benchmarks.{self.worker}", str(theirs.fileno())]
             self.child = subprocess.Popen(command, cwd=ROOT, env=self.environment, pass_fds=[theirs.fileno()])
-        return self.ask("start", f"benchmarks.libraries.{self.column.factory}")
+        return self.ask("start", self.name)
 
     def ask(self, *request):
         if self.child is None:
@@ -81,15 +81,23 @@ class Process:
         if self.child is not None:
             self.child.kill()
             self.child.wait()
+            self.child = None
 
 
 class Runner:
-    def __init__(self, names, effort=1, avx2=False):
+    WORKER = "worker"
+    LOADERS = CORES
+
+    def __init__(self, names, effort=1, avx2=False, baseline=None):
+        """`baseline` is the folder of another checkout of onepass, which then is a column too."""
         self.effort = effort
         self.versions = {}
+        environment = AVX2_ENVIRONMENT if avx2 else {}
         names = dict.fromkeys(["numpy", *names])
-        self.processes = [Process(name, AVX2_ENVIRONMENT if avx2 else {}) for name in names]
-        self.threads = ThreadPoolExecutor(CORES)
+        self.processes = [Process(name, environment, self.WORKER) for name in names if name != "baseline"]
+        if baseline:
+            self.processes.append(Process("baseline", environment | {"PYTHONPATH": str(baseline / "src")}, self.WORKER))
+        self.threads = ThreadPoolExecutor(self.LOADERS)
 
     def __enter__(self):
         return self
@@ -122,6 +130,19 @@ class Runner:
         return trial.row()
 
 
+class ProgramRunner(Runner):
+    """For whole programs. Their first calls are timed, so each has new processes, which load it one at a time."""
+
+    WORKER = "npbench"
+    LOADERS = 1
+
+    def measure(self, text, processes, modes):
+        row = super().measure(text, processes, modes)
+        for process in processes:
+            process.close()
+        return row
+
+
 class Trial:
     """The measurement of one case. NumPy must be the first library, since it is the reference."""
 
@@ -140,7 +161,7 @@ class Trial:
         for limit in set(processes) - set(libraries):
             self.ask(limit, "load", limit_case(self.read, self.expected.nbytes), ["hot"])
             ready.append(limit)
-        if "new-shape" not in self.modes:
+        if not {"new-shape", "new-length"} & set(self.modes):
             ready = [process for process in ready if self.warm(process)]
         for mode in self.modes:
             if not (mode == "paced" and self.always_cold):
@@ -172,7 +193,7 @@ class Trial:
         fingerprints, read = answer
         if process.name == "numpy":
             self.expected, self.read = fingerprints[0], read
-        agrees = self.expected.equals if process.column.role == "ours" else self.expected.resembles
+        agrees = self.expected.equals if process.column.is_exact else self.expected.resembles
         return all(map(agrees, fingerprints)) or self.fault(process, "the result differs from NumPy's")
 
     def warm(self, process):
@@ -184,7 +205,8 @@ class Trial:
     def alternate(self, processes, mode):
         spent = dict.fromkeys(processes, 0.0)
         cuts = SMALL_CASE_CUTS if self.read < SMALL_CASE_BYTES and mode == "hot" else 1
-        request = ("time_once", mode) if self.always_cold else ("time", mode, ROUND_SECONDS / cuts)
+        is_once = self.always_cold and mode != "new-length"
+        request = ("time_once", mode) if is_once else ("time", mode, ROUND_SECONDS / cuts)
         for number in range(max(1, round(ROUNDS * cuts * self.effort))):
             patience = FIRST_PATIENCE_SECONDS if number < FIRST_ROUNDS else PATIENCE_SECONDS
             for process in processes:

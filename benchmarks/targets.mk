@@ -2,7 +2,7 @@
 BENCH_PYTHON := .venv-bench/bin/python
 BENCHMARKS := $(BENCH_PYTHON) -m benchmarks
 
-.PHONY: bench bench-quick bench-avx2 bench-experiments bench-report peers soak sweep
+.PHONY: bench bench-quick bench-avx2 bench-experiments bench-npbench bench-report peers soak sweep
 
 .venv-bench/installed: pyproject.toml benchmarks/requirements/bench.txt
 	$(PYTHON) -m venv .venv-bench
@@ -32,6 +32,9 @@ bench-avx2: .venv-bench/installed
 
 bench-experiments: .venv-bench/installed
 	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion matmul wrappers)
+
+bench-npbench: .venv-bench/installed
+	$(BENCHMARKS) npbench "$(or $(NPBENCH),$(error Name a checkout of NPBench: make bench-npbench NPBENCH=folder))" $(ARGS)
 
 bench-report: .venv-bench/installed
 	@$(BENCHMARKS) report $(ARGS)

@@ -1,7 +1,12 @@
 """The project's speed targets, each beside what the saved lists measured. The experiments bring their own."""
 
+from functools import partial
+from statistics import median
+
 from benchmarks.cases import Case
 from benchmarks.libraries import COLUMNS, PEERS
+from benchmarks.lists import TITLES
+from benchmarks.machine import CORES
 from benchmarks.results import Target
 from benchmarks.sweep import is_loss
 from benchmarks.tables import by_operator, libraries_in, mean_speed_up, summary
@@ -32,7 +37,7 @@ def grid_targets(rows, cache_bytes):
         yield Target(f"A: over {peer}", mean_speed_up(rows, "hot", [peer]), "≥", bound)
     yield Target("A: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 1.6)
     yield Target("A: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.95)
-    yield Target("A, paced: over the fastest peer of each case", mean_speed_up(rows, "paced"), "≥", 1.4)
+    yield Target("A, paced: over the fastest peer of each case", mean_speed_up(rows, "paced"), "≥", 1.5)
     share = mean_speed_up([row for row in rows if row.bytes_moved > cache_bytes], "hot", ["limit"])
     yield Target("A, beyond the last-level cache: share of the memory limit", share and 100 * share, "≥", 85, "%")
     yield Target("A: `onepass.mx` over MXNet", mean_speed_up(rows, "hot", MXNET, "onepass.mx"), "≥", 12)
@@ -74,6 +79,69 @@ def pipeline_targets(name, rows):
     yield Target(f"{name}: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 3)
 
 
+def peer_targets(name, rows):
+    yield Target(f"{name}: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 2)
+    yield Target(f"{name}: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.9)
+
+
+def math_targets(rows):
+    share = mean_speed_up(rows, "hot", ["inner-loops"])
+    yield Target("E-math: time over that of its inner loops, spread over the cores", share and CORES / share, "≤", 1.4)
+    text, arguments = "E-math, `exact=False`", (rows, "hot", COMPILERS, "inexact")
+    yield Target(f"{text}: over the faster of torch.compile and JAX", mean_speed_up(*arguments), "≥", 1.5)
+    yield Target(f"{text}: the worst case against either of them", worst(*arguments), "≥", 0.9)
+
+
+def mask_targets(rows):
+    times = {row.operator: row.time("hot", "onepass") for row in rows}
+    yield from peer_targets("F", [row for row in rows if row.operator != "laplacian_by_slices"])
+    for spelling in ("roll", "pad"):
+        time, plain = times.get(f"laplacian_by_{spelling}"), times.get("laplacian_by_slices")
+        yield Target(f"F: a stencil's time with `{spelling}`, over slices", time and plain and time / plain, "≤", 1.25)
+
+
+def first_call_target(name, rows):
+    times = [(row.time("first", "onepass"), row.time("hot", "onepass")) for row in rows]
+    delay = summary(median, (first and hot and first - hot for first, hot in times))
+    return Target(f"{name}: the median first call, beyond its warm time", delay, "≤", 0.5, " s")
+
+
+def program_targets(rows):
+    ports = [name for name in PEERS if name != "numpy"]
+    yield Target("G: over the best port of each program", mean_speed_up(rows, "hot", ports), "≥", 1.5)
+    yield Target("G: the worst program against its best port", worst(rows, "hot", ports), "≥", 0.5)
+    yield first_call_target("G", rows)
+
+
+def numpy_targets(name, mode, mean, least, rows):
+    if mean:
+        yield Target(f"{name}: over NumPy", mean_speed_up(rows, mode, NUMPY), "≥", mean)
+    yield Target(f"{name}: the worst case against NumPy", worst(rows, mode, NUMPY), "≥", least)
+
+
+TARGETS = {
+    "C": layout_targets,
+    "D": partial(pipeline_targets, "D"),
+    "D-more": partial(pipeline_targets, "D-more"),
+    "E-reduce": partial(peer_targets, "E-reduce"),
+    "E-math": math_targets,
+    "F": mask_targets,
+    "G": program_targets,
+    "G-all": lambda rows: [*numpy_targets("G-all", "hot", 1.8, 0.9, rows), first_call_target("G-all", rows)],
+    "H": partial(numpy_targets, "H", "new-length", 1.5, 0.95),
+    "L": partial(numpy_targets, "L", "hot", 3, 0.9),
+    "L-compiled": partial(numpy_targets, "L-compiled", "hot", None, 0.9),
+}
+
+
+def targets_of(name, rows):
+    """Give the targets that one list decides by itself."""
+    yield from TARGETS[name](rows) if name in TARGETS else ()
+    for mode in rows[0].seconds.keys() - {"first"} if rows else ():
+        if ratio := mean_speed_up(rows, mode, ["baseline"]):
+            yield Target(f"{name}, {mode}: over the baseline checkout", ratio, "≥", 1)
+
+
 def sweep_targets(rows):
     large = [row for row in rows if row.bytes_moved > LARGE_BYTES]
     yield Target("Sweep: over NumPy, on cases above 256 KiB", mean_speed_up(large, "hot"), "≥", 3)
@@ -94,9 +162,8 @@ def list_targets(runs):
     machine = next(iter(runs.values())).machine
     yield from grid_targets(rows("A"), machine["last-level cache, MiB"] << 20)
     yield from small_call_targets(rows("B"), rows("B-new"), rows("B-handed"))
-    yield from layout_targets(rows("C"))
-    for name in ("D", "D-more"):
-        yield from pipeline_targets(name, rows(name))
+    for name in TITLES:
+        yield from targets_of(name, rows(name))
     yield from sweep_targets(rows("sweep"))
     for name in "AC":
         # On a CPU that has nothing wider, the main run is the AVX2 run.

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import pkgutil
 import random
 import sys
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.cases import Case, Operand, arrays_in
 from benchmarks.fingerprint import Fingerprint
+from benchmarks.libraries import COLUMNS
 from benchmarks.machine import LAST_LEVEL_CACHE
 from benchmarks.traffic import bytes_read
 
@@ -21,16 +21,16 @@ ROTATION_BYTES = LAST_LEVEL_CACHE * 3 // 2
 MOST_ROTATED = 2000
 # glibc maps larger blocks afresh every time.
 LARGEST_REUSED_BYTES = 31 << 20
-NEW_SHAPES_A_ROUND = 200
+NEW_CALLS_A_ROUND = {"new-shape": 200, "new-length": 40}
 
 
 class Worker:
-    def start(self, factory):
+    def start(self, name):
         # glibc maps large blocks afresh until it has seen one freed. Get past that, as a long-running
         # program would, so that a peer's time does not depend on the cases before it.
         np.empty(LARGEST_REUSED_BYTES, np.uint8)
         gc.disable()
-        self.library = pkgutil.resolve_name(factory)()
+        self.library = COLUMNS[name].library()
         return self.library.version
 
     def load(self, text, modes):
@@ -58,6 +58,8 @@ class Worker:
             self.calls["paced"] = cycle([self.calls["hot"], *others])
         if "new-shape" in modes:
             self.calls["new-shape"] = self.new_shapes(stored)
+        if "new-length" in modes:
+            self.calls["new-length"] = self.new_lengths(stored)
         return fingerprints, read
 
     def warm(self):
@@ -69,8 +71,8 @@ class Worker:
     def time(self, mode, seconds):
         if mode not in self.calls:
             return None
-        if mode == "new-shape":
-            calls = list(islice(self.calls[mode], NEW_SHAPES_A_ROUND))
+        if mode in NEW_CALLS_A_ROUND:
+            calls = list(islice(self.calls[mode], NEW_CALLS_A_ROUND[mode]))
             return timing.each_once(calls) if calls else None
         return (timing.paced if mode == "paced" else timing.hot)(self.calls[mode], seconds)
 
@@ -111,9 +113,19 @@ class Worker:
         for corner in shapes:
             yield self.bind(self.case.map(partial(shrink, corner), stored))
 
+    def new_lengths(self, stored):
+        """Yield calls without end, on random lengths. The arrays of a list differ, and other operands agree."""
+        draw = random.Random(0).random
 
-def serve(connection):
-    worker = Worker()
+        def shorten(share, operand, array):
+            shortest = int(operand.traits.get("shortest", len(array)))
+            return array[: round(shortest + (draw() if operand.count > 1 else share) * (len(array) - shortest))]
+
+        while True:
+            yield self.bind(self.case.map(partial(shorten, draw()), stored))
+
+
+def serve(connection, worker):
     for method, *arguments in iter(connection.recv, None):
         try:
             connection.send((getattr(worker, method)(*arguments), None))
@@ -122,4 +134,4 @@ def serve(connection):
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), Worker())

@@ -10,7 +10,6 @@ from benchmarks import timing
 from benchmarks.cases import Case, arrays_in
 from benchmarks.experiments.calls import bound, bound_numpy, check
 from benchmarks.lists import LISTS
-from benchmarks.pipelines import WITH_BREAKS
 from benchmarks.results import Target
 from benchmarks.tables import figure, markdown
 
@@ -62,7 +61,7 @@ def pipeline_costs():
         peak = peak_share(call)
         check(bound(text)(), text)
         delays.append(first - warm)
-        peaks += [] if name in WITH_BREAKS else [peak]
+        peaks += [peak]
         body.append([name, *map(figure, (first * 1e3, warm * 1e3, peak, peak_share(bound_numpy(text))))])
     targets = [
         Target("D: the slowest first call, beyond its warm time", max(delays) * 1e3, "≤", 100, " ms"),

@@ -60,7 +60,7 @@ def run():
     targets = [
         Target("`import onepass`, after NumPy", seconds * 1e3, "≤", 30, " ms"),
         Target("Threads started by the import", threads, "≤", 0, ""),
-        Target("The first large call in a process", first * 1e3, "≤", 500, " ms"),
+        Target("The first large call in a process", first * 1e3, "≤", 150, " ms"),
         Target("The slowest first call of a further kernel", max(further) * 1e3, "≤", 50, " ms"),
         Target(f"Compiles for {len(OTHER_SIZES) * len(KERNELS)} new sizes of known layouts", compiles, "≤", 0, ""),
     ]

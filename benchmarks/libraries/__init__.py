@@ -1,5 +1,6 @@
 """The libraries under test. Each has a module here, which only its worker imports."""
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ class Library:
     warm: Callable = lambda call: None
     """Brings a call to its steady state, and names the back end that then runs it."""
     release: Callable = lambda: None
+    decorate: Callable = lambda program: program
+    """Gives what is timed for a whole program."""
+    copy: Callable = np.copy
+    """Gives a whole program a fresh argument. This is not timed."""
 
 
 def look_up(table, case):
@@ -44,27 +49,43 @@ def limit_case(read, written):
 class Column:
     factory: str
     role: str
+    """One of "ours", "peer", and "yardstick" for what is neither."""
     lists: str
     python: str = sys.executable
     environment: dict = field(default_factory=dict)
     backend: str | None = None
     holds_to_avx2: bool = True
+    is_exact: bool = False
+    """Whether its results must have NumPy's bits."""
+    port: str = "numpy"
+    """The end of the name of its file in NPBench."""
 
     def enters(self, list_name):
         """Every library enters cases that come from no list."""
-        return list_name == "cases" or list_name.split("-")[0] in self.lists.split()
+        return list_name == "cases" or bool({list_name, list_name.split("-")[0]} & set(self.lists.split()))
+
+    def library(self):
+        return pkgutil.resolve_name(f"{__name__}.{self.factory}")()
 
 
+EVERY_LIST = "A B C D E F G H L sweep"
 COLUMNS = {
-    "numpy": Column("numpy:same_call", "peer", "A B C D sweep"),
-    "onepass": Column("onepass:default", "ours", "A B C D sweep"),
+    "numpy": Column("numpy:same_call", "peer", EVERY_LIST),
+    "onepass": Column("onepass:default", "ours", EVERY_LIST, is_exact=True),
+    "inexact": Column("onepass:inexact", "ours", "E"),
+    "baseline": Column("onepass:default", "yardstick", EVERY_LIST, is_exact=True),
     "numpy-indexing": Column("numpy:indexing", "peer", "C"),
-    "torch": Column("torch:eager", "peer", "A C D"),
-    "torch.compile": Column("torch:compiled", "peer", "C D"),
-    "jax": Column("jax:jitted", "peer", "A C D"),
+    "torch": Column("torch:eager", "peer", "A C D E F"),
+    "torch.compile": Column("torch:compiled", "peer", "C D E F"),
+    "jax": Column("jax:jitted", "peer", "A C D E F G", port="jax"),
+    "jax-library": Column("jax:jitted", "peer", "G", port="jax_lib"),
     "onnxruntime": Column("onnxruntime:graphs", "peer", "A C", holds_to_avx2=False),
-    "numexpr": Column("numexpr:strings", "peer", "A C D"),
-    "numba": Column("numba:loops", "peer", "A C D"),
+    "numexpr": Column("numexpr:strings", "peer", "A C D E F"),
+    "numba": Column("numba:loops", "peer", "A C D E F G", port="numba_n"),
+    "numba-parallel": Column("numba:loops", "peer", "G", port="numba_np"),
+    "numba-prange": Column("numba:loops", "peer", "G", port="numba_npr"),
+    "numbagg": Column("numbagg:aggregations", "peer", "E-reduce F"),
+    "polars": Column("polars:columns", "peer", "E-reduce F"),
     "opencv": Column("opencv:images", "peer", "A C"),
     "mxnet": Column(
         "mxnet:original",
@@ -75,9 +96,10 @@ COLUMNS = {
         # Its old NumPy, which only makes the data, has other names for CPU features.
         environment={"MXNET_ENGINE_TYPE": "NaiveEngine", "NPY_DISABLE_CPU_FEATURES": ""},
     ),
-    "onednn": Column("onepass:onednn", "ours", "A C", backend="onednn"),
-    "onepass.mx": Column("onepass:mx_layer", "ours", "A"),
-    "cache-off": Column("onepass:cache_off", "ours", "A"),
-    "limit": Column("numba:streaming", "limit", "A C D"),
+    "onednn": Column("onepass:onednn", "ours", "A C", backend="onednn", is_exact=True),
+    "onepass.mx": Column("onepass:mx_layer", "ours", "A", is_exact=True),
+    "cache-off": Column("onepass:cache_off", "ours", "A", is_exact=True),
+    "limit": Column("numba:streaming", "yardstick", "A C D"),
+    "inner-loops": Column("numpy:inner_loops", "yardstick", "E-math"),
 }
 PEERS = tuple(name for name, column in COLUMNS.items() if column.role == "peer")

@@ -4,7 +4,8 @@ import numba
 import numpy as np
 from numba import prange
 
-from benchmarks.libraries import Library, look_up
+from benchmarks.libraries import Library, look_up, numba_loops
+from benchmarks.pipelines import PIPELINES
 
 parallel = numba.njit(parallel=True, error_model="numpy", cache=True)
 single = np.float32
@@ -73,13 +74,18 @@ def momentum(weights, velocity, gradient):
 
 
 TABLE = {each.__name__: each for each in (where, add, vegetation, residuals, wind, tariff, momentum)}
+SHAPED = {name: loop for name, loop in vars(numba_loops).items() if name in PIPELINES}
 
 
 def loops():
     def spell(case):
-        return look_up(TABLE, case) if case.uniform and case.operands[-1].dtype != np.float16 else None
+        is_flat = case.uniform and case.operands[-1].dtype != np.float16
+        return look_up(TABLE | SHAPED if is_flat else SHAPED, case)
 
-    return Library(numba.__version__, spell, lambda case, operand, stored: stored.ravel(), writes_out=("where", "add"))
+    def convert(case, operand, stored):
+        return operand.view(stored) if case.name in SHAPED else stored.ravel()
+
+    return Library(numba.__version__, spell, convert, writes_out=("where", "add"))
 
 
 @parallel

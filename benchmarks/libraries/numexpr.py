@@ -54,9 +54,25 @@ def momentum(weights, velocity, gradient):
     return evaluate("w - k * v", weights, w=weights, k=single(0.01), v=velocity), velocity
 
 
+def gelu(x):
+    names = {"half": single(0.5), "a": single(0.7978845608028654), "b": single(0.044715)}
+    return evaluate("half * x * (1 + tanh(a * (x + b * x**3)))", x=x, **names)
+
+
+def haversine(a, b, c, d):
+    text = "12742 * arcsin(sqrt(sin((c - a) / 2)**2 + cos(a) * cos(c) * sin((d - b) / 2)**2))"
+    return evaluate(text, a=a, b=b, c=c, d=d)
+
+
 TABLE = {
-    each.__name__: each
-    for each in (where, add, attention_mask, vegetation, residuals, diffusion, wind, tariff, momentum)
+    **{each.__name__: each for each in (where, add, attention_mask, vegetation, residuals, diffusion, wind)},
+    **{each.__name__: each for each in (tariff, momentum, gelu, haversine)},
+    "row_sums": lambda table: evaluate("sum(t, axis=1)", t=table),
+    "squared_error": lambda x, y: evaluate("sum((x - y)**2)", x=x, y=y) / len(x),
+    "silu": lambda x: evaluate("x / (1 + exp(-x))", x=x),
+    "outer_exp_sum": lambda x, y: evaluate("exp(x * y)", x=x[:, None], y=y).sum(),
+    "masked_add": lambda a, b, c, mask: evaluate("where(m, a + b, c)", c, a=a, b=b, c=c, m=mask),
+    "power_spectrum": lambda z: evaluate("x**2 + y**2", x=z.real, y=z.imag),
 }
 
 

@@ -7,13 +7,13 @@ from importlib.metadata import version
 import onepass as op
 from benchmarks import timing
 from benchmarks.libraries import Library, look_up, mxnet
-from benchmarks.libraries.numpy import SHARED_NAMES, WRITES_OUT
+from benchmarks.libraries.numpy import SHARED_NAMES, WRITES_OUT, imported
 from benchmarks.pipelines import PIPELINES
 
 
-def spell(case):
-    if case.name in PIPELINES:
-        return op.fuse(PIPELINES[case.name])
+def spell(case, fuse=op.fuse):
+    if function := (PIPELINES | imported(case)).get(case.name):
+        return partial(fuse(function), **case.keywords)
     if case.name == "split":
         return partial(op.array_split, copy=True, **case.keywords)
     return look_up({name: getattr(op, name) for name in (*SHARED_NAMES, "add_n") if name == case.name}, case)
@@ -34,7 +34,12 @@ def default():
         writes_out=(*WRITES_OUT, "where"),
         warm=warm,
         release=op.pool_clear,
+        decorate=op.fuse,
     )
+
+
+def inexact():
+    return replace(default(), spell=lambda case: spell(case, op.fuse(exact=False)))
 
 
 def onednn():

@@ -1,6 +1,4 @@
-"""List D's pipelines, as a NumPy user would write them."""
-
-from types import FunctionType
+"""List D: chains of elementwise operations and gathers."""
 
 import numpy as np
 
@@ -69,18 +67,5 @@ def composite(front, back, alpha):
     return ((front * weight + back * (256 - weight)) >> 8).astype(np.uint8)
 
 
-PIPELINES = {
-    pipeline.__name__: pipeline
-    for pipeline in (
-        *(embedding, attention_mask, vegetation, loader, join, residuals),
-        *(diffusion, wind, tariff, momentum, rms_norm, composite),
-    )
-}
-WITH_BREAKS = {"rms_norm"}
-# For counting the bytes read: the positions of each table and of its indices.
-GATHERS = {"embedding": {0: 3, 2: 4}, "loader": {0: 1}, "join": {0: 2, 1: 2}}
-
-
-def ported(pipeline, namespace):
-    """Give the same function, with another library in the place of `np`."""
-    return FunctionType(pipeline.__code__, globals() | {"np": namespace})
+def axpy(x, y):
+    return 2 * x + y
