@@ -96,7 +96,8 @@ def cache_clear() -> None:
 
 def pool_info() -> PoolInfo:
     """The memory that the pool keeps for reuse, and how often a result found a block there."""
-    return PoolInfo(state.pool.idle_bytes, settings.defaults.pool_bytes, state.pool.hits, state.pool.misses)
+    idle_bytes = state.pool.shelves[state.WARM].spare_bytes
+    return PoolInfo(idle_bytes, settings.defaults.pool_bytes, state.pool.hits, state.pool.misses)
 
 
 def pool_clear() -> None:

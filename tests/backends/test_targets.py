@@ -81,8 +81,7 @@ def test_the_cap_holds_back_instructions():
 
 
 @pytest.mark.parametrize("name", FOREIGN)
-def test_the_runtime_compiles(name, monkeypatch):
+def test_the_runtime_compiles(name):
     loader.load()
-    monkeypatch.setattr(platform, "machine", lambda: FOREIGN[name].triple.partition("-")[0])
-    compile_for(FOREIGN[name], native.generate(FOREIGN[name], object(), print))
+    compile_for(FOREIGN[name], native.generate(FOREIGN[name], print))
     compile_for(FOREIGN[name], entry.generate(entry.SlowPaths(print, print, print)))

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import os
 import sys
 import threading
 import weakref
@@ -78,6 +79,7 @@ def test_the_environment():
     assert printed.splitlines() == ["5 jit 0 99", "1", "ONEPASS_THREADS 0", *bad]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 @pytest.mark.parametrize(
     "files",
     [
@@ -86,8 +88,10 @@ def test_the_environment():
         | {"a/memory.max": "max", "a/b/memory.max": "4096"},
         {"proc/self/cgroup": "4:cpu,cpuacct:/docker/1\n3:memory:/docker/1", "memory/memory.limit_in_bytes": "4096"}
         | {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"},
+        {"proc/self/cgroup": "0::/", "cpu.max": "200000 100000", "memory.max": "8192", "memory.high": "4096"},
+        {"proc/self/cgroup": "0::/\udcff\x0c", "\udcff\x0c/cpu.max": "200000 100000", "memory.max": "4096"},
     ],
-    ids=["v2", "v2 nested", "v1"],
+    ids=["v2", "v2 nested", "v1", "a soft limit", "a name that is not text"],
 )
 def test_a_containers_limits_hold_on_a_large_host(files, tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
@@ -95,7 +99,7 @@ def test_a_containers_limits_hold_on_a_large_host(files, tmp_path, monkeypatch):
     for name, text in files.items():
         path = tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(os.fsencode(text))
     assert (hardware.cpus(str(tmp_path)), hardware.memory(str(tmp_path))) == (2, 4096)
 
 

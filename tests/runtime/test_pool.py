@@ -11,8 +11,11 @@ import pytest
 from judging import assert_same, run_python
 
 import onepass as op
+from onepass.runtime import loader, state
 
 X = np.arange(100_000.0)
+MIB = 1 << 20
+handler_name = np._core.multiarray.get_handler_name
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -21,6 +24,7 @@ def _empty_pool():
     op.config(backend="jit")
     gc.collect()
     op.pool_clear()
+    state.pool.peak_bytes = 0
 
 
 def test_a_dropped_result_serves_the_next():
@@ -32,9 +36,9 @@ def test_a_dropped_result_serves_the_next():
 
 
 def test_results_are_plain_arrays_and_numpy_keeps_its_own_allocator():
-    result, name = op.add(X, 1), np._core.multiarray.get_handler_name
+    result = op.add(X, 1)
     assert (type(result), result.base, result.flags.num) == (np.ndarray, None, (X + 1).flags.num)
-    assert (name(result), name(result + 1)) == ("onepass", "default_allocator")
+    assert (handler_name(result), handler_name(result + 1)) == ("onepass", "default_allocator")
     for protocol in (2, pickle.HIGHEST_PROTOCOL):
         assert_same(pickle.loads(pickle.dumps(result, protocol)), X + 1)
     assert_same(copy.deepcopy(result), X + 1)
@@ -96,16 +100,17 @@ def test_tracemalloc_sees_results_come_and_go():
 def test_idle_blocks_expire_and_then_all_threads_sleep():
     run_python("""
         import time, numpy as np, onepass as op
-        from onepass.runtime import threads
-        threads._IDLE_SECONDS = 1
         op.config(threads=3)
-        op.add(np.ones(10**6), 1)
-        assert op.pool_info().idle_bytes
+        x = np.ones(10**6)
+        op.add(x, 1)
+        kept = op.add(x[:900_000], 1)  # It takes the same block, and leaves the end of it spare.
+        assert op.pool_info().hits == 1 and op.pool_info().idle_bytes
+        op.add(x, 1)
         while op.pool_info().idle_bytes:
             time.sleep(0.1)
         before = time.process_time()
         time.sleep(0.5)
-        assert time.process_time() - before < 0.1
+        assert time.process_time() - before < 0.1 and (kept == 2).all()
     """)
 
 
@@ -131,7 +136,7 @@ def test_the_pool_gives_back_what_it_holds_before_memory_runs_out():
             return op.add(np.broadcast_to(np.uint8(1), mebibytes << 20), 1)
         result(64)
         mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + (48 << 20), -1))
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + (48 << 20), resource.RLIM_INFINITY))
         assert result(96)[-1] == 2
         for size in (500, 1 << 30):
             try:
@@ -142,3 +147,130 @@ def test_the_pool_gives_back_what_it_holds_before_memory_runs_out():
                 raise AssertionError
         assert result(1)[-1] == 2
     """)
+
+
+def _result(size):
+    return op.add(np.broadcast_to(np.uint8(1), size), 1)
+
+
+def _warm_bytes():
+    return state.pool.committed_bytes + op.pool_info().idle_bytes
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [range(1, 40), range(40, 0, -1), np.random.default_rng(0).integers(1, 40, 100)],
+    ids=["growing", "shrinking", "changing"],
+)
+def test_the_pool_is_bounded_by_what_the_program_needs(sizes):
+    before = _warm_bytes()
+    for size in sizes:
+        assert _result(size * MIB)[-1] == 2
+        assert _warm_bytes() - before <= 1.25 * (before + 40 * MIB) + 8 * MIB
+
+
+def test_changing_sizes_come_to_reuse_their_blocks():
+    sizes = np.random.default_rng(0).integers(MIB, 8 * MIB, 300)
+    for size in sizes:
+        _result(size)
+    assert op.pool_info().misses < 30
+
+
+def test_a_steady_loop_of_several_sizes_maps_nothing():
+    def turn():
+        first, second = _result(20 * MIB), _result(9 * MIB)
+        del first
+        return second, _result(14 * MIB), _result(MIB)
+
+    for _ in range(3):
+        turn()
+    misses = op.pool_info().misses
+    for _ in range(5):
+        turn()
+    assert op.pool_info().misses == misses
+
+
+@linux
+def test_under_a_limit_on_addresses_numpy_still_finds_room():
+    run_python("""
+        import mmap, pathlib, resource, numpy as np, onepass as op
+        op.config(backend="jit", threads=1)
+        def result(mebibytes):
+            return op.add(np.broadcast_to(np.uint8(1), mebibytes << 20), 1)
+        result(1)
+        mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + (300 << 20), resource.RLIM_INFINITY))
+        result(200)
+        np.empty(200 << 20, np.uint8)
+    """)
+
+
+def test_arrays_that_are_never_filled_leave_the_warm_blocks_alone():
+    runtime, address = loader.load(), op.add(X, 1).ctypes.data
+    before = op.pool_info()
+    for size in [X.nbytes, *range(100 * MIB, 1000 * MIB, 100 * MIB)]:
+        pending = runtime.unfilled_cold(np.empty, size, np.uint8)
+        assert pending.flags.owndata and handler_name(pending) == "onepass"
+    del pending
+    assert op.pool_info() == before
+    assert op.add(X, 1).ctypes.data == address
+
+
+def test_a_cold_block_is_reused_and_is_warm_once_committed():
+    runtime = loader.load()
+    address = runtime.unfilled(np.empty_like, X).ctypes.data
+    assert op.pool_info().idle_bytes == 0
+    for _ in range(3):
+        array = runtime.unfilled(np.empty_like, X)
+        for each in (array, array, array[1:], X, runtime.unfilled(np.empty, 3)):
+            runtime.commit(each)
+        assert array.ctypes.data == address
+        del array
+    assert op.pool_info()[2:] == (2, 1)
+    assert op.pool_info().idle_bytes >= X.nbytes
+
+
+def test_numpy_uses_the_pool_within_a_pooled_call():
+    def body(x, scale):
+        return np.sqrt(x) * scale, np.arange(5) + 1, np.zeros_like(x) + 0, np.zeros(len(x))
+
+    pooled = loader.load().pooled
+    pooled(body, X, scale=2)
+    before = op.pool_info()
+    assert_same(pooled(body, X, scale=2), body(X, 2))
+    assert op.pool_info().misses == before.misses and op.pool_info().hits > before.hits
+    with pytest.raises(ZeroDivisionError):
+        pooled(lambda: 1 / 0)
+    with pytest.raises(MemoryError):
+        pooled(np.empty, 1 << 60, np.uint8)
+    assert handler_name() == "default_allocator"
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_arrays_that_numpy_grows_as_it_reads_them(dtype):
+    pooled, values = loader.load().pooled, np.arange(30_000).astype(dtype)
+    assert_same(pooled(np.fromstring, " ".join(map(str, range(30_000))), dtype, sep=" "), values)
+    assert_same(pooled(np.fromiter, iter(range(30_000)), dtype), values)
+
+
+def test_blocks_never_overlap_whatever_the_order_of_events():
+    runtime, random, live, before = loader.load(), np.random.default_rng(0), {}, state.pool.live_bytes
+    for turn in range(3000):
+        place, size = random.integers(12), int(2 ** random.uniform(14, 22))
+        if place in live:
+            array, mark = live.pop(place)
+            assert (array[::4001] == mark).all() and array[-1] == mark
+            if turn % 5 == 0:
+                array.resize(size, refcheck=False)
+                assert array[0] == mark
+            del array
+        elif turn % 97 == 0:
+            op.pool_clear()
+        else:
+            allocate = (runtime.pooled, runtime.unfilled, runtime.unfilled_cold)[turn % 3]
+            live[place] = allocate(np.empty, size, np.uint8), turn % 251
+            runtime.commit(live[place][0])
+            live[place][0][::4001] = live[place][0][-1] = turn % 251
+    live.clear()
+    op.pool_clear()
+    assert (state.pool.live_bytes, op.pool_info().idle_bytes) == (before, 0)

@@ -14,6 +14,7 @@ import onepass as op
 
 X = np.arange(200_000, dtype="f4")
 INDICES = np.arange(len(X))[::-1].copy()
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def work(length=200_000):
@@ -89,8 +90,8 @@ def test_a_worker_keeps_off_the_cpu_that_its_caller_moves_to():
     """)
 
 
-def in_a_child(function, fork=os.fork):
-    if not (child := fork()):
+def in_a_child(function, fork=None):
+    if not (child := (fork or os.fork)()):
         try:
             signal.alarm(300)  # A child that hangs must not outlive the tests.
             function()
@@ -100,6 +101,7 @@ def in_a_child(function, fork=os.fork):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@forks
 def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
     run_python("""
         import os, threading
@@ -117,6 +119,7 @@ def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
     """)
 
 
+@forks
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="CPython itself aborts, at its import lock")
 def test_a_fork_from_c_that_runs_only_the_childs_hooks():
     run_python("""
@@ -131,6 +134,7 @@ def test_a_fork_from_c_that_runs_only_the_childs_hooks():
     """)
 
 
+@forks
 @pytest.mark.parametrize("chore", ["pass", "op.cache_clear()"], ids=["mid-call", "mid-compile"])
 def test_forking_while_another_thread_is_at_work(chore):
     run_python(f"""
@@ -158,7 +162,7 @@ def test_forking_while_another_thread_is_at_work(chore):
     """)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=forks), "spawn"])
 def test_multiprocessing(method):
     source = """
         import multiprocessing, sys
@@ -200,6 +204,7 @@ def test_exit_while_a_daemon_thread_is_in_mid_call():
     """)
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an alarm")
 def test_ctrl_c_at_any_moment_leaves_the_library_usable():
     """The alarm strikes ever later: while the runtime loads, while kernels compile, and in warm calls."""
     run_python("""
@@ -230,7 +235,7 @@ def test_ctrl_c_at_any_moment_leaves_the_library_usable():
 @pytest.mark.parametrize("start", ["raise RuntimeError('no more threads')", "self._set_native_id(); self.run()"])
 def test_calls_run_alone_where_there_are_no_threads_or_only_green_ones(start):
     run_python(f"""
-        import threading
+        import os, threading
         from test_runtime import in_a_child, op, work
         def start(self):
             {start}
@@ -239,7 +244,8 @@ def test_calls_run_alone_where_there_are_no_threads_or_only_green_ones(start):
         with op.profile() as profile:
             assert work() == work() == op.pool_info().idle_bytes == 0
         assert profile.events[-1].backend == "jit"
-        in_a_child(work)
+        if hasattr(os, "fork"):
+            in_a_child(work)
     """)
 
 
@@ -261,3 +267,66 @@ def test_where_executable_memory_is_forbidden_numpy_serves_after_one_warning():
     if printed == "unsupported":
         pytest.skip("Linux can forbid it from 6.3 on")
     assert printed == "onepass is using NumPy, because generated code cannot run: the system forbids executable memory"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("prelude", ["pass", "op.add(X, X)"], ids=["loading", "compiling"])
+def test_with_no_memory_for_the_compiler_numpy_serves_until_there_is_some(prelude):
+    run_python(f"""
+        import mmap, pathlib, resource
+        from test_runtime import X, assert_same, op
+        op.config(backend="jit", threads=1)
+        {prelude}
+        x, expected = X[:999], X[:999] / 7
+        with op.profile() as profile:
+            for spare in [*range(256 << 10, 4 << 20, 256 << 10), 1 << 40]:
+                mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+                resource.setrlimit(resource.RLIMIT_AS, (mapped + spare, resource.RLIM_INFINITY))
+                try:
+                    assert_same(op.divide(x, 7), expected)
+                except MemoryError:
+                    assert spare < 2 << 20
+        assert [event.backend for event in profile.events[-2:]] == ["numpy", "jit"]
+    """)
+
+
+@forks
+def test_forks_in_quick_succession_with_the_timer_in_every_state():
+    run_python("""
+        import time
+        from test_runtime import X, in_a_child, op
+        op.config(backend="jit")
+        for pause in (0, 0.3, 0, 0.3):
+            result = op.add(X, X)
+            time.sleep(pause)  # With no idle block, the timer goes to sleep until one comes.
+            del result
+            in_a_child(int)
+            op.add(X, X)
+            in_a_child(int)
+    """)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="no object is immortal")
+def test_the_counts_of_immortal_objects_are_left_alone():
+    x, things = X[:9], (X.dtype, None, False, 1)
+    with op.using(backend="jit"):
+        before = list(map(sys.getrefcount, things))
+        kept = [op.add(x, 1) for _ in range(100)]
+        after = list(map(sys.getrefcount, things))
+    assert len(kept) == 100
+    assert [count for count in after if count >= 1 << 31] == [count for count in before if count >= 1 << 31]
+
+
+def test_free_threaded_python_is_left_to_numpy():
+    """Where this Python has the GIL, it is made to deny it."""
+    printed = run_python("""
+        import sysconfig, warnings
+        from test_runtime import op, work
+        sysconfig.get_config_vars()["Py_GIL_DISABLED"] = 1
+        with warnings.catch_warnings(record=True, action="always") as caught, op.profile() as profile:
+            assert work() == work() == 0
+        assert {event.backend for event in profile.events} == {"numpy"}
+        print(*[warning.message for warning in caught], sep="\\n")
+    """)
+    assert printed.count("onepass is using NumPy") == 1
+    assert "with the GIL" in printed

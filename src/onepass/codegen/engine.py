@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import re
 from typing import Any
@@ -12,10 +11,13 @@ import llvmlite.binding as llvm
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
-from onepass.support import locks
+from onepass.support import locks, platform
 
 # LLVM calls helpers such as __truncdfhf2 for what a CPU lacks, and MCJIT links a missing one to address 0.
 _COMPILER_HELPER = re.compile(rb"\0_?(__(?:gnu_\w+|[a-z]+[bdhstx][fi][234]?))(?=\0)")
+
+_BYTES_TO_COMPILE, _BYTES_PER_CHARACTER = 16 << 20, 256
+"""Several times the most that LLVM has been seen to take, for a module and for each character of its IR."""
 
 # Other users of llvmlite, such as Numba, take its lock without ours.
 _llvm_lock: Any = locks.hold_across_fork(llvm.ffi.lib._lock._lock)
@@ -23,7 +25,8 @@ _llvm_lock: Any = locks.hold_across_fork(llvm.ffi.lib._lock._lock)
 
 def _machine(target: Target, effort: int) -> llvm.TargetMachine:
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu="x86-64" if target.is_x86 else target.cpu,
+        # A CPU's name implies features that a hypervisor or a kernel may hide, so it only ever guides the tuning.
+        cpu="x86-64" if target.is_x86 else "generic",
         features=",".join(f"+{name}" for name in sorted(target.features)),
         opt=effort,
         jit=True,
@@ -36,6 +39,7 @@ _compiler = functools.cache(_machine)
 def _parse(module: Module, target: Target) -> llvm.ModuleRef:
     tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512"'
     text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
+    platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))  # LLVM aborts if it runs out.
     # A context of its own, since a context keeps every type and constant that it has ever seen.
     parsed = llvm.parse_assembly(text, llvm.create_context())
     parsed.data_layout = str(_compiler(target, 2).target_data)
@@ -66,13 +70,15 @@ class Code:
                 _llvm_lock.release()
 
     def _load(self, module: Module, effort: int) -> None:
-        target, process = host(), ctypes.CDLL(None)
+        target = host()
         code = object_code(module, target, effort)
         called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()
         called |= {name.decode() for name in _COMPILER_HELPER.findall(code)}
-        if missing := [name for name in called if not name.startswith("llvm.") and not hasattr(process, name)]:
+        # LLVM would search for these itself, but on Windows it might find another C library's.
+        addresses = {name: platform.c_address(name) for name in called if not name.startswith("llvm.")}
+        if missing := [name for name, address in addresses.items() if not address]:
             raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
-        for name, address in module.symbols.items():
+        for name, address in (addresses | module.symbols).items():
             llvm.add_symbol(name, address)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, 0))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -49,6 +49,5 @@ def host() -> Target:
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     if not target.is_x86:
         return target
-    # A CPU's name implies features that a hypervisor may hide, so it only ever guides the tuning.
     allowed = settings.ISA_FEATURES.get(settings.MAX_ISA, features)
     return Target(target.triple, target.cpu, features & allowed - _HARMFUL)

@@ -78,7 +78,10 @@ def primitive(key: Hashable, plan: Callable[[], Problem]) -> Entry:
         with locks.building:
             if (entry := _entries.get(key)) is None:
                 counters.misses += 1
-                entry = _touch(_build(plan, backend))
+                try:
+                    entry = _touch(_build(plan, backend))
+                except MemoryError as error:
+                    return Entry("numpy", str(error) or "memory is short")  # Not cached: the shortage may pass.
                 heapq.heappush(_by_age, (int(entry.used[0]), next(_serial), key))
                 _entries[key], entry.is_cached = entry, True
                 _bytes += entry.size

@@ -96,7 +96,8 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
     entry = cache.primitive(signature.key, lambda: operator.plan(*describe(operator, arguments)))
     entry.referents = entry.referents or signature.referents
     if loader.runtime and not dispatcher.key:
-        dispatcher.go_native()
+        with contextlib.suppress(MemoryError):
+            dispatcher.go_native()
     if dispatcher.key and (entry.backend == "numpy" or not entry.reason):
         if key := dispatcher.key(backend, operator, *arguments):
             cache.add_to_index(entry, key, _warm_action(entry), signature.referents)

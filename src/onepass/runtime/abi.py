@@ -1,27 +1,26 @@
 """All that the native code assumes of CPython, NumPy and the C library, and the check that it holds."""
 
 import ctypes
-import mmap
-import platform
 import sys
 import sysconfig
-import time
 from typing import Any
 
 import numpy as np
 
 from onepass.codegen.function import Function
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I32, POINTER, VOID, Type, Value
+from onepass.codegen.values import POINTER, VOID, Type, Value
 from onepass.ir.problem import Refusal
+from onepass.runtime import system
+from onepass.support import platform
 
 _pointer, _size = ctypes.c_void_p, ctypes.c_int64
-_HEAD = (("references", _size), ("type", _pointer))
+_HAS_IMMORTALS = sys.version_info >= (3, 12)
+# Where objects can be immortal, the count is the low half of its word, and a negative one must be left alone.
+_HEAD = (("references", ctypes.c_int32 if _HAS_IMMORTALS else _size), ("type", _pointer))
 
 OWNS_DATA, WRITEABLE, WARNS_ON_WRITE = 0x4, 0x400, -(1 << 31)
 TRACEMALLOC_DOMAIN = 389047
-FLOATING_POINT_FLAGS = {"x86_64": (4, 8, 16, 1), "aarch64": (2, 4, 8, 1), "arm64": (2, 4, 8, 1)}
-"""`fenv.h`'s bits for division by zero, overflow, underflow and invalid: the order of NumPy's."""
 
 _NUMPY_FUNCTIONS = {
     "PyArray_Pack": ("_ARRAY_API", 65),
@@ -36,6 +35,8 @@ _NUMPY_FUNCTIONS = {
     "_PyDataType_GetArrFuncs": ("_ARRAY_API", 365),
     "PyUFunc_RegisterLoopForType": ("_UFUNC_API", 2),
     "PyUFunc_AddPromoter": ("_UFUNC_API", 44),
+    "PyDataMem_SetHandler": ("_ARRAY_API", 304),
+    "PyDataMem_DefaultHandler": ("_ARRAY_API", 306),
     "PyUFunc_GiveFloatingpointErrors": ("_UFUNC_API", 46),
 }
 
@@ -88,8 +89,8 @@ def keep_forever(*objects: object) -> None:
     python_function("Py_IncRef", None, ctypes.py_object)(objects)
 
 
+capsule_pointer = python_function("PyCapsule_GetPointer", _pointer, ctypes.py_object, ctypes.c_char_p)
 new_lock = python_function("PyThread_allocate_lock", _pointer)
-release_lock = python_function("PyThread_release_lock", None, _pointer)
 wait_for_lock = ctypes.CFUNCTYPE(ctypes.c_int, _pointer, _size, ctypes.c_int)(
     ("PyThread_acquire_lock_timed", ctypes.pythonapi)
 )
@@ -104,17 +105,13 @@ def new_held_lock() -> int:
 
 def _numpy_address(name: str) -> int:
     capsule, slot = _NUMPY_FUNCTIONS[name]
-    contents = python_function("PyCapsule_GetPointer", ctypes.POINTER(_pointer), ctypes.py_object, _pointer)
-    table = contents(getattr(sys.modules["numpy._core._multiarray_umath"], capsule), None)
-    return int(table[slot])
-
-
-def numpy_function(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)(_numpy_address(name))
+    table = capsule_pointer(getattr(sys.modules["numpy._core._multiarray_umath"], capsule), None)
+    return _size.from_address(table + 8 * slot).value
 
 
 def numpy_object(name: str) -> Any:
-    return ctypes.cast(_numpy_address(name), ctypes.py_object).value
+    """An object that NumPy's table of functions holds the variable of."""
+    return ctypes.py_object.from_address(_numpy_address(name)).value
 
 
 def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Value:
@@ -128,19 +125,21 @@ def constant(code: Function, thing: object) -> Value:
 
 
 def hold(thing: Value) -> Value:
-    """Counted in place, as extensions built for the stable ABI do. That is safe on immortal objects too."""
-    Memory(thing, Object).references += 1
+    """Take a reference, as `Py_INCREF` does."""
+    count = Memory(thing, Object).references
+    Memory(thing, Object).references = count + (count >= 0).to(count.type)
     return thing
 
 
 def drop(code: Function, thing: Value) -> None:
-    """Give up a reference, if it is not null."""
+    """Give up a reference, as `Py_XDECREF` does."""
     with code.when(thing != 0):
-        for is_last in code.either(Memory(thing, Object).references == 1):
+        count = Memory(thing, Object).references
+        for is_last in code.either(count == 1):
             if is_last:
                 code.call("Py_DecRef", VOID, thing)
             else:
-                Memory(thing, Object).references -= 1
+                Memory(thing, Object).references = count - (count >= 0).to(count.type)
 
 
 def type_of(thing: Value) -> Value:
@@ -150,12 +149,6 @@ def type_of(thing: Value) -> Value:
 def member(thing: Value, kind: Any, name: str) -> Value:
     """A field of an instance of the `NamedTuple` class `kind`."""
     return Memory(thing, Tuple).items[kind._fields.index(name)]  # type: ignore[no-any-return]
-
-
-def nanoseconds(code: Function) -> Value:
-    now = Memory.on_stack(code, _size, 2)
-    code.call("clock_gettime", I32, code.constant(I32, time.CLOCK_MONOTONIC), now.pointer)
-    return now[0] * 10**9 + now[1]  # type: ignore[no-any-return]
 
 
 def space(code: Function, size: Value, usual: int) -> tuple[Value, Value]:
@@ -168,15 +161,15 @@ def space(code: Function, size: Value, usual: int) -> tuple[Value, Value]:
 
 def check() -> None:
     """Refuse unless this process is laid out as the native code expects, and may run generated code."""
-    known = sys.implementation.name == "cpython" and sys.platform in ("linux", "darwin") and sys.maxsize > 2**32
-    if not known or platform.machine() not in FLOATING_POINT_FLAGS or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    known = (
+        sys.implementation.name == "cpython" and sys.platform in ("linux", "darwin", "win32") and sys.maxsize > 2**32
+    )
+    if not known or not system.FLOATING_POINT_FLAGS or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise Refusal(f"it needs 64-bit CPython with the GIL on x86 or Arm, not {sys.version} on {sys.platform}")
     if not _layouts_hold():
         raise Refusal(f"the objects of this Python or of NumPy {np.__version__} have an unknown layout")
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        address = _pointer(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-        if ctypes.CDLL(None).mprotect(address, _size(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
-            raise Refusal("the system forbids executable memory")
+    if not platform.allows_generated_code():
+        raise Refusal("the system forbids executable memory")
 
 
 def _layouts_hold() -> bool:

@@ -1,12 +1,11 @@
 """Generated code that runs one task of a stage: it finds the task's tiles and calls their kernels."""
 
 import ctypes
-import platform
 
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, Value
-from onepass.runtime import abi, executable
+from onepass.runtime import executable, system
 
 
 class Job(ctypes.Structure):
@@ -143,7 +142,7 @@ def _run_tiles(code: Function) -> None:
 
 def _take_floating_point_flags(code: Function) -> Value:
     """Clear this thread's flags, and give them as NumPy's bits."""
-    bits, status = abi.FLOATING_POINT_FLAGS[platform.machine()], code.variable(0)
+    bits, status = system.FLOATING_POINT_FLAGS, code.variable(0)
     raised = code.call("fetestexcept", I32, code.constant(I32, sum(bits)))
     with code.when(raised != 0):  # Clearing takes many times as long as testing.
         code.call("feclearexcept", I32, raised)

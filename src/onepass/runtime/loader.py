@@ -6,10 +6,13 @@ import warnings
 from typing import TYPE_CHECKING
 
 from onepass.ir.problem import Refusal
-from onepass.support import locks
+from onepass.support import locks, platform
 
 if TYPE_CHECKING:
     from onepass.runtime.native import Runtime
+
+_BYTES_TO_LOAD = 256 << 20
+"""Address space for LLVM's library, whose initialisers abort the process if they run out."""
 
 runtime: Runtime | None = None
 failure = ""
@@ -17,10 +20,12 @@ failure = ""
 
 
 def load() -> Runtime:
+    """It refuses if generated code can never run. After a MemoryError it may be tried again."""
     global runtime, failure
     if runtime is None:
         with locks.building:
             if runtime is None and not failure:
+                platform.require_memory(_BYTES_TO_LOAD)
                 try:
                     from onepass.runtime import abi
 

@@ -9,11 +9,11 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target, host
 from onepass.codegen.values import I32, I64, POINTER, Value
-from onepass.runtime import abi, executor, launch, pool, state, team
+from onepass.runtime import abi, executor, handlers, launch, pool, state, team
 from onepass.runtime.threads import Threads
 from onepass.support import settings
 
-_FAST_CALL = 0x80
+_FAST_CALL, _KEYWORDS = 0x80, 0x2
 
 
 class _Method(ctypes.Structure):
@@ -27,12 +27,13 @@ class _Method(ctypes.Structure):
     )
 
 
-def builtin(name: str, address: int) -> Callable[..., Any]:
-    """A generated `METH_FASTCALL` function as a Python callable."""
-    method = _Method(name.encode(), address, _FAST_CALL)
+def builtin(name: str, address: int, own: object = None, takes_keywords: bool = False) -> Callable[..., Any]:
+    """A generated `METH_FASTCALL` function as a Python callable, whose first C argument will be `own`."""
+    method = _Method(name.encode(), address, _FAST_CALL | _KEYWORDS * takes_keywords)
     abi.keep_forever(method)
-    new_function = abi.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
-    return new_function(ctypes.addressof(method), None, None)  # type: ignore[no-any-return]
+    pointer, thing = ctypes.c_void_p, ctypes.py_object
+    new_function = abi.python_function("PyCFunction_NewEx", thing, pointer, thing, pointer)
+    return new_function(ctypes.addressof(method), own, None)  # type: ignore[no-any-return]
 
 
 def current_settings(code: Function) -> tuple[Value, Value]:
@@ -53,12 +54,13 @@ def _launch(code: Function) -> None:
     code.give(code.call("execute", POINTER, executable, operands.pointer, current_settings(code)[0]))
 
 
-def generate(target: Target, handler: object, start_threads: Callable[[int], None]) -> Module:
+def generate(target: Target, start_threads: Callable[[int], None]) -> Module:
     module = Module()
     pool.emit(module)
+    handlers.emit(module, start_threads)
     executor.emit(module)
     team.emit(module, target)
-    launch.emit(module, handler, start_threads)
+    launch.emit(module, handlers.capsules[handlers.Use.NOW], start_threads)
     _launch(module.function("launch", POINTER, POINTER, POINTER, I64))
     return module
 
@@ -67,15 +69,23 @@ class Runtime:
     """Lives until the process ends."""
 
     def __init__(self) -> None:
-        handler, name = pool.Handler(b"onepass", 1), b"mem_handler"
-        new_capsule = abi.python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
-        capsule = new_capsule(ctypes.addressof(handler), name, None)
-        self._code = engine.Code(generate(host(), capsule, lambda count: self._threads.start(count)))
-        abi.keep_forever(self, handler, name, state.pool, state.counters, settings.defaults, team.team)
-        for function in handler.FUNCTIONS:
-            setattr(handler, function, self._code.address(f"pool_{function}"))
+        self._code = engine.Code(generate(host(), lambda count: self._threads.start(count)))
+        abi.keep_forever(self, state.pool, state.counters, settings.defaults, team.team)
+        pool.initialise()
+        handlers.link(self._code.address)
         self.address = self._code.address
         self.launch = builtin("launch", self._code.address("launch"))
         """`launch(executable, operands)`, for a list of operands that the caller has matched with the executable."""
+        self.pooled, self.unfilled, self.unfilled_cold = (
+            builtin("call_with_handler", self.address("call_with_handler"), capsule, takes_keywords=True)
+            for capsule in handlers.capsules
+        )
+        """Each makes the call `(function, *arguments, **keywords)` with NumPy's large arrays coming from the pool.
+
+        `unfilled` is for the likes of `np.empty`: its arrays must be committed before they are written.
+        `unfilled_cold` is the same for arrays that will probably never be written. It takes no warm block.
+        """
+        self.commit = builtin("commit", self.address("commit_array"))
+        """`commit(array)`, for the array that owns the memory. On any other, or a second time, it does nothing."""
         self.shrink_pool = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._code.address("pool_shrink"))
         self._threads = Threads(self._code.address)

@@ -11,7 +11,7 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target
 from onepass.codegen.values import I32, I64, POINTER, VOID, Value
-from onepass.runtime import abi
+from onepass.runtime import system
 from onepass.runtime.executable import words
 from onepass.runtime.executor import Job
 from onepass.support.hardware import CACHE_LINE
@@ -64,9 +64,9 @@ def _spin(code: Function, target: Target, since: Value, yields_after: int) -> Va
         code.call("llvm.x86.sse2.pause", VOID)
     else:
         code.call("llvm.aarch64.hint", VOID, code.constant(I32, 1))
-    waited = abi.nanoseconds(code) - since
+    waited = system.nanoseconds(code) - since
     with code.when(waited > yields_after):
-        code.call("sched_yield", I32)
+        system.yield_cpu(code)
     return waited
 
 
@@ -118,21 +118,21 @@ def _work(code: Function, target: Target) -> None:
     """A worker's whole life, spent without the GIL."""
     (index,), shared = code.arguments, Memory.of(code, team)
     gate, stopping = _word(shared, "gate"), _word(shared, "stopping")
-    seen, idle_since = code.variable(0), code.variable(abi.nanoseconds(code))
+    seen, idle_since = code.variable(0), code.variable(system.nanoseconds(code))
     with code.loop() as life:
         life.leave_if(stopping.atomic_load("monotonic") != 0)
         job = gate.atomic_load("monotonic") & ~_INSIDE
         with code.when((index < _size(job)) & (job != seen.value)):
             seen.value = job
             _join_in(code, shared, index)
-            idle_since.value = abi.nanoseconds(code)
+            idle_since.value = system.nanoseconds(code)
         with code.when(_spin(code, target, idle_since.value, _WORKER_YIELDS_AFTER) > _SPIN_NANOSECONDS):
             # Sequentially consistent, as in `team_wake`: either the stopper sees the flag or this sees the stop.
             _word(shared.workers[index], "asleep").atomic_store(1, "seq_cst")
             with code.when(stopping.atomic_load("seq_cst") != 0):
                 code.call("team_wake", VOID, index)
             code.call("PyThread_acquire_lock", I32, shared.workers[index].alarm, code.constant(I32, 1))
-            idle_since.value = abi.nanoseconds(code)
+            idle_since.value = system.nanoseconds(code)
 
 
 def _size(gate: Value) -> Value:
@@ -182,12 +182,12 @@ def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Val
     code.call("memcpy", POINTER, shared.job.pointer, job.pointer, ctypes.sizeof(Job))
     gate.atomic("add", size << _SIZE_SHIFT | _NEXT_JOB, "release")
     # A short job is over before a sleeper wakes; but when jobs come in a run, the next ones gain.
-    with code.when((job.stage.wakes != 0) | (abi.nanoseconds(code) - shared.last_job_ended < _SPIN_NANOSECONDS)):
+    with code.when((job.stage.wakes != 0) | (system.nanoseconds(code) - shared.last_job_ended < _SPIN_NANOSECONDS)):
         _wake_helpers(code, 0, size)
     status = code.call("team_claim_tasks", I64, job.pointer, 0, size)
 
     gate.atomic("and", ~_SIZE, "monotonic")
-    shared.last_job_ended = ended = abi.nanoseconds(code)
+    shared.last_job_ended = ended = system.nanoseconds(code)
     with code.loop() as wait:
         wait.leave_if(gate.atomic_load("acquire") & _INSIDE == 0)  # Pairs with each worker's release.
         shared.last_job_ended = ended + _spin(code, target, ended, _CALLER_YIELDS_AFTER)

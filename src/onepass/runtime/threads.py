@@ -9,27 +9,27 @@ import os
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 
 from onepass.runtime import abi, pool, state
 from onepass.runtime.team import team
-from onepass.support import locks
-
-_IDLE_SECONDS, _TICK_SECONDS = 10, 1
+from onepass.support import locks, platform
 
 
 class Threads:
     def __init__(self, address: Callable[[str], int]) -> None:
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address("team_work"))
-        self._wake, self._trim = (
-            ctypes.PYFUNCTYPE(None, ctypes.c_int64)(address(name)) for name in ("team_wake", "pool_trim")
+        self._wake, self._shrink_pool = (
+            ctypes.PYFUNCTYPE(None, ctypes.c_int64)(address(name)) for name in ("team_wake", "pool_shrink")
         )
+        self._tick = ctypes.PYFUNCTYPE(ctypes.c_int64)(address("pool_tick"))
+        self._wake_timer = ctypes.PYFUNCTYPE(None)(address("pool_wake_timer"))
+        self._stopping = threading.Event()
         self._running: list[threading.Thread] = []  # The timer stands in the caller's place, first.
         self._lock = threading.RLock()
         state.pool.alarm = abi.new_held_lock()
         locks.pauses.append(self)
-        os.register_at_fork(after_in_child=self._forget)
+        platform.register_at_fork(after_in_child=self._forget)
 
     def start(self, count: int) -> None:
         """Have `count` threads ready, the caller included, or as many as the system grants."""
@@ -66,29 +66,21 @@ class Threads:
             raise RuntimeError("this process has no threads of the system's")
 
     def _expire_blocks(self) -> None:
-        clocks: deque[int] = deque(maxlen=_IDLE_SECONDS // _TICK_SECONDS + 1)
-        while not team.stopping:
-            state.pool.timer_waits = 1  # Set before the test, or a block that comes back in between is missed.
-            if state.pool.idle_bytes or not clocks or clocks[-1] != state.pool.clock:
-                state.pool.timer_waits = 0
-                clocks.append(state.pool.clock)
-                if len(clocks) == clocks.maxlen:
-                    self._trim(clocks[0])
-                abi.wait_for_lock(state.pool.alarm, _TICK_SECONDS * 10**6, 0)
-            else:
-                clocks.clear()
+        while not self._stopping.wait(pool.TICK_SECONDS):
+            if not self._tick():
+                if self._stopping.is_set():  # The stopper may have tried to wake this thread before it waited.
+                    self._wake_timer()
                 abi.wait_for_lock(state.pool.alarm, -1, 0)
 
     def acquire(self) -> None:
         """Stop the threads, and let none start until `release`."""
         self._lock.acquire()
-        team.stopping, state.counters.threads, state.pool.timer_runs, state.pool.timer_waits = 1, 0, 0, 0
-        self._trim(pool.EVERYTHING)
-        for index in reversed(range(len(self._running))):
-            if index:
-                self._wake(index)
-            else:
-                abi.release_lock(state.pool.alarm)
+        team.stopping, state.counters.threads, state.pool.timer_runs = 1, 0, 0
+        self._shrink_pool(0)
+        self._stopping.set()
+        self._wake_timer()
+        for index in range(1, len(self._running)):
+            self._wake(index)
         while self._running:
             thread = self._running[-1]
             thread.join()
@@ -99,13 +91,16 @@ class Threads:
 
     def release(self) -> None:
         team.stopping = 0
+        self._stopping.clear()
         self._lock.release()
 
     def _forget(self) -> None:
         """A child lacks any thread that was in mid-call, and ours too if C code forked without the hooks before."""
         for index in range(len(self._running)):
-            team.workers[index].asleep = 0
+            team.workers[index].asleep, team.workers[index].alarm = 0, None
+        if self._running:
+            state.pool.alarm, self._stopping = abi.new_held_lock(), threading.Event()
         self._running.clear()
         team.taken = team.gate = team.status = state.counters.threads = 0
         state.pool.timer_runs = state.pool.timer_waits = 0
-        self._trim(pool.EVERYTHING)
+        self._shrink_pool(0)

@@ -1,9 +1,10 @@
 """Locks that a forked child never inherits in a held state."""
 
 import itertools
-import os
 from threading import RLock
 from typing import Protocol
+
+from onepass.support import platform
 
 
 class Lock(Protocol):
@@ -39,4 +40,4 @@ def _release() -> None:
         _held.pop().release()
 
 
-os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+platform.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)

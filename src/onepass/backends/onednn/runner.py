@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_int64, c_void_p
@@ -19,10 +18,10 @@ from onepass.codegen.engine import Code
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, VOID, Type, Value
-from onepass.runtime import abi
+from onepass.runtime import abi, system
 from onepass.runtime.executable import words
 
-_FLAGS = abi.FLOATING_POINT_FLAGS[platform.machine()]
+_FLAGS = system.FLOATING_POINT_FLAGS
 _ENVIRONMENT_BYTES = 64
 """Room for any C library's `fenv_t`."""
 

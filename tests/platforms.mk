@@ -1,0 +1,36 @@
+# The tests on other platforms, from a Debian or Ubuntu machine on x86-64. Emulation shows results, never speed.
+CONDA ?= micromamba
+SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: test-arm test-windows
+
+FOREIGN_PYTHON := 3.13
+FOREIGN_CREATE := $(CONDA) create --yes --quiet --override-channels --channel conda-forge python=$(FOREIGN_PYTHON)
+FOREIGN_INSTALL := $(PYTHON) -m pip install --quiet --only-binary=:all: --python-version $(FOREIGN_PYTHON) \
+	numpy llvmlite bytecode ml_dtypes hypothesis pytest pytest-timeout pytest-xdist
+
+ARM := $(CURDIR)/.venv-arm
+ARM_CPU ?= neoverse-n1
+
+# The wrapper gives itself as the program's name, so that `sys.executable` is emulated too.
+$(ARM)/installed:
+	rm -rf $(ARM)
+	$(FOREIGN_CREATE) --platform linux-aarch64 --prefix $(ARM)
+	$(FOREIGN_INSTALL) --target $(ARM)/lib/python$(FOREIGN_PYTHON)/site-packages --upgrade \
+		$(foreach glibc,_2_28 _2_27 2014,--platform manylinux$(glibc)_aarch64)
+	cd $(ARM) && apt-get download qemu-user-static libc6-arm64-cross && for each in *.deb; do dpkg -x $$each qemu; done
+	printf '#!/bin/sh\nexec %s -L %s -0 "$$0" %s "$$@"\n' $(ARM)/qemu/usr/bin/qemu-aarch64-static \
+		$(ARM)/qemu/usr/aarch64-linux-gnu $(ARM)/bin/python > $(ARM)/bin/emulated-python
+	chmod +x $(ARM)/bin/emulated-python
+	touch $@
+
+WINDOWS := $(CURDIR)/.venv-windows
+
+# Wine cannot answer the queries that `platform` makes through `_wmi`.
+$(WINDOWS)/installed:
+	rm -rf $(WINDOWS)
+	command -v wine || $(SUDO) apt-get install --yes --quiet --no-install-recommends wine wine64
+	$(FOREIGN_CREATE) --platform win-64 --prefix $(WINDOWS)
+	rm $(WINDOWS)/DLLs/_wmi.pyd
+	$(FOREIGN_INSTALL) colorama --target $(WINDOWS)/Lib/site-packages --upgrade --platform win_amd64
+	touch $@
