@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -53,8 +53,9 @@ def opaque(view: View) -> View:
 class Index(NamedTuple):
     """One index of a gather or scatter. Whatever `term` holds, the item that is reached lies within `extent` strides.
 
-    In "raise" mode, one outside `[-extent, extent)` fails the call. "wrap", "clip" and "fill" are `take`'s modes.
-    "unchecked" is for an index that is in `[0, extent)` already, and that no other thread can change.
+    In "raise" mode, one outside `[-extent, extent)` fails the call, and in "strict" mode so does a negative one.
+    "wrap", "clip" and "fill" are `take`'s modes. "unchecked" is for an index that is in `[0, extent)` already, and that
+    no other thread can change.
     """
 
     term: Term
@@ -195,7 +196,7 @@ class Expression:
 
     def bounded(self, index: Index) -> Term:
         """What an index stands for in its mode: an integer in `[0, extent)`."""
-        term = self._zero_unless_chosen(index.term) if index.mode == "raise" else index.term
+        term = self._zero_unless_chosen(index.term) if index.mode in ("raise", "strict") else index.term
         if index.mode == "unchecked" or (term.dtype.kind == "u" and index.extent >= 1 << 8 * term.dtype.itemsize):
             return self.cast(term, term.dtype.newbyteorder("="))
         return self._against_extent(f"index_{index.mode}", term, index.extent)
@@ -235,17 +236,19 @@ class Expression:
     def count(self, mask: Term, counters: View, ends: View | None = None) -> Counter:
         """Add to int64 `counters`, which repeat along the ordered axes, 1 for each word that `mask` chooses.
 
-        The `Counter` lets `compress` and `expand` go on from where those stood, as far as `ends`.
+        An int64 mask chooses an element so many times. The `Counter` lets `compress` and `expand` go on from where
+        the counters stood, as far as `ends`.
         """
-        mask = self.cast(mask, BOOL)
-        self._write("count", counters, mask)
+        counting = _move("count", INT64, mask, access=self._access(counters, "store"))
+        self._writes.append(counting._replace(reads=number(mask.dtype)))
         place = self._term(INT64, _move("counter", INT64, access=self._access(counters, "store")))
         return Counter(mask, place, self.load(ends) if ends else place)
 
     def compress(self, packed: View, value: Term, counter: Counter) -> None:
         """Store the chosen values one after another in the dense array that starts where `packed` does."""
         arguments = (counter.mask, self.cast(value, packed.dtype), counter.place, counter.end)
-        self._writes.append(_move("compress", packed.dtype, *arguments, access=self._packed(packed, "store")))
+        opcode = "compress" if counter.mask.dtype == BOOL else "repeat"
+        self._writes.append(_move(opcode, packed.dtype, *arguments, access=self._packed(packed, "store")))
 
     def expand(self, packed: View, counter: Counter) -> Term:
         """For each chosen element, the next item of the dense array that starts where `packed` does."""
@@ -257,19 +260,6 @@ class Expression:
 
     def _write(self, opcode: str, view: View, *arguments: Term, tables: tuple[Table, ...] = ()) -> None:
         self._writes.append(_move(opcode, view.dtype, *arguments, access=self._access(view, "store", tables)))
-
-    # The shape
-
-    def cut(self, axis: int, start: int, parts: int, length: int, step: int) -> None:
-        """Go on with `axis` made into two: `parts` runs of `length`, which begin at `start` and lie `step` apart."""
-
-        def moved(access: Access) -> Access:
-            stride = access.strides[axis]
-            strides = (*access.strides[:axis], stride * step * (parts > 1), *access.strides[axis:])
-            return access._replace(offset=access.offset + start * stride, strides=strides)
-
-        self.shape = (*self.shape[:axis], parts, length, *self.shape[axis + 1 :])
-        self._accesses = [moved(access) for access in self._accesses]
 
     def _position(self, offset: int, strides: Shape, across_words: int) -> Term:
         strides = (*strides, across_words) if self.words > 1 else strides
@@ -311,6 +301,33 @@ def _tables(indices: Iterable[Index]) -> tuple[Table, ...]:
 
 def _lines(terms: Iterable[Term]) -> tuple[int, ...]:
     return tuple([term.instruction for term in terms])
+
+
+def fill(view: View, value: object) -> Region:
+    expression = Expression(view.shape)
+    expression.store(view, expression.constant(value, view.dtype))
+    return expression.region()
+
+
+def in_runs(region: Region, axis: int, length: int, private: Mapping[int, int]) -> tuple[Region, ...]:
+    """An ordered region with `axis` cut into runs that are independent: the whole ones, and a shorter last one.
+
+    Each run has a part of its own in the `private` buffers, so many bytes after that of the run before.
+    """
+    whole, rest = divmod(region.shape[axis], length)
+    ordered = tuple([each + (each >= axis) for each in region.ordered])
+
+    def runs(first: int, count: int, items: int) -> Region:
+        accesses = []
+        for access in region.accesses:
+            step = private.get(access.buffer, access.strides[axis] * length)
+            strides = (*access.strides[:axis], step, *access.strides[axis:])
+            accesses.append(access._replace(offset=access.offset + first * step, strides=strides))
+        return Region(
+            region.formula, (*region.shape[:axis], count, items, *region.shape[axis + 1 :]), (*accesses,), ordered
+        )
+
+    return (runs(0, whole, length), runs(whole, 1, rest)) if rest else (runs(0, whole, length),)
 
 
 def copy(source: View, destination: View) -> Region:

@@ -85,4 +85,4 @@ def can_fail(instruction: Instruction) -> bool:
     """Whether an instruction can find its data bad, and so leave the call to NumPy."""
     if instruction.opcode in OPCODES:
         return instruction.reads.kind in OPCODES[instruction.opcode].fails
-    return instruction.opcode in ("index_raise", "require")
+    return instruction.opcode in ("index_raise", "index_strict", "require")

@@ -98,9 +98,10 @@ class Instruction(NamedTuple):
     | store        | values                    | lays them side by side; there is usually one                       |
     | masked_store | mask, value               |                                                                    |
     | scatter      | mask, value, indices      |                                                                    |
-    | count        | mask                      | adds 1 to an int64 counter in memory                               |
-    | counter      |                           | that counter; only `compress` and `expand` may take it             |
+    | count        | mask                      | adds it to an int64 counter in memory                              |
+    | counter      |                           | that counter; only the next three may take it                      |
     | compress     | mask, value, counter, end | stores the value at the counter, if that is before `end`           |
+    | repeat       | as `compress`             | the same, as many times as an int64 mask says                      |
     | expand       | mask, counter, end        | the item at the counter, if that is before `end`                   |
     """
 
@@ -115,7 +116,7 @@ class Instruction(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        return self.opcode in ("store", "masked_store", "scatter", "count", "compress")
+        return self.opcode in ("store", "masked_store", "scatter", "count", "compress", "repeat")
 
     @property
     def mask(self) -> int | None:

@@ -16,8 +16,7 @@ def _outside(index: Value, extent: Value) -> Value:
     return index.bits >= extent.bits
 
 
-def _raise(code: Function, status: Status, index: Value, extent: Value) -> Value:
-    index = _from_end(index, extent)
+def _strict(code: Function, status: Status, index: Value, extent: Value) -> Value:
     outside = _outside(index, extent)
     status.flag(BAD_INDEX, outside)
     return outside.select(0, index)
@@ -32,7 +31,8 @@ def _wrap(code: Function, status: Status, index: Value, extent: Value) -> Value:
 
 
 INDEX_MODES: dict[str, Callable[[Function, Status, Value, Value], Value]] = {
-    "index_raise": _raise,
+    "index_strict": _strict,
+    "index_raise": lambda code, status, index, extent: _strict(code, status, _from_end(index, extent), extent),
     "index_wrap": _wrap,
     "index_clip": lambda code, status, index, extent: index.maximum(0).minimum(extent - 1),
     "index_fill": lambda code, status, index, extent: _outside(index, extent).select(0, index),

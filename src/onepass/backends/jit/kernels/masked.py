@@ -14,10 +14,14 @@ def write(block: Block, instruction: Instruction) -> None:
     mask, *rest = instruction.arguments
     chosen, cursor = block.mask(mask), block.cursor(instruction)
     if instruction.opcode == "count":
-        added = packing.population(chosen) * (block.rows * block.columns // chosen.type.lanes)
+        is_mask = instruction.reads.kind == "b"
+        added = packing.population(chosen, block.rows * block.columns) if is_mask else _sum(_times(block, mask))
         cursor.pointer.store(cursor.pointer.load(I64) + added)
         return
     items = as_bits(block.spread(rest[0], ROWS | COLUMNS))
+    if instruction.opcode == "repeat":
+        packing.repeat(block.packed(instruction, *rest[1:]), _times(block, mask), items)
+        return
     if instruction.opcode == "compress":
         packing.compress(block.packed(instruction, *rest[1:]), chosen, items)
         return
@@ -33,6 +37,18 @@ def write(block: Block, instruction: Instruction) -> None:
             _store_some(block, cursor, chosen, items)
         else:
             cursor.store(items, block.rows, block.columns)
+
+
+def _times(block: Block, mask: int) -> Value:
+    return block.spread(mask, ROWS | COLUMNS).to(I64)
+
+
+def _sum(vector: Value) -> Value:
+    return (
+        vector.code.call(f"llvm.vector.reduce.add.{vector.type.suffix}", I64, vector)
+        if vector.type.lanes > 1
+        else vector
+    )
 
 
 def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> None:

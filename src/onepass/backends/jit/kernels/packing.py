@@ -18,6 +18,9 @@ from onepass.codegen.function import Function
 from onepass.codegen.target import Target
 from onepass.codegen.values import I64, POINTER, U8, U32, Type, Value, join, unsigned
 
+_REPEAT_BYTES = 64
+"""An item that is repeated for no more than this takes no loop, whose end would be mispredicted."""
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -61,9 +64,10 @@ def as_words(mask: Value) -> list[Value]:
     return [as_word(mask.shuffle(range(start, min(start + 64, lanes)))) for start in range(0, lanes, 64)]
 
 
-def population(mask: Value) -> Value:
+def population(mask: Value, lanes: int) -> Value:
+    """How many of `lanes` a mask chooses. It may have a single lane that stands for them all."""
     first, *others = (word.intrinsic("ctpop") for word in as_words(mask))
-    return sum(others, first)
+    return sum(others, first) * (lanes // mask.type.lanes)
 
 
 def compress(packed: Packed, mask: Value, items: Value) -> None:
@@ -78,8 +82,9 @@ def compress(packed: Packed, mask: Value, items: Value) -> None:
             for piece, (bits, before) in zip(pieces(padded, packed.piece), _pieces(packed, mask), strict=True):
                 place.at(before * size).store(_compressed(packed, piece, bits))
         with code.when(~fits, rarely=True):
-            count = population(mask) * (packed.lanes // mask.type.lanes)
-            code.call("memcpy", POINTER, packed.start, spare, count.minimum(packed.room) * size)
+            code.call(
+                "memcpy", POINTER, packed.start, spare, population(mask, packed.lanes).minimum(packed.room) * size
+            )
 
 
 def expand(packed: Packed, mask: Value) -> Value:
@@ -93,6 +98,25 @@ def expand(packed: Packed, mask: Value) -> Value:
         return place.load(packed.item.times(packed.lanes))
     loaded = [_expanded(packed, place.at(before * size), bits) for bits, before in _pieces(packed, mask)]
     return join(loaded).shuffle(range(packed.lanes))
+
+
+def repeat(packed: Packed, times: Value, items: Value) -> None:
+    """Each item is stored in whole vectors, whose surplus the next item overwrites."""
+    code, size = packed.code, packed.item.size
+    width, done = _REPEAT_BYTES // size, code.variable(0)
+    counts, values = code.stack(times.type.size), code.stack(items.type.size)
+    counts.store(times)
+    values.store(items)
+    with code.count(packed.lanes) as lane:
+        item, first = values.at(lane * size).load(packed.item), done.value
+        done.value = end = first + counts.at(lane * 8).load(I64)
+        for fits in code.either(end + width <= packed.room):
+            if fits:
+                with code.count(end.maximum(first + 1), first, width) as place:
+                    packed.start.at(place * size).store(item.splat(width))
+            else:
+                with code.count(end.minimum(packed.room), first) as place:
+                    packed.start.at(place * size).store(item)
 
 
 def _pieces(packed: Packed, mask: Value) -> Iterator[tuple[Value, Value]]:

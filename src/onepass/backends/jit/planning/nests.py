@@ -66,7 +66,7 @@ def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNe
     columns = axes.pop() if axes and (axes[-1].ordered or not counts) else Axis(1, still, True)
     *outer, rows = axes or [Axis(1, still)]
 
-    written = {access.buffer for access in region.accesses if access.role == "store"}
+    written = {access.buffer for access in region.accesses if access.role == "store" and not counts}
     carried = [access.role == "load" and access.buffer in written for access in region.accesses]
     is_serial = any(carried) or "scatter" in facts.opcodes
     by_element = is_serial and (columns.ordered or varies(columns, facts.steering))

@@ -1,0 +1,181 @@
+"""Scatter: stores at places that arrays of indices give, which replace the item there or are combined with it.
+
+Updates of one item are made in the order of the indices, so the last store wins and a sum has NumPy's bits. A first
+pass checks the indices and merges them into one private array of places: a bad index leaves the target untouched, and
+one that another thread rewrites can lead nowhere. Then each thread goes through all the places, and makes the updates
+that fall in its own part of the target.
+
+Where the order cannot matter, as in counting, each thread takes a part of the indices and a private copy instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onepass.graph.sources import Source
+from onepass.ir.builder import BOOL, INT32, INT64, Expression, Index, Term, fill, in_runs
+from onepass.ir.passes import Phases, Temporary
+from onepass.ir.problem import NOWHERE, DType, Shape, Table, View
+from onepass.support import settings
+from onepass.support.hardware import CACHE_LINE
+
+_BYTES_FOR_A_THREAD = 256 << 10
+"""Fewer bytes of updates than this do not repay one more scan of the places."""
+_MOST_OWNERS = 16
+"""With more, the threads would spend most of their time scanning places that are not theirs."""
+_UPDATES_FOR_A_COPY = 8
+"""A private copy has to be cleared and merged, which so many updates for each of its items repay."""
+
+
+class Subscript(NamedTuple):
+    """The items that arrays of indices pick from an array."""
+
+    shape: Shape
+    start: View
+    """Those at index 0. It has length 1 along each axis that only the indices move on."""
+    tables: tuple[Table, ...]
+    """The axis that each array indexes."""
+    inner: int = 0
+    """How many axes follow those to which the indices broadcast."""
+    mode: str = "raise"
+
+    @property
+    def ordered(self) -> list[int]:
+        """The axes along which two updates can meet."""
+        return [axis for axis, stride in enumerate(self.start.strides_in(self.shape)) if not stride]
+
+
+class Combine(NamedTuple):
+    """An opcode on an item and its update, and the dtype that it computes in."""
+
+    opcode: str
+    dtype: DType
+
+    def apply(self, expression: Expression, item: Term, update: Term) -> Term:
+        return expression.apply(self.opcode, expression.cast(item, self.dtype), expression.cast(update, self.dtype))
+
+    def identity(self, stored: DType) -> int | None:
+        """The update that changes nothing, if updates of such items give the same result in any order."""
+        if stored.kind not in "iu" or self.dtype.kind not in "iu":
+            return None
+        limits = np.iinfo(stored)
+        wrapping = {"add": 0, "multiply": 1, "bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": limits.max | limits.min}
+        exact = {"maximum": limits.min, "minimum": limits.max} if stored == self.dtype else {}
+        return (wrapping | exact).get(self.opcode)
+
+
+def scatter(
+    subscript: Subscript, indices: Sequence[Source], values: Source, combine: Combine | None, temporary: Temporary
+) -> Phases:
+    """`array[indices] = values`, or with `combine` a ufunc's `at`."""
+    identity = combine and combine.identity(subscript.start.dtype)
+    entries = math.prod([table.extent for table in subscript.tables])
+    copies = min(math.prod(subscript.shape) // (_UPDATES_FOR_A_COPY * entries), max(subscript.shape))
+    if combine and identity is not None and copies and subscript.start.size == 1 and not subscript.inner:
+        return _into_copies(subscript, indices, values, combine, identity, min(copies, settings.threads()), temporary)
+    return _by_owners(subscript, indices, values, combine, temporary)
+
+
+def _by_owners(
+    subscript: Subscript, indices: Sequence[Source], values: Source, combine: Combine | None, temporary: Temporary
+) -> Phases:
+    shape, start, tables = subscript[:3]
+    # Places count `unit` bytes from the lowest address that an index can lead to.
+    unit = math.gcd(*[table.stride for table in tables if table.extent > 1]) or 1
+    steps = [table.stride // unit for table in tables]
+    reaches = [(table.extent - 1) * step for table, step in zip(tables, steps, strict=True)]
+    lowest, extent = sum([min(reach, 0) for reach in reaches]), sum(map(abs, reaches)) + 1
+    places = temporary(_narrowest(extent), np.broadcast_shapes(*[index.layout.shape for index in indices]))
+    checking = Expression(places.shape)
+    checking.store(places, _place(checking, subscript, indices, steps, -lowest, places.dtype))
+
+    values, start = values.moved_to(start) if combine is None else (values, start)
+    owners = min(_owners(subscript), extent)
+    expression = Expression((owners, *shape), start.dtype)
+    place = expression.load(places.splice(len(places.shape), 0, subscript.inner))
+    is_own, share = None, -(-extent // owners)
+    if owners > 1:
+        first = expression.position(View(NOWHERE, BOOL, (owners,), (share,)).splice(1, 0, len(shape)))
+        is_own = expression.inside(expression.apply("subtract", place, expression.cast(first, place.dtype)), share)
+    start = start._replace(offset=start.offset + lowest * unit)
+    _update(expression, start, Index(place, extent, unit, "unchecked"), values, combine, is_own)
+    return [(checking.region(),), (expression.region([axis + 1 for axis in subscript.ordered]),)]
+
+
+def _owners(subscript: Subscript) -> int:
+    """Into how many parts the target is divided. It need not be if the axes before the indices occupy all threads."""
+    independent = math.prod(subscript.shape[: subscript.ordered[0]]) if subscript.ordered else settings.threads()
+    size = math.prod(subscript.shape) * subscript.start.dtype.itemsize
+    return max(min(settings.threads() // independent, size // _BYTES_FOR_A_THREAD, _MOST_OWNERS), 1)
+
+
+def _into_copies(
+    subscript: Subscript,
+    indices: Sequence[Source],
+    values: Source,
+    combine: Combine,
+    identity: int,
+    parts: int,
+    temporary: Temporary,
+) -> Phases:
+    shape, start, tables = subscript[:3]
+    axis = next(axis for axis, extent in enumerate(shape) if extent >= parts)
+    length, extents = -(-shape[axis] // parts), tuple([table.extent for table in tables])
+    dtype, entries = start.dtype.newbyteorder("="), math.prod(extents)
+    padded = temporary(dtype, (-(-shape[axis] // length), entries + CACHE_LINE))  # No two threads share a line.
+
+    updating, steps = Expression(shape), View.dense(0, BOOL, extents).strides
+    place = _place(updating, subscript, indices, steps, 0, _narrowest(entries))
+    _update(updating, padded.splice(0, 2, 0), Index(place, entries, dtype.itemsize, "unchecked"), values, combine)
+    updates = in_runs(updating.region(range(len(shape))), axis, length, {padded.buffer: padded.strides[0]})
+
+    merging = Expression((padded.shape[0], *extents))
+    copies = padded._replace(shape=merging.shape, strides=(padded.strides[0], *View.dense(0, dtype, extents).strides))
+    target, update = (
+        start._replace(shape=extents, strides=tuple([table.stride for table in tables])),
+        merging.load(copies),
+    )
+    changes = merging.apply("not_equal", update, merging.constant(identity, dtype), result=BOOL)
+    merging.store(target, combine.apply(merging, merging.load(target), update), where=changes)
+    return [(fill(padded, identity),), updates, (merging.region([0]),)]
+
+
+def _narrowest(extent: int) -> DType:
+    return INT32 if extent < 1 << 30 else INT64
+
+
+def _place(
+    expression: Expression,
+    subscript: Subscript,
+    indices: Sequence[Source],
+    steps: Sequence[int],
+    first: int,
+    dtype: DType,
+) -> Term:
+    """`first`, plus each index times its step."""
+    terms = [expression.cast(expression.integer(first), dtype)] if first else []
+    for source, table, step in zip(indices, subscript.tables, steps, strict=True):
+        term = expression.cast(expression.bounded(Index(source.read(expression), *table, subscript.mode)), dtype)
+        terms.append(
+            term if step == 1 else expression.apply("multiply", term, expression.cast(expression.integer(step), dtype))
+        )
+    return functools.reduce(functools.partial(expression.apply, "add"), terms)
+
+
+def _update(
+    expression: Expression,
+    start: View,
+    index: Index,
+    values: Source,
+    combine: Combine | None,
+    where: Term | None = None,
+) -> None:
+    value = values.read(expression)
+    if combine:
+        value = combine.apply(expression, expression.gather(start, index), value)
+    expression.scatter(start, value, index, where=where)
