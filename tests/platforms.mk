@@ -34,3 +34,18 @@ $(WINDOWS)/installed:
 	rm $(WINDOWS)/DLLs/_wmi.pyd
 	$(FOREIGN_INSTALL) colorama --target $(WINDOWS)/Lib/site-packages --upgrade --platform win_amd64
 	touch $@
+
+FOREIGN_PYTEST := -m pytest -p no:cacheprovider --numprocesses=$(shell nproc)
+CORE_TESTS := --ignore=tests/interop --ignore=tests/project
+ARM_TESTS := tests/ops tests/backends
+
+test-arm: $(ARM)/installed
+	QEMU_CPU=$(ARM_CPU) PYTHONPATH=src OPENBLAS_NUM_THREADS=1 $(ARM)/bin/emulated-python $(FOREIGN_PYTEST) $(or $(ARGS),$(ARM_TESTS))
+
+test-windows: export WINEPREFIX := $(WINDOWS)/wine
+test-windows: export WINEPATH := $(WINDOWS)/Library/bin
+test-windows: export WINEDLLOVERRIDES := mscoree,mshtml=;ucrtbase=n,b
+test-windows: export WINEDEBUG := -all
+test-windows: $(WINDOWS)/installed
+	PYTHONPATH=src wine $(WINDOWS)/python.exe $(FOREIGN_PYTEST) $(or $(ARGS),$(CORE_TESTS)); \
+		status=$$?; wineserver --kill; exit $$status
