@@ -1,16 +1,22 @@
-"""A million mixed calls, with ever-new shapes and thousands of kernels: does memory level off?"""
+"""A million mixed calls, with ever-new shapes and thousands of kernels: does memory level off?
+
+And large arrays whose sizes keep changing: does the pool need much more memory than NumPy?
+"""
 
 import gc
 import math
 import random
 import sys
+import time
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import psutil
 from tqdm import trange
 
 import onepass as op
+from benchmarks.experiments import alone
 from benchmarks.lists import ARITHMETIC
 from benchmarks.results import Target
 from benchmarks.tables import markdown
@@ -23,6 +29,14 @@ FORCED_SHARE = 0.2
 LARGE_SHARE = 0.002
 LONGEST_AXIS, LONGEST_LARGE_AXIS = 24, 100
 DTYPES = [np.dtype(code) for code in "bBhHiIlLefd"]
+MIB = 1 << 20
+SIZES = {
+    "growing": range(2 * MIB, 102 * MIB, 2 * MIB),
+    "shrinking": range(102 * MIB, 2 * MIB, -2 * MIB),
+    "changing": random.Random(0).sample(range(MIB, 100 * MIB), 200),
+    "changing, small": random.Random(0).sample(range(MIB // 8, 8 * MIB), 2000),
+}
+"""Bytes of each result in turn. The one before is alive while the next is made."""
 
 
 class Workload:
@@ -81,7 +95,49 @@ def resident_mib():
     return psutil.Process().memory_info().rss / 2**20
 
 
+def resident_and_peak_mib():
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return [int(fields[name].split()[0]) / 1024 for name in ("VmRSS", "VmHWM")]
+
+
+def follow_sizes(name, is_numpy):
+    """The peak, and what is still resident a little over a second after the last array has gone."""
+    source, maximum = np.ones(1024, np.uint8), (np if is_numpy else op).maximum
+    for size in SIZES[name]:
+        result = maximum(np.broadcast_to(source, (size // 1024, 1024)), source)
+    del result
+    time.sleep(1.2)
+    left, peak = resident_and_peak_mib()
+    return peak, left - resident_mib()
+
+
+def steady_misses():
+    """New blocks that a loop of several sizes still needs after its first turns."""
+    x = np.ones(8 * MIB)
+    for turn in range(50):
+        if turn == 5:
+            before = op.pool_info().misses
+        op.add(op.take(op.concatenate([x, x]), np.arange(MIB)), op.add(x, x)[:MIB])
+    return op.pool_info().misses - before
+
+
+def pool():
+    body, shares, kept = [], [], []
+    for name in SIZES:
+        (numpy_peak, _), (peak, left) = (alone(follow_sizes, name, is_numpy) for is_numpy in (True, False))
+        shares.append(peak / (1.5 * numpy_peak + 64))
+        kept.append(left)
+        body.append([name, f"{numpy_peak:.0f}", f"{peak:.0f}"])
+    targets = [
+        Target("Pool: the highest peak, over 1.5x NumPy's plus 64 MiB", max(shares), "≤", 1, "x"),
+        Target("Pool: idle memory kept after 1.2 s", max(kept), "≤", 1, " MiB"),
+        Target("Pool: new blocks in a steady loop", alone(steady_misses), "≤", 0, ""),
+    ]
+    return targets, markdown(body, ["sizes", "NumPy's peak, MiB", "onepass's peak, MiB"])
+
+
 def run():
+    pool_targets, peaks = pool()
     workload = Workload()
     references = workload.references()
     body, sizes = [], []
@@ -101,4 +157,4 @@ def run():
         Target("Soak: growth of memory over the last 30% of the calls", 100 * growth, "≤", 2, "%"),
         Target("Soak: leaked references to operands", workload.references() - references, "≤", 0, ""),
     ]
-    return targets, markdown(body, ["calls", "kernels compiled", "resident MiB"])
+    return targets + pool_targets, markdown(body, ["calls", "kernels compiled", "resident MiB"]) + "\n\n" + peaks

@@ -8,9 +8,11 @@ import warnings
 import numpy as np
 import pytest
 from fuzzing import Tagged
+from guarding import forbid
 from judging import FLOATS, assert_same, noise
 
 import onepass as op
+from onepass.support.platform import c_address
 
 V = np.array([10, 20, 30, 40])
 
@@ -300,8 +302,7 @@ def test_a_mapped_file_is_served_by_kernels(trial, tmp_path):
 def test_only_the_rows_asked_for_are_read(backend, step, tmp_path):
     table = np.memmap(tmp_path / "sparse", "f4", "w+", shape=(4096, 1024))
     table[7] = 7
-    protect = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 3)(("mprotect", ctypes.CDLL(None)))
-    assert protect(table[64:].ctypes.data, table[64:-64].nbytes, 0) == 0
+    forbid(table[64:-64])
     with op.using(backend=backend):
         assert (op.take(table[:, ::step], [7] * 5, 0) == 7).all()
         assert (op.take(table, [7, -1, 5000] * 99, 0, mode="fill", fill_value=7) == 7).all()
@@ -379,10 +380,10 @@ def test_floating_point_errors_come_from_every_share(trial, dtype, name, x, y, e
             op.maximum(trial.long([1, np.nan], dtype), 1)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the value of FE_UPWARD is x86's")
 def test_workers_round_as_the_caller_does(trial):
-    x, set_rounding = trial.long([1.0] * 8), ctypes.CDLL(None).fesetround
-    for mode, expected in [(0, 1), (0x800, 1 + 2**-52), (0, 1)]:
+    x, set_rounding = trial.long([1.0] * 8), ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(c_address("fesetround"))
+    upward = {"x86_64": 0x800, "AMD64": 0x200}.get(platform.machine(), 0x400000)
+    for mode, expected in [(0, 1), (upward, 1 + 2**-52), (0, 1)]:
         set_rounding(mode)
         try:
             results = [op.add(x, 1e-30) for _ in range(5)]

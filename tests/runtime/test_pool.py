@@ -166,7 +166,7 @@ def test_the_pool_is_bounded_by_what_the_program_needs(sizes):
     before = _warm_bytes()
     for size in sizes:
         assert _result(size * MIB)[-1] == 2
-        assert _warm_bytes() - before <= 1.25 * (before + 40 * MIB) + 8 * MIB
+        assert _warm_bytes() - before <= 1.25 * (before + 40 * MIB) + 2 * MIB
 
 
 def test_changing_sizes_come_to_reuse_their_blocks():

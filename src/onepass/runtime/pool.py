@@ -30,7 +30,7 @@ _CLASS_BITS = 4
 _NEAR_CLASSES, _FAR_CLASSES = 4, 64
 """How many classes are searched for an idle block: within the budget, and at the budget."""
 _LARGEST = 1 << 48
-_SLACK = 8 << 20
+_SLACK = 2 << 20
 """The budget is this and a quarter more than the peak. The benchmark experiment "soak" compares it with NumPy."""
 _ADDRESS_SHARE_BITS = 4
 """Where the address space is limited, each shelf keeps a sixteenth of it at most."""

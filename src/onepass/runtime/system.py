@@ -50,7 +50,7 @@ if sys.platform == "win32":
         ticks, frequency = Memory.on_stack(code, ctypes.c_int64), ctypes.c_int64()
         ctypes.WinDLL("kernel32").QueryPerformanceFrequency(ctypes.byref(frequency))
         code.call("QueryPerformanceCounter", I32, ticks.pointer)
-        return ticks[0] * max(10**9 // frequency.value, 1)
+        return ticks[0] * max(10**9 // frequency.value, 1)  # type: ignore[no-any-return]
 
     def yield_cpu(code: Function) -> None:
         code.call("SwitchToThread", I32)

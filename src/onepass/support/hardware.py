@@ -50,4 +50,6 @@ def cache_sizes() -> tuple[int, ...]:
     if len(found) < 2:
         return (32 << 10, 1 << 20, 32 << 20)
     *private, (last, sharers) = sorted(found)
+    if len(private) == 1:  # As on Apple silicon, whose second level is shared: each CPU gets its part of that.
+        private.append((last // max(sharers, 1), 1))
     return (*(size for size, _ in private), last * max(cpus() // max(sharers, 1), 1))

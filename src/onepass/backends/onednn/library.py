@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from onepass.ir.problem import Refusal
-from onepass.support import locks, settings
+from onepass.support import locks, platform, settings
 
 _VARIABLE = "ONEPASS_ONEDNN_LIBRARY"
 _FILE = "libdnnl.3.dylib" if sys.platform == "darwin" else "libdnnl.so.3"
@@ -70,7 +70,7 @@ class Library:
         if settings.MAX_ISA in ISAS:
             self._library.dnnl_set_max_cpu_isa(ISAS[settings.MAX_ISA])
         self.engine = self.create("engine_create", _CPU, 0)
-        os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
+        platform.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
 
     def address(self, symbol: str) -> int:
         """Where a function of oneDNN, or of its OpenMP runtime, is."""
@@ -121,6 +121,8 @@ class Handles:
 
 def _has_inherited_openmp() -> bool:
     """Whether GNU's runtime is loaded already, by PyTorch for instance, in a process that forked and did not exec."""
+    if sys.platform != "linux":
+        return False
     try:
         ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]

@@ -6,14 +6,17 @@ A computed bool is a one-bit mask until something needs its byte.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+
+import numpy as np
 
 from onepass.backends.jit.kernels.status import Status
 from onepass.codegen.target import Target
 from onepass.codegen.values import F16, F32, F64, I32, I64, U8, U16, U32, Type, Value, signed, unsigned
 from onepass.ir.opcodes import FLOATS
 from onepass.ir.problem import Number
-from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
+from onepass.runtime.kernel_abi import INVALID, OVERFLOW, UNDERFLOW
 
 HALF, SINGLE = Number("f", 2), Number("f", 4)
 _FRACTION_BITS = {HALF: 10, Number("B", 2): 7, SINGLE: 23, Number("f", 8): 52}
@@ -81,15 +84,29 @@ class Numbers:
     def cast(self, item: Value, source: Number, target: Number) -> Value:
         if target.kind == "b":
             return (magnitude(item) if source.kind in FLOATS else item) != 0
-        # NumPy converts float16 in software, which keeps a signalling NaN as it is. Hardware would not.
-        if source == HALF and target.kind == "f":
+        in_software = self.target.is_x86 or _numpy_keeps_signalling_halves()
+        if source == HALF and target.kind == "f" and in_software:
             return _widen_half(item, _register(target)).bits
         value = self.read(item, source)
+        if target.kind in "iu" and source.kind in FLOATS:
+            return _truncate(value, target) if self.target.is_x86 else self._saturate(value, target)
         if target.kind in "iu":
-            return _truncate(value, target) if source.kind in FLOATS else value.to(_register(target)).bits
+            return value.to(_register(target)).bits
         if target == HALF and source.kind in FLOATS:
-            return self._round_to_half(value)
+            return self._round_to_half(value) if in_software else value.to(F16).bits
         return self.write(value.to(F64 if target.size == 8 else F32), target)
+
+    def _saturate(self, value: Value, target: Number) -> Value:
+        """Float to integer as on Arm, where one that is out of range is clamped, and warns."""
+        clamped = _register(target) if target.size >= 4 else I32
+        wide = Type(clamped.kind, max(clamped.bits, value.type.bits), value.type.lanes)
+        whole = value.code.call(f"llvm.fpto{wide.kind[0]}i.sat.{wide.suffix}.{value.type.suffix}", wide, value)
+        if wide.bits > clamped.bits:  # Vectors convert at the float's own width, and narrowing raises no flag.
+            limits = np.iinfo(np.int32 if clamped == I32 else np.uint32)
+            within = whole.minimum(limits.max).maximum(limits.min)
+            self.status.flag(INVALID, within != whole)
+            whole = within
+        return whole.to(unsigned(8 * target.size))
 
     def round(self, value: Value, direction: str) -> Value:
         """A float made whole, as by "floor", "ceil", "trunc" or "rint"."""
@@ -130,6 +147,14 @@ class Numbers:
         return is_nan(value.bits, number).select(nan, finite).to(U16) | sign
 
 
+@functools.cache
+def _numpy_keeps_signalling_halves() -> bool:
+    """It does where it converts float16 in software. Hardware makes a signalling NaN quiet."""
+    with np.errstate(invalid="ignore"):
+        widened = np.array([0x7C01], np.uint16).view(np.float16).astype(np.float32)
+    return not widened.view(np.uint32)[0] & 1 << 22
+
+
 def _register(number: Number) -> Type:
     return Type({"i": "signed", "u": "unsigned", "f": "float"}[number.kind], 8 * number.size)
 
@@ -151,7 +176,7 @@ def _round_to_bfloat(bits: Value) -> Value:
 
 
 def _truncate(value: Value, target: Number) -> Value:
-    """Float to integer through the signed conversions that C compilers use, so that the same values warn."""
+    """Float to integer through the signed conversions that C compilers use on x86, so that the same values warn."""
     if target == Number("u", 8):
         high = value >= 2.0**63
         return (value - high.select(value.like(2.0**63), 0.0)).to(I64).bits ^ (high.to(unsigned(64)) << 63)
