@@ -101,7 +101,8 @@ class Expression:
     def constant(self, value: object, dtype: DType) -> Term:
         """A number of one word, which becomes part of the machine code."""
         bits = int.from_bytes(np.array(value, dtype).tobytes(), sys.byteorder)
-        return self._term(dtype, _move("constant", dtype)._replace(bits=bits))
+        kind = number(BOOL) if dtype == BOOL else Number("u", dtype.itemsize)
+        return self._term(dtype, Instruction("constant", kind, kind, bits=bits))
 
     def integer(self, value: int) -> Term:
         """An int64 that is part of the plan, so that another value needs no other machine code."""

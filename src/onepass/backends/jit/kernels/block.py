@@ -15,7 +15,7 @@ from onepass.backends.jit.kernels.operations import BY_SCALAR, emitter
 from onepass.backends.jit.kernels.transfer import Cursor, Stride, is_known, join_rows
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
-from onepass.codegen.values import I64, Value, join, signed, unsigned
+from onepass.codegen.values import BIT, I64, Value, join, signed, unsigned
 from onepass.ir.problem import Formula, Instruction
 from onepass.runtime.kernel_abi import BAD_INDEX
 
@@ -201,7 +201,8 @@ class Block:
             case "gather":
                 return self._gather(instruction, rows, columns)
             case "constant":
-                return code.constant(unsigned(8 * instruction.result.size), instruction.bits)
+                is_mask = instruction.result.kind == "b"
+                return code.constant(BIT if is_mask else unsigned(8 * instruction.result.size), instruction.bits)
             case "position":
                 return self.cursor(instruction).addresses(rows, columns).bits
             case "counter":

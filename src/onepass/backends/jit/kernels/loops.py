@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onepass.codegen.function import Function, Variable
-from onepass.codegen.values import Value
+from onepass.codegen.values import BIT, I64, Value
 
 
 @contextmanager
@@ -39,3 +39,13 @@ def sweep(code: Function, position: Variable, extent: Value, width: int, may_rep
     """The `blocks` of a `span`."""
     with span(code, position, extent, width, may_repeat) as ends, blocks(code, *ends, width) as start:
         yield start
+
+
+@contextmanager
+def set_bits(code: Function, word: Value) -> Iterator[Value]:
+    """Yield the place of each bit that is set in a word, lowest first."""
+    left = code.variable(word)
+    with code.when(word != 0), code.loop() as loop:
+        yield code.call("llvm.cttz.i64", I64, left.value, code.constant(BIT, 1))
+        left.value &= left.value - 1
+        loop.leave_if(left.value == 0)

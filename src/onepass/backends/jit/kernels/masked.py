@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onepass.backends.jit.kernels import packing
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block
+from onepass.backends.jit.kernels.loops import set_bits
 from onepass.backends.jit.kernels.numbers import as_bits
 from onepass.backends.jit.kernels.transfer import Cursor
 from onepass.codegen.values import I32, I64, VOID, Value
@@ -59,8 +60,17 @@ def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> No
             unaligned = code.constant(I32, 1)
             code.call(f"llvm.masked.store.{items.type.suffix}.p0", VOID, items, cursor.pointer, unaligned, chosen)
             return
-        # A branch for each lane would be mispredicted, so the lanes that are left out are stored on the stack.
-        unwanted, words = code.stack(cursor.item.size), packing.as_words(chosen)
-        for lane in range(items.type.lanes):
-            place = cursor.moved(*divmod(lane, block.columns)).pointer
-            (words[lane // 64] & 1 << lane % 64 != 0).select(place, unwanted).store(items.lane(lane))
+        # A branch for each lane would often be mispredicted, so a loop visits only the chosen ones.
+        lanes = code.stack(items.type.size, 64)
+        lanes.store(items)
+        for number, word in enumerate(packing.as_words(chosen)):
+            with set_bits(code, word) as bit:
+                lane = (bit + 64 * number).bits
+                place = _lane(cursor, lane, block.rows, block.columns)
+                place.store(lanes.at(lane * cursor.item.size).load(cursor.item))
+
+
+def _lane(cursor: Cursor, lane: Value, rows: int, columns: int) -> Value:
+    if cursor.is_dense(rows, columns):
+        return cursor.pointer.at(lane * cursor.item.size)
+    return (cursor.moved(0, lane) if rows == 1 else cursor.moved(lane // columns, lane % columns)).pointer

@@ -14,7 +14,7 @@ from onepass.ir.problem import Instruction
 from onepass.support.hardware import CACHE_LINE
 
 # Set by the gathers of benchmark lists A and C.
-_ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2
+ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Prefetcher:
                 for offset in range(0, width * cursor.item.size, CACHE_LINE):
                     cursor.moved(0, column).pointer.at(offset).prefetch()
             if pace is None:
-                ahead = start.at_column((column + _ITEMS_AHEAD).minimum(self.columns - width), width)
+                ahead = start.at_column((column + ITEMS_AHEAD).minimum(self.columns - width), width)
                 for cursor in self._gathered(ahead, COLUMNS):
                     cursor.pointer.prefetch()
                 return
@@ -70,9 +70,9 @@ class Prefetcher:
                 for offset in range(0, longest * cursor.item.size + 1, CACHE_LINE):
                     cursor.pointer.at(end.minimum(offset) if offset else 0).prefetch()
 
-    def short_rows(self, block: Block, row: Value) -> None:
+    def short_rows(self, block: Block, ahead: Value) -> None:
         with self.kernel.code.when(self.enabled, rarely=True):
-            for cursor in self._gathered(block.at_row((row + _ITEMS_AHEAD).minimum(self.rows - block.rows)), ROWS):
+            for cursor in self._gathered(block.at_row(ahead.minimum(self.rows - block.rows)), ROWS):
                 cursor.pointer.prefetch()
                 if block.columns * cursor.item.size > 8:  # The row may end in the next line.
                     cursor.moved(0, block.columns - 1).pointer.prefetch()
@@ -87,19 +87,20 @@ class Prefetcher:
         return next(each for each in instructions if self.kernel.access(each).varies & ROWS)
 
     def _gathers(self, along: int) -> list[int]:
-        """Those from memory whose index changes with every step `along` rows or columns, and with nothing faster."""
+        """The gathers and scatters whose place changes at every step `along` rows or columns, and no faster."""
         kernel = self.kernel
         return [
             index
             for index, instruction in enumerate(kernel.formula)
-            if instruction.opcode == "gather"
+            if instruction.indices
             and not kernel.access(instruction).entries
-            and not (kernel.access(instruction).carried and along == COLUMNS)
+            and not kernel.access(instruction).carried
             and functools.reduce(operator.or_, [kernel.varies[each] for each in instruction.indices])
             in (along, along | ROWS)
         ]
 
     def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:
         for index in self._gathers(along):
-            ahead.evaluate(self.kernel.leading_to(index))
+            for each in self.kernel.formula[index].indices:
+                ahead.evaluate([*self.kernel.leading_to(each), each])
             yield from ahead.gathered(self.kernel.formula[index])

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
-from onepass.backends.jit.kernels import serial
+from onepass.backends.jit.kernels import skipping
 from onepass.backends.jit.kernels.binding import bind_accesses, item_of
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, BoundAccess, Kernel
 from onepass.backends.jit.kernels.loops import blocks, span, sweep
 from onepass.backends.jit.kernels.numbers import Numbers, as_bits
-from onepass.backends.jit.kernels.prefetch import Prefetcher
+from onepass.backends.jit.kernels.prefetch import ITEMS_AHEAD, Prefetcher
 from onepass.backends.jit.kernels.status import Status
 from onepass.backends.jit.kernels.stores import Stores
 from onepass.backends.jit.kernels.transfer import Cursor
@@ -21,7 +20,7 @@ from onepass.backends.jit.planning.traits import is_bare_move
 from onepass.codegen.function import Function, Module, Variable
 from onepass.codegen.target import Target
 from onepass.codegen.values import BIT, I64, POINTER, VOID, Value
-from onepass.ir.opcodes import can_fail, sets_hardware_flags
+from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.problem import Formula
 from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, PREFETCH, STREAM
 
@@ -50,78 +49,82 @@ class _Tile:
         ]
         self.kernel = Kernel(code, Numbers(target, self.status), formula, accesses)
         self.prefetch = Prefetcher(self.kernel, self.rows, self.columns, self.prefetches)
-        is_short = schedule.rows > 1
+        is_short = schedule.short_rows > 1
         self.stores = Stores(self.kernel, self.columns * (self.rows if is_short else 1), is_short, self.streams)
 
     def emit(self) -> None:
-        row = self.code.variable(0)
-        widths = (*self.schedule.widths, 1)
-        if self.schedule.rows > 1:
+        row, height, widths = self.code.variable(0), self.schedule.short_rows, self.schedule.widths
+        if height == 1:
+            self._single_short_rows()
+        elif height:
             self._short_rows(row)
-            widths = (1,)
-        self._rows(row, widths)
+            self._rows(row.value, (1,))
+        else:
+            self._rows(row.value, (*widths, 1))
         if self.target.is_x86:
             with self.code.when(self.streams):
                 self.code.call("llvm.x86.sse.sfence", VOID)  # No ordinary release orders a streaming store.
         self.code.give(self.status.bits.value)
 
-    def _rows(self, position: Variable, widths: tuple[int, ...]) -> None:
-        """One row at a time, in the widest vectors that fit. In place, narrower ones then go down the rows' ends."""
+    def _rows(self, top: Value, widths: tuple[int, ...]) -> None:
+        """One row at a time, in the widest vectors that fit. In place, narrower ones then finish the rows' ends."""
         code, prefetch, shares = self.code, self.prefetch, self.schedule.shares_indices
-        first = self._with_listed_indices((widths[0], 1)) if shares else Block.first(self.kernel)
+        first = self._with_shared_indices((widths[0], 1)) if shares else Block.first(self.kernel)
         distance, pace = prefetch.rows_ahead(), prefetch.table_pace() if shares else None
-        with self._bands(position.value) as (top, bottom):
-            done = code.variable(0)
-            for width in widths:
-                is_main = width == widths[0] > 1
-                with span(code, done, self.columns, width, self.may_repeat) as ends, code.count(bottom, top) as row:
-                    start = first.at_row(row)
-                    start.evaluate(self.kernel.invariant_in(COLUMNS))
-                    with self._unless_left_out(start):
-                        if not is_main and width > 1:
-                            prefetch.narrow_rows(start, row, distance, widths[0])
-                        coming = prefetch.coming_rows(start, row, distance) if is_main else []
-                        first_step = self.stores.step_to_alignment(start, width, self.may_repeat) if is_main else None
-                        with blocks(code, *ends, width, first_step) as column:
-                            if is_main:
-                                prefetch.along_row(start, coming, column, width, pace)
-                            self._write(start.at_column(column, width), may_stream=is_main)
 
-    @contextmanager
-    def _bands(self, first: Value) -> Iterator[tuple[Value, Value]]:
-        """The ranges of rows that are finished one after another: all at once, unless they are ordered."""
-        if not self.schedule.ordered:
-            yield first, self.rows
-            return
-        with self.code.count(self.rows, first) as row:
-            yield row, row + 1
+        def along(row: Value, distance: Value, ends: tuple[Value, Value], width: int) -> None:
+            start, is_main = skipping.as_chosen(first.at_row(row)), width == widths[0] > 1
+            start.evaluate(self.kernel.invariant_in(COLUMNS))
+            if not is_main and width > 1:
+                prefetch.narrow_rows(start, row, distance, widths[0])
+            coming = prefetch.coming_rows(start, row, distance) if is_main else []
+            first_step = self.stores.step_to_alignment(start, width, self.may_repeat) if is_main else None
+            with blocks(code, *ends, width, first_step) as column:
+                if is_main:
+                    prefetch.along_row(start, coming, column, width, pace)
+                self.stores.write(start.at_column(column, width), may_stream=is_main)
 
-    def _unless_left_out(self, start: Block) -> AbstractContextManager[None]:
-        """Skips a row that one mask keeps from every write, unless an index in it has to be checked."""
-        formula, varies = self.kernel.formula, self.kernel.varies
-        mask, *others = {each.mask for each in formula if each.writes} or {None}
-        checks = any(varies[index] & COLUMNS and can_fail(each) for index, each in enumerate(formula))
-        if mask is None or others or varies[mask] & COLUMNS or checks:
-            return nullcontext()
-        return self.code.when(start.mask(mask))
+        if self.schedule.ordered or skipping.row_mask(self.kernel) is not None:
+            with skipping.chosen_rows(self.kernel, top, self.rows, distance) as (row, ahead):
+                for width, ends in self._spans(widths):
+                    along(row, ahead - row, ends, width)
+        else:
+            for width, ends in self._spans(widths):
+                with code.count(self.rows, top) as row:
+                    along(row, distance, ends, width)
 
-    def _write(self, block: Block, may_stream: bool) -> None:
-        if not self.schedule.serial or block.rows * block.columns == 1:
-            self.stores.write(block, may_stream)
-            return
-        with serial.parts(block) as part:
-            self.stores.write(part, may_stream=False)
+    def _spans(self, widths: tuple[int, ...]) -> Iterator[tuple[int, tuple[Value, Value]]]:
+        """For each width, where its first and its last block start. What the caller emits runs only if one fits."""
+        done = self.code.variable(0)
+        for width in widths:
+            with span(self.code, done, self.columns, width, self.may_repeat) as ends:
+                yield width, ends
 
     def _short_rows(self, position: Variable) -> None:
         """Several whole rows in each vector."""
-        repeated = Block.first(self.kernel, self.schedule.rows, self.schedule.widths[0])
-        repeated.evaluate(self.kernel.invariant_in(ROWS))
-        repeated.prepare_permutations()
-        with sweep(self.code, position, self.rows, self.schedule.rows, self.may_repeat) as row:
-            self.prefetch.short_rows(repeated, row)
-            self._write(repeated.at_row(row), may_stream=True)
+        height = self.schedule.short_rows
+        repeated = self._repeated(height)
+        with sweep(self.code, position, self.rows, height, self.may_repeat) as row:
+            self.prefetch.short_rows(repeated, row + ITEMS_AHEAD)
+            self.stores.write(repeated.at_row(row), may_stream=True)
 
-    def _with_listed_indices(self, widths: tuple[int, ...]) -> Block:
+    def _single_short_rows(self) -> None:
+        """One whole row in each vector, since each has to see what the one before it stored."""
+        repeated, top = self._repeated(1), self.rows.like(0)
+        for prefetches in self.code.either(self.prefetches):
+            with skipping.chosen_rows(self.kernel, top, self.rows, top.like(ITEMS_AHEAD // 2)) as (row, ahead):
+                if prefetches:
+                    self.prefetch.short_rows(repeated, ahead)
+                self.stores.write(skipping.as_chosen(repeated.at_row(row)), may_stream=False)
+
+    def _repeated(self, height: int) -> Block:
+        """A block of short rows, with all that is the same for every such block."""
+        block = Block.first(self.kernel, height, self.schedule.widths[0])
+        block.evaluate(self.kernel.invariant_in(ROWS))
+        block.prepare_permutations()
+        return block
+
+    def _with_shared_indices(self, widths: tuple[int, ...]) -> Block:
         """Indices that all rows share are made safe once, on to the stack. Loading one beats extracting a lane."""
         kernel, code, done = self.kernel, self.code, self.code.variable(0)
         used = {index for instruction in kernel.formula for index in instruction.indices}

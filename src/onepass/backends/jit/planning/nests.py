@@ -19,7 +19,6 @@ _MOST_TRANSPOSED = 4
 _SMALLEST_TILE = 512
 _SHARED_INDEX_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
-_SERIAL_LANES = 32
 _LIGHT_WORK = 8
 """So short a formula does two cache lines in a block, or the loop itself would take much of the time."""
 
@@ -62,26 +61,31 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
 def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
     facts, still = traits(region.formula), (0,) * len(region.accesses)
     axes = as_given(region.shape, [access.strides for access in region.accesses], region.ordered)
-    counts = "count" in facts.opcodes  # A block has one counter, so it may span only ordered axes.
-    columns = axes.pop() if axes and (axes[-1].ordered or not counts) else Axis(1, still, True)
-    *outer, rows = axes or [Axis(1, still)]
-
+    counts = "count" in facts.opcodes
     written = {access.buffer for access in region.accesses if access.role == "store" and not counts}
     carried = [access.role == "load" and access.buffer in written for access in region.accesses]
-    is_serial = any(carried) or "scatter" in facts.opcodes
-    by_element = is_serial and (columns.ordered or varies(columns, facts.steering))
-    may_span_rows = short_rows and not by_element and (rows.ordered or not counts)
-    if may_span_rows and (height := _short_height(facts, axes, rows, columns, vector_bytes)):
-        schedule = _short_schedule(region, rows, columns, _SERIAL_LANES if is_serial else height)
+    scattered = [each for index, each in facts.sources.items() if region.accesses[index].role == "store"]
+
+    def fits_a_block(axis: Axis) -> bool:
+        """Whether several elements along an axis can be computed at once."""
+        if counts:  # A block has one counter.
+            return axis.ordered
+        if scattered:  # A block goes to one place.
+            return not varies(axis, set().union(*scattered, facts.mask_sources))
+        return not (axis.ordered and any(carried))
+
+    # Elements that go one by one are taken as rows, which can be skipped and prefetched.
+    has_columns = axes and (fits_a_block(axes[-1]) or (not counts and axes[-1].extent <= _LONGEST_SHORT_ROW))
+    columns = axes.pop() if has_columns else Axis(1, still, True)
+    *outer, rows = axes or [Axis(1, still)]
+    height = _short_height(facts, axes, rows, columns, vector_bytes) if short_rows else 0
+    if columns.extent == 1 or (height and fits_a_block(columns)):
+        schedule = _short_schedule(region, rows, columns, height if height and fits_a_block(rows) else 1)
     else:
         schedule = _long_schedule(region, rows, columns, vector_bytes)
-    schedule = schedule._replace(
-        patterns=tuple([each._replace(carried=flag) for each, flag in zip(schedule.patterns, carried, strict=True)]),
-        widths=(_SERIAL_LANES,) if by_element else schedule.widths,
-        ordered=True,
-        serial=by_element or (is_serial and schedule.rows > 1),
-    )
-    return LoopNest(schedule, outer, rows, columns, list(still), False)
+        schedule = schedule if fits_a_block(columns) else schedule._replace(widths=())
+    patterns = [each._replace(carried=flag) for each, flag in zip(schedule.patterns, carried, strict=True)]
+    return LoopNest(schedule._replace(patterns=tuple(patterns), ordered=True), outer, rows, columns, [*still], False)
 
 
 def _short_height(facts: Traits, axes: list[Axis], rows: Axis, columns: Axis, vector_bytes: int) -> int:
@@ -107,13 +111,7 @@ def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> S
         row = _known(rows.strides[index], size, WIDEST_GAP * columns.extent)
         pattern = AccessPattern(row, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
         is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
-        if (
-            is_permutation
-            and not region.ordered
-            and row
-            and (pattern.column, pattern.tables) == (0, (1,))
-            and size <= 2
-        ):
+        if is_permutation and row and (pattern.column, pattern.tables) == (0, (1,)) and size <= 2:
             fills_registers = height * size % SHUFFLE_BYTES == 0 and (height - 1) * row * size >= SHUFFLE_BYTES
             if extent <= row <= SHUFFLE_BYTES // size and fills_registers:
                 pattern = pattern._replace(entries=extent)
@@ -123,17 +121,18 @@ def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> S
 
 def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int) -> Schedule:
     facts, patterns, shared = traits(region.formula), list[AccessPattern](), set[int]()
-    widest = facts.widest(columns)
+    widest, may_use_stack = facts.widest(columns), not region.ordered  # An ordered axis is not cut to fit it.
+    row_mask = set[int]() if varies(columns, facts.mask_sources) else facts.mask_sources
     for index, access in enumerate(region.accesses):
         size, sources = access.size, facts.sources.get(index, set())
         pattern = AccessPattern(None, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
-        if region.ordered:  # Its tiles are too long for anything to be kept on the stack.
-            pass
+        if index in row_mask:  # It is read down the rows, to find those that can be skipped.
+            pattern = pattern._replace(row=_known(rows.strides[index], size, 1))
         elif access.role == "load" and not access.tables and pattern.column is None and rows.strides[index] == size:
             fills_registers = rows.extent * size >= SHUFFLE_BYTES and columns.extent * size >= vector_bytes
-            has_room = sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
+            has_room = may_use_stack and sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
             pattern = pattern._replace(transposed=fills_registers and has_room)
-        elif pattern.column == 0 and varies(columns, sources) and len(access.tables) == 1:
+        elif may_use_stack and pattern.column == 0 and varies(columns, sources) and len(access.tables) == 1:
             if rows.strides[index] and not varies(rows, sources):
                 shared |= sources
             elif not rows.strides[index] and size == 1 and widest <= 4:

@@ -36,14 +36,12 @@ class Schedule(NamedTuple):
     """One for each of the region's accesses."""
     widths: tuple[int, ...]
     """Columns in a block, widest first. The kernel uses the widest that fits the row."""
-    rows: int = 1
-    """Rows in a block. With several, they are short, and the one width is the whole row."""
+    short_rows: int = 0
+    """If the rows are short, how many make a block. The one width is then the whole row."""
     shares_indices: bool = False
     """Each row is a table, and all are read at the same indices, which are therefore checked once for the tile."""
     ordered: bool = False
     """Each row is finished before the next begins."""
-    serial: bool = False
-    """A block's writes, and what depends on carried loads, go row by row; or if it has one row, element by element."""
 
 
 def buffer_pitch(columns: _Count, size: int) -> _Count:

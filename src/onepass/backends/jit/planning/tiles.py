@@ -55,7 +55,7 @@ def cost(region: Region, nest: LoopNest) -> int:
     """The time that one element takes, in bytes of streaming."""
     total, sources = traits(region.formula).work // 2, traits(region.formula).sources
     for index, access in enumerate(region.accesses):
-        if access.tables and varies(nest.columns, sources.get(index, traits(region.formula).steering)):
+        if varies(nest.columns if nest.columns.extent > 1 else nest.rows, sources.get(index, ())):
             total += _GATHER_COST if access.span <= cache_sizes()[1] else CACHE_LINE
         elif access.role != "position":
             total += min(abs(nest.columns.strides[index]), 2 * access.size)
@@ -100,7 +100,7 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
         within = math.prod([axis.extent for axis in nest.outer if axis.strides[lead] < rows.strides[lead]])
         tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
         tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.shares_indices)
-        height = _even_share(rows.extent, tallest, _GRAIN if schedule.rows > 1 else 1)
+        height = _even_share(rows.extent, tallest, _GRAIN if schedule.short_rows else 1)
     across, down = _round_tiles(nest, height, width)
     others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer)]
     if in_bands or nest.is_transposed:
@@ -123,7 +123,7 @@ def _cut_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) 
     elements //= grain * (rows.extent if rows.ordered else 1)
     narrowest = _LONG_ROW_BYTES // traits(region.formula).widest(columns)
     width = columns.extent if columns.ordered else _even_share(columns.extent, max(elements, narrowest), _GRAIN)
-    height = rows.extent if rows.ordered else _even_share(rows.extent, elements // width, nest.schedule.rows)
+    height = rows.extent if rows.ordered else _even_share(rows.extent, elements // width, nest.schedule.short_rows or 1)
     loops = [loop for loop in (*ordered, *_round_tiles(nest, height, width), *others) if loop.turns > 1]
     return Tiling(height, width, loops, _flags(region, nest, height, width, footprint) | IN_PLACE, grain)
 
@@ -166,7 +166,7 @@ def _crowds_a_set(stride: int, lines: int) -> bool:
 
 
 def _picks_items(region: Region, nest: LoopNest) -> bool:
-    along = nest.rows if nest.schedule.rows > 1 else nest.columns
+    along = nest.rows if nest.schedule.short_rows else nest.columns
     return any(varies(along, sources) for sources in traits(region.formula).sources.values())
 
 

@@ -14,9 +14,9 @@ class Traits(NamedTuple):
     channels: int
     """How many values a store lays side by side."""
     sources: dict[int, set[int]]
-    """For each gather's access, those that its indices are computed from."""
-    steering: set[int]
-    """The accesses that a scatter's mask and indices are computed from."""
+    """For the access of each gather or scatter, those that its indices are computed from."""
+    mask_sources: set[int]
+    """If one mask can leave an element out of every write, the accesses that it is computed from."""
     widths: dict[int, int]
     """For each access, the size of the widest value that depends on it."""
     masks: int
@@ -34,16 +34,14 @@ class Traits(NamedTuple):
 
 @functools.lru_cache(256)
 def traits(formula: Formula) -> Traits:
-    sources, steering, widths, work = dict[int, set[int]](), set[int](), dict[int, int](), 0
+    sources, widths, work = dict[int, set[int]](), dict[int, int](), 0
     positions = {each.access for each in formula if each.opcode == "position"}
     reads: list[set[int]] = []  # For each instruction, the accesses that it depends on.
     for each in formula:
         read = set[int]().union(*[reads[argument] for argument in each.arguments])
-        if each.opcode == "scatter":
-            steering.update(*[reads[argument] for argument in (each.arguments[0], *each.indices)])
         if each.access is not None:
-            if each.opcode == "gather":
-                sources.setdefault(each.access, set()).update(read)
+            if each.indices:
+                sources.setdefault(each.access, set()).update(*[reads[index] for index in each.indices])
             read.add(each.access)
         reads.append(read)
         if each.opcode != "count":  # Its int64 is one for the whole block.
@@ -54,13 +52,19 @@ def traits(formula: Formula) -> Traits:
         lead=next((each.access for each in formula if each.writes), None) or 0,
         channels=max([len(store.arguments) for store in stores(formula)], default=1),
         sources=sources,
-        steering=steering,
+        mask_sources=set() if (mask := common_mask(formula)) is None else reads[mask],
         widths=widths,
         masks=sum(each.result.kind == "b" for each in formula),
         index_bytes=sum(formula[index].result.size for index in {index for each in formula for index in each.indices}),
         work=work,
         opcodes=frozenset(each.opcode for each in formula),
     )
+
+
+def common_mask(formula: Formula) -> int | None:
+    """The instruction that masks every write, unless it is a constant."""
+    mask, *others = {each.mask for each in formula if each.writes} or {None}
+    return None if mask is None or others or formula[mask].opcode == "constant" else mask
 
 
 def is_bare_move(formula: Formula) -> bool:
