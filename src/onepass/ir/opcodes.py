@@ -39,6 +39,12 @@ OPCODES: dict[str, Opcode] = {
     **dict.fromkeys(("deg2rad", "radians", "rad2deg", "degrees"), Opcode("f", signals="f")),
     "square": Opcode(_REALS, signals=FLOATS),
     "sqrt": Opcode(FLOATS, signals=FLOATS, cost=4),
+    # These five do not give NumPy's bits, and serve only `exact=False`.
+    "fma": Opcode("f", signals="f"),
+    "fast_exp": Opcode("f", signals="f", cost=14),
+    "fast_log": Opcode("f", signals="f", cost=20),
+    "fast_tanh": Opcode("f", signals="f", cost=24),
+    "fast_erf": Opcode("f", signals="f", cost=30),
     "positive": Opcode(_ALL, cost=0),
     "conjugate": Opcode("iuf", cost=0),
     "negative": Opcode(_REALS),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.backends.jit.kernels import division
+from onepass.backends.jit.kernels import division, transcendental
 from onepass.backends.jit.kernels.numbers import (
     Numbers,
     as_bits,
@@ -193,6 +193,8 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(("rad2deg", "degrees"), _scaling(180, math.pi)),
     "square": {"iufB": _formula(lambda x: x * x)},
     "sqrt": {"fB": _formula(lambda x: x.intrinsic("sqrt"))},
+    "fma": {"f": _routine(transcendental.multiply_add)},
+    **{f"fast_{name}": {"f": _routine(getattr(transcendental, name))} for name in ("exp", "log", "tanh", "erf")},
     "positive": {"b": _SAME, "iufB": _on_bits(lambda item: item)},
     "conjugate": {"iuf": _on_bits(lambda item: item)},
     "negative": {"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: with_sign(item, ~item))},

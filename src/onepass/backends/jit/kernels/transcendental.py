@@ -1,0 +1,183 @@
+"""Vector `exp`, `log`, `tanh` and `erf` for `exact=False`: within 2 ULP of the true value, with or without FMA.
+
+Each reduces its argument to a short interval, and evaluates a polynomial there. Arguments are classified by their
+bits, because the hardware's comparisons raise "invalid" for a NaN. The few that need more care, such as those whose
+result is subnormal, take a branch that most vectors skip.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from onepass.backends.jit.kernels import coefficients
+from onepass.backends.jit.kernels.numbers import Numbers, magnitude, sign_bit
+from onepass.codegen.function import Function
+from onepass.codegen.values import Operand, Value
+from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, INVALID
+
+_LN2 = Fraction("0.6931471805599453094172321214581765680755")
+_HORNER_TERMS = 7
+"""A longer polynomial is evaluated as a tree, by Estrin's scheme: one long chain would keep the multipliers waiting."""
+
+
+class _Floats:
+    """The format of a vector's floats, and arithmetic on them."""
+
+    def __init__(self, numbers: Numbers, x: Value) -> None:
+        assert isinstance(x.code, Function)
+        self.code, self._numbers, self._like = x.code, numbers, x
+        self.bits = x.type.bits
+        self.fraction, self.bias = (23, 127) if self.bits == 32 else (52, 1023)
+        self.infinity = self.encode(math.inf)
+        # Any exponent times the high part of ln 2 is exact.
+        high = Fraction(round(_LN2 * 2 ** (self.fraction - 11)), 2 ** (self.fraction - 11))
+        self.ln2_high, self.ln2_low = float(high), float(_LN2 - high)
+
+    def encode(self, number: float) -> int:
+        """The bits of a positive number. They are ordered as the numbers are."""
+        return int(np.array(number, f"f{self.bits // 8}").view(f"u{self.bits // 8}"))
+
+    def decode(self, bits: Value) -> Value:
+        return bits.bitcast(self._like.type.times(1))
+
+    def value(self, operand: Operand) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        return self._like.like(float(np.array(operand, f"f{self.bits // 8}")))
+
+    def fma(self, left: Operand, right: Operand, addend: Operand) -> Value:
+        return multiply_add(self._numbers, self.value(left), self.value(right), self.value(addend))
+
+    def polynomial(self, x: Value, terms: Sequence[float]) -> Value:
+        """The lowest terms decide the rounding error, so they always follow Horner's rule."""
+        if len(terms) <= _HORNER_TERMS:
+            return self._horner(x, terms)
+        rest, power = list[Operand](terms[2:]), x
+        while len(rest) > 1:
+            rest = [self._horner(power, rest[index : index + 2]) for index in range(0, len(rest), 2)]
+            power = self.square(power)
+        return self._horner(x, (*terms[:2], *rest))
+
+    def _horner(self, x: Value, terms: Sequence[Operand]) -> Value:
+        total = self.value(terms[-1])
+        for term in reversed(terms[:-1]):
+            total = self.fma(total, x, term)
+        return total
+
+    def square(self, x: Value) -> Value:
+        """For use in a polynomial. The addend is too small to matter there, and keeps a tiny `x` from underflowing."""
+        return self.fma(x, x, 2.0 ** -(self.bias // 2))
+
+    def nearest_whole(self, x: Value, factor: float = 1) -> tuple[Value, Value]:
+        """The whole number nearest to `x * factor`, and a word whose low bits hold that number plus the bias."""
+        anchor = 1.5 * 2**self.fraction + self.bias  # Its last place is 1, so adding it rounds.
+        moved = x + anchor if factor == 1 else self.fma(x, factor, anchor)
+        return moved - anchor, moved.bits
+
+    def power_of_two(self, biased: Value) -> Value:
+        return self.decode(biased << self.fraction)
+
+    def is_nan(self, size: Value) -> Value:
+        """All bits set, which is a quiet NaN, in the lanes that hold one. `size` is a `magnitude`."""
+        return (size > self.infinity).select(size.bits.like(-1), 0)
+
+
+def multiply_add(numbers: Numbers, left: Value, right: Value, addend: Value) -> Value:
+    """With one rounding where the CPU can."""
+    return left.intrinsic("fma", right, addend) if numbers.target.has_fma else left * right + addend
+
+
+def exp(numbers: Numbers, x: Value) -> Value:
+    """2**n exp(r), where x = n ln 2 + r."""
+    floats = _Floats(numbers, x)
+    code, size = floats.code, magnitude(x.bits)
+    is_unusual = (size > floats.encode((floats.bias - 2) * math.log(2))).any()  # 2**n may not be a normal number.
+
+    argument = code.variable(x)
+    with code.when(is_unusual, rarely=True):
+        beyond = floats.encode((floats.bias + floats.fraction + 2) * math.log(2))  # It gives infinity or zero.
+        is_finite = size < floats.infinity
+        argument.value = floats.decode(is_finite.select(size.minimum(beyond).bits | sign_bit(x.bits), 0))
+    n, biased = floats.nearest_whole(argument.value, 1 / math.log(2))
+    r = floats.fma(n, -floats.ln2_low, floats.fma(n, -floats.ln2_high, argument.value))
+    near_one = floats.polynomial(r, (1, 1, *coefficients.EXP[floats.bits]))
+
+    result = code.variable(x)
+    for careful in code.either(is_unusual, rarely=True):
+        if not careful:
+            result.value = near_one * floats.power_of_two(biased)
+            continue
+        # Two normal factors let the hardware round a subnormal result, and flag overflow and underflow.
+        doubly_biased = biased + floats.bias
+        half = doubly_biased >> 1
+        scaled = near_one * floats.power_of_two(half) * floats.power_of_two(doubly_biased - half)
+        is_minus_infinity = x.bits == floats.infinity | 1 << floats.bits - 1
+        special = is_minus_infinity.select(0, x.bits | floats.is_nan(size))
+        result.value = (size < floats.infinity).select(scaled, floats.decode(special))
+    return result.value
+
+
+def log(numbers: Numbers, x: Value) -> Value:
+    """n ln 2 + log(1 + f), where x = 2**n (1 + f) and 1 + f is within a factor of sqrt(2) of 1."""
+    floats = _Floats(numbers, x)
+    code, least_normal, root_half = floats.code, 1 << floats.fraction, floats.encode(0.5**0.5)
+    is_unusual = (x.bits - least_normal >= floats.infinity - least_normal).any()  # Not a positive normal number.
+
+    whole = 2.0**floats.fraction  # Its last place is 1, so an integer in its low bits is added to it.
+    normal, offset = code.variable(x.bits), code.variable(x.like(whole + floats.bias))
+    with code.when(is_unusual, rarely=True):
+        is_subnormal = x.bits < least_normal
+        raised = floats.decode(is_subnormal.select(x.bits, 0)) * whole
+        normal.value = is_subnormal.select(raised.bits, x.bits)
+        offset.value = is_subnormal.select(x.like(whole + floats.bias + floats.fraction), offset.value)
+    moved = normal.value + (floats.encode(1) - root_half)
+    n = floats.decode(moved >> floats.fraction | floats.encode(whole)) - offset.value
+    f = floats.decode((moved & least_normal - 1) + root_half) - 1.0
+    # log(1 + f) = 2 s + s**3 P, and 2 s = f - s f. That keeps the rounding of s out of the largest term.
+    s = f / (f + 2.0)
+    square = s * s
+    correction = floats.fma(square, floats.polynomial(square, coefficients.LOG[floats.bits]), -0.0 - f)
+    result = code.variable(floats.fma(n, floats.ln2_high, floats.fma(s, correction, floats.fma(n, floats.ln2_low, f))))
+
+    with code.when(is_unusual, rarely=True):
+        size = magnitude(x.bits)
+        is_negative = (sign_bit(x.bits) != 0) & (size != 0) & (size <= floats.infinity)
+        numbers.status.flag(INVALID, is_negative)
+        numbers.status.flag(DIVIDE_BY_ZERO, size == 0)
+        of_positive = (size < floats.infinity).select(result.value, floats.decode(x.bits | floats.is_nan(size)))
+        result.value = (size == 0).select(-math.inf, is_negative.select(math.nan, of_positive))
+    return result.value
+
+
+def tanh(numbers: Numbers, x: Value) -> Value:
+    """A polynomial for a small |x|. Otherwise |x| = n ln(2) / 2 + r, and the same polynomial gives t = tanh(r).
+
+    Then exp(2 |x|) = 2**n (1 + t) / (1 - t), and tanh |x| = 1 - 2 / (exp(2 |x|) + 1).
+    """
+    floats, size = _Floats(numbers, x), magnitude(x.bits)
+    is_large = size > floats.encode(coefficients.TANH_SPLIT)
+    a = floats.decode(size.minimum(floats.encode(coefficients.TANH_LIMIT[floats.bits])))
+    n, biased = floats.nearest_whole(a, 2 / math.log(2))
+    r = floats.fma(is_large.select(n, 0.0), -math.log(2) / 2, a)
+    square = floats.square(r)
+    t = floats.fma(r, square * floats.polynomial(square, coefficients.TANH[floats.bits]), r)
+    power = floats.power_of_two(biased)
+    large = floats.fma((1.0 - t) / floats.fma(power - 1.0, t, power + 1.0), -2, 1)
+    return floats.decode(is_large.select(large, t).bits | (sign_bit(x.bits) | floats.is_nan(size)))
+
+
+def erf(numbers: Numbers, x: Value) -> Value:
+    """An odd polynomial for a small |x|, and otherwise 1 - 2**P(|x|)."""
+    floats, size = _Floats(numbers, x), magnitude(x.bits)
+    a = floats.decode(size.minimum(floats.encode(coefficients.ERF_LIMIT[floats.bits])))
+    small = floats.fma(a, floats.polynomial(floats.square(a), coefficients.ERF[floats.bits]), a)
+    exponent = floats.polynomial(a - coefficients.ERF_SPLIT, coefficients.ERFC_EXPONENT[floats.bits])
+    n, biased = floats.nearest_whole(exponent)
+    near_minus_one = floats.polynomial(exponent - n, [-each for each in (1, *coefficients.ERFC_POWER[floats.bits])])
+    large = floats.fma(near_minus_one, floats.power_of_two(biased), 1)
+    chosen = (size > floats.encode(coefficients.ERF_SPLIT)).select(large, small)
+    return floats.decode(chosen.bits | (sign_bit(x.bits) | floats.is_nan(size)))
