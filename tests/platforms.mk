@@ -7,7 +7,7 @@ SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo)
 FOREIGN_PYTHON := 3.13
 FOREIGN_CREATE := $(CONDA) create --yes --quiet --override-channels --channel conda-forge python=$(FOREIGN_PYTHON)
 FOREIGN_INSTALL := $(PYTHON) -m pip install --quiet --no-compile --only-binary=:all: --python-version $(FOREIGN_PYTHON) \
-	numpy llvmlite bytecode ml_dtypes hypothesis pytest pytest-timeout pytest-xdist
+	. hypothesis pytest pytest-timeout pytest-xdist
 
 # Compiling Python's sources again and again would take most of an emulator's time.
 test-arm test-windows: export PYTHONDONTWRITEBYTECODE :=

@@ -117,7 +117,7 @@ def test_indices_that_another_thread_is_rewriting(shape, backend):
 
 def test_offsets_beyond_32_bits():
     """Only the pages that are touched take memory."""
-    memory = np.frombuffer(mmap.mmap(-1, 9 << 30, flags=mmap.MAP_PRIVATE), np.uint8)
+    memory = np.frombuffer(mmap.mmap(-1, 9 << 30, access=mmap.ACCESS_COPY), np.uint8)
     rows = np.ndarray((3, 100), "f4", memory, strides=((4 << 30) + 64, 4))
     rows[...] = plain = np.arange(300, dtype="f4").reshape(3, 100)
     far = np.array([8, 4, 0]) << 30 | [128, 64, 0]

@@ -308,6 +308,12 @@ def test_only_the_rows_asked_for_are_read(backend, step, tmp_path):
         assert (op.take(table, [7, -1, 5000] * 99, 0, mode="fill", fill_value=7) == 7).all()
 
 
+def test_an_equal_dtype_of_another_name_is_not_a_cast(trial):
+    for own, asked in ("ql", "lq", "il", "dg"):
+        x = trial.long([1, 2, 3, 4], own).reshape(-1, 2).T
+        assert_same(op.ascontiguousarray(x, asked), np.ascontiguousarray(x, asked))
+
+
 def test_another_librarys_array_sees_only_the_keywords_that_were_given(trial):
     class Foreign:
         def __array_function__(self, function, types, arguments, keywords):

@@ -252,13 +252,13 @@ def test_calls_run_alone_where_there_are_no_threads_or_only_green_ones(start):
 @pytest.mark.skipif(sys.platform != "linux", reason="uses prctl")
 def test_where_executable_memory_is_forbidden_numpy_serves_after_one_warning():
     printed = run_python("""
-        import ctypes, sys, warnings
+        import ctypes, platform, sys, warnings
         from test_runtime import op, work
         SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
         if ctypes.CDLL(None).prctl(SET_MDWE, *map(ctypes.c_ulong, (REFUSE_EXEC_GAIN, 0, 0, 0))):
             sys.exit(print("unsupported"))
         with warnings.catch_warnings(record=True, action="always") as caught, op.profile() as profile:
-            for backend in ("auto", "jit", "onednn"):
+            for backend in ("auto", "jit", "onednn")[: 2 + (platform.machine() == "x86_64")]:
                 op.config(backend=backend)
                 work()
         assert {event.backend for event in profile.events} == {"numpy"} and "executable" in profile.events[-1].reason

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Collection
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -61,19 +62,24 @@ def assembly(module: Module, target: Target) -> str:
 class Code:
     """Machine code, which is unloaded when the last reference to it goes."""
 
-    def __init__(self, module: Module, effort: int = 2) -> None:
+    def __init__(self, module: Module, optimised: Collection[str] | None = None) -> None:
+        """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed."""
         try:
-            self._load(module, effort)
+            self._load(module, optimised)
         finally:
             # llvmlite lets go of its lock in Python code, so Ctrl-C can leave it held against every other thread.
             while _llvm_lock._is_owned():
                 _llvm_lock.release()
 
-    def _load(self, module: Module, effort: int) -> None:
+    def _load(self, module: Module, optimised: Collection[str] | None) -> None:
         target = host()
-        code = object_code(module, target, effort)
+        if optimised is None:
+            objects = [object_code(module, target)]
+        else:
+            others = [name for name in module.functions if name not in optimised]
+            objects = [object_code(module.part(optimised), target), object_code(module.part(others), target, effort=0)]
         called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()
-        called |= {name.decode() for name in _COMPILER_HELPER.findall(code)}
+        called |= {name.decode() for code in objects for name in _COMPILER_HELPER.findall(code)}
         # LLVM would search for these itself, but on Windows it might find another C library's.
         addresses = {name: platform.c_address(name) for name in called if not name.startswith("llvm.")}
         if missing := [name for name, address in addresses.items() if not address]:
@@ -81,7 +87,8 @@ class Code:
         for name, address in (addresses | module.symbols).items():
             llvm.add_symbol(name, address)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, 0))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

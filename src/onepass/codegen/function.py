@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -174,6 +174,12 @@ class Module:
     def function(self, name: str, result: Type, *parameters: Type) -> Function:
         function = self.functions[name] = Function(self, name, result, parameters)
         return function
+
+    def part(self, names: Iterable[str]) -> Module:
+        """Some of the functions, to be compiled apart and linked with the rest."""
+        part = Module()
+        part.functions, part.declarations = {name: self.functions[name] for name in names}, self.declarations
+        return part
 
     def __str__(self) -> str:
         declared = [text for name, text in self.declarations.items() if name not in self.functions]

@@ -6,6 +6,7 @@ Python numbers are compile-time values and a `Value` is a run-time one. Nothing 
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -31,6 +32,7 @@ class Type(NamedTuple):
     def times(self, lanes: int) -> Type:
         return Type(self.kind, self.bits, lanes)
 
+    @functools.cache  # noqa: B019 - there are only a few hundred types
     def __str__(self) -> str:
         if self.kind == "float":
             element = {16: "half", 32: "float", 64: "double"}[self.bits]

@@ -13,7 +13,10 @@ from onepass.dispatch.signature import describe, sign
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
+from onepass.runtime.state import counters
 from onepass.support import locks, profiling, settings
+
+_TOO_SMALL = "too small to plan until it has repeated"
 
 
 class Dispatcher:
@@ -29,7 +32,7 @@ class Dispatcher:
         self.key: Callable[..., bytes | None] | None = None
         """`key(backend, operator, *arguments)` is what the native entry would look up."""
         self.work_so_far = 0
-        """Until the native entry counts each signature's repeats, all calls count together."""
+        """The elements of all calls since the last plan, while there is no native entry."""
 
     def go_native(self) -> None:
         with locks.building:
@@ -59,15 +62,13 @@ def _on_other_types(operator: Operator, *arguments: Any) -> Any:
 
 
 def _on_plain_types(operator: Operator, *arguments: Any) -> Any:
-    return _on_miss(_repeats_in_all(operator, arguments), operator, *arguments)
-
-
-def _repeats_in_all(operator: Operator, arguments: Sequence[Any]) -> int:
-    """Enough repeats for any call once all calls together are worth a plan, and none until then."""
+    """Until the native entry counts each signature's repeats, a call is planned when all together are worth it."""
     with contextlib.suppress(Exception):
         dispatcher.work_so_far += operator.size(*arguments) + policy.WORTH_OF_A_CALL
-    is_due = dispatcher.work_so_far >= policy.WORTH_PLANNING or settings.backend() != "auto"
-    return policy.WORTH_PLANNING if is_due else 0
+    if dispatcher.work_so_far < policy.WORTH_PLANNING and settings.backend() == "auto":
+        return _to_numpy(_TOO_SMALL, operator, arguments)
+    dispatcher.work_so_far = 0
+    return _plan_and_run(operator, arguments)
 
 
 def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
@@ -77,7 +78,7 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
     except Exception:
         size = policy.ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong.
     if not policy.is_worth_planning(size, repeats):
-        return _to_numpy("too small to plan until it has repeated", operator, arguments)
+        return _to_numpy(_TOO_SMALL, operator, arguments)
     if not (budget := policy.budgets[operator.name]).allows(size, repeats):
         result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
         budget.note_numpy_done()
@@ -95,7 +96,7 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
         return _to_numpy(str(refusal), operator, arguments)
     entry = cache.primitive(signature.key, lambda: operator.plan(*describe(operator, arguments)))
     entry.referents = entry.referents or signature.referents
-    if loader.runtime and not dispatcher.key:
+    if loader.runtime and not dispatcher.key and policy.is_worth_a_native_entry(counters.hits, counters.misses):
         with contextlib.suppress(MemoryError):
             dispatcher.go_native()
     if dispatcher.key and (entry.backend == "numpy" or not entry.reason):

@@ -20,6 +20,11 @@ def is_worth_planning(elements: int, repeats: int) -> bool:
     return (elements + WORTH_OF_A_CALL) * repeats >= WORTH_PLANNING
 
 
+def is_worth_a_native_entry(hits: int, misses: int) -> bool:
+    """A script that makes a few large calls, each once, has no use for it."""
+    return hits > 0 or misses >= _BURST // 2
+
+
 class Budget:
     """Rations the plans for shapes that may never come again, as in a stream of batches that all differ in length.
 

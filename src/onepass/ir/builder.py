@@ -23,7 +23,7 @@ class Term(NamedTuple):
     dtype: DType
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(256, typed=True)  # Where a long double has 8 bytes, its dtype equals float64.
 def number(dtype: DType) -> Number:
     """The arithmetic type of `dtype`, or of each part of a complex one."""
     if dtype.char in "?bBhHiIlLqQefd" and dtype.kind in "biuf" and dtype.isbuiltin != 2:

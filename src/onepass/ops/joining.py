@@ -147,7 +147,8 @@ STACK = Operator.of("stack", _JOIN_ROLES, _plan_stack, _join_reference(np.stack)
 
 def _plan_reorder(a: View, dtype: Any) -> Problem:
     a = rules.array(a)
-    dtype = a.dtype if dtype is None else np.dtype(dtype)
+    # Of two equal dtypes, such as long and long long, NumPy keeps the array's own.
+    dtype = a.dtype if dtype is None or np.dtype(dtype) == a.dtype else np.dtype(dtype)
     if not a.shape or (dtype == a.dtype and rules.is_contiguous(a)):
         raise Refusal("there is nothing to reorder")
     buffers = rules.Buffers(a)

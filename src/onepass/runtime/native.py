@@ -14,6 +14,8 @@ from onepass.runtime.threads import Threads
 from onepass.support import settings
 
 _FAST_CALL, _KEYWORDS = 0x80, 0x2
+_OPTIMISED = ("execute", "run", "new_array", "run_task", "run_tiles")
+"""The path of a small call. In the other functions a few nanoseconds matter less than the time to start up."""
 
 
 class _Method(ctypes.Structure):
@@ -69,7 +71,7 @@ class Runtime:
     """Lives until the process ends."""
 
     def __init__(self) -> None:
-        self._code = engine.Code(generate(host(), lambda count: self._threads.start(count)))
+        self._code = engine.Code(generate(host(), lambda count: self._threads.start(count)), _OPTIMISED)
         abi.keep_forever(self, state.pool, state.counters, settings.defaults, team.team)
         pool.initialise()
         handlers.link(self._code.address)
