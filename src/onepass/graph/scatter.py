@@ -10,15 +10,15 @@ Where the order cannot matter, as in counting, each thread takes a part of the i
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onepass.graph import rules
 from onepass.graph.sources import Source
-from onepass.ir.builder import BOOL, INT32, INT64, Expression, Index, Term, fill, in_runs
+from onepass.ir.builder import BOOL, Expression, Index, Term, fill, in_runs
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import NOWHERE, DType, Shape, Table, View
 from onepass.support import settings
@@ -84,15 +84,11 @@ def scatter(
 def _by_owners(
     subscript: Subscript, indices: Sequence[Source], values: Source, combine: Combine | None, temporary: Temporary
 ) -> Phases:
-    shape, start, tables = subscript[:3]
-    # Places count `unit` bytes from the lowest address that an index can lead to.
-    unit = math.gcd(*[table.stride for table in tables if table.extent > 1]) or 1
-    steps = [table.stride // unit for table in tables]
-    reaches = [(table.extent - 1) * step for table, step in zip(tables, steps, strict=True)]
-    lowest, extent = sum([min(reach, 0) for reach in reaches]), sum(map(abs, reaches)) + 1
-    places = temporary(_narrowest(extent), np.broadcast_shapes(*[index.layout.shape for index in indices]))
-    checking = Expression(places.shape)
-    checking.store(places, _place(checking, subscript, indices, steps, -lowest, places.dtype))
+    shape, start = subscript.shape, subscript.start
+    checking = Expression(rules.broadcast([index.layout.shape for index in indices]))
+    merged, shift = _merged(checking, indices, subscript.tables, subscript.mode)
+    places, extent = temporary(merged.term.dtype, checking.shape), merged.extent
+    checking.store(places, merged.term)
 
     values, start = values.moved_to(start) if combine is None else (values, start)
     owners = min(_owners(subscript), extent)
@@ -102,8 +98,8 @@ def _by_owners(
     if owners > 1:
         first = expression.position(View(NOWHERE, BOOL, (owners,), (share,)).splice(1, 0, len(shape)))
         is_own = expression.inside(expression.apply("subtract", place, expression.cast(first, place.dtype)), share)
-    start = start._replace(offset=start.offset + lowest * unit)
-    _update(expression, start, Index(place, extent, unit, "unchecked"), values, combine, is_own)
+    start = start._replace(offset=start.offset + shift)
+    _update(expression, start, merged._replace(term=place), values, combine, is_own)
     return [(checking.region(),), (expression.region([axis + 1 for axis in subscript.ordered]),)]
 
 
@@ -129,13 +125,13 @@ def _into_copies(
     dtype, entries = start.dtype.newbyteorder("="), math.prod(extents)
     padded = temporary(dtype, (-(-shape[axis] // length), entries + CACHE_LINE))  # No two threads share a line.
 
-    updating, steps = Expression(shape), View.dense(0, BOOL, extents).strides
-    place = _place(updating, subscript, indices, steps, 0, _narrowest(entries))
-    _update(updating, padded.splice(0, 2, 0), Index(place, entries, dtype.itemsize, "unchecked"), values, combine)
+    updating, strides = Expression(shape), View.dense(0, dtype, extents).strides
+    place, _ = _merged(updating, indices, list(map(Table, extents, strides)), subscript.mode)
+    _update(updating, padded.splice(0, 2, 0), place, values, combine)
     updates = in_runs(updating.region(range(len(shape))), axis, length, {padded.buffer: padded.strides[0]})
 
     merging = Expression((padded.shape[0], *extents))
-    copies = padded._replace(shape=merging.shape, strides=(padded.strides[0], *View.dense(0, dtype, extents).strides))
+    copies = padded._replace(shape=merging.shape, strides=(padded.strides[0], *strides))
     target, update = (
         start._replace(shape=extents, strides=tuple([table.stride for table in tables])),
         merging.load(copies),
@@ -145,26 +141,9 @@ def _into_copies(
     return [(fill(padded, identity),), updates, (merging.region([0]),)]
 
 
-def _narrowest(extent: int) -> DType:
-    return INT32 if extent < 1 << 30 else INT64
-
-
-def _place(
-    expression: Expression,
-    subscript: Subscript,
-    indices: Sequence[Source],
-    steps: Sequence[int],
-    first: int,
-    dtype: DType,
-) -> Term:
-    """`first`, plus each index times its step."""
-    terms = [expression.cast(expression.integer(first), dtype)] if first else []
-    for source, table, step in zip(indices, subscript.tables, steps, strict=True):
-        term = expression.cast(expression.bounded(Index(source.read(expression), *table, subscript.mode)), dtype)
-        terms.append(
-            term if step == 1 else expression.apply("multiply", term, expression.cast(expression.integer(step), dtype))
-        )
-    return functools.reduce(functools.partial(expression.apply, "add"), terms)
+def _merged(expression: Expression, indices: Sequence[Source], tables: Sequence[Table], mode: str) -> tuple[Index, int]:
+    pairs = zip(indices, tables, strict=True)
+    return expression.merged([Index(source.read(expression), *table, mode) for source, table in pairs])
 
 
 def _update(

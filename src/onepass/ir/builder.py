@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -192,8 +193,37 @@ class Expression:
 
     def gather(self, table: View, *indices: Index) -> Term:
         """`table`, which lacks the indexed axes, moved on along each of them."""
-        access = self._access(table, tables=_tables(indices))
-        return self._term(table.dtype, _move("gather", table.dtype, *map(self.bounded, indices), access=access))
+        # Indices that change together are merged in vector code, so that fewer lanes have to be extracted.
+        groups: dict[frozenset[int], list[Index]] = {}
+        for index in indices:
+            groups.setdefault(self._axes(index.term) if len(indices) > 1 else frozenset(), []).append(index)
+        merged = [self.merged(group) if len(group) > 1 else (group[0], 0) for group in groups.values()]
+        separate, start = [index for index, _ in merged], table.offset + sum([shift for _, shift in merged])
+        access = self._access(table._replace(offset=start), tables=_tables(separate))
+        return self._term(table.dtype, _move("gather", table.dtype, *map(self.bounded, separate), access=access))
+
+    def merged(self, indices: Sequence[Index]) -> tuple[Index, int]:
+        """One index that stands for several, and the bytes by which its table starts after theirs: 0 or fewer."""
+        unit = math.gcd(*[index.stride for index in indices if index.extent > 1]) or 1
+        reaches = [(index.extent - 1) * index.stride // unit for index in indices]
+        lowest, extent = sum([min(reach, 0) for reach in reaches]), sum(map(abs, reaches)) + 1
+        dtype = INT32 if extent < 1 << 30 else INT64
+        terms = [self.cast(self.integer(-lowest), dtype)] if lowest else []
+        for index in indices:
+            term, step = self.cast(self.bounded(index), dtype), index.stride // unit
+            terms.append(term if step == 1 else self.apply("multiply", term, self.cast(self.integer(step), dtype)))
+        total = functools.reduce(functools.partial(self.apply, "add"), terms)
+        return Index(total, extent, unit, "unchecked"), lowest * unit
+
+    def _axes(self, term: Term) -> frozenset[int]:
+        """Those along which a term can change."""
+        needed, axes = {term.instruction}, set[int]()
+        for instruction, line in reversed(self._instructions.items()):
+            if line in needed:
+                needed.update(instruction.arguments)
+                strides = () if instruction.access is None else self._accesses[instruction.access].strides
+                axes.update([axis for axis, stride in enumerate(strides) if stride])
+        return frozenset(axes)
 
     def bounded(self, index: Index) -> Term:
         """What an index stands for in its mode: an integer in `[0, extent)`."""

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onepass.backends.jit.kernels import lookup
-from onepass.backends.jit.kernels.block import BoundAccess
+from onepass.backends.jit.kernels.block import BoundAccess, item_of
 from onepass.backends.jit.kernels.transfer import Cursor, Stride
 from onepass.backends.jit.planning.schedule import AccessPattern
 from onepass.codegen.function import Function
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target
-from onepass.codegen.values import U8, Type, Value, unsigned
-from onepass.ir.problem import Formula, Instruction
+from onepass.codegen.values import U8, Type, Value
+from onepass.ir.problem import Formula
 
 
 def bind_accesses(
@@ -48,10 +48,3 @@ def _bind(pattern: AccessPattern, pointer: Value, item: Type, words: Iterator[Va
     cursor = Cursor(pointer, item, stride(pattern.row), stride(pattern.column))
     tables = [(next(words), stride(known)) for known in pattern.tables]
     return BoundAccess(cursor, [table[0] for table in tables], [table[1] for table in tables], carried=pattern.carried)
-
-
-def item_of(instruction: Instruction) -> Type:
-    """What an instruction moves for one element. A store of several values lays them side by side."""
-    return unsigned(8 * instruction.result.size).times(
-        len(instruction.arguments) if instruction.opcode == "store" else 1
-    )

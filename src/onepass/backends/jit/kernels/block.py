@@ -12,10 +12,10 @@ from onepass.backends.jit.kernels import lookup, packing
 from onepass.backends.jit.kernels.indices import INDEX_MODES
 from onepass.backends.jit.kernels.numbers import Numbers, as_bits, as_mask
 from onepass.backends.jit.kernels.operations import BY_SCALAR, emitter
-from onepass.backends.jit.kernels.transfer import Cursor, Stride, is_known, join_rows
+from onepass.backends.jit.kernels.transfer import Cursor, Stride, is_known, load_rows
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
-from onepass.codegen.values import BIT, I64, Value, join, signed, unsigned
+from onepass.codegen.values import BIT, I64, Type, Value, join, signed, unsigned
 from onepass.ir.problem import Formula, Instruction
 from onepass.runtime.kernel_abi import BAD_INDEX
 
@@ -166,16 +166,17 @@ class Block:
         return cursors
 
     def _lanes(self, index: int) -> list[Value]:
-        """A value's lanes one by one. Shared indices are loaded in pairs, since loads limit a gather's speed."""
-        lanes = math.prod(self._shape(self.kernel.varies[index]))
-        if index not in self.lists:
-            return [self.values[index].lane(lane) for lane in range(lanes)]
-        start = self.lists[index].moved(0, self.column)
-        item, together = start.item, 2 if start.item.size <= 4 and lanes > 1 else 1
-        words = [
-            start.moved(0, lane).pointer.load(unsigned(item.bits * together)) for lane in range(0, lanes, together)
-        ]
-        return [(word >> item.bits * part).to(item) for word in words for part in range(together)]
+        """A value's lanes one by one. They come in whole words, since a shift is cheaper than a load or an extract."""
+        lanes, item = math.prod(self._shape(self.kernel.varies[index])), item_of(self.kernel.formula[index])
+        together = min(lanes & -lanes, 8 // item.size, 4)
+        word = unsigned(item.bits * together)
+        if index in self.lists:
+            start = self.lists[index].moved(0, self.column)
+            words = [start.moved(0, lane).pointer.load(word) for lane in range(0, lanes, together)]
+        else:
+            vector = as_bits(self.values[index]).bitcast(word)
+            words = [vector.lane(lane) for lane in range(lanes // together)]
+        return [(each >> item.bits * part).to(item) for each in words for part in range(together)]
 
     def _gather(self, instruction: Instruction, rows: int, columns: int) -> Value:
         registers, target = self.kernel.access(instruction).registers, self.kernel.numbers.target
@@ -187,7 +188,7 @@ class Block:
         if len(cursors) == 1:
             return cursors[0].load(rows, columns)
         if len(cursors) == rows:
-            return join_rows([cursor.load(1, columns) for cursor in cursors])
+            return load_rows(cursors, columns)
         return join([cursor.load(1, 1) for cursor in cursors])
 
     def _shape(self, varies: int) -> tuple[int, int]:
@@ -240,3 +241,10 @@ def _powers_of_two(vector: Value) -> list[Value]:
     lanes = vector.type.lanes
     lengths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
     return [vector.shuffle(range(lanes & -2 * length, lanes & -length)) for length in lengths]
+
+
+def item_of(instruction: Instruction) -> Type:
+    """What an instruction moves for one element. A store of several values lays them side by side."""
+    return unsigned(8 * instruction.result.size).times(
+        len(instruction.arguments) if instruction.opcode == "store" else 1
+    )

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onepass.backends.jit.kernels import skipping
-from onepass.backends.jit.kernels.binding import bind_accesses, item_of
-from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, BoundAccess, Kernel
+from onepass.backends.jit.kernels.binding import bind_accesses
+from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, BoundAccess, Kernel, item_of
 from onepass.backends.jit.kernels.loops import blocks, span, sweep
 from onepass.backends.jit.kernels.numbers import Numbers, as_bits
 from onepass.backends.jit.kernels.prefetch import ITEMS_AHEAD, Prefetcher

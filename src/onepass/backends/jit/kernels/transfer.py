@@ -46,7 +46,7 @@ class Cursor:
             by_column = join([self.moved(0, across).load(rows, 1) for across in range(columns)])
             return by_column.shuffle(interleaved(columns, rows))
         if rows > 1:
-            return join_rows([self.moved(down, 0).load(1, columns) for down in range(rows)])
+            return load_rows([self.moved(down, 0) for down in range(rows)], columns)
         return join([self.moved(0, across).pointer.load(self.item) for across in range(columns)])
 
     def addresses(self, rows: int, columns: int) -> Value:
@@ -98,8 +98,16 @@ def interleaved(parts: int, length: int) -> list[int]:
     return [part * length + lane for lane in range(length) for part in range(parts)]
 
 
-def join_rows(rows: Sequence[Value]) -> Value:
-    """Join short rows. One that fits a word is inserted as a word, which takes a single instruction."""
+def load_rows(starts: Sequence[Cursor], columns: int) -> Value:
+    """Short rows from different places, in one vector. They are inserted as whole words, which takes fewest steps."""
+    item = starts[0].item
+    size = columns * item.size
+    if starts[0].is_dense(1, columns) and 8 < size < SHUFFLE_BYTES:  # Two words that overlap.
+        words = join([start.pointer.at(at).load(unsigned(64)) for start in starts for at in (0, size - 8)])
+        half, pitch = 8 // item.size, SHUFFLE_BYTES // item.size
+        row_lanes = [lane if lane < half else lane + pitch - columns for lane in range(columns)]
+        return words.bitcast(item).shuffle([index * pitch + lane for index in range(len(starts)) for lane in row_lanes])
+    rows = [start.load(1, columns) for start in starts]
     row = rows[0].type
     if row.lanes > 1 and row.size <= 8:
         word = unsigned(8 << (row.size - 1).bit_length())

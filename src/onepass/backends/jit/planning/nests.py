@@ -19,6 +19,8 @@ _MOST_TRANSPOSED = 4
 _SMALLEST_TILE = 512
 _SHARED_INDEX_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
+_CHAINED_LANES = 32
+"""Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
 _LIGHT_WORK = 8
 """So short a formula does two cache lines in a block, or the loop itself would take much of the time."""
 
@@ -146,10 +148,13 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
 
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
     lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, facts.channels)
+    gathers = {index for index, sources in facts.sources.items() if varies(columns, sources)}
+    if any(len(facts.sources[index] & gathers) > 1 for index in gathers):
+        return Schedule(tuple(patterns), (_CHAINED_LANES,))
     if facts.channels > 1:
         return Schedule(tuple(patterns), (lanes,))
     is_light = facts.work <= _LIGHT_WORK and all(each.column in (0, 1) or each.transposed for each in patterns)
-    if is_light and not any(varies(columns, sources) for sources in facts.sources.values()):
+    if is_light and not gathers:
         lanes *= 2
     widths = (lanes, lanes // 4, lanes // 16 * is_light)
     return Schedule(tuple(patterns), tuple(width for width in widths if width >= 4))
