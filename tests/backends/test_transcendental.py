@@ -23,7 +23,7 @@ from onepass.ir.problem import Problem, View
 
 STRIDE = int(os.environ.get("ONEPASS_FLOAT32_STRIDE", 1021))
 SAMPLES = int(os.environ.get("ONEPASS_FLOAT64_SAMPLES", 600))
-CHUNK = 1 << 18
+CHUNK = 1 << 16
 MOST_ULP = 2
 NAMES = ["exp", "log", "tanh", "erf"]
 TURNING_POINTS = {
@@ -74,11 +74,12 @@ def test_float64_against_mpmath(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_float32_against_float64(name):
-    worst = 0
+@pytest.mark.parametrize("eighth", range(8))
+def test_float32_against_float64(eighth, name):
+    worst, stop = 0, eighth + 1 << 29
     with np.errstate(all="ignore"):
-        for start in range(0, 1 << 32, CHUNK * STRIDE):
-            x = np.arange(start, min(start + CHUNK * STRIDE, 1 << 32), STRIDE, np.uint32).view(np.float32)
+        for start in range(eighth << 29, stop, CHUNK * STRIDE):
+            x = np.arange(start, min(start + CHUNK * STRIDE, stop), STRIDE, np.uint32).view(np.float32)
             got, true = run(f"fast_{name}", x), run(f"fast_{name}", x.astype(np.float64))
             rounded = true.astype(np.float32)
             assert np.array_equal(np.isnan(got), np.isnan(rounded))
