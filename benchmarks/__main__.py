@@ -43,12 +43,16 @@ def chosen_cases(options):
     return {name: texts for name, texts in chosen.items() if texts}
 
 
-def with_borrowed(rows, folder):
+def saved_rows(text):
+    """Read the results in a folder, by case."""
+    return {row.case: row for path in sorted(folder(text).glob("*.json")) for row in results.load(path).rows}
+
+
+def with_borrowed(rows, saved):
     """Add the times that earlier runs measured for the peers and the yardsticks."""
-    earlier = {row.case: row.seconds for path in sorted(folder.glob("*.json")) for row in results.load(path).rows}
 
     def borrowed(row, mode):
-        times = earlier.get(row.case, {}).get(mode, {})
+        times = saved[row.case].seconds.get(mode, {}) if row.case in saved else {}
         return {name: time for name, time in times.items() if COLUMNS[name].role != "ours"}
 
     return [
@@ -94,7 +98,7 @@ def run_npbench(options):
         raise SystemExit(f"no program in {' '.join(options.lists)} matches {options.filter!r}")
     for name in filter(chosen.get, chosen):
         names = options.libraries or (COLUMNS if name == "G" else ["onepass"])
-        with ProgramRunner(names, options.effort, baseline=options.baseline) as runner:
+        with ProgramRunner(names, options.effort, baseline=options.baseline, saved=options.borrow) as runner:
             rows = runner.run(name, chosen[name], ["hot", "first"])
         run = save_and_show(name, rows, runner, options, not options.preset)
     show(report.setting([run]))
@@ -176,7 +180,7 @@ def parser():
             subparser.add_argument("--show", type=int, default=30, help="print this many of the worst cases")
         if run in (bench, run_npbench):
             subparser.add_argument("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
-            subparser.add_argument("--borrow", type=folder, help="take the other peers' times from the results here")
+            subparser.add_argument("--borrow", type=saved_rows, help="reuse the peers' times saved in this folder")
             subparser.add_argument("--baseline", type=checkout, help="also time the onepass in this checkout")
             subparser.add_argument("-v", "--verbose", action="store_true", help="print every case")
         return subparser.add_argument

@@ -12,7 +12,6 @@ SAMPLES = 500
 class Fingerprint:
     """Holds plain Python values only, because the workers' versions of NumPy differ."""
 
-    types: tuple
     size: int
     nbytes: int
     digest: int
@@ -22,6 +21,7 @@ class Fingerprint:
     def of(cls, arrays):
         digest, sample = xxhash.xxh3_64(), []
         for array in arrays:
+            digest.update(f"{array.dtype.str}{array.shape}".encode())
             flat = array.ravel()
             # Pointers and the padding of long doubles differ between equal arrays.
             flat = flat.astype(float) if flat.dtype.char in "Og" else flat
@@ -30,7 +30,6 @@ class Fingerprint:
                 places = np.random.default_rng(0).integers(flat.size, size=1 + SAMPLES // len(arrays))
                 sample += flat[places].tolist()
         return cls(
-            types=tuple((array.dtype.str, array.shape) for array in arrays),
             size=sum(array.size for array in arrays),
             nbytes=sum(array.nbytes for array in arrays),
             digest=digest.intdigest(),
@@ -39,7 +38,7 @@ class Fingerprint:
 
     def equals(self, other):
         """Whether dtypes, shapes and all bits agree."""
-        return (self.types, self.digest) == (other.types, other.digest)
+        return self.digest == other.digest
 
     def resembles(self, other):
         """Whether the values agree up to rounding, which compilers other than onepass may change."""

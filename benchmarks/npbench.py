@@ -4,9 +4,9 @@ This module is their worker. It differs from `worker.py` in that each call gets 
 first call is timed too, and `malloc` and the garbage collector are left as a program finds them.
 """
 
+import importlib
 import json
 import os
-import pkgutil
 import runpy
 import sys
 from functools import partial
@@ -52,7 +52,8 @@ def read_program(folder, case, port):
         made = runpy.run_path(f"{stem}.py")[setup["func_name"]](*(values[name] for name in setup["input_args"]))
         values.update(zip(setup["output_args"], arrays_in(made), strict=True))
     sys.path.insert(0, str(source.parent))
-    return pkgutil.resolve_name(f"{source.stem}:{info['func_name']}"), [values[name] for name in info["input_args"]]
+    function = getattr(importlib.import_module(source.stem), info["func_name"], None)  # A port may lack it.
+    return function and (function, [values[name] for name in info["input_args"]])
 
 
 class ProgramWorker:

@@ -20,6 +20,8 @@ class Row:
     seconds: dict
     backends: dict
     faults: dict
+    digest: int | None = None
+    """That of NumPy's result."""
 
     @property
     def operator(self):

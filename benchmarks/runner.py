@@ -14,6 +14,7 @@ import psutil
 from tqdm import tqdm
 
 from benchmarks.cases import Case
+from benchmarks.fingerprint import Fingerprint
 from benchmarks.libraries import COLUMNS, ROOT, limit_case
 from benchmarks.machine import CORES, LAST_LEVEL_CACHE
 from benchmarks.results import Row
@@ -136,11 +137,20 @@ class ProgramRunner(Runner):
     WORKER = "npbench"
     LOADERS = 1
 
+    def __init__(self, *arguments, saved=None, **keywords):
+        """For the cases among the `saved` rows, NumPy does not run again: some take it seconds."""
+        super().__init__(*arguments, **keywords)
+        self.saved = saved or {}
+
     def measure(self, text, processes, modes):
-        row = super().measure(text, processes, modes)
+        trial = Trial(text, modes, self.effort)
+        if (earlier := self.saved.get(text)) and earlier.digest:
+            trial.expected, trial.read = Fingerprint(0, 0, earlier.digest, ()), earlier.bytes_moved
+            processes = processes[1:]
+        trial.run(processes, self.threads)
         for process in processes:
             process.close()
-        return row
+        return trial.row()
 
 
 class Trial:
@@ -223,4 +233,6 @@ class Trial:
         }
         if "paced" in self.modes and self.always_cold:
             seconds["paced"] = {name: time for name, time in seconds["hot"].items() if name != "limit"}
-        return Row(self.text, self.read + self.expected.nbytes, seconds, self.backends, self.faults)
+        return Row(
+            self.text, self.read + self.expected.nbytes, seconds, self.backends, self.faults, self.expected.digest
+        )
