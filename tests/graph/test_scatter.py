@@ -17,7 +17,8 @@ RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
-def _three_threads():
+def _three_owners(monkeypatch):
+    monkeypatch.setattr("onepass.graph.scatter.cache_sizes", lambda: (64, 128, 256))
     op.config(threads=3)
 
 

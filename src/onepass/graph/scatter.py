@@ -22,12 +22,10 @@ from onepass.ir.builder import BOOL, Expression, Index, Term, fill, in_runs
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import NOWHERE, DType, Shape, Table, View
 from onepass.support import settings
-from onepass.support.hardware import CACHE_LINE
+from onepass.support.hardware import CACHE_LINE, cache_sizes
 
-_BYTES_FOR_A_THREAD = 256 << 10
-"""Fewer bytes of updates than this do not repay one more scan of the places."""
 _MOST_OWNERS = 16
-"""With more, the threads would spend most of their time scanning places that are not theirs."""
+"""With more parts of the target, the threads would spend most of their time scanning places that are not theirs."""
 _UPDATES_FOR_A_COPY = 8
 """A private copy has to be cleared and merged, which so many updates for each of its items repay."""
 
@@ -104,10 +102,16 @@ def _by_owners(
 
 
 def _owners(subscript: Subscript) -> int:
-    """Into how many parts the target is divided. It need not be if the axes before the indices occupy all threads."""
-    independent = math.prod(subscript.shape[: subscript.ordered[0]]) if subscript.ordered else settings.threads()
-    size = math.prod(subscript.shape) * subscript.start.dtype.itemsize
-    return max(min(settings.threads() // independent, size // _BYTES_FOR_A_THREAD, _MOST_OWNERS), 1)
+    """Into how many parts the target is divided.
+
+    Every owner streams through all the updates, so dividing pays only for a target that one core's cache cannot hold.
+    Nor is there a need if the axes before the indices occupy all threads.
+    """
+    shape, start, tables = subscript[:3]
+    independent = math.prod(shape[: subscript.ordered[0]]) if subscript.ordered else settings.threads()
+    items = min(math.prod(shape), start.size * math.prod([table.extent for table in tables]))
+    caches = items * start.dtype.itemsize // cache_sizes()[1]
+    return max(min(settings.threads() // independent, caches, _MOST_OWNERS), 1)
 
 
 def _into_copies(

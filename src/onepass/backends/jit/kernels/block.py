@@ -25,7 +25,7 @@ ROWS, COLUMNS = 1, 2
 
 @dataclass(frozen=True)
 class BoundAccess:
-    """An access, inside the kernel."""
+    """An access with its pointer and strides, as the kernel was given them."""
 
     cursor: Cursor
     extents: Sequence[Value]
@@ -91,7 +91,7 @@ class Block:
     values: dict[int, Value] = field(default_factory=dict)
     permutations: dict[Instruction, lookup.Permutation] = field(default_factory=dict)
     lists: dict[int, Cursor] = field(default_factory=dict)
-    """Where the instructions lie that have been computed for every column of the tile."""
+    """The shared indices, which are on the stack for every column of the tile, by their instruction."""
 
     @classmethod
     def first(cls, kernel: Kernel, rows: int = 1, columns: int = 1) -> Block:
@@ -133,7 +133,7 @@ class Block:
         return self.starts[instruction.access].moved(0, self.column)
 
     def spread(self, index: int, varies: int) -> Value:
-        """An instruction's value with as many lanes as one that varies so."""
+        """An instruction's value, broadcast to the lanes of a value that `varies` with rows, columns or both."""
         own, wanted = (math.prod(self._shape(each)) for each in (self.kernel.varies[index], varies))
         return self.values[index].shuffle([lane * own // wanted for lane in range(wanted)])
 

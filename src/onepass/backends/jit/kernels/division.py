@@ -34,7 +34,7 @@ def _truncated_division(numbers: Numbers, dividend: Value, divisor: Value) -> tu
     divisor = (traps | _overflows(dividend, divisor) if is_signed else traps).select(1, divisor)
     if bits == 64:
         quotient = dividend // divisor
-    else:  # Vectors only divide floats. With so many bits to spare, no quotient rounds up to a whole number.
+    else:  # Vectors divide only floats. These are wide enough that no quotient rounds up to a whole number.
         real, whole = F32 if bits < 32 else F64, I32 if is_signed or bits < 32 else I64
         quotient = (dividend.to(real) / divisor.to(real)).to(whole).to(dividend.type)
     return quotient, dividend - quotient * divisor

@@ -18,6 +18,10 @@ def _outside(index: Value, extent: Value) -> Value:
 
 def _strict(code: Function, status: Status, index: Value, extent: Value) -> Value:
     outside = _outside(index, extent)
+    if index.type.lanes == 1:  # A branch is the cheapest check of a scalar. Among vectors it would split their code.
+        with code.when(outside, rarely=True):
+            code.give(BAD_INDEX)
+        return index
     status.flag(BAD_INDEX, outside)
     return outside.select(0, index)
 

@@ -38,10 +38,11 @@ def _wide_shuffle(low: Value, high: Value, indices: Value) -> Value:
 def load_table(
     code: Function, target: Target, start: Value, extent: Value, stride: Stride, entries: int
 ) -> list[Value]:
-    """A table of bytes in pieces of 16, each but the first of its half XORed with the one before.
+    """A table of bytes as the registers that `look_up` takes.
 
-    The pieces up to an index's own then XOR to its entry, and the later ones give zero: nothing needs masking.
-    For the wide shuffle the pieces are of 64, and plain.
+    A shuffle reaches 16 entries, so a look-up shuffles every piece of 16 and XORs the results. Pieces past the index
+    give zero. Each piece is stored XORed with the one before it in its half, so the earlier ones cancel out.
+    AVX-512's shuffle reaches 128 entries, and takes plain pieces of 64.
     """
     copy = code.stack(entries)
     with code.count(entries) as index:

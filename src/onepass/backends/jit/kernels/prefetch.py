@@ -19,7 +19,7 @@ ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2
 
 @dataclass(frozen=True)
 class Prefetcher:
-    """For one tile. An index is never read from beyond it, though a prefetch may point anywhere."""
+    """Prefetches for one tile. A prefetch may point anywhere, but the indices that it needs come only from the tile."""
 
     kernel: Kernel
     rows: Value
@@ -27,6 +27,7 @@ class Prefetcher:
     enabled: Value
 
     def rows_ahead(self) -> Value:
+        """How many rows in advance to prefetch."""
         distance = self.kernel.code.variable(0)
         with self.kernel.code.when(self.enabled, rarely=True):
             row_bytes = self.columns * max([each.result.size for each in self.kernel.formula if each.writes], default=8)
@@ -46,7 +47,10 @@ class Prefetcher:
         return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
 
     def along_row(self, start: Block, coming: list[Cursor], column: Value, width: int, pace: Value | None) -> None:
-        """The same columns of the coming rows; and the items to be gathered, or at a `pace` the next tables."""
+        """Prefetches this block's columns in the `coming` rows, and the items that a later block will gather.
+
+        Where each row is a table, it prefetches a later table instead of the items, at the `pace` of `table_pace`.
+        """
         with self.kernel.code.when(self.enabled, rarely=pace is None):
             for cursor in coming:
                 for offset in range(0, width * cursor.item.size, CACHE_LINE):
@@ -63,7 +67,7 @@ class Prefetcher:
                 table.at(line).prefetch()
 
     def narrow_rows(self, start: Block, row: Value, distance: Value, longest: int) -> None:
-        """All of the coming rows at once."""
+        """Prefetches the whole of the coming rows, which have fewer than `longest` columns."""
         with self.kernel.code.when(self.enabled):
             for cursor in self.coming_rows(start, row, distance):
                 end = self.columns * cursor.item.size - 1
@@ -71,6 +75,7 @@ class Prefetcher:
                     cursor.pointer.at(end.minimum(offset) if offset else 0).prefetch()
 
     def short_rows(self, block: Block, ahead: Value) -> None:
+        """Prefetches the rows that the block at row `ahead` will gather or scatter."""
         with self.kernel.code.when(self.enabled, rarely=True):
             for cursor in self._gathered(block.at_row(ahead.minimum(self.rows - block.rows)), ROWS):
                 cursor.pointer.prefetch()

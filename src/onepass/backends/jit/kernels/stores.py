@@ -28,7 +28,7 @@ class Stores:
         ]
 
     def _stream_mask(self, cursor: Cursor, is_one_run: bool, streams: Value) -> Value:
-        """No bits if this output is to be streamed, else all."""
+        """0 if this output is to be streamed, else -1. Only whole cache lines or very long runs are."""
         length = self.run * cursor.item.size
         edges = cursor.pointer.address | length | (0 if is_one_run else cursor.row)
         return (streams & ((edges & CACHE_LINE - 1 == 0) | (length >= _STREAM_RAGGED_FROM))).select(0, -1)
@@ -61,9 +61,9 @@ class Stores:
 
     def _stream_or_store(self, pointer: Value, items: Value, alignment: int, mask: Value) -> None:
         vectors = pieces(items, 8 * alignment // items.type.bits)
-        # One test serves for the mask and the alignment, since no address has all its bits clear.
+        # One test checks the alignment and `mask` too: a mask of -1 lets only the null address pass.
         streams = pointer.address & (mask | alignment - 1) == 0
-        for streamed in self.kernel.code.either(streams, rarely=True):  # Streaming waits on memory, not on jumps.
+        for streamed in self.kernel.code.either(streams, rarely=True):  # Streaming is too slow to notice a jump.
             for index, vector in enumerate(vectors):
                 if streamed:
                     pointer.at(index * alignment).stream(vector, alignment)

@@ -125,7 +125,7 @@ class _Tile:
         return block
 
     def _with_shared_indices(self, widths: tuple[int, ...]) -> Block:
-        """Indices that all rows share are made safe once, on to the stack. Loading one beats extracting a lane."""
+        """Checks the indices that all rows share, and lists them on the stack: a load is cheaper than an extract."""
         kernel, code, done = self.kernel, self.code, self.code.variable(0)
         used = {index for instruction in kernel.formula for index in instruction.indices}
         items = {index: item_of(kernel.formula[index]) for index in sorted(used) if kernel.varies[index] == COLUMNS}

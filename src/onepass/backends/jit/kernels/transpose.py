@@ -1,4 +1,4 @@
-"""Copies a tile that lies across the output's grain on to the stack or into place, transposing it in registers."""
+"""Transposes a tile in registers, and stores it in a buffer on the stack or straight in the output."""
 
 from onepass.backends.jit.kernels.loops import sweep
 from onepass.backends.jit.kernels.transfer import Cursor
@@ -15,7 +15,7 @@ def new_buffer(code: Function, item: Type, columns: Value, space: int) -> Cursor
 def transpose(
     code: Function, source: Cursor, copy: Cursor, rows: Value, columns: Value, vector_bytes: int, prefetches: Value
 ) -> None:
-    """Copy the tile at `source`, whose rows are adjacent items, to where its columns are."""
+    """Copy a tile from `source`, which is contiguous down its columns, to `copy`, which is so along its rows."""
     size = source.item.size
     side, width = SHUFFLE_BYTES // size, vector_bytes // size
     always = code.constant(BIT, 1)

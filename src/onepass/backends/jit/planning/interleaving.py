@@ -9,12 +9,12 @@ _MOST_CHANNELS, _MOST_INSTRUCTIONS = 16, 128
 
 
 def interleave(regions: Sequence[Region]) -> Sequence[Region]:
-    """The regions with each run of them that stores adjacent items as one, whose store has an argument for each."""
+    """Regions that store adjacent items become one, whose single store takes a value for each channel."""
     if len(regions) <= _MOST_CHANNELS:
         return _interleaved(regions, fills_rows=True)
     if not _stores(regions[0]):
         return regions
-    # Too many for one kernel, so they go in runs that fill a shuffle.
+    # Too many for one kernel, so they are joined in runs whose items together fill a shuffle.
     length = SHUFFLE_BYTES // _stores(regions[0])[0].size
     if (
         len(first := _interleaved(regions[:length], fills_rows=False)) > 1

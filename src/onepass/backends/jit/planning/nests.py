@@ -22,7 +22,7 @@ _SHARED_INDEX_WIDTHS = (32, 8)
 _CHAINED_LANES = 32
 """Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
 _LIGHT_WORK = 8
-"""So short a formula does two cache lines in a block, or the loop itself would take much of the time."""
+"""A formula of no more work does two cache lines in a block, or the loop itself would take much of the time."""
 
 
 class LoopNest(NamedTuple):
@@ -179,7 +179,7 @@ def _known(stride: int, size: int, limit: int) -> int | None:
 
 
 def _transposed_axis(axes: list[Axis], columns: Axis, accesses: Iterable[Access]) -> Axis | None:
-    """The axis along which an access that skips through memory from column to column runs instead."""
+    """If some access jumps through memory from column to column, the axis along which it is nearly contiguous."""
     for index, access in enumerate(accesses):
         skip = abs(columns.strides[index])
         nearer = [axis for axis in axes if 0 < abs(axis.strides[index]) < min(skip, CACHE_LINE)]

@@ -17,13 +17,13 @@ _BAND = 32
 _FEWEST_ELEMENTS = 1024
 """A smaller tile would not repay the call of its kernel."""
 _FEWEST_LISTED_ROWS = 8
-"""Nor would fewer rows repay the listing of their indices."""
+"""Listing the indices that a tile's rows share pays only with this many rows."""
 _LONG_ROW_BYTES = 4096
-"""Set by the stencil of benchmark list D-more."""
+"""Along a row of this length the hardware prefetches well by itself. Set by the stencil of benchmark list D-more."""
 _WAY_BYTES = 4096
 """Addresses this far apart share a set of the first-level cache."""
 _PREFETCHED_COLUMNS = 24
-"""About how many a transposition has in flight."""
+"""About how many columns a transposition has asked for and not yet used."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 
@@ -96,7 +96,7 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
     else:
         widest = _BAND if in_bands and rows.extent > _GRAIN else max(min(elements, listed), _GRAIN)
         width = _even_share(columns.extent, widest, min(widest, _GRAIN))
-        # Axes that lie within the rows' stride are walked by separate tiles, whose lines must outlast them all.
+        # Tiles on an axis finer than the rows share cache lines, so together they must fit the first-level cache.
         within = math.prod([axis.extent for axis in nest.outer if axis.strides[lead] < rows.strides[lead]])
         tallest = -(-(elements if within == 1 else min(elements, cache_sizes()[0] // 8) // within) // width)
         tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.shares_indices)
@@ -148,7 +148,7 @@ def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: i
         # Even a small array may have gone cold between calls. Along a long row the hardware keeps up, except from RAM.
         is_long = width * traits(region.formula).widest(nest.columns) >= _LONG_ROW_BYTES and not nest.is_transposed
         prefetches = span > first_level or (height > 1 and footprint > (2 * last_level if is_long else second_level))
-    streams = footprint > last_level + last_level // 8  # Just past its size, most lines still stay.
+    streams = footprint > last_level + last_level // 8  # Data that is only a little larger mostly stays cached.
     if streams:
         return STREAM | (PREFETCH if prefetches else 0)
     strides = zip(nest.columns.strides, nest.schedule.patterns, strict=True)
