@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from onepass.ir.problem import Access, DType, Formula, Number, Region, Shape, View
+from onepass.ir.problem import Access, DType, Formula, Number, Region, Role, Shape, View
 
 
 class InnerLoop(NamedTuple):
@@ -51,10 +51,12 @@ class Fold(NamedTuple):
     accesses: tuple[Access, ...]
     folded: int
     opcode: str
-    """A binary ufunc's name; or "argmin" or "argmax", whose formula stores an integer key and then a position."""
+    """A binary ufunc's name; or "argmin", whose formula stores an integer key and then a position."""
     number: Number
+    neutral: int
+    """The bits of the number that changes nothing that it is combined with."""
     start: int
-    """The bits of the value that the first item is combined with."""
+    """The bits of the number that the first item is combined with."""
     order: Literal["any", "sequential"] | Pairwise
     """Unless any order will do, the folded axes are taken in C order. `Pairwise` applies to the last of them."""
 
@@ -103,6 +105,8 @@ class ChunkedPass(NamedTuple):
     scale: int
     """That axis's extent for each cell, or 0 if the pass takes exactly the chunk's items."""
     advances: tuple[Advance, ...]
+    footprint: int
+    """The bytes that its stage moves to and from memory; or 0 if its outputs are read again while in the cache."""
 
 
 class Stage(NamedTuple):
@@ -112,9 +116,11 @@ class Stage(NamedTuple):
     passes: tuple[ChunkedPass, ...]
     cost: int
     """Its time, in bytes of streaming."""
-    footprint: int
-    """The bytes that it reads and writes outside scratch."""
 
 
 def passes_of(stage: tuple[Region, ...] | Stage) -> Sequence[Pass]:
     return [each.work for each in stage.passes] if isinstance(stage, Stage) else stage
+
+
+def buffers_of(passes: Iterable[Pass], role: Role) -> set[int]:
+    return {access.buffer for work in passes for access in work.accesses if access.role == role}

@@ -62,6 +62,14 @@ class View(NamedTuple):
             own = tuple([0 if extent == 1 else stride for extent, stride in zip(self.shape, own, strict=True)])
         return (0,) * (len(shape) - len(own)) + own
 
+    def broadcast(self, shape: Shape) -> View:
+        return View(self.buffer, self.dtype, shape, self.strides_in(shape), self.offset)
+
+    def permuted(self, axes: Sequence[int]) -> View:
+        """The view with these axes, in this order. Those that are left out stay at their first index."""
+        shape, strides = (tuple([each[axis] for axis in axes]) for each in (self.shape, self.strides))
+        return View(self.buffer, self.dtype, shape, strides, self.offset)
+
     def section(self, axis: int, start: int, length: int) -> View:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return View(self.buffer, self.dtype, shape, self.strides, self.offset + start * self.strides[axis])

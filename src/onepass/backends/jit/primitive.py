@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from onepass.backends.jit import kernel_cache
-from onepass.backends.jit.kernels import tile
-from onepass.backends.jit.planning import hazards, tasks
+from onepass.backends.jit.kernels import folds, loop_calls, tile
+from onepass.backends.jit.planning import chunks, hazards, tasks
+from onepass.backends.jit.planning.folds import FoldSchedule
+from onepass.backends.jit.planning.grids import Grid, Kernel
 from onepass.backends.jit.planning.interleaving import interleave
-from onepass.backends.jit.planning.schedule import Schedule
+from onepass.codegen.function import Module
 from onepass.codegen.target import host
-from onepass.ir.opcodes import sets_hardware_flags
-from onepass.ir.passes import Stage
-from onepass.ir.problem import Formula, Place, Problem, Refusal, Region, View
+from onepass.ir.chunking import LARGEST_TASK, task_count
+from onepass.ir.passes import LoopCall, Pass, Stage
+from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
-from onepass.runtime.kernel_abi import IN_PLACE
 from onepass.support.hardware import CACHE_LINE
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
@@ -31,7 +32,7 @@ _COST_TO_RELEASE_GIL = 2 * _COST_PER_THREAD
 _POOLED_FROM, _POOLED_PIECE_FROM = 64 << 10, 16 << 10
 """Smaller results are `malloc`'s, which keeps their pages mapped by itself unless there are many."""
 _MOST_KERNELS = 24
-"""A call that needs more would spend longer compiling than NumPy spends on all of it."""
+"""A stage that needs more would spend longer compiling than NumPy spends on all of it."""
 
 
 class Launchable:
@@ -43,7 +44,7 @@ class Launchable:
         writer = _Writer(problem, self.hazards)
         self.executable = np.frombuffer(writer.data, np.uint8)
         self.size = 2 * self.executable.size  # The keys take about as much again.
-        self._referents = (writer.kernels, [view.dtype for view in (*problem.operands, *problem.results)])
+        self._referents = (writer.referents, [view.dtype for view in (*problem.operands, *problem.results)])
 
     def run(self, operands: list[Any]) -> Any:
         return self._launch(self.executable, operands)
@@ -52,32 +53,42 @@ class Launchable:
 build = Launchable
 
 
-class _Kernel:
-    def __init__(self, formula: Formula, schedule: Schedule) -> None:
+class _MachineCode:
+    def __init__(self, kernel: Kernel) -> None:
         from onepass.codegen.engine import Code
 
-        self._code = Code(tile.generate(formula, schedule, host()))
+        self._code = Code(_generate(kernel))
         self.address = self._code.address("kernel")
-        self.flags = executable.SIGNALS if any(map(sets_hardware_flags, formula)) else 0
+
+
+def _generate(kernel: Kernel) -> Module:
+    if isinstance(kernel, int):
+        return loop_calls.generate(kernel)
+    formula, schedule = kernel
+    if isinstance(schedule, FoldSchedule):
+        return folds.generate(formula, schedule, host())
+    return tile.generate(formula, schedule, host())
 
 
 class _Writer:
+    """An unrolled loop repeats its passes with other buffers and offsets. Those share their plans and grids."""
+
     def __init__(self, problem: Problem, risks: Sequence[hazards.Hazard]) -> None:
         self.data = bytearray(ctypes.sizeof(executable.Launch))
-        self.kernels: set[_Kernel] = set()
-        self._temporaries = problem.temporaries
-        interleaved = [interleave(regions) for regions in problem.stages if not isinstance(regions, Stage)]
-        plans = [tasks.plan_stage(regions, host().vector_bytes) for regions in interleaved]
-        needed = {(each.region.formula, each.nest.schedule) for plan in plans for each in set(plan.patterns)}
-        if len(needed) > _MOST_KERNELS:
-            raise Refusal(f"the operands' layouts and dtypes call for {len(needed)} different kernels")
-        stages = [self._stage(*each) for each in zip(interleaved, plans, strict=True)]
+        self.referents: list[object] = []
+        """What owns the addresses in the executable."""
+        self._temporaries, self._cost = problem.temporaries, 0
+        self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.Pattern, int]]] = {}
+        self._grids: dict[Hashable, tuple[Grid, int]] = {}
+        stages = [self._chunked(each) if isinstance(each, Stage) else self._plain(each) for each in problem.stages]
+        for stage in stages:
+            stage.wakes = self._cost >= _COST_TO_WAKE
         overlaps = [_overlap(problem, hazard) for hazard in risks]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
         workspace, scratch = (_room(problem.temporaries.values(), is_scratch) for is_scratch in (False, True))
         is_pooled = total >= _POOLED_FROM or workspace + scratch > executable.STACK_WORKSPACE
-        is_long = is_pooled or sum(plan.cost for plan in plans) >= _COST_TO_RELEASE_GIL
+        is_long = is_pooled or self._cost >= _COST_TO_RELEASE_GIL
         launch = executable.Launch(
             name=self._text(problem.name) if problem.name else 0,
             operand_count=len(problem.operands),
@@ -116,51 +127,80 @@ class _Writer:
         strides = view.strides if size else (0,) * len(view.shape)
         return executable.Result(id(view.dtype), len(view.shape), self._words(view.shape), self._words(strides), pooled)
 
-    def _stage(self, regions: Sequence[Region], plan: tasks.StagePlan) -> executable.Stage:
-        grids = {pattern: self._grid(pattern) for pattern in set(plan.patterns)}
+    def _plain(self, regions: Sequence[Region]) -> executable.Stage:
+        regions = interleave(regions)
+        keys = tuple([tasks.layout_of(region) for region in regions])
+        if (known := self._plans.get(keys)) is None:
+            plan = tasks.plan_stage(regions, keys, host().vector_bytes)
+            grids = {pattern: pattern.grid for pattern in set(plan.patterns)}
+            if (needed := len({grid.kernel for grid in grids.values()})) > _MOST_KERNELS:
+                raise Refusal(f"the operands' layouts and dtypes call for {needed} different kernels")
+            known = self._plans[keys] = plan, {each: self._grid(grid, each.region) for each, grid in grids.items()}
+        plan, offsets = known
         groups, first_region, first_task = [], 0, 0
         for group in plan.groups:
             words = []
             for index in range(first_region, first_region + group.regions):
                 pattern = plan.patterns[index]
-                words.append(grids[pattern])
+                words.append(offsets[pattern])
                 for access, shift in zip(regions[index].accesses, pattern.nest.shifts, strict=True):
-                    words += self._start(access.buffer, access.offset + shift)
+                    words += self._start(access, shift)
             groups.append(executable.Group(first_task, group.tasks, group.regions, self._words(words)))
             first_region, first_task = first_region + group.regions, first_task + group.tasks
-        threads = min(first_task, plan.cost // _COST_PER_THREAD)
-        return executable.Stage(len(groups), self._records(groups), first_task, threads, plan.cost >= _COST_TO_WAKE)
+        return self._stage(groups, first_task, plan.cost)
 
-    def _start(self, buffer: int, offset: int) -> tuple[int, int]:
-        if place := self._temporaries.get(buffer):
-            return executable.SCRATCH if place.is_scratch else executable.WORKSPACE, place.offset + offset
-        return buffer, offset
+    def _chunked(self, stage: Stage) -> executable.Stage:
+        words = []
+        for chunked in stage.passes:
+            key = (tasks.layout_of(chunked.work), chunked.axis, chunked.scale, chunked.footprint)
+            if (known := self._grids.get(key)) is None:
+                grid = chunks.plan_pass(chunked, host().vector_bytes)
+                known = self._grids[key] = grid, self._grid(grid, chunked.work)
+            words.append(known[1])
+            for access, shift, advance in zip(chunked.work.accesses, known[0].shifts, chunked.advances, strict=True):
+                words += (*self._start(access, shift), *advance)
+        extent, pieces, step, halves, cell = stage.chunks
+        count = min(pieces, max(task_count(stage.cost), stage.cost // LARGEST_TASK))
+        record = self._stage([executable.Group(0, count, len(stage.passes), self._words(words))], count, stage.cost)
+        record.extent, record.chunks, record.step, record.halves, record.cell = extent, pieces, step, halves, cell
+        return record
 
-    def _grid(self, pattern: tasks.Pattern) -> int:
-        region, nest, tiling = pattern.region, pattern.nest, pattern.tiling
-        assert tiling
-        if len(region.accesses) > executable.MOST_ACCESSES:
+    def _stage(self, groups: Sequence[executable.Group], count: int, cost: int) -> executable.Stage:
+        self._cost += cost
+        return executable.Stage(len(groups), self._records(groups), count, min(count, cost // _COST_PER_THREAD))
+
+    def _start(self, access: Access, shift: int) -> tuple[int, int]:
+        if place := self._temporaries.get(access.buffer):
+            return (
+                executable.SCRATCH if place.is_scratch else executable.WORKSPACE,
+                place.offset + access.offset + shift,
+            )
+        return access.buffer, access.offset + shift
+
+    def _grid(self, grid: Grid, work: Pass) -> int:
+        if len(work.accesses) > executable.MOST_ACCESSES:
             raise Refusal(f"a kernel takes at most {executable.MOST_ACCESSES} arrays")
-        key = (region.formula, nest.schedule)
-        self.kernels.add(kernel := kernel_cache.kernel(key, lambda: _Kernel(*key)))
-        strides = zip(nest.rows.strides, nest.columns.strides, region.accesses, strict=True)
-        grid = executable.Grid(
-            kernel=kernel.address,
-            flags=tiling.flags | kernel.flags | (IN_PLACE if hazards.updates_in_place(region) else 0),
-            runs=tiling.tiles // tiling.grain,
-            grain=tiling.grain,
-            accesses=len(region.accesses),
-            strides=self._words(
-                [word for row, column, access in strides for word in (row, column, *chain(*access.tables))]
-            ),
-            loop_count=len(tiling.loops),
-            loops=self._words([word for loop in tiling.loops for word in (*loop[:3], 0, 0, *loop.strides)]),
-            rows=nest.rows.extent,
-            tile_rows=tiling.rows,
-            columns=nest.columns.extent,
-            tile_columns=tiling.columns,
+        code = kernel_cache.kernel(grid.kernel, lambda: _MachineCode(grid.kernel))
+        self.referents += (code, work.loop) if isinstance(work, LoopCall) else (code,)
+        accesses = zip(grid.rows.strides, grid.columns.strides, work.accesses, strict=True)
+        strides = [word for row, column, access in accesses for word in (row, column, *chain(*access.tables))]
+        record = executable.Grid(
+            kernel=code.address,
+            flags=grid.flags,
+            runs=grid.runs,
+            grain=grid.grain,
+            accesses=len(work.accesses),
+            strides=self._words([*strides, *grid.parameters]),
+            loop_count=len(grid.loops),
+            loops=self._words([word for loop in grid.loops for word in (*loop[:-1], *loop.strides)]),
+            rows=grid.rows.extent,
+            tile_rows=grid.tile_rows,
+            columns=grid.columns.extent,
+            tile_columns=grid.tile_columns,
+            cut=grid.cut,
+            scale=grid.scale,
         )
-        return self._records([grid])
+        return self._records([record])
 
 
 def _room(places: Iterable[Place], is_scratch: bool) -> int:

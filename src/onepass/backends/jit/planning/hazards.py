@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from onepass.ir.passes import Pass, passes_of
-from onepass.ir.problem import Problem, Region
+from onepass.ir.problem import Problem
 
 
 class Hazard(NamedTuple):
@@ -44,6 +44,6 @@ def _is_alone(problem: Problem, output: int, source: int) -> bool:
     return problem.operands[output].bounds == problem.operands[source].bounds
 
 
-def updates_in_place(region: Region) -> bool:
+def updates_in_place(region: Pass) -> bool:
     written = {access.buffer for access in region.accesses if access.role == "store"}
     return any(access.buffer in written for access in region.accesses if access.role == "load" and not access.tables)

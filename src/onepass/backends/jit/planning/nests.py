@@ -110,8 +110,8 @@ def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> S
     patterns, sources = [], traits(region.formula).sources
     for index, access in enumerate(region.accesses):
         size, extent = access.size, access.entries
-        row = _known(rows.strides[index], size, WIDEST_GAP * columns.extent)
-        pattern = AccessPattern(row, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
+        row = known_stride(rows.strides[index], size, WIDEST_GAP * columns.extent)
+        pattern = AccessPattern(row, known_stride(columns.strides[index], size, WIDEST_GAP), table_strides(access))
         is_permutation = index in sources and varies(columns, sources[index]) and not varies(rows, sources[index])
         if is_permutation and row and (pattern.column, pattern.tables) == (0, (1,)) and size <= 2:
             fills_registers = height * size % SHUFFLE_BYTES == 0 and (height - 1) * row * size >= SHUFFLE_BYTES
@@ -127,9 +127,9 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     row_mask = set[int]() if varies(columns, facts.mask_sources) else facts.mask_sources
     for index, access in enumerate(region.accesses):
         size, sources = access.size, facts.sources.get(index, set())
-        pattern = AccessPattern(None, _known(columns.strides[index], size, WIDEST_GAP), _tables(access))
+        pattern = AccessPattern(None, known_stride(columns.strides[index], size, WIDEST_GAP), table_strides(access))
         if index in row_mask:  # It is read down the rows, to find those that can be skipped.
-            pattern = pattern._replace(row=_known(rows.strides[index], size, 1))
+            pattern = pattern._replace(row=known_stride(rows.strides[index], size, 1))
         elif access.role == "load" and not access.tables and pattern.column is None and rows.strides[index] == size:
             fills_registers = rows.extent * size >= SHUFFLE_BYTES and columns.extent * size >= vector_bytes
             has_room = may_use_stack and sum(each.transposed for each in patterns) < _MOST_TRANSPOSED
@@ -169,11 +169,11 @@ def varies(axis: Axis, accesses: Iterable[int]) -> bool:
     return any(axis.strides[access] for access in accesses)
 
 
-def _tables(access: Access) -> tuple[int | None, ...]:
+def table_strides(access: Access) -> tuple[int | None, ...]:
     return tuple([1 if table.stride == access.size else None for table in access.tables])
 
 
-def _known(stride: int, size: int, limit: int) -> int | None:
+def known_stride(stride: int, size: int, limit: int) -> int | None:
     """A stride in items, if it is small enough to be worth code of its own."""
     return stride // size if stride % size == 0 and abs(stride) <= limit * size else None
 

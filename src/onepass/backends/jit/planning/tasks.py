@@ -1,16 +1,18 @@
 """Plans a stage: its regions' tiles, dealt into tasks of about equal cost for threads to claim."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from onepass.backends.jit.planning import nests, tiles
+from onepass.backends.jit.planning.grids import Grid, region_grid
+from onepass.backends.jit.planning.hazards import updates_in_place
+from onepass.ir.chunking import LARGEST_TASK, task_count
+from onepass.ir.passes import Pass
 from onepass.ir.problem import Region
 from onepass.support.hardware import CACHE_LINE
 
-_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 64 << 10, 512 << 10, 256
-"""A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
 _MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
 """More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""
 _MOST_WIDTHS = 4
@@ -28,6 +30,11 @@ class Pattern:
     footprint: int
     tiling: tiles.Tiling | None = None
 
+    @property
+    def grid(self) -> Grid:
+        assert self.tiling
+        return region_grid(self.region, self.nest, self.tiling)
+
 
 class Group(NamedTuple):
     """Consecutive regions. Each of the group's tasks does the same fraction of every one."""
@@ -43,11 +50,17 @@ class StagePlan(NamedTuple):
     cost: int
 
 
-def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = True) -> StagePlan:
-    shared: dict[object, Pattern] = {}
+def layout_of(work: Pass) -> Hashable:
+    """All that a pass's plan depends on. That leaves out where its accesses start."""
+    return (*work[:2], *work[3:], updates_in_place(work), *[access[2:] for access in work.accesses])
+
+
+def plan_stage(
+    regions: Sequence[Region], layouts: Sequence[Hashable], vector_bytes: int, short_rows: bool = True
+) -> StagePlan:
+    shared: dict[Hashable, Pattern] = {}
     patterns = []
-    for region in regions:
-        key = (region.formula, region.shape, region.ordered, *[access[2:] for access in region.accesses])
+    for region, key in zip(regions, layouts, strict=True):
         if (pattern := shared.get(key)) is None:
             nest = nests.choose(region, vector_bytes, short_rows)
             each = tiles.cost(region, nest)
@@ -55,17 +68,16 @@ def plan_stage(regions: Sequence[Region], vector_bytes: int, short_rows: bool = 
             pattern = shared[key] = Pattern(region, nest, each, total, tiles.footprint(region))
         patterns.append(pattern)
     if short_rows and len({pattern.nest.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
-        return plan_stage(regions, vector_bytes, short_rows=False)
+        return plan_stage(regions, layouts, vector_bytes, short_rows=False)
     cost = sum(pattern.cost for pattern in patterns)
     footprint = sum(pattern.footprint for pattern in patterns)
-    count = min(1 << max(cost // _SMALLEST_TASK, 1).bit_length() - 1, _TASKS)  # A few tasks must divide evenly.
-    task = min(-(-cost // count), _LARGEST_TASK)
+    task = min(-(-cost // task_count(cost)), LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
     together = len(patterns) > 1 and all(map(_has_gaps, shared.values()))
     if together and len(patterns) > _MOST_TOGETHER:
         task = max(task, _SMALLEST_SHARE * len(patterns))
-        together = task <= _LARGEST_TASK and all(map(_shares_lines, shared.values()))
+        together = task <= LARGEST_TASK and all(map(_shares_lines, shared.values()))
     for pattern in shared.values():
         share = task * pattern.cost // cost if together else task
         pattern.tiling = tiles.cut(pattern.region, pattern.nest, -(-share // pattern.element_cost), footprint)

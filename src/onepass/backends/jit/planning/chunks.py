@@ -1,0 +1,56 @@
+"""Plans each pass of a chunked stage: its kernel, and its tiles within one chunk."""
+
+import math
+
+from onepass.backends.jit.planning import folds, nests, tiles
+from onepass.backends.jit.planning.grids import Grid, Kernel, Loop, region_grid
+from onepass.ir.axes import Axis
+from onepass.ir.cutting import axes_of
+from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
+from onepass.ir.problem import Region
+from onepass.runtime.executable import COLUMNS, PLANES, ROWS, SIGNALS
+from onepass.runtime.kernel_abi import RESUME
+
+
+def plan_pass(chunked: ChunkedPass, vector_bytes: int) -> Grid:
+    work, axes = chunked.work, axes_of(chunked.work)
+    cut = None if chunked.axis is None else axes[chunked.axis]
+    if isinstance(work, Region):
+        return _region(work, cut, chunked, vector_bytes)
+    if isinstance(work, LoopCall):
+        *outer, rows, columns = axes if len(axes) > 1 else [Axis(1, (0,) * len(work.accesses)), *axes]
+        grid = _nested(len(work.accesses), rows, columns, outer, rows.extent, cut)
+        return grid._replace(flags=SIGNALS * work.loop.signals, parameters=work.loop[:3], scale=chunked.scale)
+    nest = folds.choose(work, axes, cut, vector_bytes)
+    grid = _nested((work.formula, nest.schedule), nest.rows, nest.columns, nest.outer, nest.tile_rows, cut)
+    start = work.start - (work.start >> 63 << 64)
+    run = work.order.run if isinstance(work.order, Pairwise) else 0
+    return grid._replace(flags=SIGNALS * nest.schedule.signals, parameters=(start, run), scale=chunked.scale)
+
+
+def _nested(kernel: Kernel, rows: Axis, columns: Axis, outer: list[Axis], tile_rows: int, cut: Axis | None) -> Grid:
+    """Tiles of whole rows, which follow each other in the order of the axes."""
+    down = tuple([stride * tile_rows for stride in rows.strides])
+    loops = [Loop(-(-rows.extent // tile_rows), tile_rows, 0, 0, RESUME * rows.ordered, down)]
+    loops += [Loop(axis.extent, 0, 0, axis is cut, RESUME * axis.ordered, axis.strides) for axis in reversed(outer)]
+    coordinate = 0 if cut is None else ROWS if cut is rows else COLUMNS if cut is columns else PLANES
+    loops = [loop for loop in loops if loop.turns > 1]
+    return Grid(kernel, rows, columns, tile_rows, columns.extent, loops, [0] * len(rows.strides), cut=coordinate)
+
+
+def _region(region: Region, cut: Axis | None, chunked: ChunkedPass, vector_bytes: int) -> Grid:
+    nest = nests.choose(region, vector_bytes, short_rows=True)
+    if cut and nest.schedule.short_rows and _contains(nest.columns, cut):  # Short rows have their width in the code.
+        nest = nests.choose(region, vector_bytes, short_rows=False)
+    grid = region_grid(region, nest, tiles.cut(region, nest, math.prod(region.shape), chunked.footprint))
+    if cut is None:
+        return grid
+    coordinates = [(ROWS, nest.rows), (COLUMNS, nest.columns), *[(PLANES, axis) for axis in nest.outer]]
+    coordinate, axis = next(pair for pair in coordinates if _contains(pair[1], cut))
+    loops = [loop._replace(planes=coordinate == PLANES and loop.strides == axis.strides) for loop in grid.loops]
+    return grid._replace(loops=loops, cut=coordinate, scale=chunked.scale * axis.extent // cut.extent)
+
+
+def _contains(merged: Axis, axis: Axis) -> bool:
+    """Whether an axis is the outermost of those that were merged into another."""
+    return [stride * merged.extent for stride in merged.strides] == [stride * axis.extent for stride in axis.strides]

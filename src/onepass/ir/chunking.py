@@ -1,0 +1,159 @@
+"""Chooses how long a stage's chunks are: short enough to stay in a cache, long enough to repay calling its passes."""
+
+import functools
+import math
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from onepass.ir.cutting import Cut, Member
+from onepass.ir.opcodes import OPCODES
+from onepass.ir.passes import Chunks, Fold, LoopCall, Pass
+from onepass.ir.problem import Access, Region
+from onepass.support.hardware import cpus
+
+SMALLEST_TASK, LARGEST_TASK, TASKS = 64 << 10, 512 << 10, 256
+"""A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
+
+# These are set by benchmark list E.
+_CHUNK_BYTES = 128 << 10
+_LARGEST_CHUNK = 2 << 20
+"""Passes that could only share chunks larger than this are better off in stages of their own."""
+_FEWEST_CHUNKS = 8
+"""Nor should sharing a stage keep a long pass from most of the cores."""
+_SHORTEST_RUN, _LONG_RUN = 256, 4096
+"""A chunk of some columns reads memory in runs, which take more time for each byte the shorter they are."""
+_LOOP_COST = 12
+"""An inner loop such as `exp` takes as long over each byte as streaming takes over so many."""
+_FEWEST_LANES, _FEWEST_FOLDED, _FEWEST_OVERLAPPING = 8, 32, 16
+
+_cpus = functools.cache(cpus)
+
+
+class Chunking(NamedTuple):
+    cut: Cut
+    chunks: Chunks
+    longest: int
+    """The most items in a chunk."""
+    least_bytes: int
+    """How large the chunks have to be, or the preferred size if they could be smaller."""
+    is_worthwhile: bool
+    """Whether the passes gain by sharing this stage."""
+
+    @property
+    def most_cells(self) -> int:
+        cell = self.chunks.cell
+        return min(-(-self.longest // cell) + _overlaps(self.chunks), self.cut.cells)
+
+
+def task_count(cost: int) -> int:
+    """A power of two, since a few tasks must divide evenly among the threads."""
+    return min(1 << max(cost // SMALLEST_TASK, 1).bit_length() - 1, TASKS)
+
+
+def cost(work: Pass) -> int:
+    """The time that a pass takes, in bytes of streaming."""
+    if isinstance(work, LoopCall):
+        return math.prod(work.shape) * max([access.size for access in work.accesses]) * _LOOP_COST
+    arithmetic = sum([OPCODES[each.opcode].cost for each in work.formula if each.opcode in OPCODES])
+    return math.prod(work.shape) * (arithmetic // 2 + 1) + sum([_bytes(work, each) for each in work.accesses])
+
+
+def footprint(passes: Iterable[Pass], scratch: Collection[int] = ()) -> int:
+    """The bytes that the passes touch outside `scratch`."""
+    largest: dict[int, int] = {}
+    for work in passes:
+        for access in work.accesses:
+            if access.buffer not in scratch:
+                largest[access.buffer] = max(largest.get(access.buffer, 0), _bytes(work, access))
+    return sum(largest.values())
+
+
+def _bytes(work: Pass, access: Access) -> int:
+    distinct = math.prod([extent for extent, stride in zip(work.shape, access.strides, strict=True) if stride])
+    return 0 if access.role == "position" else distinct * access.size
+
+
+def chunking(cut: Cut, scratch: Collection[int]) -> Chunking:
+    """`scratch` are the buffers that no other stage uses."""
+    passes, summing = [member.work for member in cut.members], cut.summing
+    extent = next((member.extent for member in cut.members if member.is_split), cut.cells)
+    cell, total = extent // cut.cells, max(footprint(passes), 1)
+    tasks = task_count(sum(map(cost, passes)))
+    pieces = max(tasks, -(-total // (_CHUNK_BYTES if len(passes) > 1 else LARGEST_TASK)))
+    pieces = pieces if pieces > TASKS else 1 << (pieces - 1).bit_length()
+    least = max([_fewest_cells(member, cut.cells, total) for member in cut.members]) * cell
+
+    if summing and summing.run < extent:
+        chunks, longest = Chunks(extent, -(-extent // summing.run), summing.run, cell=cell), summing.run
+        is_sound = not _overlaps(chunks) or longest >= _FEWEST_OVERLAPPING * cell
+        least = longest
+    elif summing:
+        least = max(least, summing.leaf, _FEWEST_OVERLAPPING * cell if cell > 1 else 0)
+        halvings = min((pieces - 1).bit_length(), max(extent // least, 1).bit_length() - 1)
+        chunks = Chunks(extent, 1 << halvings, summing.lanes, halves=True, cell=cell)
+        longest = min((extent >> halvings) + 2 * summing.lanes, extent)
+        is_sound = len(passes) == 1 or summing.leaf * total <= _CHUNK_BYTES * extent
+    else:
+        longest = min(_rounded(max(-(-cut.cells // pieces), least // cell, _long_run_cells(cut, total))) * cell, extent)
+        chunks, is_sound = Chunks(extent, -(-extent // longest), longest, cell=cell), True
+
+    least_bytes = max(total * least // extent, _CHUNK_BYTES)
+    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch))
+    is_parallel = extent // least >= min(tasks, _FEWEST_CHUNKS) or tasks == 1
+    return Chunking(cut, chunks, longest, least_bytes, is_sound and is_parallel and least_bytes <= _LARGEST_CHUNK)
+
+
+def _overlaps(chunks: Chunks) -> bool:
+    """Whether a chunk may end within a cell, which the passes that take whole cells then compute twice."""
+    return chunks.pieces > 1 and chunks.step % chunks.cell != 0
+
+
+def _may_repeat(cut: Cut, scratch: Collection[int]) -> bool:
+    """Whether two threads can run one cell at once: outside scratch, each byte only ever gets one value."""
+    seen: set[int] = set()
+    for member in cut.members:
+        work = member.work
+        seen.update(access.buffer for access in work.accesses if access.role == "load")
+        for access in work.accesses:
+            if access.role == "store" and access.buffer not in scratch and not member.is_split:
+                if access.buffer in seen or not isinstance(work, Region):
+                    return False
+                seen.add(access.buffer)
+    return True
+
+
+def _fewest_cells(member: Member, cells: int, total: int) -> int:
+    work, fewest_items = member.work, 1
+    if isinstance(work, Fold):
+        kept = math.prod(work.shape[: -work.folded])
+        if member.is_split:
+            fewest_items = _FEWEST_FOLDED if kept > 1 else 1  # Or the partial results would be as large as the source.
+        elif work.order == "sequential" and kept == member.extent:
+            fewest_items = _FEWEST_LANES
+    runs = [-(-_SHORTEST_RUN * cells // span) for span in _inner_spans(member, total)]
+    return max([-(-fewest_items * cells // member.extent), *runs])
+
+
+def _long_run_cells(cut: Cut, total: int) -> int:
+    """Runs are as long as they can be while each CPU still has two chunks, and each chunk fits a cache."""
+    spans = [span for member in cut.members for span in _inner_spans(member, total)]
+    if not spans or any(member.is_split for member in cut.members):  # A sum's order must not depend on the CPUs.
+        return 1
+    cached = cut.cells * _LARGEST_CHUNK // total if len(cut.members) > 1 else cut.cells
+    return min(_LONG_RUN * cut.cells // min(spans), -(-cut.cells // (2 * _cpus())), cached)
+
+
+def _inner_spans(member: Member, total: int) -> list[int]:
+    """The spans of the axis in those large accesses that have another axis outside it."""
+    spans = []
+    for access in member.work.accesses:
+        span = abs(access.strides[member.axis]) * member.extent
+        if 0 < span <= max(map(abs, access.strides)) and _bytes(member.work, access) * 16 >= total:
+            spans.append(span)
+    return spans
+
+
+def _rounded(cells: int) -> int:
+    """Up to a number that splits no vector or cache line, if that adds little."""
+    grain = min(64, 1 << max(cells.bit_length() - 3, 0))
+    return cells + -cells % grain
