@@ -6,8 +6,10 @@ GROUP ?= test
 
 .PHONY: matrix
 
-# NumPy's first release for Python 3.13 is 2.1.
-PINS_oldest := "numpy==2.0.0; python_version < '3.13'" "numpy==2.1.0; python_version >= '3.13'" llvmlite==0.45.0
+# The first releases with wheels for each Python. For 3.15 they are the newest.
+PINS_oldest := "numpy==2.0.0; python_version < '3.13'" "numpy==2.1.0; python_version == '3.13'" \
+	"numpy==2.3.2; python_version == '3.14'" \
+	"llvmlite==0.45.0; python_version < '3.14'" "llvmlite==0.46.0; python_version == '3.14'"
 PINS_newest :=
 PINS_numba := numba
 

@@ -7,7 +7,7 @@ SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo)
 FOREIGN_PYTHON := 3.13
 FOREIGN_CREATE := $(CONDA) create --yes --quiet --override-channels --channel conda-forge python=$(FOREIGN_PYTHON)
 FOREIGN_INSTALL := $(PYTHON) -m pip install --quiet --no-compile --only-binary=:all: --python-version $(FOREIGN_PYTHON) \
-	. hypothesis pytest pytest-timeout pytest-xdist
+	. hypothesis pytest pytest-timeout pytest-xdist scipy
 
 # Compiling Python's sources again and again would take most of an emulator's time.
 test-arm test-windows: export PYTHONDONTWRITEBYTECODE :=
@@ -16,7 +16,7 @@ ARM := $(CURDIR)/.venv-arm
 ARM_CPU ?= neoverse-n1
 
 # The wrapper gives itself as the program's name, so that `sys.executable` is emulated too.
-$(ARM)/installed:
+$(ARM)/installed: pyproject.toml
 	rm -rf $(ARM)
 	$(FOREIGN_CREATE) --platform linux-aarch64 --prefix $(ARM)
 	$(FOREIGN_INSTALL) --target $(ARM)/lib/python$(FOREIGN_PYTHON)/site-packages --upgrade \
@@ -30,7 +30,7 @@ $(ARM)/installed:
 WINDOWS := $(CURDIR)/.venv-windows
 
 # Wine cannot answer the queries that `platform` makes through `_wmi`.
-$(WINDOWS)/installed:
+$(WINDOWS)/installed: pyproject.toml
 	rm -rf $(WINDOWS)
 	command -v wine || $(SUDO) apt-get install --yes --quiet --no-install-recommends wine wine64
 	$(FOREIGN_CREATE) --platform win-64 --prefix $(WINDOWS)
@@ -38,17 +38,21 @@ $(WINDOWS)/installed:
 	$(FOREIGN_INSTALL) colorama --target $(WINDOWS)/Lib/site-packages --upgrade --platform win_amd64
 	touch $@
 
+# A sample of each test's cases keeps a run within ten minutes on two cores. `ARGS=tests/graph` runs all of a folder's.
 FOREIGN_PYTEST := -m pytest -p no:cacheprovider --numprocesses=$(shell nproc)
-CORE_TESTS := --ignore=tests/interop --ignore=tests/project
-ARM_TESTS := tests/ops tests/backends
+NOT_SLOW := not kernels_pass and not numpy_passes and not more_than_2_to_the_32
+ARM_TESTS := tests/ops tests/backends tests/graph --most-cases=6 -k "$(NOT_SLOW)"
+WINDOWS_TESTS := --ignore=tests/interop --ignore=tests/project --most-cases=20 -k "$(NOT_SLOW)"
 
+test-arm: export QEMU_CPU := $(ARM_CPU)
+test-arm: export OPENBLAS_NUM_THREADS := 1
 test-arm: $(ARM)/installed
-	QEMU_CPU=$(ARM_CPU) PYTHONPATH=src OPENBLAS_NUM_THREADS=1 $(ARM)/bin/emulated-python $(FOREIGN_PYTEST) $(or $(ARGS),$(ARM_TESTS))
+	PYTHONPATH=src $(ARM)/bin/emulated-python $(FOREIGN_PYTEST) $(or $(ARGS),$(ARM_TESTS))
 
 test-windows: export WINEPREFIX := $(WINDOWS)/wine
 test-windows: export WINEPATH := $(WINDOWS)/Library/bin
 test-windows: export WINEDLLOVERRIDES := mscoree,mshtml=;ucrtbase=n,b
 test-windows: export WINEDEBUG := -all
 test-windows: $(WINDOWS)/installed
-	PYTHONPATH=src wine $(WINDOWS)/python.exe $(FOREIGN_PYTEST) $(or $(ARGS),$(CORE_TESTS)); \
+	PYTHONPATH=src wine $(WINDOWS)/python.exe $(FOREIGN_PYTEST) $(or $(ARGS),$(WINDOWS_TESTS)); \
 		status=$$?; wineserver --kill; exit $$status

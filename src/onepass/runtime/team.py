@@ -124,7 +124,7 @@ def _work(code: Function, target: Target) -> None:
         job = gate.atomic_load("monotonic") & ~_INSIDE
         with code.when((index < _size(job)) & (job != seen.value)):
             seen.value = job
-            _join_in(code, shared, index)
+            _join_in(code, target, shared, index)
             idle_since.value = system.nanoseconds(code)
         with code.when(_spin(code, target, idle_since.value, _WORKER_YIELDS_AFTER) > _SPIN_NANOSECONDS):
             # Sequentially consistent, as in `team_wake`: either the stopper sees the flag or this sees the stop.
@@ -139,7 +139,7 @@ def _size(gate: Value) -> Value:
     return (gate & _SIZE) >> _SIZE_SHIFT
 
 
-def _join_in(code: Function, shared: Memory, index: Value) -> None:
+def _join_in(code: Function, target: Target, shared: Memory, index: Value) -> None:
     # Each of these lines is in the caller's cache. Asked for together, they cost one trip between the cores.
     for line in (shared.job, shared.workers[index], shared.job.buffers):
         line.pointer.prefetch()
@@ -148,6 +148,8 @@ def _join_in(code: Function, shared: Memory, index: Value) -> None:
     size = _size(gate.atomic("add", 1, "acquire"))
     with code.when(index < size):
         _wake_helpers(code, index, size)
+        if not target.is_x86:  # An Arm core needs this barrier before it runs code that another has written.
+            code.call("llvm.aarch64.isb", VOID, code.constant(I32, 15))
         code.call("fesetenv", I32, shared.mode.pointer)
         status = code.call("team_claim_tasks", I64, shared.job.pointer, index, size)
         with code.when(status != 0):

@@ -42,7 +42,7 @@ def load_table(
 
     A shuffle reaches 16 entries, so a look-up shuffles every piece of 16 and XORs the results. Pieces past the index
     give zero. Each piece is stored XORed with the one before it in its half, so the earlier ones cancel out.
-    AVX-512's shuffle reaches 128 entries, and takes plain pieces of 64.
+    AVX-512's shuffle reaches 128 entries, and takes plain pieces of 64. NEON's takes plain pieces of 16.
     """
     copy = code.stack(entries)
     with code.count(entries) as index:
@@ -50,12 +50,14 @@ def load_table(
     if "avx512vbmi" in target.features and entries >= _WIDE:
         return [copy.at(at).load(U8.times(_WIDE)) for at in range(0, entries, _WIDE)]
     parts = {at: copy.at(at).load(U8.times(SHUFFLE_BYTES)) for at in range(0, entries, SHUFFLE_BYTES)}
-    return [part ^ parts[at - SHUFFLE_BYTES] if at % _HALF else part for at, part in parts.items()]
+    return [part ^ parts[at - SHUFFLE_BYTES] if at % _HALF and target.is_x86 else part for at, part in parts.items()]
 
 
 def look_up(target: Target, table: list[Value], indices: Value) -> Value:
     if table[0].type.lanes == _WIDE:
         return join([_look_up_wide(table, index) for index in pieces(indices.to(U8), min(_WIDE, indices.type.lanes))])
+    if not target.is_x86:
+        return join([_look_up_neon(table, index) for index in pieces(indices.to(U8), SHUFFLE_BYTES)])
     found, per_half = [], _HALF // SHUFFLE_BYTES
     for index in pieces(indices.to(U8), min(target.vector_bytes, 32, indices.type.lanes)):
         within = [(index & _HALF - 1) - SHUFFLE_BYTES * part for part in range(min(len(table), per_half))]
@@ -65,6 +67,15 @@ def look_up(target: Target, table: list[Value], indices: Value) -> Value:
         )
         found.append((index.to(signed(8)) < 0).select(high[0], low) if high else low)
     return join(found)
+
+
+def _look_up_neon(table: list[Value], indices: Value) -> Value:
+    """`tbx` looks in up to four registers at once, and leaves alone the lanes whose indices lie past them."""
+    found = indices
+    for first in range(0, len(table), 4):
+        registers, within = table[first : first + 4], indices - first * SHUFFLE_BYTES
+        found = found.code.call(f"llvm.aarch64.neon.tbx{len(registers)}.v16i8", found.type, found, *registers, within)
+    return found
 
 
 def _look_up_wide(table: list[Value], indices: Value) -> Value:
