@@ -29,9 +29,11 @@ def bind_accesses(
     pointers = Memory(code.arguments[0], ctypes.c_void_p)
     words = map(Memory(code.arguments[1], ctypes.c_int64).__getitem__, itertools.count())
     items = {each.access: item_of(each) for each in formula if each.opcode != "position"}
-    accesses = []
+    accesses: list[BoundAccess] = []
     for index, pattern in enumerate(patterns):
         access = _bind(pattern, pointers[index], items.get(index, U8), words)
+        if pattern.rows_like is not None:
+            access = replace(access, cursor=replace(access.cursor, row=accesses[pattern.rows_like].cursor.row))
         if pattern.entries and lookup.can_shuffle(target):
             table = (access.cursor.pointer, access.extents[0], access.table_strides[0], pattern.entries)
             registers = None if pattern.row else lookup.load_table(code, target, *table)

@@ -70,6 +70,7 @@ class _Tile:
         """One row at a time, in the widest vectors that fit. In place, narrower ones then finish the rows' ends."""
         code, prefetch, shares = self.code, self.prefetch, self.schedule.shares_indices
         first = self._with_shared_indices((widths[0], 1)) if shares else Block.first(self.kernel)
+        first.evaluate(self.kernel.invariant_in(ROWS | COLUMNS))
         distance, pace = prefetch.rows_ahead(), prefetch.table_pace() if shares else None
 
         def along(row: Value, distance: Value, ends: tuple[Value, Value], width: int) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
 from onepass.backends.jit.planning.traits import Traits, traits
 from onepass.ir.axes import Axis, as_given, simplify
-from onepass.ir.problem import Access, Region
+from onepass.ir.problem import Access, Region, Shape
 from onepass.support.hardware import CACHE_LINE
 
 _LONGEST_SHORT_ROW = 16
@@ -23,6 +23,10 @@ _CHAINED_LANES = 32
 """Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
 _LIGHT_WORK = 8
 """A formula of no more work does two cache lines in a block, or the loop itself would take much of the time."""
+_HEAVY_WORK = 48
+"""A formula of so much work gets only one width of vector, since each is compiled anew."""
+_SCALAR_SLOWDOWN, _RIM_SHARE = 8, 16
+"""Scalar code is taken to be 8 times slower than vectors, and may add a 16th to the time of a stage."""
 
 
 class LoopNest(NamedTuple):
@@ -58,6 +62,19 @@ def choose(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
     schedule = _long_schedule(region, rows, columns, vector_bytes)
     is_transposed = bool(across) or any(pattern.transposed for pattern in schedule.patterns)
     return LoopNest(schedule, axes, rows, columns, shifts, is_transposed)
+
+
+def as_rim(region: Region, nest: LoopNest, largest: int, regions: int) -> LoopNest:
+    """The nest in scalar code for any strides, if the region takes next to no time beside the stage's `largest`.
+
+    The edges and corners of a stencil then share one kernel that compiles quickly, rather than have one each.
+    """
+    gains_from_vectors = any(pattern.column for pattern in nest.schedule.patterns)
+    share = _SCALAR_SLOWDOWN * regions if gains_from_vectors else 1
+    if region.ordered or math.prod(region.shape) * share * _RIM_SHARE > largest:
+        return nest
+    patterns = tuple([AccessPattern(None, None, (None,) * len(access.tables)) for access in region.accesses])
+    return nest._replace(schedule=Schedule(patterns, ()))
 
 
 def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNest:
@@ -125,6 +142,7 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     facts, patterns, shared = traits(region.formula), list[AccessPattern](), set[int]()
     widest, may_use_stack = facts.widest(columns), not region.ordered  # An ordered axis is not cut to fit it.
     row_mask = set[int]() if varies(columns, facts.mask_sources) else facts.mask_sources
+    first_views: dict[tuple[int, Shape], int] = {}
     for index, access in enumerate(region.accesses):
         size, sources = access.size, facts.sources.get(index, set())
         pattern = AccessPattern(None, known_stride(columns.strides[index], size, WIDEST_GAP), table_strides(access))
@@ -141,23 +159,31 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
                 # Each 16 entries cost a shuffle, and wide indices cost more to pack.
                 fitting = (entries for entries in (16, 64, 256) if access.entries <= entries <= 512 // widest)
                 pattern = pattern._replace(row=0, entries=next(fitting, 0))
+        elif not any(access.strides):  # A scalar, which takes no work for each row.
+            pattern = pattern._replace(row=0) if pattern.column == 0 else pattern
+        elif (first := first_views.setdefault((access.buffer, access.strides), index)) != index:
+            pattern = pattern._replace(rows_like=first)
         patterns.append(pattern)
     if shared and facts.work <= 4 * _LIGHT_WORK:
-        patterns = [pattern._replace(row=0) if index in shared else pattern for index, pattern in enumerate(patterns)]
+        patterns = [each._replace(row=0, rows_like=None) if at in shared else each for at, each in enumerate(patterns)]
         return Schedule(tuple(patterns), _SHARED_INDEX_WIDTHS, shares_indices=True)
+    return Schedule(tuple(patterns), _widths(facts, patterns, columns, vector_bytes))
 
-    # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, widest, facts.channels)
+
+def _widths(facts: Traits, patterns: list[AccessPattern], columns: Axis, vector_bytes: int) -> tuple[int, ...]:
     gathers = {index for index, sources in facts.sources.items() if varies(columns, sources)}
     if any(len(facts.sources[index] & gathers) > 1 for index in gathers):
-        return Schedule(tuple(patterns), (_CHAINED_LANES,))
+        return (_CHAINED_LANES,)
+    # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
+    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, facts.widest(columns), facts.channels)
     if facts.channels > 1:
-        return Schedule(tuple(patterns), (lanes,))
+        return (lanes,)
+    if facts.work >= _HEAVY_WORK:
+        return (2 * lanes if 2 * facts.depth > facts.work else lanes,)  # One long chain needs more vectors in flight.
     is_light = facts.work <= _LIGHT_WORK and all(each.column in (0, 1) or each.transposed for each in patterns)
     if is_light and not gathers:
         lanes *= 2
-    widths = (lanes, lanes // 4, lanes // 16 * is_light)
-    return Schedule(tuple(patterns), tuple(width for width in widths if width >= 4))
+    return tuple([width for width in (lanes, lanes // 4, lanes // 16 * is_light) if width >= 4])
 
 
 def _lanes(block_bytes: int, size: int, channels: int) -> int:

@@ -27,6 +27,8 @@ class AccessPattern(NamedTuple):
     """The access is contiguous down the rows, so its tile is first copied to a transpose buffer on the stack."""
     entries: int = 0
     """For a gather that is done by shuffles, the most entries that its table has."""
+    rows_like: int | None = None
+    """An earlier access with the same row stride, as the shifted views of a stencil have. They share its products."""
     carried: bool = False
     """The access loads what an earlier element of its ordered region may have stored."""
 

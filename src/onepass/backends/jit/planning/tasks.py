@@ -59,10 +59,10 @@ def plan_stage(
     regions: Sequence[Region], layouts: Sequence[Hashable], vector_bytes: int, short_rows: bool = True
 ) -> StagePlan:
     shared: dict[Hashable, Pattern] = {}
-    patterns = []
+    patterns, largest = [], max([math.prod(shape) for shape in {region.shape for region in regions}], default=0)
     for region, key in zip(regions, layouts, strict=True):
         if (pattern := shared.get(key)) is None:
-            nest = nests.choose(region, vector_bytes, short_rows)
+            nest = nests.as_rim(region, nests.choose(region, vector_bytes, short_rows), largest, len(regions))
             each = tiles.cost(region, nest)
             total = each * math.prod(region.shape)
             pattern = shared[key] = Pattern(region, nest, each, total, tiles.footprint(region))

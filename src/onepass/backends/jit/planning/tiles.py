@@ -147,6 +147,7 @@ def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: i
     else:
         # Even a small array may have gone cold between calls. Along a long row the hardware keeps up, except from RAM.
         is_long = width * traits(region.formula).widest(nest.columns) >= _LONG_ROW_BYTES and not nest.is_transposed
+        is_long = is_long or (width == nest.columns.extent and _rows_follow_on(nest))
         prefetches = span > first_level or (height > 1 and footprint > (2 * last_level if is_long else second_level))
     streams = footprint > last_level + last_level // 8  # Data that is only a little larger mostly stays cached.
     if streams:
@@ -158,6 +159,12 @@ def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: i
     is_direct = is_direct and not _crowds_a_set(nest.rows.strides[lead], height)
     prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in transposed)
     return (DIRECT if is_direct else 0) | (PREFETCH if prefetches else 0)
+
+
+def _rows_follow_on(nest: LoopNest) -> bool:
+    """Whether each row starts about where the one before ended, as in an array's interior, or in the same place."""
+    pairs = zip(nest.rows.strides, nest.columns.strides, strict=True)
+    return all(not row or 0 <= row - column * nest.columns.extent <= CACHE_LINE for row, column in pairs)
 
 
 def _crowds_a_set(stride: int, lines: int) -> bool:

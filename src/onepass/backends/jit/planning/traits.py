@@ -25,6 +25,8 @@ class Traits(NamedTuple):
     """The sizes of the gathers' indices, added up."""
     work: int
     """The cost of the instructions that depend on memory, counted in additions."""
+    depth: int
+    """The cost of the longest chain of those instructions, each of which waits for the one before."""
     opcodes: frozenset[str]
 
     def widest(self, axis: Axis) -> int:
@@ -37,6 +39,7 @@ def traits(formula: Formula) -> Traits:
     sources, widths, work = dict[int, set[int]](), dict[int, int](), 0
     positions = {each.access for each in formula if each.opcode == "position"}
     reads: list[set[int]] = []  # For each instruction, the accesses that it depends on.
+    chains: list[int] = []
     for each in formula:
         read = set[int]().union(*[reads[argument] for argument in each.arguments])
         if each.access is not None:
@@ -46,8 +49,9 @@ def traits(formula: Formula) -> Traits:
         reads.append(read)
         if each.opcode != "count":  # Its int64 is one for the whole block.
             widths |= {access: each.result.size for access in read if widths.get(access, 0) < each.result.size}
-        if not read <= positions:
-            work += OPCODES[each.opcode].cost if each.opcode in OPCODES else 1
+        cost = 0 if read <= positions else OPCODES[each.opcode].cost if each.opcode in OPCODES else 1
+        chains.append(cost + max([chains[argument] for argument in each.arguments], default=0))
+        work += cost
     return Traits(
         lead=next((each.access for each in formula if each.writes), None) or 0,
         channels=max([len(store.arguments) for store in stores(formula)], default=1),
@@ -57,6 +61,7 @@ def traits(formula: Formula) -> Traits:
         masks=sum(each.result.kind == "b" for each in formula),
         index_bytes=sum(formula[index].result.size for index in {index for each in formula for index in each.indices}),
         work=work,
+        depth=max(chains, default=0),
         opcodes=frozenset(each.opcode for each in formula),
     )
 
