@@ -10,6 +10,7 @@ EXPERIMENTS = {
     "fusion": "The costs of fusion",
     "matmul": "Between torch's matrix products",
     "wrappers": "Tensors and `mx` arrays",
+    "gradients": "Forward and backward under autograd",
     "soak": "A million calls",
     "idle": "An idle process",
     "scaling": "Very many inputs",

@@ -248,15 +248,12 @@ EVERY_WAY_IN = [
 
 @pytest.mark.parametrize("call", EVERY_WAY_IN)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_gradients_and_devices_are_refused(call, dtype):
+def test_parameters_are_taken_and_other_devices_refused(call, dtype):
     a = torch.ones(4, dtype=dtype)
     with op.using(backend="jit"):
         thrice(lambda: call(a))
-        for needy in (a.clone().requires_grad_(), torch.nn.Parameter(a)):
-            with pytest.raises(RuntimeError, match="requires grad"):
-                call(needy)
-            with torch.no_grad():
-                thrice(lambda needy=needy: call(needy))
+        with torch.no_grad():
+            thrice(lambda: call(torch.nn.Parameter(a)))
         with pytest.raises(TypeError, match="not on the device meta"):
             call(a.to("meta"))
         with pytest.raises(TypeError, match="dense"):
@@ -268,7 +265,7 @@ def test_a_forward_gradient_is_refused():
     a = torch.ones(4)
     with op.using(backend="jit"):
         thrice(lambda: op.add(a, a))
-        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="requires grad"):
+        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
             op.add(forward_ad.make_dual(a, a), a)
 
 
@@ -290,13 +287,13 @@ def test_a_dtype_that_numpy_lacks_is_named():
 
 
 def test_no_reference_is_kept_or_lost():
-    a, refused = sample(), sample().requires_grad_()
+    a, refused = sample(), sample().to_sparse()
     watched = (a, refused, np.dtype(np.float32))
 
     def counts():
         for _ in range(20):
             op.add_n([a, a])
-            with pytest.raises(RuntimeError):
+            with pytest.raises(TypeError):
                 op.add_n([a, refused])
         gc.collect()
         return [sys.getrefcount(each) for each in watched]

@@ -59,6 +59,11 @@ def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     except interop.Diversion as diversion:
         profiling.note(profiling.NO_EVENT)
         return diversion.serve(operator, arguments)
+    except interop.NeedsGradient:
+        pass
+    with locks.building:  # A fork in mid-import would leave the child waiting for the import's lock.
+        from onepass import gradients
+    return gradients.call(operator, arguments)
 
 
 def _on_plain_types(operator: Operator, *arguments: Any) -> Any:

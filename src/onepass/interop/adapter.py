@@ -18,6 +18,10 @@ class Diversion(Refusal):
         self.serve = serve
 
 
+class NeedsGradient(RuntimeError):
+    """Raised by `unwrap` for a tensor whose gradient would be lost. An operator catches it, and records its call."""
+
+
 @dataclass(frozen=True, eq=False)
 class Adapter:
     unwrap: Callable[[Any], NDArray[Any]]
@@ -32,4 +36,4 @@ class Adapter:
     assign: Callable[[Any, NDArray[Any]], None] | None = None
     """Stores values in an output that was unwrapped to a copy."""
     check: Callable[[Any], None] | None = None
-    """Raises what `unwrap` would, at less cost."""
+    """Raises what `unwrap` would, but for `NeedsGradient`, at less cost."""

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.jit import is_tracing
 
-from onepass.interop.adapter import Adapter
+from onepass.interop.adapter import Adapter, NeedsGradient
 from onepass.support import locks
 
 _INT16 = np.dtype(np.int16)
@@ -34,6 +34,11 @@ def unwrap(tensor: Any) -> Any:
         except (TypeError, RuntimeError):  # It refuses every other unusual tensor, sooner than we could ask.
             pass
     check(tensor)
+    if tensor.requires_grad and is_grad_enabled():
+        raise NeedsGradient(
+            "this tensor requires grad, but onepass has no gradient for a fused function, nor for this form of an"
+            " operator: use the plain operators, tensor.detach() or torch.no_grad()"
+        )
     plain = tensor.resolve_neg().resolve_conj()
     array = plain.view(int16).numpy().view(_bfloat16_dtype()) if plain.dtype is bfloat16 else plain.numpy()
     if plain is not tensor:
@@ -60,11 +65,8 @@ def check(tensor: Any) -> None:
         raise TypeError(f"onepass takes dense tensors, not {'nested' if tensor.is_nested else tensor.layout} ones")
     if is_tracing():
         raise RuntimeError("torch.jit.trace cannot record onepass, and would keep this call's result as a constant")
-    has_tangent = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-    if has_tangent or (tensor.requires_grad and is_grad_enabled()):
-        raise RuntimeError(
-            "onepass computes no gradients, and this tensor requires grad: use tensor.detach() or torch.no_grad()"
-        )
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise RuntimeError("onepass has no forward-mode gradients, and this tensor has a tangent")
     if not _has_memory(tensor) and tensor.numel():
         raise TypeError("this tensor has no memory, as under torch.func.functionalize or after its storage is freed")
 

@@ -108,6 +108,7 @@ def _views(ary: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
 def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     """PyTorch makes its own views several times as quickly as they could be wrapped, and cuts as NumPy does."""
     interop.route(type(tensor)).check(tensor)
+    cuts = cuts if type(cuts) is int else np.asarray(cuts).tolist()  # Only PyTorch's own views have a gradient.
     try:
         return list(tensor.tensor_split(cuts, _cut_axis(name, tensor.shape, cuts, axis)))
     except Refusal:
