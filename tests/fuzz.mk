@@ -7,3 +7,8 @@ SEED ?= 1
 fuzz: .venv/installed-test
 	ONEPASS_FUZZ_CASES=$(CASES) ONEPASS_FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses=auto \
 		tests/ops/test_differential.py tests/fusion/test_fusion_programs.py $(ARGS)
+
+.PHONY: test-rewriter
+
+test-rewriter: .venv/installed-test
+	ONEPASS_REWRITTEN="numpy scipy pandas" $(BIN)/python -m pytest --numprocesses=auto tests/fusion/test_rewriter.py $(ARGS)

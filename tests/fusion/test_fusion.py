@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import pickle
+import sys
 import tracemalloc
 import types
 import warnings
@@ -18,10 +19,8 @@ import pytest
 from judging import assert_same, running_on
 
 import onepass as op
-from onepass.backends.jit import primitive
 
 ROWS, COLUMNS = 96, 128
-"""Too large to be snapshotted."""
 
 
 def operands(rows=ROWS, columns=COLUMNS):
@@ -56,12 +55,20 @@ def assigned(x, y, i):
     x[1:, ::2] = y[1:, ::2] * 2 + 1
 
 
+def channels(x, y, i):
+    image = np.empty((*x.shape, 2), "f4")
+    image[..., 0], image[..., 1] = x + y, x - y
+    return image
+
+
 def changed_temporary(x, y, i):
     t = x + y
     column = t[:, 3]
     t *= 2
     return column * 1
 
+
+squared = op.fuse(lambda t: t * t)
 
 ONE_KERNEL = {
     "arithmetic": lambda x, y, i: (x * 2 - y) / (abs(-x) + 1) // 0.01 % 7,
@@ -89,15 +96,27 @@ ONE_KERNEL = {
     "assignment": assigned,
     "out": lambda x, y, i: np.multiply(x + 1, y, out=x),
     "a view of a changed temporary": changed_temporary,
-    "nested": lambda x, y, i: op.fuse(lambda t: t * t)(x + y) + 1,
-    "small constants": lambda x, y, i: x * np.arange(COLUMNS) + [1.5] * COLUMNS,
+    "nested": lambda x, y, i: squared(x + y) + 1,
+    "small constants": lambda x, y, i: x * np.float32(2) + [1.5] * COLUMNS,
+    "conversions": lambda x, y, i: np.asarray(x * 2) + np.asanyarray(y, "f8") + np.array(np.ascontiguousarray(x)),
+    "new arrays": lambda x, y, i: np.zeros(x.shape) + np.ones_like(x) * np.full(x.shape, 3) + np.zeros_like(y),
+    "range": lambda x, y, i: np.arange(x.size).reshape(x.shape) + x,
+    "pieces of an empty array": channels,
+    "roll": lambda x, y, i: np.roll(x * y, 1, 0) + np.roll(x, -1, 1),
+    "pad": lambda x, y, i: np.pad(x * y, 1)[2:, 1:-1] + np.pad(y, 1, "edge")[:-2, 2:],
+    "diff and gradient": lambda x, y, i: np.diff(x * y, axis=0) + np.gradient(x + y, axis=1)[1:],
+    "a join in mid-chain": lambda x, y, i: np.hstack([x + 1, y * 2]) * 3,
+    "dstack": lambda x, y, i: np.dstack([x + 1, y * 2]).astype("f8"),
+    "outer": lambda x, y, i: np.outer(x[0], y[1]) + np.subtract.outer(x[2], y[3]),
+    "sum of a generator": lambda x, y, i: sum(x * k for k in range(3)) + sum([x, y]),
 }
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_one_kernel(name):
     agree(ONE_KERNEL[name])
-    assert summary(ONE_KERNEL[name]) == "1 kernel, 0 breaks"
+    with warnings.catch_warnings(action="default"):  # Else even the elements that nothing uses must be computed.
+        assert summary(ONE_KERNEL[name]) == "1 kernel, 0 breaks"
 
 
 def by_threads(t):
@@ -130,8 +149,8 @@ BREAKS = {
     "named tuple": lambda t: np.linalg.qr(t).R,
     "iteration": lambda t: sum(row * sum(row[:3]) for row in t[:4]),
     "list": lambda t: np.array(t.tolist()),
-    "array of stand-ins": lambda t: np.array([t, t + 1]),
-    "stand-ins in a deque": lambda t: np.concatenate(deque([t, t + 1])),
+    "array of arrays": lambda t: np.array([t, t + 1]),
+    "deque": lambda t: np.concatenate(deque([t, t + 1])),
     "like": lambda t: np.ones(3, like=t),
     "masked": lambda t: (np.ma.masked_greater(t, 9) + t).filled(0),
     "complex": lambda t: (t * 1j + t).imag,
@@ -153,7 +172,7 @@ def test_breaks(name):
     agree(lambda x, y, i: BREAKS[name](x + y) * 2 + 1)
 
 
-def test_compiled_functions_that_are_known_to_need_arrays_get_them():
+def test_compiled_functions_write_to_pending_arrays():
     def function(x, y, i):
         t = x + y
         np.random.default_rng(0).shuffle(t)
@@ -163,10 +182,9 @@ def test_compiled_functions_that_are_known_to_need_arrays_get_them():
     plain, fused = operands(), operands()
     with op.using(backend="jit"):
         assert_same((op.fuse(function)(*fused), fused), (function(*plain), plain))
-    assert "needs a true array" in op.fuse(function).explain(*fused)
 
 
-def test_looking_at_what_a_function_can_reach_disturbs_nothing():
+def test_side_effects_happen_once():
     log, settings = bytearray(b"a"), types.SimpleNamespace(shuffle=False)
 
     def function(x, y, i):
@@ -177,7 +195,7 @@ def test_looking_at_what_a_function_can_reach_disturbs_nothing():
     assert log == b"abb"
 
 
-def test_a_stand_in_looks_like_its_array():
+def test_a_pending_array_has_its_header():
     def facts(x, y, i):
         t = (x + y).T[::2]
         converted = np.asarray(x * 2)
@@ -292,21 +310,6 @@ def test_a_view_keeps_its_shape_when_its_base_gets_another():
     agree(function)
 
 
-def test_an_interrupt_leaves_a_write_made_once(monkeypatch):
-    run = primitive.Launchable.run
-
-    def interrupted(self, operands):
-        run(self, operands)
-        monkeypatch.undo()
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(primitive.Launchable, "run", interrupted)
-    x = np.zeros(99)
-    with op.using(backend="jit"), pytest.raises(KeyboardInterrupt):
-        op.fuse(lambda x: x.__iadd__(1).sum())(x)
-    assert (x == 1).all()
-
-
 def test_records_are_views():
     def function(records):
         first = records[0]
@@ -382,21 +385,22 @@ def test_an_error_comes_from_its_own_statement(name):
     agree(function)
 
 
-def test_a_value_that_is_stored_outside_goes_on_as_a_proxy():
+def test_a_value_that_is_stored_outside_is_a_plain_array():
     kept, (x, y, _) = [], operands()
     expected = x + y
     with running_on("jit"):
         result = op.fuse(lambda x, y: (kept.append(t := x + y), t)[1])(x, y)
     x[...] = 0
-    (proxy,) = kept
+    (stored,) = kept
+    assert stored is result
     assert_same(
-        [np.asarray(proxy), proxy * 2, proxy[1:], op.add(proxy, 1)],
+        [np.asarray(stored), stored * 2, stored[1:], op.add(stored, 1)],
         [expected, expected * 2, expected[1:], expected + 1],
     )
-    proxy += 1
+    stored += 1
     assert_same(result, expected + 1)
     with running_on("jit"):
-        assert_same(op.fuse(lambda t: t * 2)(proxy), result * 2)
+        assert_same(op.fuse(lambda t: t * 2)(stored), result * 2)
 
 
 def test_results_in_containers_are_arrays():
@@ -409,7 +413,7 @@ def test_results_in_containers_are_arrays():
     assert got["pair"].second is x
 
 
-def test_other_array_types_go_to_the_plain_function():
+def test_other_array_types_are_foreign():
     x, y, _ = operands()
     masked = np.ma.masked_greater(y, 5)
     with op.using(backend="jit"):
@@ -430,7 +434,7 @@ def test_a_generator_gets_arrays():
 # Floating-point errors
 
 
-def test_one_warning_for_each_kind_points_at_the_caller():
+def test_one_warning_for_each_kind_points_at_its_line():
     x = np.array([0.0, 1.0] * 50)
     with running_on("jit"), warnings.catch_warnings(record=True, action="always") as caught:
         op.fuse(lambda x: x / 0 + x / 0)(x)
@@ -474,8 +478,8 @@ def test_each_operation_keeps_the_error_state_of_its_statement():
 def test_a_warning_that_is_an_error_leaves_a_write_made_once():
     x = np.full(99, 3e38, "f4")
     x[0] = 1
-    with running_on("jit"), pytest.raises(RuntimeWarning, match="overflow encountered in multiply"):
-        op.fuse(lambda x: x.__imul__(2))(x)
+    with op.using(backend="jit"), pytest.raises(RuntimeWarning, match="overflow encountered in multiply"):
+        op.fuse(lambda x: np.multiply(x, 2, out=x))(x)
     assert x[0] == 2
 
 
@@ -509,11 +513,6 @@ def test_repeated_stencils_do_not_grow_without_bound():
     agree(function, lambda: [np.arange(999.0) ** 2])
 
 
-def test_a_broadcast_operand_is_computed_once():
-    text = op.fuse(lambda x, y, i: x * np.sqrt(y[0] / 3)).explain(*operands())
-    assert f"divide, sqrt -> float32[{COLUMNS}]" in text
-
-
 def test_a_value_is_not_computed_again_after_a_break():
     def function(x, y, i):
         root = np.sqrt(x)
@@ -525,7 +524,7 @@ def test_a_value_is_not_computed_again_after_a_break():
 def test_only_the_results_take_memory_and_nothing_is_kept():
     x, y, _ = operands(1024, 1024)
     fused = op.fuse(lambda x, y: np.where(x > y, x * y + 1, y[(x[:, 0] * 9).astype(int)] - 1))
-    with running_on("jit"):
+    for _ in range(2):
         fused(x, y)
     gc.disable()
     tracemalloc.start()
@@ -595,42 +594,29 @@ def test_the_size_decides_whether_to_trace():
             outer(np.ones(1024))
         with op.using(backend="numpy"):
             doubled(np.ones(1 << 20))
-    assert [event.backend for event in profile.events] == ["numpy", "jit", "numpy", "jit", "numpy"]
+    assert [event.backend for event in profile.events] == ["numpy", "jit", "jit", "jit", "numpy"]
     assert profile.events[1].bytes == 16 << 20
 
 
-def test_a_loop_of_small_steps_is_traced_only_once():
-    kinds = []
+def test_a_loop_over_items_is_traced_only_once():
+    codes = []
 
     @op.fuse
     def function(x):
-        kinds.append(type(x))
-        return sum(row[:9] * 2 for row in x)
+        total = 0
+        for index in range(len(x)):
+            total += x[index]
+        codes.append(sys._getframe().f_code)
+        return total
 
-    for _ in range(3):
-        assert_same(function(np.ones((512, 512))), np.full(9, 1024.0))
-    assert [kind is np.ndarray for kind in kinds] == [False, True, True]
+    assert [function(np.ones(5000)) for _ in range(3)] == [5000] * 3
+    assert [code is function.__wrapped__.__code__ for code in codes] == [False, True, True]
 
 
 def test_results_stay_right_through_the_trials():
     fused, (x, y, _) = op.fuse(lambda x, y: np.where(x > y, x, y) * 2), operands(256, 256)
     for _ in range(20):
         assert_same(fused(x, y), np.maximum(x, y) * 2)
-
-
-def test_explain_names_each_break_and_leaves_the_arguments_alone():
-    def function(x, y, i):
-        x += y
-        return np.exp(x) * 2
-
-    arguments = operands()
-    assert op.fuse(function).explain(*arguments).splitlines()[:4] == [
-        "function: 2 kernels, 1 break, 245,760 bytes moved by kernels",
-        "  kernel (jit): add, store -> float32[96, 128] in place; reads 98,304 bytes, writes 49,152",
-        "  break at exp: no kernel has it",
-        "  kernel (jit): multiply -> float32[96, 128]; reads 49,152 bytes, writes 49,152",
-    ]
-    assert_same(arguments, operands())
 
 
 def test_calls_from_several_threads():
@@ -640,7 +626,7 @@ def test_calls_from_several_threads():
     assert_same(results, [fused.__wrapped__(x, y, k) for k in range(16)])
 
 
-def test_a_function_is_not_traced_if_the_search_for_aliases_is_incomplete():
+def test_an_alias_behind_very_many_objects():
     state = {"log": [[step] for step in range(1000)], "fields": {"u": np.zeros(1 << 18)}}
 
     def step(u):

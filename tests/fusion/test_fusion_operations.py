@@ -22,7 +22,8 @@ KEEP_NANS = {"positive", "negative", "absolute", "copysign"}
 
 
 def test_every_row_is_covered():
-    assert set(OPCODES) - set(UFUNCS) == {"byteswap", *(name for name in OPCODES if name.endswith(MIXED))}
+    others = {name for name in OPCODES if name.endswith(MIXED) or name.startswith("fast_")}
+    assert set(OPCODES) - set(UFUNCS) == {"byteswap", "fma", *others}
 
 
 def corners(dtype):
@@ -151,9 +152,9 @@ def test_comparing_with_an_integer_beyond_the_range(dtype, number):
     def function(x):
         return [test(*pair) for test in tests for pair in ((x, number), (number, x))]
 
-    x = noise((6, 4, 3), dtype).transpose(1, 0, 2)
-    with running_on("jit"):
-        assert_same(op.fuse(function)(x), function(x.astype(object)))
+    x = noise((6, 4, 3), dtype)  # Before 2.2.2, NumPy may crash on such a comparison of a transposed array.
+    with op.using(backend="jit"):
+        assert_same(op.fuse(function)(x), function(x))
 
 
 @pytest.mark.parametrize("source", ["?", *INTEGERS, *FLOATS])

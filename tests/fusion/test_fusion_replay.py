@@ -1,277 +1,184 @@
-"""A pure function's calls are replayed without its body, and nothing that could change the result is missed."""
+"""What is replayed, and that a replay is never stale. The random programs change far more between calls."""
 
+import dataclasses
 import gc
-import math
-import sys
-import warnings
+import pickle
+import types
 import weakref
 
 import numpy as np
 import pytest
-from judging import assert_same, running_on
-from test_fusion import ONE_KERNEL, in_place, operands
+from judging import assert_same
+from test_fusion import ONE_KERNEL, operands
 
 import onepass as op
-from onepass.fusion import purity
+from onepass.fusion import tracing
 
-GAIN = 2.0
-TABLE = np.arange(128, dtype="f4")
-SETTINGS = {"gain": 2}
+TABLE, RATE = np.arange(99.0), 0.5
 
 
-@pytest.fixture(autouse=True)
-def kernels():
-    op.add(np.ones(1 << 19), 1)  # Loads the runtime, which changes the warning filters.
-    with op.using(backend="jit"):
-        yield
+@pytest.fixture
+def traces(monkeypatch):
+    """Grows with each call that runs the body."""
+    calls, run = [], tracing.run
+    monkeypatch.setattr(tracing, "run", lambda *arguments: calls.append(None) or run(*arguments))
+    op.config(backend="jit")
+    return calls
 
 
-def taped(function, *arguments, **keywords):
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_it_is_traced_once(name, traces):
+    fused = op.fuse(function := ONE_KERNEL[name])
+    expected = function(*(plain := operands()))
+    traces.clear()
+    for _ in range(3):
+        with op.profile() as profile:
+            assert_same((fused(*(given := operands())), given), (expected, plain), computed=True)
+    assert (len(traces), profile.events[-1].backend) == (1, "jit")
+
+
+@dataclasses.dataclass
+class Solver:
+    u: np.ndarray
+    t: float = 0.125
+    steps: int = 5000
+
+    @property
+    def damped(self):
+        return self.u * RATE
+
+    def step(self, dt, fields):
+        self.u = self.damped + dt / 2 * (TABLE - fields["source"]) @ np.eye(99) - self.u.mean()
+        self.t += dt
+        self.steps += 1
+        return self.u
+
+
+def test_arrays_and_floats_vary_wherever_they_are_found(traces, monkeypatch):
+    plain, fused, step = Solver(np.ones(99)), Solver(np.ones(99)), op.fuse(Solver.step)
+    for turn in range(1, 6):
+        monkeypatch.setitem(globals(), "TABLE", TABLE + 1)
+        monkeypatch.setitem(globals(), "RATE", RATE * 0.9)
+        arguments = turn / 7, {"source": pickle.loads(pickle.dumps(np.full(99, turn * 1.0)))}
+        assert step(fused, *arguments) is fused.u
+        plain.step(*arguments)
+        assert_same(list(vars(fused).values()), list(vars(plain).values()))
+    assert len(traces) == 1
+
+
+def test_a_float_that_steers_the_code_is_a_guard(traces):
+    function = op.fuse(lambda x, k: x * k if k > 1 else x + int(k * 10) + np.copysign(x, k))
+    for k in (2.0, 3.0, 0.5, 0.25, 0.0, -0.0, 4.0):
+        assert_same(function(TABLE, k), function.__wrapped__(TABLE, k))
+    assert len(traces) == 4
+
+
+def test_a_float_that_is_also_a_constant_of_the_code(traces):
+    function = op.fuse(lambda x, k: x * 0.3 + k)
+    (constant,) = [each for each in function.__wrapped__.__code__.co_consts if each == 0.3]
+    for k in (constant, constant, 9.0):
+        assert_same(function(TABLE, k), TABLE * 0.3 + k)
+
+
+def test_arrays_that_coincide_only_at_first(traces):
+    function = op.fuse(lambda x, y: x * 2 + y)
+    for y in (TABLE[:], TABLE[:], TABLE + 1):
+        assert_same(function(TABLE, y), TABLE * 2 + y)
+
+
+def test_overlap_is_a_guard(traces):
+    def function(x, y):
+        x += 1
+        return y * 2
+
     fused = op.fuse(function)
+    for start in (100, 100, 3, 3, 5, 100):
+        plain, given = np.arange(200.0), np.arange(200.0)
+        assert_same(fused(given[:99], given[start:][:99]), function(plain[:99], plain[start:][:99]))
+    assert len(traces) == 3
+
+
+def test_objects_that_become_one(traces):
+    def function(first, second):
+        first.value = second.value + 1
+        return second.value * 2
+
+    fused, one, other = op.fuse(function), *(types.SimpleNamespace(value=TABLE + each) for each in (0, 1))
     for _ in range(2):
-        fused(*arguments, **keywords)
-    return fused
+        fused(one, other)
+    assert_same(fused(other, other), (TABLE + 2) * 2)
 
 
-def replayed(fused, *arguments, **keywords):
-    """The result of a call, and proof that the body did not run."""
-    entered = []
-    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code))
-    try:
-        result = fused(*arguments, **keywords)
-    finally:
-        sys.setprofile(None)
-    assert fused.__wrapped__.__code__ not in entered
-    return result
+def test_errors_at_a_replay(traces):
+    def function(x, indices, divisor):
+        x += 1
+        return x[indices] / divisor
+
+    fused, x = op.fuse(function), np.zeros(99)
+    for _ in range(2):
+        fused(x, np.arange(99), 2.0)
+    with pytest.raises(IndexError, match="index 99 is out of bounds"):
+        fused(x, np.arange(1, 100), 2.0)
+    with pytest.raises(RuntimeWarning, match="divide by zero"):
+        fused(x, np.arange(99), 0.0)
+    assert (x[0], len(traces)) == (4, 1)
 
 
-def other_operands():
-    x, y, indices = operands()
-    return y + 0.5, x[::-1].copy(), indices[::-1].copy()
+def test_a_long_loop_is_replayed_by_a_few_primitives(traces):
+    def function(a, b):
+        for _ in range(300):
+            b[1:-1] = (a[:-2] + a[2:]) / 2
+            a[1:-1] = (b[:-2] + b[2:]) / 2
 
-
-def helper(x, power=2, *, shift=1):
-    return x**power + shift
-
-
-def quietly(x, y, i):
-    with np.errstate(divide="ignore"):
-        return (x + y) / (x - x)
-
-
-REPLAYED = ONE_KERNEL | {
-    "a helper": lambda x, y, i: helper(x) * math.sqrt(GAIN),
-    "a constant array": lambda x, y, i: x[:, :3] * np.array([0.3, 0.6, 0.1], np.float32),
-    "a branch on a shape": lambda x, y, i: x + 1 if len(i) > 9 else y,
-    "a loop": lambda x, y, i: sum(x[k : k + 9] for k in range(5)),
-    "breaks": lambda x, y, i: np.exp(x - x.max(axis=1, keepdims=True)) * y,
-    "views and arguments": lambda x, y, i: (x, y[1:], (x + y).T),
-    "an error state": quietly,
-}
-del REPLAYED["several results"], REPLAYED["nested"]  # One returns nested containers, and the other calls `fuse`.
-
-
-@pytest.mark.parametrize("name", REPLAYED)
-def test_other_values_in_the_same_layouts(name):
-    function, plain, given = REPLAYED[name], other_operands(), other_operands()
-    fused = taped(function, *operands())
-    with running_on("jit"):
-        got = replayed(fused, *given)
-    assert_same(got, function(*plain))
-    assert_same(given, plain)
-
-
-def test_a_mapped_table(tmp_path):
-    x, y, indices = operands()
-    np.save(tmp_path / "x.npy", x)
-    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
-    assert_same(replayed(taped(lambda x, i: x[i] * 2, mapped, indices), mapped, indices // 2), x[indices // 2] * 2)
-    for function in (lambda x: x.astype("f8"), lambda x: x[1:] + 1, lambda x: x[:], lambda x: x, lambda x: np.exp(x)):
-        fused = taped(function, mapped)
-        assert_same([fused(mapped), fused(y)], [function(mapped), function(y)])
-
-
-def counting(x):
-    global GAIN
-    GAIN += 1
-
-
-def closing():
-    count = 0
-
-    def function(x):
-        nonlocal count
-        count += 1
-
-    return function
-
-
-IMPURE = [
-    lambda x: x * TABLE,
-    lambda x: x * SETTINGS["gain"],
-    lambda x: x + np.random.random(),
-    lambda x: print(x.shape),
-    lambda x: np.save("file", x),
-    lambda x: x.tofile("file"),
-    lambda x: np.seterr(all="raise"),
-    lambda x: __import__("time").time(),
-    lambda x, seen=[]: seen.append(x),
-    lambda x: [counting(x) for _ in range(2)],
-    lambda x: op.config(threads=1),
-    lambda x: x - np.array("now", "M8[s]"),
-    closing(),
-]
-
-
-@pytest.mark.parametrize("function", IMPURE)
-def test_a_function_with_effects_or_hidden_inputs_is_not_pure(function):
-    assert not purity.Surroundings(function).is_pure
-
-
-def accumulating(x, y, i):
-    total = np.zeros(x.shape, "f4")
-    total += x
-    return y * 2, total
-
-
-def changing_a_constant(x, y, i):
-    ramp = np.arange(x.size, dtype="f4").reshape(x.shape)
-    result = x + ramp
-    ramp *= 2
-    return result
-
-
-UNREPEATABLE = {
-    "a large array of its own": accumulating,
-    "a large constant that changes": changing_a_constant,
-    "a reversed constant": lambda x, y, i: (x * 2) @ np.linspace(0, 1, 128, dtype="f4")[::-1],
-    "a repeated constant": lambda x, y, i: (x * 2) ** np.broadcast_to(np.float32(0.5), 128),
-    "a branch": lambda x, y, i: x + 1 if (x > y).sum() > (x < y).sum() else y - 1,
-    "an item": lambda x, y, i: x * x[0, 0],
-    "a mean": lambda x, y, i: x - x.mean(),
-    "a conversion": lambda x, y, i: np.asarray(x) * 2 + y,
-    "a boolean index": lambda x, y, i: x[x > 5] * 2,
-    "a new target": lambda x, y, i: np.add(x, y, out=np.zeros(x.shape)),
-}
-
-
-@pytest.mark.parametrize("name", UNREPEATABLE)
-def test_a_function_that_no_tape_could_repeat(name):
-    function = UNREPEATABLE[name]
-    fused = taped(function, *operands())
-    for make in (other_operands, operands, other_operands):
-        assert_same(fused(*make()), function(*make()))
-
-
-def test_every_change_in_the_surroundings_is_seen(monkeypatch):
-    offset = 1
-
-    def function(x, factor=3):
-        return np.where(x > 4, helper(x) * GAIN, abs(x) * factor) + offset
-
-    x = operands()[0]
-    fused = taped(function, x)
-    changes = [
-        lambda: monkeypatch.setitem(globals(), "GAIN", 5.0),
-        lambda: monkeypatch.setattr(function, "__defaults__", (7,)),
-        lambda: monkeypatch.setitem(helper.__kwdefaults__, "shift", 4),
-        lambda: monkeypatch.setattr(function.__closure__[0], "cell_contents", 9),
-        lambda: monkeypatch.setattr(helper, "__code__", (lambda x, power=2, *, shift=1: x - shift).__code__),
-        lambda: monkeypatch.setitem(globals(), "abs", np.negative),
-    ]
-    for change in changes:
-        before = replayed(fused, x)
-        change()
-        for _ in range(2):
-            assert_same(fused(x), function(x))
-        assert not np.array_equal(before, function(x))
-    monkeypatch.setattr(np, "where", lambda condition, chosen, other: other)
-    assert_same(fused(x), function(x))
-
-
-def test_an_attribute_of_a_function_is_read_on_every_call():
-    @op.fuse
-    def centred(x):
-        return x - centred.mean
-
-    x = operands()[0]
-    for centred.mean in (1.0, 1.0, 1.0, 2.0):
-        assert_same(centred(x), x - centred.mean)
-
-
-def test_strings_that_the_body_sees_for_itself():
-    x, words = operands()[0], np.array(["twice"], np.dtypes.StringDType())
-    fused = taped(lambda x, words: x * 2 if words[0] == "twice" else x * 3, x, words)
-    words[0] = "thrice"
-    assert_same(fused(x, words), x * 3)
-
-
-def test_a_scalar_that_overflows_warns_on_every_call():
-    fused, x = op.fuse(lambda x: x + 1e10), np.ones(99, "f2")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(5):
-            fused(x)
-    assert [str(each.message) for each in caught] == ["overflow encountered in cast"] * 5
-
-
-def test_scalars_that_are_equal_but_not_the_same():
-    fused, x = op.fuse(lambda x, k: x * k), np.arange(9, dtype="i1")
-    for scalar in (0.0, -0.0, 1, True, 1.0, np.float32(1), np.int16(1), np.float32(-0.0), np.float32(0), (1,), (1.0,)):
-        for _ in range(3):
-            assert_same([fused(x, scalar), fused(x, k=scalar)], [x * scalar] * 2)
-
-
-def test_a_bad_index_comes_from_its_statement_and_a_write_is_made_once():
-    def reads(x, y, i):
-        return x[i] + 1
-
-    def writes(x, y, i):
-        y += 1
-        return x[i] + 1
-
-    for function in (reads, writes, lambda x, y, i: x[i][:2] + 1):
-        fused, (x, y, i) = taped(function, *operands()), operands()
-        i[-1] = len(x)
-        with pytest.raises(IndexError, match="96 is out of bounds"):
-            fused(x, y, i)
-        assert_same(y, operands()[1] + (function is writes))
-
-
-def test_arguments_that_now_overlap_or_are_read_only():
-    fused = taped(in_place, *operands())
-    for second in (lambda x: x, lambda x: x[...]):
-        (x, _, i), (plain, _, _) = operands(), operands()
-        assert_same(fused(x, second(x), i), in_place(plain, second(plain), i))
-    x, y, i = operands()
-    x.flags.writeable = False
-    with pytest.raises(ValueError, match="read-only"):
-        fused(x, y, i)
-    assert_same((x, y, i), operands())
-
-
-def test_floating_point_errors_follow_the_state_of_each_call():
-    x, zeros = operands()[0], np.zeros((96, 128), "f4")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        fused = taped(lambda x, y: x / y + 1, x, x.copy())
-        replayed(fused, x, zeros)
-        with np.errstate(divide="ignore"):
-            fused(x, zeros)
-    assert [(str(each.message), each.filename) for each in caught] == [
-        ("divide by zero encountered in divide", __file__)
-    ]
-    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
-        fused(x, zeros)
-
-
-def test_a_tape_keeps_no_argument_and_outlives_its_kernels():
-    x, y, _ = operands()
-    fused = taped(lambda x, y: np.exp(x[1:] * 2) + y[1:], x, y)
+    fused, plain, given = op.fuse(function), np.tile(TABLE**2, (2, 1)), np.tile(TABLE**2, (2, 1))
     op.cache_clear()
-    result = replayed(fused, x, y)
-    assert_same(result, fused.__wrapped__(x, y))
-    assert op.cache_info().compiles == 2
-    references = [weakref.ref(each) for each in (x, y, result)]
+    for _ in range(2):
+        function(*plain)
+        fused(*given)
+    assert_same(given, plain)
+    assert len(traces) == 1
+    assert op.cache_info().size <= 6
+
+
+def test_foreign_calls_and_handlers_prevent_it(traces):
+    def guarded(x):
+        try:
+            return x + 1
+        finally:
+            x[0] = 0
+
+    for function in (lambda x: x + len(repr(object())), guarded):
+        fused = op.fuse(function)
+        for _ in range(3):
+            fused(TABLE)
+    assert len(traces) == 6
+
+
+def test_it_keeps_nothing_alive(traces):
+    solver, fields, step = Solver(np.ones(99)), {"source": np.ones(99)}, op.fuse(Solver.step)
     gc.disable()
-    del x, y, result
-    gc.enable()
-    assert [each() for each in references] == [None] * 3
+    try:
+        references = [weakref.ref(each) for each in (solver, solver.u, fields["source"])]
+        references += [weakref.ref(step(solver, 0.1, fields)) for _ in range(3)]
+        del solver, fields
+        assert [each() for each in references] == [None] * 6
+    finally:
+        gc.enable()
+
+
+def test_small_calls_earn_a_replay_and_large_hidden_arrays_are_noticed():
+    solver = types.SimpleNamespace(u=np.ones(64))
+    fused = op.fuse(lambda solver: solver.u * 2 + solver.u * 3)
+
+    def backend_after(calls):
+        for _ in range(calls):
+            fused(solver)
+        with op.profile() as profile:
+            assert (fused(solver) == 5).all()
+        return profile.events[0].backend
+
+    assert backend_after(2) == "numpy"
+    solver.u = np.ones(1 << 19)
+    assert backend_after(0) == "jit"
+    solver.u = np.ones(64)
+    assert backend_after(5000) == "jit"

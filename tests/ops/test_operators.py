@@ -22,7 +22,7 @@ def test_ufuncs(name, dtype):
     elif dtype[0] == "c" and name not in ("add", "subtract"):
         with op.using(backend="jit"), op.profile() as profile, np.errstate(all="ignore"):
             assert_same(getattr(op, name)(x, y), getattr(np, name)(x, y))
-        assert "vary by CPU" in profile.events[0].reason
+        assert f"no kernel has {name}" in profile.events[0].reason
     else:
         check(lambda library: getattr(library, name)(x, y), computed=True)
 

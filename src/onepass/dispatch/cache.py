@@ -63,6 +63,9 @@ index: dict[int, Record] = {}
 recent: list[Record | None] = [None] * 64
 """The record last found in each slot, modulo the list's length: quicker to reach than an item of a dict."""
 
+epoch = [0]
+"""Counts the calls of `clear`, for those who hold on to primitives by themselves."""
+
 _entries: dict[Hashable, Entry] = {}
 _by_age: list[tuple[int, int, Hashable]] = []  # A heap by last use. An entry may have been used again since.
 _serial = itertools.count()
@@ -168,4 +171,5 @@ def clear() -> None:
             _set_slot(slot, None)
         _entries.clear()
         _by_age.clear()
+        epoch[0] += 1
         _bytes = counters.hits = counters.misses = 0

@@ -1,7 +1,8 @@
 """When planning and compiling a call pay, and when NumPy would be done sooner. Work is counted in elements."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 WORTH_PLANNING = 1 << 18
 """NumPy takes about as long over this many elements as planning takes. Smaller calls earn a plan by repeating."""
@@ -53,3 +54,51 @@ class Budget:
 
 budgets: dict[str, Budget] = defaultdict(Budget)
 """By operator."""
+
+
+class Repeats(Counter[Hashable]):
+    """How often each small batch of a fused function has come."""
+
+    _MOST = 4096
+
+    def is_worth_planning(self, key: Hashable, elements: int) -> bool:
+        if is_worth_planning(elements, 1):
+            return True
+        if len(self) >= self._MOST:
+            self.clear()
+        self[key] += 1
+        return is_worth_planning(elements, self[key])
+
+
+repeats = Repeats()
+
+# Set by the benchmark experiment "fusion".
+SMALL = 1 << 12
+"""NumPy is done with fewer elements before an operation could be recorded."""
+WORTH_OF_A_STEP = 1 << 15
+"""What it costs to trace an operation, or a call that is left to NumPy."""
+_PATIENCE = 1 << 10
+"""Steps that are traced before a loop is judged."""
+
+
+def is_worth_tracing(work: int, steps: int) -> bool | None:
+    """Whether so much work repays the tracing of so many steps on every call. None if only timing can tell."""
+    if work < max(steps, 8) * SMALL:
+        return False
+    return True if work >= max(steps, 16) * 4 * WORTH_OF_A_STEP else None
+
+
+def is_worth_replaying(work: int, statements: int, batches: int, calls: int) -> bool:
+    """Whether so many calls repay the planning of so many different batches. Guards cost about two calls to NumPy."""
+    saved = work + (statements - 2) * WORTH_OF_A_CALL
+    return (statements > 2 or work >= SMALL) and saved * calls >= batches * WORTH_PLANNING
+
+
+def is_hopeless(work: int, statements: int, steps: int, backend: str, may_be_replayed: bool) -> bool:
+    """Whether to stop tracing a loop. A replay gains on far smaller statements, but not on steps left to NumPy."""
+    if steps + statements < _PATIENCE or work >= (steps + statements) * SMALL:
+        return False
+    if may_be_replayed or backend != "auto":
+        is_too_fine = backend == "auto" and statements > 4 * _PATIENCE + work // (WORTH_OF_A_CALL // 2)
+        return steps > _PATIENCE + 2 * statements or is_too_fine
+    return True

@@ -1,8 +1,10 @@
-"""`fuse`: runs a function on stand-ins that record its operations, and computes what they record in one pass.
+"""`fuse`: runs a function with its array operations put off, and computes them together.
 
-`function` decides whether to trace a call, and `call` traces it. A `standin` passes what is done to it to `capture`,
-which records it in the `trace` as a `graph`, by the `recipes` and `views`; or else to `breaks`, for NumPy to do.
-`running` computes a graph, which `lowering` turns into a Problem. `reach` finds the arrays that could change unseen.
-`replay` skips all this for a function whose `purity` is certain, by playing the `tape` of an earlier call.
-`adapting` and `watching` serve arguments of other types, such as tensors.
+One invariant keeps that exact: foreign code runs only when nothing is pending.
+
+- `function` is the decorator, and `payoff` decides whether a call is plain, traced or replayed.
+- `rewriter` makes a copy of the function's code that calls `hooks`; only `bytecodes` knows the Python version.
+- `calls` and `attributes` sort out what the hooks meet: `captures` record it, `inert` lists it, or it is foreign.
+- The `trace` holds what is pending. It becomes a `batch`, which `execution` schedules and runs.
+- The `recorder` notes what a call read and did, and `replay` turns that into guards and launches.
 """

@@ -1,45 +1,184 @@
-"""Reaches the arrays in what a function returns."""
+"""Tuples, lists and dicts under a trace. They only hold references, so most of their uses need nothing computed."""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 import operator
-import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-_SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
-_is_dataclass: Callable[[type], bool] = functools.lru_cache(64)(dataclasses.is_dataclass)
+import numpy as np
+
+from onepass.fusion import inert, subscripts
+from onepass.fusion.headers import ARRAY_TYPES, Array
+from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, is_value
+from onepass.fusion.rewriter import DECLINED
+from onepass.fusion.sites import Site
+from onepass.fusion.trace import Trace, current
+
+_FLAGS = type(np.empty(0).flags)
+_MOST_ROWS = 1024
+"""A loop over a longer array is not worth following."""
+_MOST_ITERATORS = 16
 
 
-def replaced(thing: Any, change: Callable[[Any], Any], in_place: bool, seen: dict[int, Any] | None = None) -> Any:
-    """`thing` with `change` applied to all that is not a tuple, list, dict or record. What needs no change is kept."""
+def look_into(trace: Trace, container: Any) -> None:
+    if trace.recorder:
+        trace.recorder.open(container)
+
+
+def is_own(trace: Trace, container: object) -> bool:
+    """Whether the traced frames made it, and nothing else can reach it. Only a recorder can tell."""
+    return bool(trace.recorder and not trace.recorder.name_of(container))
+
+
+def _key(trace: Trace, container: Any, key: Any) -> Any:
+    """A key as the recorder knows it. For a negative index or a slice, all the items are guarded."""
+    trace.pin(key)
+    if type(container) is dict:
+        return key
+    look_into(trace, container) if type(key) not in INTEGERS or key < 0 else None
+    return int(key) % max(len(container), 1) if type(key) in INTEGERS else None
+
+
+def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
+    kind = type(container)
+    if kind is _FLAGS and key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F"):
+        return DECLINED
+    if (kind not in (tuple, list, dict) and kind not in VALUES) or not is_value(key):
+        trace.foreign(site, f"indexing a {kind.__name__}")
+    elif trace.recorder and kind in VALUES:
+        trace.pin((container, key))
+    elif recorder := trace.recorder:
+        known = _key(trace, container, key)
+        try:
+            value = container[key]
+        except KeyError:
+            recorder.note_absence(container, known, False)
+        except (IndexError, TypeError, ValueError):
+            look_into(trace, container)
+        else:
+            if known is not None or kind is dict:
+                recorder.note_read(container, known, value, False)
+    return DECLINED
+
+
+def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> Any:
+    kind = type(container)
+    if not (kind is dict or (kind is list and type(key) in INTEGERS)) or not is_value(key):
+        trace.foreign(site, f"storing in a {kind.__name__}")
+        return DECLINED
+    known = _key(trace, container, key)
+    if not is_own(trace, container):
+        trace.before_store(value)
+        if kind is list:
+            look_into(trace, container)
+        if kind is dict or -len(container) <= key < len(container):
+            trace.journal.before_store(container, key, False)
+            if trace.recorder:
+                trace.recorder.note_store(container, known, value, False)
+    return DECLINED
+
+
+def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
+    """`item in container`."""
+    if type(container) is dict and is_value(item):
+        get_item(trace, site, container, item)
+    elif is_value((container, item)):
+        trace.pin((container, item))
+    else:
+        trace.foreign(site, f"searching a {type(container).__name__}")
+
+
+def before_method(trace: Trace, site: Site, container: Any, name: str, arguments: Sequence[Any]) -> None:
+    if name == "get" and type(container) is dict and arguments:
+        before_search(trace, site, container, arguments[0])
+    elif name in ("copy", "items", "keys", "values") and type(container) in (list, dict):
+        look_into(trace, container)
+    elif name in ("index", "count") and is_value((container, arguments)):
+        trace.pin((container, arguments))
+    elif type(container) is list and name in ("append", "insert", "pop", "reverse", "extend", "__iadd__"):
+        is_bulk = name in ("extend", "__iadd__")
+        if is_bulk and not CONTAINERS.issuperset(map(type, arguments)):
+            return trace.foreign(site, f"list.{name}")
+        if name in ("insert", "pop") and not is_value(arguments[:1]):
+            return trace.foreign(site, f"list.{name}")
+        if is_bulk and arguments:
+            look_into(trace, arguments[0])
+        elif name != "append":
+            trace.pin(arguments[:1])
+        if not is_own(trace, container):
+            trace.before_store(arguments)
+            trace.prevent_replay(site, f"it calls {name} on a list from outside")
+    else:
+        trace.foreign(site, f"{type(container).__name__}.{name}")
+    return None
+
+
+def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
+    """`thing`, or an equal iterable whose steps keep the invariant. Unless it `is_lazy`, it is used up at once."""
     kind = type(thing)
-    is_record = kind is types.SimpleNamespace or _is_dataclass(kind)
-    if not (is_record or issubclass(kind, (tuple, list, dict))):
-        return change(thing)
-    seen = {} if seen is None else seen
-    if id(thing) in seen:
-        return seen[id(thing)]
-    seen[id(thing)] = thing
-    if is_record:
-        names = vars(thing) if kind is types.SimpleNamespace else [each.name for each in dataclasses.fields(thing)]
-        keys: Any = [name for name in names if hasattr(thing, name)]
-        items = [getattr(thing, name) for name in keys]
+    if kind in CONTAINERS:
+        look_into(trace, thing)
+    elif kind in ARRAY_TYPES and thing.ndim and len(thing) <= _MOST_ROWS and not thing.dtype.hasobject:
+        return _rows(site, thing)
+    elif not (
+        kind in VALUES or trace.iterators.pop(id(thing), None) or (kind in inert.ITERATORS and is_own(trace, thing))
+    ):
+        what = f"iterating over a {kind.__name__}"
+        trace.foreign(site, what)
+        if is_lazy:  # Compiled code alone, so that the iterable's own frames follow the user's.
+            return map(
+                operator.itemgetter(1), zip(iter(functools.partial(_before_next, site, what), 0), thing, strict=False)
+            )
+    return thing
+
+
+def _before_next(site: Site, what: str) -> None:
+    if trace := current.get():
+        trace.foreign(site, what)
+
+
+def _rows(site: Site, array: Array) -> Iterator[Any]:
+    def row(index: int) -> Any:
+        trace = current.get()
+        return subscripts.get_item(trace, site, array, index, must_run=True) if trace else array[index]
+
+    return map(row, range(len(array)))
+
+
+def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
+    """The callable for one of `len`, `zip`, `list` and their kin."""
+    if function in (len, slice, reversed):
+        for each in arguments if function is not slice else ():
+            if type(each) in CONTAINERS:
+                look_into(trace, each)
+            elif type(each) not in VALUES and not (function is len and type(each) in ARRAY_TYPES):
+                trace.foreign(site, f"{function.__name__} of a {type(each).__name__}")
+                return function
+        given: Iterable[Any] = arguments
     else:
-        keys, items = (list(thing), [*thing.values()]) if isinstance(thing, dict) else (range(len(thing)), thing)
-    if _SCALARS.issuperset(map(type, items)):
-        return thing
-    new_items = [replaced(item, change, in_place, seen) for item in items]
-    if all(map(operator.is_, items, new_items)):
-        return thing
-    if isinstance(thing, tuple):
-        result = tuple.__new__(kind, new_items) if kind is tuple or hasattr(kind, "_make") else thing
-    else:
-        result = thing if in_place else copy.copy(thing)
-        for key, item in zip(keys, new_items, strict=True):
-            (object.__setattr__ if is_record else operator.setitem)(result, key, item)
-    seen[id(thing)] = result
-    return result
+        count = 1 if function is enumerate else len(arguments)
+        if not is_value(arguments[count:]):
+            trace.foreign(site, function.__name__)
+        trace.pin(arguments[count:])
+        given = [*(iterable(trace, site, each, is_lazy=True) for each in arguments[:count]), *arguments[count:]]
+    return trusting(trace, function, given)
+
+
+def trusting(trace: Trace, function: Callable[..., Any], arguments: Iterable[Any]) -> Callable[..., Any]:
+    """Calls `function` on these arguments in place of the original ones, and trusts the iterator that it gives."""
+
+    def call(*_: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        if hasattr(type(result), "__next__"):
+            trust(trace, result)
+        return result
+
+    return call
+
+
+def trust(trace: Trace, iterator: object) -> None:
+    if len(trace.iterators) >= _MOST_ITERATORS:
+        trace.iterators.clear()
+    trace.iterators[id(iterator)] = iterator

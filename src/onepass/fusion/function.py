@@ -1,35 +1,40 @@
-"""`fuse`, and the callable that it gives. A call that is not traced runs nothing but this module and `payoff`."""
+"""`fuse`, and the callable that it gives. A call that is plain or replayed runs little but `Fused.__call__`."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import operator
 import sys
 import types
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from numpy import ndarray
+from numpy import memmap, ndarray
 
-from onepass.fusion import adapting
-from onepass.fusion.payoff import LARGE, Payoff, Payoffs
-from onepass.fusion.watching import OnWrite
-from onepass.support import locks, profiling, settings
-from onepass.support.settings import defaults
+from onepass import interop
+from onepass.dispatch.policy import WORTH_PLANNING
+from onepass.fusion.base import MISS, FusedBase
+from onepass.fusion.payoff import Payoff, module
+from onepass.fusion.tensors import Tensors, has_tensors
+from onepass.support import profiling, settings
+from onepass.support.settings import BACKENDS, defaults
 
 _Parameters = ParamSpec("_Parameters")
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
-_overrides = settings.overrides.get  # `settings.backend` is written out, as a call would cost a tenth of the allowance.
+_overrides = settings.overrides.get  # `settings.backend` is written out, since a call is much of a small call's time.
+_route = interop.routes.get
+_BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
+_MOST_PAYOFFS = 256
 
-_RUNS_LATER = 0x20 | 0x80 | 0x200
-"""The code flags of generators and coroutines, whose bodies do not run during the call."""
 
-
-def fuse(function: Callable[_Parameters, _Result], /) -> Fused[_Parameters, _Result]:
-    """Make a function of plain NumPy code run as one pass over memory, with the same results bit for bit.
+@overload
+def fuse(function: Callable[_Parameters, _Result], /, *, exact: bool = True) -> Fused[_Parameters, _Result]: ...
+@overload
+def fuse(*, exact: bool = True) -> Callable[[Callable[_Parameters, _Result]], Fused[_Parameters, _Result]]: ...
+def fuse(function: Any = MISS, /, *, exact: bool = True) -> Any:
+    """Make a function of NumPy code run in as few passes over memory as it can, with the same results bit for bit.
 
     >>> import numpy as np
     >>> @fuse
@@ -38,95 +43,92 @@ def fuse(function: Callable[_Parameters, _Result], /) -> Fused[_Parameters, _Res
     >>> masked(np.array([8.0, 16.0]), np.array([True, False]))
     array([  1., -inf])
 
-    The body runs on stand-ins that record what is done to them, and what no kernel covers is left to NumPy.
-    Nothing else may write to the arguments during the call, and compiled code that needs a true array
-    (Cython, Numba) has to be given `np.asarray(x)`.
+    There are no rules to keep: what no kernel covers is left to NumPy. With `exact=False` it may use quicker forms
+    of `exp` and its kin, of powers and of sums, whose last bits differ from NumPy's.
     """
+    if type(exact) is not bool:
+        raise TypeError(f"exact must be True or False, not {exact!r}")
+    if function is MISS:
+        return functools.partial(fuse, exact=exact)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(fuse(function.__func__))  # type: ignore[return-value]
+        return type(function)(fuse(function.__func__, exact=exact))
     if not callable(function):
         raise TypeError(f"fuse takes a function, not {type(function).__name__}")
-    return function if isinstance(function, Fused) else Fused(function)
+    if isinstance(function, Fused):
+        return function if function._exact == exact else Fused(function.__wrapped__, exact)
+    return Fused(function, exact)
 
 
-class Fused(Generic[_Parameters, _Result]):
+class Fused(FusedBase, Generic[_Parameters, _Result]):
     """A function under `fuse`. The plain one is `__wrapped__`."""
 
     __name__: str
     __qualname__: str
     __wrapped__: Callable[..., _Result]
 
-    def __init__(self, function: Callable[_Parameters, _Result]) -> None:
+    def __init__(self, function: Callable[_Parameters, _Result], exact: bool = True) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
-        self._payoffs = Payoffs()
-        self._runs_later = bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _RUNS_LATER)
+        self._exact = exact
+        self._payoffs: dict[int, Payoff] = {}
+        """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        sizes = 0
+        key = _BACKEND_CODES[_overrides().backend or defaults.backend]
         result: Any
+        each: Any
         for each in (*arguments, *keywords.values()) if keywords else arguments:
-            if (kind := type(each)) is ndarray:
-                sizes = sizes << 6 | each.size.bit_length()  # type: ignore[attr-defined]
-            elif kind is not float and kind is not int:
-                if adapting.may_hold_arrays(kind):
-                    return self._adapted(arguments, keywords)  # type: ignore[no-any-return]
-        payoff = self._payoffs[sizes]
-        if profiling.active or (_overrides().backend or defaults.backend) != "auto":
-            return self._recorded(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
-        if payoff.plain_calls <= 0:
-            if payoff.traced_calls <= 0:
-                return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
-            payoff.traced_calls -= 1
-            return self._player.run(arguments, keywords, "auto", None)[0]  # type: ignore[no-any-return]
+            if (kind := type(each)) is ndarray or kind is memmap:
+                key = key << 6 | each.size.bit_length()
+            elif kind is int:
+                key = key << 6 | (each >> 9).bit_length() & 63
+            elif kind is not float and _route(kind, kind) is not None and has_tensors((each,)):
+                return self._on_tensors(arguments, keywords)  # type: ignore[no-any-return]
+        payoff = self._payoffs.get(key) or self._new_payoff(key)
+        for player in () if profiling.active else payoff.players:
+            if (result := player(arguments, keywords)) is not MISS:
+                return result  # type: ignore[no-any-return]
+        if payoff.plain_calls > 0 and payoff.probe and payoff.probe(arguments, keywords) >= WORTH_PLANNING // 4:
+            payoff.look_again()
+        if payoff.plain_calls <= 0 or profiling.active:
+            return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
-        result = self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
-        if type(result) is ndarray and result.size >= LARGE:
-            payoff.note_large_result()
-        return result  # type: ignore[no-any-return]
+        return self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
 
-    def _adapted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        call, function = adapting.Adapted(arguments, keywords), self.__wrapped__
-        if call.is_foreign:
-            return function(*arguments, **keywords)
-        return call.run(functools.partial(self._recorded, self._payoffs.of(call.arrays)), traces=False)
+    def _new_payoff(self, key: int) -> Payoff:
+        if len(self._payoffs) >= _MOST_PAYOFFS:
+            self._payoffs.clear()
+        return self._payoffs.setdefault(key, Payoff(settings.backend()))
 
-    def _recorded(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: OnWrite) -> Any:
+    def _run(self, payoff: Payoff, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         if not profiling.active:
-            return self._run(payoff, arguments, keywords, on_write)
+            return payoff.run(self, arguments, keywords, tensors)
         inputs = (*arguments, *keywords.values())
-        return profiling.record(self.__name__, inputs, self._run, payoff, arguments, keywords, on_write)
+        return profiling.record(self.__name__, inputs, payoff.run, self, arguments, keywords, tensors)
 
-    def _run(self, payoff: Payoff, arguments: Any, keywords: Any, on_write: OnWrite) -> Any:
-        """A call that needs `on_write` is traced, whether or not that pays."""
-        backend, function = settings.backend(), self.__wrapped__
-        if not self._runs_later and (on_write or backend not in ("auto", "numpy")):
-            return self._player.run(arguments, keywords, backend, on_write)[0]
-        plain = functools.partial(function, *arguments, **keywords)
-        if self._runs_later or backend == "numpy":
-            return _noted(plain, "its body runs after the call" if self._runs_later else "")
-
-        def traced() -> Any:
-            return self._player.run(arguments, keywords, backend, None)
-
-        return payoff.run(functools.partial(_noted, plain, "too small to gain from tracing"), traced)
-
-    @functools.cached_property
-    def _player(self) -> Any:
-        return _module("replay").Player(self.__wrapped__)
+    def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        tensors, key = Tensors(arguments, keywords), _BACKEND_CODES[settings.backend()]
+        for given, each in zip(
+            (*arguments, *keywords.values()), (*tensors.arguments, *tensors.keywords.values()), strict=True
+        ):
+            key = key << 7 | (each is not given) << 6 | (each.size.bit_length() if type(each) is ndarray else 0)
+        try:
+            result = self._run(
+                self._payoffs.get(-key) or self._new_payoff(-key), tensors.arguments, tensors.keywords, tensors
+            )
+        except (AttributeError, TypeError) as error:
+            tensors.explain_error(error)
+            raise
+        finally:
+            tensors.close()
+        return tensors.wrap(result)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
-        """The kernels that a call would run, the bytes that they move, and each break with its reason.
+        """The kernels that a call runs and each break between them, with their lines and times.
 
-        The body runs once, on copies of the arrays that it could write to.
+        The arguments, and whatever else the recorded operations write to, are restored afterwards.
         """
-        call = adapting.Adapted(arguments, keywords)
-        if call.is_foreign or self._runs_later:
-            reason = "its body runs after the call" if self._runs_later else "an argument is another library's array"
-            return f"{self.__name__}: not traced, since {reason}"
-        is_small = all(array.size < LARGE for array in call.arrays)
-        remark = "Arrays this small are traced only where that proves quicker." if is_small else ""
-        return str(_module("call").explain(self.__name__, self.__wrapped__, call.arguments, call.keywords, remark))
+        return module("explaining").explain(self, self.__name__, arguments, keywords)  # type: ignore[no-any-return]
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Fused[_Parameters, _Result]: ...
@@ -142,10 +144,10 @@ class Fused(Generic[_Parameters, _Result]):
 
     def __reduce__(self) -> Any:
         if _named(self.__module__, self.__qualname__) is not self:
-            return fuse, (self.__wrapped__,)
+            return Fused, (self.__wrapped__, self._exact)
         if self.__module__ != "__main__" and self._is_imported_by_name():
             return self.__qualname__
-        return _restore, (self._twin, self.__qualname__)
+        return _restore, (self._twin, self.__qualname__, self._exact)
 
     def _is_imported_by_name(self) -> bool:
         """cloudpickle can be told to send a module's functions by value."""
@@ -192,21 +194,9 @@ def _named(module: str, name: str) -> Any:
         return None
 
 
-def _restore(twin: Any, name: str) -> Any:
+def _restore(twin: Any, name: str, exact: bool = True) -> Any:
     existing = _named(twin.__module__, name)
     if isinstance(existing, Fused) and existing._twin is twin:
         return existing
     twin.__qualname__ = name
-    return Fused(twin)
-
-
-def _noted(plain: Callable[[], Any], reason: str) -> Any:
-    profiling.note("numpy", reason)
-    return plain()
-
-
-@functools.cache
-def _module(name: str) -> Any:
-    """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
-    with locks.building:
-        return importlib.import_module(f"onepass.fusion.{name}")
+    return Fused(twin, exact)

@@ -1,424 +1,379 @@
-"""The state of one traced call: what is pending, and when it has to be computed so that it cannot go stale."""
+"""The state of one traced call: what is pending, and when it has to be computed."""
 
 from __future__ import annotations
 
+import functools
 import math
-import mmap
-import operator
-import threading
-import warnings
+import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onepass.dispatch import policy
 from onepass.dispatch.signature import is_writeable
-from onepass.fusion import errors, recipes, running, views
-from onepass.fusion.graph import Array, Layout, Listing, Node, Recipe, Value, layout_of
+from onepass.fusion import errors
+from onepass.fusion.batch import Buffer, Pending, Place, linearise
+from onepass.fusion.execution import Execution
+from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, address_of, is_private, layout_of, owner_of
+from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
-from onepass.fusion.tape import Recorder
-from onepass.fusion.watching import OnWrite
-from onepass.ir.builder import BOOL, INT64
+from onepass.fusion.operations import Form, Operation, Rule, operation
+from onepass.fusion.recorder import Call, Recorder
+from onepass.fusion.sites import Site, caller
 from onepass.ir.problem import Refusal
+from onepass.runtime import loader
 
-MOST_WEIGHT = 96
-"""Operations and loads in one kernel. It keeps a compile short, and within the arrays that a kernel can take."""
-_MOST_REPEATED_COST = 64
-"""An operand that is broadcast gets a pass of its own if its cost, times its repeats, comes to this."""
-_MOST_CHECKED_COST = 48
-"""Indices that cost more are kept, rather than computed once for their check and again for their use."""
-_SNAPSHOT_BYTES, _SNAPSHOT_SHARE = 32 << 10, 16
-"""A copy is small if it is within so many bytes, or within this fraction of the result."""
+if TYPE_CHECKING:
+    from types import CodeType
 
+    from onepass.fusion.tensors import Tensors
 
-class Cell:
-    """What a stand-in stands for.
+current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
+"""None once the trace has been given up: the hooks then leave everything to the original instructions."""
 
-    That is an `array`; or a `node` that is to become one; or both, when the node is still to be written to the array;
-    or a `window` on a `base` that is not computed yet.
-    """
-
-    __slots__ = ("__weakref__", "array", "base", "is_being_converted", "kind", "node", "trace", "window")
-
-    def __init__(self, trace: Trace, array: Array | None, node: Node | None, kind: type[Array]) -> None:
-        self.trace, self.array, self.node, self.kind = trace, array, node, kind
-        self.base: Cell | None = None
-        self.window: views.Window | None = None
-        self.is_being_converted = False
-
-    def settled(self) -> Array | None:
-        """The array, if it exists by now."""
-        if self.node is not None and (array := self.node.array) is not None:
-            if self.array is None:
-                self.array = array if self.kind is np.ndarray else array.view(self.kind)
-            self.node = None
-        elif self.base and self.window and (array := self.base.settled()) is not None:
-            self.array, self.base, self.window = self.trace.viewed(array, self.window.on), None, None
-        return self.array
-
-    @property
-    def form(self) -> Array | Layout:
-        """Something with the dtype, shape and strides."""
-        if self.array is not None:
-            return self.array
-        holder = self.node or self.window
-        assert holder
-        return holder.recipe.layout
-
-
-class Holder:
-    """The part of a stand-in that the tracer sees."""
-
-    __slots__ = ("__weakref__", "cell")
-
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
+POOLED_FROM = 64 << 10
+_MOST_PENDING, _MOST_PENDING_IN_A_LOOP = 512, 48
+"""Statements in a batch. A loop is cut between two of its turns, so that its batches repeat."""
+_SLACK_BYTES = 1 << 20
+"""Of arrays that only pending statements keep alive, so much is not worth a flush."""
+_MOST_CONSTANTS = 1024
 
 
 class Trace:
-    def __init__(self, standin: type[Holder], journal: Journal, least: int) -> None:
-        self.standin, self.journal = standin, journal
-        self.least = least
-        """An operation on fewer elements is left to NumPy, if its operands exist."""
-        self.thread: int | None = threading.get_ident()
-        """The only one that records. None once the call has returned."""
-        self.lock = threading.RLock()
-        self.defers_writes = False
-        """Whether it is certain that the function cannot see an array except through a stand-in, or as exposed."""
-        self.on_write: OnWrite = None
-        self._pending: list[weakref.ref[Cell]] = []
-        self._writes: list[Cell] = []
-        self._exposed: list[weakref.ref[Array]] = []
-        self._checked: dict[tuple[int, int], Value] = {}
-        self._weight = 0
-        self._filters = list(warnings.filters)
-        self._adopt_error_state()
+    def __init__(
+        self, backend: str, exact: bool, home: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None
+    ) -> None:
+        self.backend, self.exact, self.journal, self.recorder, self.tensors = backend, exact, journal, recorder, tensors
+        self.home = home
+        """The package of the fused function."""
+        self.constants: dict[int, Array] = recorder.constants if recorder else {}
+        """Small arrays that were made from constants alone, by the identity of their owners."""
+        self.iterators: dict[int, object] = {}
+        """Those that are known to be inert, from their making until their use."""
+        self.awaited: Call | None = None
+        """What the original instruction is doing, if its result has to be seen."""
+        self.handlers: set[int] = set()
+        """The code objects with a `try` that have been entered, by identity."""
+        self.is_in_unknown_context = self.has_escapes = False
+        self._clear()
+        if recorder:
+            recorder.on_abort = functools.partial(setattr, self, "recorder", None)
 
-    def wrap(self, array: Array) -> Any:
-        """A stand-in for an array that nothing else refers to, unless it has been exposed."""
-        if self.thread is None or array.dtype.hasobject:
-            return array
-        return self.standin(Cell(self, array, None, type(array)))
-
-    # Arrays that can change unseen
-
-    def expose(self, array: Array) -> None:
-        """From now on, this memory may be read and written without the trace's knowledge."""
-        if self.on_write:
-            self.on_write(array, False)
-        array = _owner(array)  # Views that are made of it will keep only its owner alive.
-        if self.thread is not None:
-            self._exposed = [each for each in self._exposed if (other := each()) is not None and other is not array]
-            self._exposed.append(weakref.ref(array))
-
-    def _is_exposed(self, array: Array) -> bool:
-        return bool(self._exposed) and _overlaps(array, [each() for each in self._exposed])
-
-    def is_stale(self, array: Array) -> bool:
-        """Whether a write to this memory is still to be made."""
-        return bool(self._writes) and _overlaps(array, [cell.array for cell in self._writes])
+    def _clear(self) -> None:
+        self._pending: list[Pending] = []
+        self._buffers: list[Buffer] = []
+        self._new: dict[int, Buffer] = {}
+        """By the identity of the array, which may have died."""
+        self._existing: dict[tuple[int, Layout], Buffer] = {}
+        self._written: list[Buffer] = []
+        self._large: list[Buffer] = []
+        self._modes: errors.Modes | None = None
+        """Those of the pending statements that can meet a floating-point error."""
+        self._can_fail = False
 
     # Recording
 
-    def record(self, rule: Callable[..., Recipe], parameters: tuple[Any, ...], things: Sequence[Any]) -> Node:
-        """The node for `rule(*parameters, *layouts)`. It is for the caller to make it a `result`, or to `store` it."""
-        if errors.state() is not self._error_state:
-            if self._writes or self._live():
+    def record(
+        self,
+        site: Site,
+        rule: Rule,
+        parameters: tuple[Hashable, ...],
+        operands: Sequence[Any],
+        out: Array | None = None,
+    ) -> Array:
+        """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet."""
+        found = self.resolve(rule, parameters, operands, out)
+        for place, low, high in found.limits:
+            if not _is_within(operands[place], low, high):
+                raise Refusal("a number is out of its dtype's range")
+        if out is not None and not (is_writeable(out) and is_private(out)):
+            raise Refusal("the array is read-only, or a mapped file")
+        op, modes = found.op, None
+        if op.signals:
+            if (modes := errors.current()).calls_back:
+                raise Refusal("np.errstate asks for a call at each error")
+            if self._modes not in (modes, None):
                 self.flush()
-                self.journal.note_break("np.errstate", "the error state has changed")
-            self._adopt_error_state()
-        if self._weight + len(things) >= MOST_WEIGHT:
+        if len(self._pending) >= _MOST_PENDING or (len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES):
+            self.cut()
+        result = self.allocate(found.output) if out is None else self._announce_write(out)
+        self._add(found, site, modes, (result, *operands))
+        if self._can_fail and self.is_protected():
             self.flush()
-        values: list[Any] = []
-        layouts: list[Layout | type] = []
-        value: Any
-        layout: Layout | type
-        unguarded = []
-        for thing in things:
-            if (kind := type(thing)) is float or kind is int:
-                value, layout = thing, kind
-            elif kind is self.standin and (cell := thing.cell).trace is self:
-                value = cell.array
-                if value is None or cell.node is not None or self._writes:
-                    value = self._fetch(cell)
-                if type(value) is Node:
-                    layout = value.recipe.layout
-                else:
-                    layout = layout_of(value)
-                    if self._exposed and self._is_exposed(value):
-                        unguarded.append(len(values))
-            else:
-                layout = layout_of(value := _as_array(thing))
-                if isinstance(thing, np.ndarray):
-                    unguarded.append(len(values))
-                    if self.is_stale(value):
-                        self.flush()
-            values.append(value)
-            layouts.append(layout)
-        recipe = rule(*parameters, *layouts)
-        if (self._is_strict or warnings.filters != self._filters) and recipe.kind in ("ufunc", "copy"):
-            raise Refusal("its floating-point errors have to be reported at once")
-        node = self._node(recipe, values)
-        for place in unguarded:
-            array = values[place]
-            if array.nbytes <= _SNAPSHOT_BYTES or array.size * _SNAPSHOT_SHARE <= min(recipe.layout.size, 1 << 24):
-                values[place] = array.copy("K")
-            else:
-                node.is_urgent = True
-        if self.journal.recorder:
-            self._tape_constants(self.journal.recorder, things, node)
-        if recipe.mode == "raise":
-            self._check_indices(values[1], values[0].shape[recipe.axis])
-            if isinstance(values[1], Node) and values[1].array is not None:
-                node.cost = recipe.cost
-            if 1 in unguarded:
-                self._checked.clear()
-        return node
+        return result
 
-    def _tape_constants(self, recorder: Recorder, things: Sequence[Any], node: Node) -> None:
-        for thing, value in zip(things, node.arguments, strict=True):
-            if type(thing) is not self.standin and isinstance(value, np.ndarray):
-                recorder.keep(value)
-                overflows = type(thing) in (int, float) and abs(value.item()) == math.inf != abs(thing)
-                if overflows or node.is_urgent:  # The one has to warn on every call, and the other is no copy.
-                    recorder.spoil()
+    def resolve(
+        self, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None = None
+    ) -> Operation:
+        forms: list[Form] = [kind if (kind := type(each)) in PYTHON_NUMBERS else layout_of(each) for each in operands]
+        found = operation(rule, parameters, None if out is None else layout_of(out), *forms)
+        if not isinstance(found, Operation):
+            raise Refusal(found)
+        if found.work < policy.SMALL or self.backend == "numpy":
+            self._refuse_if_small(found, [*operands, out])
+        return found
 
-    def _node(self, recipe: Recipe, values: list[Any]) -> Node:
-        size, cost, weight, is_lazy = recipe.layout.size, recipe.cost, 1 + recipe.cost // 4, False
-        for place, value in enumerate(values):
-            if (kind := type(value)) is Node:
-                is_lazy, repeats = True, size // value.recipe.layout.size
-                if repeats > 1 and repeats * value.cost >= _MOST_REPEATED_COST and _recomputes(recipe):
-                    self.compute(value)
-                cost += value.cost if value.array is None else 0
-                continue
-            weight += 1
-            if kind is float or kind is int:
-                # One that is out of range raises, or warns. On its way to a bool, an integer has to fit in 64 bits.
-                dtype = recipe.reads[place]
-                values[place] = np.array(value, INT64 if dtype is BOOL and kind is int else dtype)
-        if size < self.least and not is_lazy:
+    def _refuse_if_small(self, found: Operation, things: Sequence[Any]) -> None:
+        arrays = [each for each in things if type(each) in ARRAY_TYPES]
+        if self.backend == "numpy":
+            raise Refusal("")
+        if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
+            if not (self.recorder and self.recorder.varies(things)):
+                raise Refusal("")
+        if self.backend == "auto" and not self.recorder and not any(map(self.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")
-        self._weight += weight
-        self.journal.work += size
-        return Node(recipe, values, cost)
 
-    def result(self, node: Node, kind: type[Array] = np.ndarray) -> Any:
-        """The stand-in for a node that has just been recorded."""
-        if node.is_urgent:
-            self.compute(node)
-            self.journal.note_break(node.recipe.name, "it reads a large array that could change unseen")
-        cell = Cell(self, None, node, kind)
-        self._pending.append(weakref.ref(cell))
-        return self.standin(cell)
+    def _add(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
+        places = list(map(self._place, things, (found.output, *found.operands)))
+        if not (written := places[0][0]).is_new and not written.is_written:
+            written.is_written = True
+            self._written.append(written)
+        if modes:
+            self._modes = modes
+        self._can_fail |= bool(found.op.checks or (modes and modes.raised))
+        if self.recorder:
+            self.recorder.note_statement(found, site, modes, things)
+        if self.constants:
+            for each in things:
+                if type(each) in ARRAY_TYPES:
+                    self.constants.pop(id(owner_of(each)), None)
+        if self.tensors:
+            self.tensors.inherit(things[0], things[1:])
+        self.journal.statements += 1
+        self.journal.work += found.work
+        self._pending.append((found, self.journal.locate(site), places))
 
-    def _fetch(self, cell: Cell) -> Value:
-        array = cell.settled()
-        if cell.node is not None:
-            return cell.node if cell.node.recipe.kind != "join" else self.solid(cell)
-        if array is not None:
-            if self._writes and self.is_stale(array):
-                self.flush()
-            return array
-        assert cell.base and cell.base.node and cell.window
-        node = cell.base.node
-        weight = min(2 * node.cost, self._weight)  # Each view computes its base anew.
-        if (
-            node.recipe.kind == "join"
-            or self._weight + weight >= MOST_WEIGHT
-            or not all(views.walks_as_one(node, *pair, set()) for pair in cell.window.merged)
-        ):
-            return self.solid(cell)
-        self._weight += weight
-        return Node(cell.window.recipe, (node,), node.cost)
+    def _place(self, thing: Any, layout: Layout) -> Place:
+        if type(thing) not in ARRAY_TYPES:
+            self._buffers.append(buffer := Buffer(layout, 0, thing))
+            return buffer, 0
+        owner = thing if thing.base is None else owner_of(thing)
+        if (found := self._new.get(id(owner))) and found.content() is owner:
+            return found, 0 if thing is owner else address_of(thing) - found.address
+        if not (found := self._existing.get(key := (address_of(thing), layout))):
+            self._buffers.append(found := Buffer(layout, key[0], thing))
+            self._existing[key] = found
+            if layout.nbytes >= POOLED_FROM:
+                self._large.append(found)
+        return found, 0
 
-    def _check_indices(self, indices: Value, extent: int) -> None:
-        """Now, and not when they are used, so that an error comes from the statement that indexes."""
-        dtype = indices.recipe.layout.dtype if isinstance(indices, Node) else indices.dtype
-        if (id(indices), extent) in self._checked or (dtype.kind == "u" and extent >> 8 * dtype.itemsize):
-            return
-        if isinstance(indices, Node) and indices.cost > _MOST_CHECKED_COST:
-            self.compute(indices)
-        running.check_indices(indices, extent, self.journal)
-        self._checked[id(indices), extent] = indices
+    def allocate(self, layout: Layout) -> Array:
+        """An array that is held weakly, so that if it dies before the next flush, it is never written."""
+        runtime = layout.nbytes >= POOLED_FROM and self._runtime(layout)
+        array: Array = runtime.unfilled(layout.empty) if runtime else layout.empty()
+        self._buffers.append(buffer := Buffer(layout, address_of(array), weakref.ref(array), is_new=True))
+        self._new[id(array)] = buffer
+        if self.recorder:
+            self.recorder.note_allocation(array, layout)
+        return array
 
-    def _adopt_error_state(self) -> None:
-        self._error_state = errors.state()
-        self.journal.warned, self._is_strict = errors.modes(self._error_state)
+    def _runtime(self, layout: Layout) -> Any:
+        try:
+            return loader.runtime or (policy.is_worth_planning(layout.size, 1) and loader.load())
+        except Refusal:
+            return None
 
-    def view(self, standin: Holder, change: views.Change, reshapes: bool = False) -> Any:
-        """`change` applied to a stand-in. Only a reshape may copy."""
-        cell = standin.cell
-        if cell.settled() is None:
-            base = cell.base or cell
-            assert isinstance(base.form, Layout)
-            try:
-                window = views.window(base.form, cell.window, change, reshapes)
-            except Refusal:
-                pass
-            else:
-                view = Cell(self, None, None, base.kind)
-                view.base, view.window = base, window
-                self._pending.append(weakref.ref(view))
-                return self.standin(view)
-        array = self.solid(cell)
-        changed = self.viewed(array, change)
-        if isinstance(changed, np.void):  # A record is a view.
-            self.flush()
-            self.expose(array)
-        return standin if changed is array else self.wrap(changed) if isinstance(changed, np.ndarray) else changed
+    def _announce_write(self, array: Array) -> Array:
+        if id(owner_of(array)) not in self._new:
+            self.journal.before_write(array)
+        if self.tensors:
+            self.tensors.before_write(array)
+        return array
 
-    def viewed(self, array: Array, change: views.Change) -> Any:
-        changed = change(array)
-        if self.journal.recorder:
-            self.journal.recorder.note_view(change, array, changed)
-        return changed
+    # What is pending
 
-    def store(self, target: Any, node: Node, casting: str) -> None:
-        """Write a node to all of a stand-in or an array."""
-        is_ours = type(target) is self.standin and target.cell.trace is self
-        cell = target.cell if is_ours else Cell(self, _as_array(target), None, np.ndarray)
-        if not isinstance(target, np.ndarray):
-            raise Refusal("out is not an array")
-        if cell.settled() is None and cell.base:
-            self.solid(cell)
-        if cell.array is not None and not is_writeable(cell.array):
-            raise Refusal("the array is read-only")
-        recipe = recipes.assigned(layout_of(cell.form), casting, node.recipe.layout)
-        if self._is_strict and recipe.layout.dtype != node.recipe.layout.dtype:
-            raise Refusal("its floating-point errors have to be reported at once")
-        stored = Node(recipe, (node,), node.cost)
-        self._weight += 2
-        if cell.array is None:
-            cell.node = stored
-            if node.is_urgent:
-                self.compute(stored)
-            return
-        if cell.node is None and self.is_stale(cell.array):
-            self.flush()
-        if self.on_write:
-            self.on_write(cell.array, True)
-        is_private = is_ours and self.defers_writes and not (is_mapped(cell.array) or self._is_exposed(cell.array))
-        if is_private or cell.node is not None:
-            if cell.node is None:
-                self._writes.append(cell)
-            cell.node = stored
-            if node.is_urgent:
-                self.flush()
-        else:
-            self._write_now(stored, cell.array)
+    def is_constant(self, array: Array) -> bool:
+        return id(owner_of(array)) in self.constants
+
+    def is_stale(self, array: Array) -> bool:
+        """Whether its memory lacks something that is pending."""
+        owner = owner_of(array)
+        if (found := self._new.get(id(owner))) and found.content() is owner:
+            return True
+        if not self._written:
+            return False
+        address, layout = address_of(array), layout_of(array)
+        return any(buffer.meets(address, layout) for buffer in self._written)
+
+    def is_protected(self) -> bool:
+        """Whether a `try` or an unknown `with` would see an error that is raised now."""
+        if self.is_in_unknown_context or not self.handlers:
+            return self.is_in_unknown_context
+        frame: Any = sys._getframe()
+        while frame and id(frame.f_code) not in self.handlers:
+            frame = frame.f_back
+        return frame is not None
+
+    def references_to(self, array: Array) -> int:
+        """How many references to an array exist only because statements are pending."""
+        return sum(
+            buffer.content is array or (buffer.content.base is array and sys.getrefcount(buffer.content) == _HELD_ONCE)
+            for buffer in self._existing.values()
+        )
+
+    def _orphans(self) -> list[int]:
+        """The sizes, in order, of the large arrays that the plain function would have freed by now."""
+        return sorted(
+            each.layout.nbytes
+            for each in self._large
+            if sys.getrefcount(each.content) == _HELD_ONCE
+            and (each.content.base is None or sys.getrefcount(each.content.base) == _HELD_ONCE)
+        )
 
     # Computing
 
-    def solid(self, cell: Cell) -> Array:
-        """A cell's array, up to date. Whatever else is pending may stay so."""
-        if (array := cell.settled()) is None:
-            node = (cell.base or cell).node
-            assert node
-            self.compute(node)
-            array = cell.settled()
-            assert array is not None
-        elif self.is_stale(array):
-            self.flush()
-        return array
-
-    def compute(self, node: Node) -> None:
-        if any(cell.node is node for cell in self._writes):
-            self.flush()
-        elif node.array is None:
-            running.compute([node, *self._worth_keeping(node)], (), self.journal)
-
-    def _write_now(self, stored: Node, array: Array) -> None:
-        if self._writes:
-            self.flush()
-        (value,) = stored.arguments
-        assert isinstance(value, Node)
-        inputs = {node: _listing(node).arrays for node in self._live()}
-        if is_mapped(array):
-            readers = [node for node, arrays in inputs.items() if any(map(is_mapped, arrays))]
-        else:
-            readers = [node for node, arrays in inputs.items() if _overlaps(array, arrays)]
-        nodes = dict.fromkeys([*readers, *self._worth_keeping(value)])
-        self._checked.clear()
-        running.compute(list(nodes), [(stored, array)], self.journal)
-
-    def _worth_keeping(self, node: Node) -> list[Node]:
-        """The live values that go into a node. Its own operands are most likely temporaries, the first time."""
-        if not (live := [each for each in self._live() if each is not node]):
-            return []
-        listing = _listing(node)
-        kept = [each for each in live if each in listing and (each.was_inlined or each not in _nodes(node.arguments))]
-        for each in _nodes(node.arguments):
-            each.was_inlined = True
-        return kept
-
-    def _live(self) -> list[Node]:
-        cells = filter(None, map(operator.call, self._pending))
-        return [cell.node for cell in cells if cell.array is None and cell.node and cell.node.array is None]
-
     def flush(self) -> None:
-        """Compute every value that can still be used, and make every write."""
-        if self._pending or self._writes:
-            nodes, stores = self._live(), [(cell.node, cell.array) for cell in self._writes] if self._writes else ()
-            try:
-                if nodes or stores:
-                    running.compute(nodes, stores, self.journal)  # type: ignore[arg-type]
-            except BaseException as error:
-                if not isinstance(error, MemoryError):  # An interrupt comes after the kernel, whose writes are made.
-                    self._forget_pending()
-                raise
-            self._forget_pending()
-        self._checked.clear()
-        self._weight = 0
+        """Compute every result that can still be seen, and make every write."""
+        if not self._pending:
+            if self._buffers:
+                self._clear()
+            return
+        modes, pending = self._modes or errors.current(), self._pending
+        alive = {buffer: array for buffer in self._new.values() if (array := buffer.content()) is not None}
+        batch, kept = linearise(pending, self._buffers, alive.__contains__, bool(self._modes and modes.raised))
+        operands = [alive[buffer] if buffer.is_new else _plain(buffer.content) for buffer in kept]
+        sites = [statement[1] for statement in pending]
+        execution = Execution(batch, sites, modes, operands)
+        try:
+            self._pending = []  # No call comes between the `try` and this, so no interrupt can.
+            self._clear()
+            if loader.runtime:
+                for array in alive.values():
+                    loader.runtime.commit(array)
+            started = self.journal.clock()
+            if self.backend != "auto" or policy.repeats.is_worth_planning(batch, batch.work):
+                execution.launch()
+            execution.finish()
+        except BaseException:
+            self._clear()
+            execution.finish()
+            raise
+        self.journal.note_batch(batch, sites, execution, started)
 
-    def _forget_pending(self) -> None:
-        for cell in self._writes:
-            cell.node = None
-        for cell in filter(None, map(operator.call, self._pending)):
-            cell.settled()  # A view has to be made before its base can be given another shape.
-        self._pending, self._writes = [], []
+    def cut(self) -> None:
+        """Flush in order to bound the batch, as a replay has to do too."""
+        if self.recorder:
+            self.recorder.note_cut()
+        self.flush()
 
-    def close(self) -> None:
-        with self.lock:
-            self.thread = self.on_write = None
+    def note_turn(self) -> None:
+        """At the end of each turn of a loop."""
+        journal = self.journal
+        journal.steps += 1
+        if len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
+            self.cut()
+        if policy.is_hopeless(journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
+            self.foreign(None, "a loop", "its steps are too small to trace, so the rest of the call is plain")
+            journal.has_given_up = True
+            current.set(None)
+
+    def before_handlers(self, code: CodeType, site: Site) -> None:
+        """A `try` must not catch the error of a statement that came before it."""
+        if self._can_fail:
+            self.flush()
+        self.handlers.add(id(code))
+        self.prevent_replay(site, f"{code.co_qualname} has a try statement")
+
+    def before_store(self, value: object) -> None:
+        """Before a value is put where code outside the traced frames may find it."""
+        if not is_value(value):
+            self.has_escapes = True
+            self.flush()
+        elif self._can_fail or self._written:
             self.flush()
 
+    def foreign(self, site: Site | None, what: str, reason: str = "it could read or write any array") -> None:
+        """Before code runs that may do anything."""
+        self.journal.steps += 1
+        self.flush()
+        self.has_escapes, self.awaited = True, None
+        if self.constants:
+            self.constants.clear()
+        if self.tensors:
+            self.tensors.before_foreign_code()
+        self.journal.note_break(site, what, reason)
+        if self.recorder:
+            self.prevent_replay(site, f"{what} is foreign code")
 
-def _recomputes(recipe: Recipe) -> bool:
-    """Whether an operand that is smaller than the result is computed for each element. A row's index is not."""
-    return recipe.kind != "join" and not (recipe.kind == "gather" and recipe.axis == 0)
+    def prevent_replay(self, site: Site | None, reason: str) -> None:
+        if self.recorder:
+            self.recorder.abort(reason, site)
+
+    # Calls that are left to NumPy, or to Python
+
+    def expect(self, call: Call, reason: str = "no kernel has it") -> None:
+        """Before an inert call: bring up to date what it reads, and have `observe` see its result."""
+        arrays, journal = call.arrays, self.journal
+        if arrays and call.kind is not Kind.HEADERS:
+            journal.steps += 1
+            if not all(map(self.is_constant, arrays)):
+                if errors.current().calls_back:
+                    return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
+                if self._large and sum(self._orphans()) > _SLACK_BYTES:
+                    self.cut()
+                elif call.writes or any(map(self.is_stale, arrays)):
+                    self.flush()
+                journal.work_in_numpy += max([array.size for array in arrays])
+                journal.note_break(call.site, call.name, reason)
+            for array in call.writes:
+                self._announce_write(array)
+        self.awaited = call
+        return None
+
+    def observe(self, result: Any) -> None:
+        call, self.awaited = self.awaited, None
+        if call is None:
+            return
+        is_constant = all(map(self.is_constant, call.arrays))
+        if self.recorder:
+            is_constant = self.recorder.note_call(call, result, is_constant)
+        if is_constant:
+            if can_be_constant(result):
+                if len(self.constants) >= _MOST_CONSTANTS:
+                    self.foreign(call.site, "a loop", "it makes very many small arrays")
+                self.constants.setdefault(id(owner_of(result)), result)
+        else:
+            for array in call.writes:
+                self.constants.pop(id(owner_of(array)), None)
+        if self.tensors:
+            self.tensors.inherit(result, call.arrays)
+
+    def run(self, call: Call, reason: str = "no kernel has it") -> Any:
+        """Make an inert call here, in place of the original instruction."""
+        self.expect(call, reason)
+        result = caller(call.site)(call.function, *call.arguments, **call.keywords)
+        self.observe(result)
+        return result
+
+    def view(self, site: Site, function: Callable[..., Any], array: Array, *arguments: Any, **keywords: Any) -> Any:
+        """Make a view, which needs nothing to be computed. An error is left for the original instruction to raise."""
+        try:
+            result = function(array, *arguments, **keywords)
+        except (IndexError, TypeError, ValueError) as error:
+            raise Refusal(str(error)) from None
+        if self.recorder or self.tensors:
+            self.awaited = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
+            self.observe(result)
+        return result
+
+    def pin(self, thing: object) -> None:
+        """What happens next depends on this value, so a replay has to find the same one."""
+        if self.recorder:
+            self.recorder.pin(thing)
 
 
-def _owner(array: Array) -> Array:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+_HELD_ONCE = 2
+"""What `sys.getrefcount` gives for an attribute that is an object's only reference."""
 
 
-def is_mapped(array: Array) -> bool:
-    """A file can be seen at other addresses too."""
-    return isinstance(_owner(array).base, mmap.mmap)
+def _plain(content: Any) -> Any:
+    return np.asarray(content) if type(content) is np.memmap else content
 
 
-def _as_array(thing: Any) -> Array:
-    kind = type(thing)
-    if kind is np.ndarray or kind is np.memmap or kind is bool or issubclass(kind, (Holder, np.generic)):
-        return np.asarray(thing)
-    if kind in (list, tuple) and (array := np.array(thing)).dtype.kind in "bif":
-        return array
-    raise Refusal(f"no fused kernel takes a {kind.__name__}")
-
-
-def _overlaps(array: Array, others: Iterable[Array | None]) -> bool:
-    return any(other is not None and np.may_share_memory(array, other) for other in others)
-
-
-def _nodes(values: Sequence[Value]) -> list[Node]:
-    return [value for value in values if isinstance(value, Node)]
-
-
-def _listing(node: Node) -> Listing:
-    listing = Listing()
-    listing.place(node)
-    return listing
+def _is_within(number: Any, low: Any, high: Any) -> bool:
+    if type(number) is complex:
+        return _is_within(number.real, low, high) and _is_within(number.imag, low, high)
+    return bool(low <= number <= high or (type(number) is float and type(low) is float and not math.isfinite(number)))

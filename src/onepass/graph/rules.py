@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -78,6 +79,31 @@ def ufunc_order(shape: Shape, operands: Sequence[View], dtypes: Sequence[DType])
     return iterator_order(shape, operands)
 
 
+def by_stride(strides: Shape) -> list[int]:
+    """The axes, those with the longest stride first."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def like_order(prototype: View, order: str) -> Sequence[int]:
+    """The axes, outermost first, of what `np.empty_like` allocates."""
+    rank = len(prototype.shape)
+    if order not in ("K", "C", "F", "A"):
+        raise Refusal(f"no kernel has the order {order!r}")
+    if order == "C" or (order != "F" and is_contiguous(prototype)):
+        return range(rank)
+    if order == "F" or is_contiguous(prototype, fortran(rank)):
+        return fortran(rank)
+    return by_stride(prototype.strides) if order == "K" else range(rank)
+
+
+def flattened(view: View) -> View | None:
+    """The view as one axis, if its items are evenly spaced."""
+    step = next((stride for stride, extent in zip(view.strides[::-1], view.shape[::-1], strict=True) if extent > 1), 0)
+    even = tuple(step * math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
+    is_even = view.strides_in(view.shape) == view._replace(strides=even).strides_in(view.shape)
+    return view._replace(shape=(view.size,), strides=(step,)) if is_even else None
+
+
 def joined_order(pieces: Sequence[View]) -> Sequence[int]:
     """The axes, outermost first, of what `np.concatenate` allocates."""
     layouts = {(view.shape, view.strides) for view in pieces}
@@ -85,10 +111,10 @@ def joined_order(pieces: Sequence[View]) -> Sequence[int]:
     return _stable_order(range(len(pieces[0].shape)), keys)
 
 
-def writable(out: object, shape: Shape, dtype: DType) -> View:
+def writable(out: object, shape: Shape, dtype: DType, casting: Any = "same_kind") -> View:
     """`out`, if a kernel can store a result of this shape and dtype in it."""
     view = array(out)
-    if view.shape != shape or not np.can_cast(dtype, view.dtype, "same_kind"):
+    if view.shape != shape or not np.can_cast(dtype, view.dtype, casting):
         raise Refusal(f"out cannot hold a {dtype} result of shape {shape}")
     if view.dtype.names is not None:
         raise Refusal("other fields may lie in the gaps of a structured out")
@@ -100,54 +126,8 @@ def writable(out: object, shape: Shape, dtype: DType) -> View:
     return view
 
 
-class Buffers:
-    """Numbers the results of a call after its operands."""
-
-    def __init__(self, *operands: View | None) -> None:
-        self.operands = tuple([view for view in operands if view is not None])
-        self.results: tuple[View, ...] = ()
-
-    def output(self, out: View | None, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
-        """`out` if there is one, else a new array."""
-        if 0 in shape:
-            raise Refusal("the result is empty")
-        if out is not None:
-            return writable(out, shape, dtype)
-        view = View.dense(len(self.operands) + len(self.results), dtype, shape, order)
-        if view.size * dtype.itemsize >= 2**62 or len(shape) > 64:
-            raise Refusal("the result is too large for an array")
-        self.results += (view,)
-        return view
-
-
 def promoted(dtype: DType, operands: Iterable[View | Weak]) -> DType:
     """`dtype`, if every result may share it. Fields can be renamed in place, so records need it to be the inputs'."""
     if dtype.names is not None and not all(type(each) is View and each.dtype is dtype for each in operands):
         raise Refusal("the records need a dtype of their own")
     return dtype
-
-
-def is_duck_array(thing: object) -> bool:
-    """Whether it is another library's array that NumPy's functions hand their work to, as they do to Dask's."""
-    return hasattr(type(thing), "__array_function__") and not isinstance(thing, np.ndarray)
-
-
-def changed(**keywords: tuple[Any, Any]) -> dict[str, Any]:
-    """Of pairs of a value and its default, the values that differ: other libraries' arrays may not know the rest."""
-    return {
-        name: value
-        for name, (value, default) in keywords.items()
-        if type(value) is not type(default) or value != default
-    }
-
-
-def deliver(result: Any, out: Any) -> Any:
-    """For the NumPy back end, where NumPy has no `out`: store a finished result in it, by a ufunc's rules."""
-    if out is None:
-        return result
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if np.ndim(result) > out.ndim:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {np.shape(result)}")
-    np.copyto(out, result, casting="same_kind")
-    return out

@@ -46,11 +46,11 @@ def check(ufunc: np.ufunc, dtypes: Sequence[DType]) -> None:
 
 def errors_are_silent(ufunc: np.ufunc) -> bool:
     """False while `scipy.special` has been asked to warn or raise, which its loops cannot do from our threads."""
-    actions = sys.modules["scipy.special"].geterr() if _is_special(ufunc) else {}
+    actions = sys.modules["scipy.special"].geterr() if is_special(ufunc) else {}
     return all(action == "ignore" for error, action in actions.items() if error != "memory")  # Ours allocate nothing.
 
 
-def _is_special(ufunc: np.ufunc) -> bool:
+def is_special(ufunc: np.ufunc) -> bool:
     name = ufunc.__name__
     return name in _SPECIAL_FUNCTIONS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
@@ -59,7 +59,7 @@ def _is_special(ufunc: np.ufunc) -> bool:
 def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> InnerLoop | str:
     """The loop, or why it is left to NumPy."""
     name = ufunc.__name__
-    if ufunc.signature or not (vars(np).get(name) is ufunc or _is_special(ufunc)):
+    if ufunc.signature or not (vars(np).get(name) is ufunc or is_special(ufunc)):
         return f"{name} is not known to be elementwise and safe without the GIL"
     if not all(dtype.kind in "biufc" and dtype.isbuiltin != 2 and dtype.isnative for dtype in dtypes):
         return f"{name}'s loops are called only on NumPy's own numbers"

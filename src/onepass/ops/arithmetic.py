@@ -10,71 +10,31 @@ import numpy as np
 
 from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
-from onepass.graph import rules
-from onepass.ir.builder import Expression, Term, copy
+from onepass.graph import elementwise, rules
+from onepass.graph.op import destination
 from onepass.ir.operators import Operator, Role, Weak
-from onepass.ir.problem import DType, Problem, Refusal, View
+from onepass.ir.problem import Problem, Refusal, View
+from onepass.ops import references
+from onepass.ops.planning import Plan
 from onepass.support import profiling
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _MISSING: Any = np._NoValue
-_TERMS_PER_PASS = 16
-"""More streams than this outrun the hardware's prefetchers."""
-
-
-class _Step:
-    """One ufunc call, resolved as NumPy would: its operands, the dtypes it computes in, and its result's layout."""
-
-    def __init__(self, ufunc: np.ufunc, left: View | Weak, right: View | Weak) -> None:
-        given = (left, right)
-        if type(left) is type(right) is Weak:
-            raise Refusal("both operands are Python numbers")
-        kinds = (each.kind if type(each) is Weak else rules.array(each).dtype for each in given)
-        self.name, self.dtypes = ufunc.__name__, ufunc.resolve_dtypes((*kinds, None))
-        if self.dtypes[-1].kind == "c" and ufunc not in (np.add, np.subtract):
-            raise Refusal(f"NumPy's own bits for a complex {self.name} vary by CPU")
-        self.inputs = [
-            each.typed(dtype) if isinstance(each, Weak) else each
-            for each, dtype in zip(given, self.dtypes, strict=False)
-        ]
-        shape = rules.broadcast(view.shape for view in self.inputs)
-        self.order = rules.ufunc_order(shape, self.inputs, self.dtypes)
-        self.result = View.dense(0, self.dtypes[-1], shape, self.order)
-
-    def apply(self, expression: Expression, left: Term) -> Term:
-        arguments = map(expression.cast, (left, expression.load(self.inputs[1])), self.dtypes)
-        return expression.apply(self.name, *arguments)
 
 
 def _plan_chain(ufunc: np.ufunc, operands: Sequence[View | Weak], out: View | None) -> Problem:
-    """`ufunc` folded over the operands from the left. A long chain makes several passes over its running total."""
-    steps = [_Step(ufunc, operands[0], operands[1])]
-    for operand in operands[2:]:
-        steps.append(_Step(ufunc, steps[-1].result, operand))
-    last, first = steps[-1], steps[0].inputs[0]
-    shape = rules.broadcast([last.result.shape, out.shape if out else ()])
-    buffers = rules.Buffers(first, *(step.inputs[1] for step in steps), out)
-    output = buffers.output(out, last.result.dtype, shape, last.order)
-
-    totals: dict[DType, View] = {output.dtype: output}
-    source, stages = first, []
-    for start in range(0, len(steps), _TERMS_PER_PASS - 1):
-        part = steps[start : start + _TERMS_PER_PASS - 1]
-        dtype = output.dtype if part[-1] is last else part[-1].result.dtype
-        if dtype not in totals:
-            totals[dtype] = buffers.output(None, dtype, shape)
-        expression = Expression(shape, dtype)
-        total = expression.load(source)
-        for step in part:
-            total = step.apply(expression, total)
-        expression.store(source := totals[dtype], total)
-        stages.append((expression.region(),))
-    form = "array" if out else "scalar"
+    """`ufunc` folded over the operands from the left."""
+    plan, total = Plan(*operands, out=out), operands[0]
+    for operand in operands[1:-1]:
+        total = plan.temporary(elementwise.ufunc(ufunc, (total, operand)))
+    last = elementwise.ufunc(ufunc, (total, operands[-1]), out)
     # NumPy's extremes clear the flags, also those that promoting a signalling NaN has raised.
-    name = "" if ufunc in (np.maximum, np.minimum) and output.dtype == last.result.dtype else ufunc.__name__
-    return Problem(name, buffers.operands, buffers.results, tuple(stages), (output.buffer,), form)  # type: ignore[arg-type]
+    is_silent = ufunc in (np.maximum, np.minimum) and (
+        not out or out.dtype == elementwise.ufunc(ufunc, operands).result.dtype
+    )
+    return plan.finish("" if is_silent else ufunc.__name__, last, "scalar")
 
 
 class Binary(Protocol):
@@ -144,9 +104,8 @@ def _plan_sum(arrays: tuple[View | Weak, ...], out: View | None) -> Problem:
     only = rules.array(arrays[0])
     if not only.shape or not rules.is_contiguous(only):
         raise Refusal("there is nothing to add")
-    buffers = rules.Buffers(only, out)
-    output = buffers.output(out, only.dtype, only.shape)
-    return Problem("cast", buffers.operands, buffers.results, ((copy(only, output),),), (output.buffer,))
+    copy = elementwise.assignment(only, destination(out, only.dtype, only.shape))
+    return Plan(only, out=out).finish("cast", copy)
 
 
 def _sum_reference(arrays: Sequence[Any], out: Any) -> Any:
@@ -155,7 +114,7 @@ def _sum_reference(arrays: Sequence[Any], out: Any) -> Any:
     if len(arrays) == 1:
         # `np.copy` would drop a table's labels, and load a lazy array.
         is_foreign = hasattr(arrays[0], "__array_ufunc__") and not isinstance(arrays[0], np.ndarray)
-        return rules.deliver(arrays[0].copy() if is_foreign else np.copy(arrays[0], subok=True), out)
+        return references.deliver(arrays[0].copy() if is_foreign else np.copy(arrays[0], subok=True), out)
     total = functools.reduce(np.add, arrays[:-1])
     return np.add(total, arrays[-1]) if out is None else _into(np.add, total, arrays[-1], out)
 

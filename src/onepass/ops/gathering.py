@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
@@ -10,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 import numpy as np
 
 from onepass.dispatch.calls import dispatcher
-from onepass.graph import rules
-from onepass.ir.builder import INT64, Expression, Index, copy, opaque
+from onepass.graph import elementwise, indexing, rules
 from onepass.ir.operators import Operator, Role, Weak
-from onepass.ir.problem import DType, Problem, Refusal, Region, View
+from onepass.ir.problem import Problem, View
+from onepass.ops import references
+from onepass.ops.planning import Plan
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -51,75 +51,29 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: SupportsIndex | No
     return dispatcher.call(TAKE_ALONG_AXIS, arr, indices, axis)
 
 
-@functools.lru_cache(64)
-def check_index_dtype(dtype: DType) -> None:
-    if dtype.kind not in "biu":
-        raise Refusal(f"the indices are {dtype}")
-    np.zeros(1).take(np.zeros(1, dtype))  # Not every release takes uint64.
-
-
-def filled_dtype(dtype: DType, fill: View | Weak) -> DType:
-    return np.result_type(dtype, fill.kind(0) if isinstance(fill, Weak) else fill.dtype)
-
-
-def _flattened(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]) -> View:
+def _flattened(a: View, plan: Plan) -> View:
     """`a` as one axis. If its items are not evenly spaced, that takes a copy."""
-    step = next((stride for stride, extent in zip(a.strides[::-1], a.shape[::-1], strict=True) if extent > 1), 0)
-    even = tuple(step * math.prod(a.shape[axis + 1 :]) for axis in range(len(a.shape)))
-    if a.strides_in(a.shape) == a._replace(strides=even).strides_in(a.shape):
-        return a._replace(shape=(a.size,), strides=(step,))
-    return View.dense(_copied(a, buffers, stages).buffer, a.dtype, (a.size,))
+    return rules.flattened(a) or View.dense(_copied(a, plan).buffer, a.dtype, (a.size,))
 
 
-def _copied(a: View, buffers: rules.Buffers, stages: list[tuple[Region, ...]]) -> View:
-    dense = buffers.output(None, a.dtype, a.shape)
-    stages.append((copy(a, dense),))
-    return dense
+def _copied(a: View, plan: Plan) -> View:
+    return plan.temporary(elementwise.converted(a, a.dtype, "C"))
 
 
 def _plan_take(
     a: View, indices: View | Weak, axis: int | None, out: View | None, mode: str, fill: View | Weak | None
 ) -> Problem:
-    a = rules.array(a)
-    indices = indices.typed(INT64) if type(indices) is Weak and indices.kind is int else rules.array(indices)
-    check_index_dtype(indices.dtype)
-    if mode not in ("raise", "wrap", "clip", "fill") or (mode == "fill") != (fill is not None):
-        raise Refusal(f"no kernel has the mode {mode!r} with this fill_value")
-    dtype = a.dtype if fill is None else filled_dtype(a.dtype, fill)
-    fill = fill.typed(dtype) if isinstance(fill, Weak) else fill
-    if not a.size or (fill and (fill.shape or dtype.kind not in "biufcmMV")):
-        raise Refusal("the table is empty, or fill_value is no plain scalar")
-    if out and not fill and not np.can_cast(out.dtype, dtype, "equiv"):
-        raise Refusal("NumPy has its own rules for an out of another dtype")
-
-    buffers, stages = rules.Buffers(a, indices, out, fill), list[tuple[Region, ...]]()
+    plan = Plan(a := rules.array(a), indices, fill, out=out)
     if axis is None or not a.shape:
-        a = _flattened(a, buffers, stages)
+        a = _flattened(a, plan)
     axis = rules.axis_of(0 if axis is None else axis, len(a.shape))
-    row = a.splice(0, axis + 1, 0)
-    if indices.size >= _PICKS_TO_REORDER * a.shape[axis] and not rules.is_contiguous(row):
-        a = _copied(a, buffers, stages)
-    extent, stride, inner = a.shape[axis], a.strides[axis], len(a.shape) - axis - 1
-    shape = a.shape[:axis] + indices.shape + a.shape[axis + 1 :]
-    output = buffers.output(out, dtype, shape)
-    if out and mode == "raise":  # A bad index must leave `out` untouched.
-        checking = Expression(indices.shape)
-        checking.check(checking.load(indices), extent)
-        stages.append((checking.region(),))
-
-    table, destination = a.splice(axis, 1, len(indices.shape)), output
-    if not fill and output.dtype == dtype:
-        table, destination = opaque(table), opaque(output)
-    expression = Expression(shape, destination.dtype)
-    index = expression.load(indices.splice(len(indices.shape), 0, inner))
-    items = expression.gather(table, Index(index, extent, stride, mode))
-    if fill:
-        choices = (expression.cast(each, dtype) for each in (items, expression.load(fill)))
-        items = expression.select(expression.inside(index, extent), *choices)
-    expression.store(destination, items)
-    stages.append((expression.region(),))
-    name = "cast" if output.dtype != dtype else ""
-    return Problem(name, buffers.operands, buffers.results, (*stages,), (output.buffer,), "array" if out else "scalar")
+    picks = indices.size if isinstance(indices, View) else 1
+    if picks >= _PICKS_TO_REORDER * a.shape[axis] and not rules.is_contiguous(a.splice(0, axis + 1, 0)):
+        a = _copied(a, plan)
+    op = indexing.take(a, indices, axis, mode, _take_reference, fill, out)
+    for place, extent in op.checks if out else ():  # A bad index must leave `out` untouched.
+        plan.temporary(indexing.check(op.inputs[place], extent))
+    return plan.finish("cast" if op.signals else "", op, "scalar")
 
 
 def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> Any:
@@ -137,7 +91,7 @@ def _take_reference(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_v
         return a.take(indices, axis, out, mode)
     if out is None and mode == "raise":  # Other libraries' arrays may know no more than these.
         return np.take(a, indices) if axis is None else np.take(a, indices, axis=axis)
-    return np.take(a, indices, **rules.changed(axis=(axis, None), out=(out, None), mode=(mode, "raise")))
+    return np.take(a, indices, **references.changed(axis=(axis, None), out=(out, None), mode=(mode, "raise")))
 
 
 def _as_indices(indices: Any) -> Any:
@@ -161,7 +115,7 @@ def _wrapped(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, str]
     if not extent:  # Since release 2.5, NumPy lets any index pass if the result is empty, as it does in "clip" mode.
         return indices, "raise" if np.lib.NumpyVersion(np.__version__) < "2.5.0" else "clip"
     if isinstance(indices, np.ndarray) and indices.dtype.kind == "u":
-        check_index_dtype(indices.dtype)
+        indexing.check_index_dtype(indices.dtype)
     if type(indices) is np.ndarray or not isinstance(indices, np.ndarray):
         return _as_indices(indices) % extent, "wrap"
     wrapped = indices.astype(np.intp, casting="same_kind")  # A subclass keeps what it carries, such as a mask.
@@ -174,9 +128,9 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
         raise ValueError('mode="fill" needs a fill_value')
     if np.ndim(fill_value):
         raise ValueError(f"fill_value must be a scalar, not of shape {np.shape(fill_value)}")
-    is_lazy = rules.is_duck_array(a) and a.size and a.ndim and out is None
+    is_lazy = references.is_duck_array(a) and a.size and a.ndim and out is None
     a = a if is_lazy else np.atleast_1d(a)
-    indices = indices if is_lazy and rules.is_duck_array(indices) else _as_indices(indices)
+    indices = indices if is_lazy and references.is_duck_array(indices) else _as_indices(indices)
     dtype = np.result_type(a.dtype, fill_value if type(fill_value) in (int, float, complex) else np.asarray(fill_value))
     extent, fill = _extent(a.shape, axis), np.asarray(fill_value, dtype)
     a, axis = (a.reshape(-1), 0) if axis is None else (a, operator.index(axis) % a.ndim)
@@ -192,7 +146,7 @@ def _take_filled(a: Any, indices: Any, axis: Any, out: Any, fill_value: Any) -> 
     result[(slice(None),) * axis + ((indices < 0) | (indices >= extent),)] = fill
     if out is not None and np.shape(out) != result.shape:
         raise ValueError(f"out has shape {np.shape(out)}, but the result has shape {result.shape}")
-    return rules.deliver(result if result.ndim or out is not None else result[()], out)
+    return references.deliver(result if result.ndim or out is not None else result[()], out)
 
 
 def _take_size(a: Any, indices: Any, axis: Any, out: Any, mode: Any, fill_value: Any) -> int:
@@ -210,23 +164,10 @@ TAKE = Operator.of(
 
 
 def _plan_along(arr: View, indices: View, axis: int | None) -> Problem:
-    arr, indices = rules.array(arr), rules.array(indices)
-    buffers, stages = rules.Buffers(arr, indices), list[tuple[Region, ...]]()
-    if indices.dtype.kind not in "iu" or not arr.size:
-        raise Refusal("the indices are not integers, or the table is empty")
+    plan = Plan(arr := rules.array(arr), indices := rules.array(indices), out=None)
     if axis is None:
-        arr, axis = _flattened(arr, buffers, stages), 0
-    axis = rules.axis_of(axis, len(arr.shape))
-    if not len(indices.shape) == len(arr.shape) < 64:
-        raise Refusal("the indices and the table differ in rank, or have more axes than NumPy can index")
-    table = arr.splice(axis, 1, 1)
-    shape = rules.broadcast((table.shape, indices.shape))
-    output = buffers.output(None, arr.dtype, shape, rules.iterator_order(shape, [indices]))
-
-    expression = Expression(shape, opaque(output).dtype)
-    items = expression.gather(opaque(table), Index(expression.load(indices), arr.shape[axis], arr.strides[axis]))
-    expression.store(opaque(output), items)
-    return Problem("", buffers.operands, buffers.results, (*stages, (expression.region(),)), (output.buffer,))
+        arr, axis = _flattened(arr, plan), 0
+    return plan.finish("", indexing.take_along_axis(arr, indices, axis))
 
 
 def _along_reference(arr: Any, indices: Any, axis: Any) -> Any:

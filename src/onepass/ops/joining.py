@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from onepass.dispatch.calls import dispatcher, fall_back
-from onepass.graph import rules
-from onepass.ir.builder import copy
+from onepass.graph import elementwise, movement, rules
 from onepass.ir.operators import Operator, Role
-from onepass.ir.problem import DType, Problem, Refusal, View
+from onepass.ir.problem import Problem, Refusal, View
+from onepass.ops import references
+from onepass.ops.planning import Plan
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -62,40 +63,10 @@ def _pieces(arrays: object) -> list[View]:
     return [rules.array(each) for each in arrays]
 
 
-def joined_dtype(pieces: Sequence[View], out: View | None, dtype: Any, casting: Any) -> DType:
-    """Asked of NumPy, with empty arrays."""
-    distinct = {(type(piece.dtype), piece.dtype): piece.dtype for piece in pieces}.values()
-    if casting == "unsafe" and any(each.kind == "c" for each in distinct):
-        raise Refusal("NumPy warns when it discards imaginary parts")
-    samples = [np.empty(0, each) for each in distinct]
-    joined = np.concatenate(samples, out=out and np.empty(0, out.dtype), dtype=dtype, casting=casting)
-    return rules.promoted(joined.dtype, pieces)
-
-
 def _plan_join(
     operands: list[View], pieces: list[View], axis: Any, out: View | None, dtype: Any, casting: Any
 ) -> Problem:
-    dtype, buffers, start, regions = (joined_dtype(pieces, out, dtype, casting), rules.Buffers(*operands, out), 0, [])
-    if axis is None:
-        output = buffers.output(out, dtype, (sum(piece.size for piece in pieces),))
-        for piece in pieces:
-            steps = View.dense(0, np.dtype(np.uint8), piece.shape).strides
-            strides = tuple([step * output.strides[0] for step in steps])
-            regions.append(copy(piece, View(output.buffer, dtype, piece.shape, strides, start * output.strides[0])))
-            start += piece.size
-    else:
-        first = pieces[0].shape
-        axis = rules.axis_of(axis, len(first))
-        others = {(len(piece.shape), piece.shape[:axis], piece.shape[axis + 1 :]) for piece in pieces}
-        if len(others) > 1:
-            raise Refusal("the shapes differ off the axis")
-        shape = (*first[:axis], sum(piece.shape[axis] for piece in pieces), *first[axis + 1 :])
-        output = buffers.output(out, dtype, shape, rules.joined_order(pieces))
-        for piece in pieces:
-            regions.append(copy(piece, output.section(axis, start, piece.shape[axis])))
-            start += piece.shape[axis]
-    filled = tuple([region for region in regions if 0 not in region.shape])
-    return Problem("cast", buffers.operands, buffers.results, (filled,), (output.buffer,))
+    return Plan(*operands, out=out).finish("cast", movement.join(pieces, axis, out, dtype, casting))
 
 
 def _plan_concatenate(arrays: object, axis: Any, out: View | None, dtype: Any, casting: Any) -> Problem:
@@ -113,9 +84,9 @@ def _join_reference(join: Callable[..., Any]) -> Callable[..., Any]:
     def reference(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any) -> Any:
         if out is None and dtype is None and casting is _UNSAID:
             return join(arrays, axis)
-        keywords = rules.changed(dtype=(dtype, None)) | ({} if casting is _UNSAID else {"casting": casting})
+        keywords = references.changed(dtype=(dtype, None)) | ({} if casting is _UNSAID else {"casting": casting})
         if not isinstance(out, np.ndarray) or type(out).__array_function__ is not np.ndarray.__array_function__:
-            return join(arrays, axis, **rules.changed(out=(out, None)), **keywords)
+            return join(arrays, axis, **references.changed(out=(out, None)), **keywords)
         if not out.flags.writeable or _is_one_plain_copy(arrays, out):
             return join(arrays, axis, out, **keywords)
         # NumPy writes piece by piece: it would read what it had overwritten, or fail with half of `out` written.
@@ -151,9 +122,7 @@ def _plan_reorder(a: View, dtype: Any) -> Problem:
     dtype = a.dtype if dtype is None or np.dtype(dtype) == a.dtype else np.dtype(dtype)
     if not a.shape or (dtype == a.dtype and rules.is_contiguous(a)):
         raise Refusal("there is nothing to reorder")
-    buffers = rules.Buffers(a)
-    output = buffers.output(None, dtype, a.shape)
-    return Problem("cast", buffers.operands, buffers.results, ((copy(a, output),),), (output.buffer,))
+    return Plan(a, out=None).finish("cast", elementwise.converted(a, dtype, "C"))
 
 
 ASCONTIGUOUSARRAY = Operator.of(

@@ -14,6 +14,7 @@ from onepass.graph import rules
 from onepass.ir.builder import copy as copy_region
 from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import Problem, Refusal, View
+from onepass.ops import references
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -148,7 +149,7 @@ def _reference(name: str, ary: Any, cuts: Any, axis: Any, out: Any) -> list[Any]
             raise TypeError(f"out[{index}] is {each.dtype}, which cannot hold {piece.dtype}")
     if any(np.may_share_memory(each, ary) for each in out):
         pieces = [piece.copy() for piece in pieces]
-    return [rules.deliver(piece, each) for piece, each in zip(pieces, out, strict=True)]
+    return [references.deliver(piece, each) for piece, each in zip(pieces, out, strict=True)]
 
 
 def _size(ary: Any, cuts: Any, axis: Any, out: Any) -> int:

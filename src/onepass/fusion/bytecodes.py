@@ -1,0 +1,174 @@
+"""All that depends on the version of Python: which instructions are harmless, and how a hook is called."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from bytecode import BinaryOp, Compare, Instr, Label
+
+_VERSION = sys.version_info[:2]
+
+NOTHING = object()
+"""Takes the place of the null in a call's two first stack slots, so that a hook can be shown both."""
+
+HARMLESS = frozenset(
+    """
+    BUILD_CONST_KEY_MAP BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_TUPLE CACHE CHECK_EXC_MATCH COPY COPY_FREE_VARS
+    DELETE_FAST END_FOR FOR_ITER INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR JUMP_BACKWARD_NO_INTERRUPT
+    JUMP_FORWARD LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_CLOSURE LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF
+    LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST LOAD_GLOBAL LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION
+    NOP NOT_TAKEN POP_EXCEPT POP_ITER POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NONE
+    POP_JUMP_BACKWARD_IF_NOT_NONE POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_TOP RERAISE RESUME RETURN_CONST
+    RETURN_GENERATOR RETURN_VALUE SET_FUNCTION_ATTRIBUTE STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST SWAP
+    YIELD_VALUE
+    """.split()  # noqa: SIM905
+)
+"""They run no code but finalisers, and read no array's values. `FOR_ITER` is, since `GET_ITER` has a hook."""
+
+INSEPARABLE = frozenset({"END_FOR", "NOT_TAKEN", "POP_ITER", "RESUME"})
+"""The interpreter skips or inspects them, counting from the instruction before."""
+
+TRUTH_TESTS = frozenset(
+    ["TO_BOOL"]
+    if _VERSION >= (3, 13)
+    else [
+        "UNARY_NOT",
+        *(f"JUMP_IF_{truth}_OR_POP" for truth in ("TRUE", "FALSE")),
+        *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
+    ]
+)
+if _VERSION >= (3, 13):  # They take a bool, which `TO_BOOL` has made.
+    HARMLESS |= {"UNARY_NOT", "POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE"}
+
+_UNARY: dict[str, Callable[..., Any]] = {
+    "UNARY_NEGATIVE": operator.neg,
+    "UNARY_INVERT": operator.invert,
+    "UNARY_POSITIVE": operator.pos,
+    "INTRINSIC_UNARY_POSITIVE": operator.pos,
+}
+_BINARY = {
+    "ADD": "add",
+    "SUBTRACT": "sub",
+    "MULTIPLY": "mul",
+    "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+    "MATRIX_MULTIPLY": "matmul",
+    "LSHIFT": "lshift",
+    "RSHIFT": "rshift",
+    "AND": "and",
+    "OR": "or",
+    "XOR": "xor",
+}
+
+
+def name_of(instruction: Instr) -> str:
+    """The opcode, but for those that stand for several."""
+    if instruction.name == "CALL_INTRINSIC_1":
+        return str(instruction.arg.name)  # type: ignore[union-attr]
+    is_subscript = instruction.name == "BINARY_OP" and BinaryOp(instruction.arg).name == "SUBSCR"  # type: ignore[arg-type]
+    return "BINARY_SUBSCR" if is_subscript else instruction.name
+
+
+def named_by(instruction: Instr) -> str:
+    """The global or the attribute, which some instructions pair with a flag."""
+    return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
+
+
+def operator_of(instruction: Instr) -> Callable[..., Any] | None:
+    """The function of `operator` that does what a unary, binary or comparing instruction does."""
+    name, argument = name_of(instruction), instruction.arg
+    if name == "BINARY_OP":
+        _, in_place, which = BinaryOp(argument).name.rpartition("INPLACE_")  # type: ignore[arg-type]
+        return getattr(operator, f"__{'i' if in_place else ''}{_BINARY[which]}__")  # type: ignore[no-any-return]
+    if name == "COMPARE_OP":
+        return getattr(operator, Compare(argument).name.lower())  # type: ignore[arg-type, no-any-return]
+    return _UNARY.get(name)
+
+
+def simplified(instructions: Sequence[Any]) -> Iterator[Any]:
+    """The same code in fewer kinds of instruction, with no method loads, borrowed references or nulls for calls."""
+    for place, each in enumerate(instructions):
+        if isinstance(each, Instr):
+            for simple in _simplified(each, instructions[place + 1 : place + 3]):
+                simple.location = each.location
+                yield simple
+        else:
+            yield each
+
+
+def _simplified(instruction: Instr, following: Sequence[Any]) -> list[Instr]:
+    name, argument = name_of(instruction), instruction.arg
+    nothing = Instr("LOAD_CONST", NOTHING)
+    if name == "PUSH_NULL":  # From 3.15 a loop has a null too, in place of an index.
+        return [instruction if any(getattr(each, "name", "") == "FOR_ITER" for each in following) else nothing]
+    if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple) and argument[0]:
+        return _callee(Instr(name, (False, *argument[1:])), nothing)
+    if name == "LOAD_METHOD":
+        return _callee(Instr("LOAD_ATTR", argument), nothing)
+    if name in ("BINARY_SLICE", "STORE_SLICE"):
+        subscript = Instr("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else Instr("BINARY_SUBSCR")
+        return [Instr("BUILD_SLICE", 2), subscript if name == "BINARY_SLICE" else Instr("STORE_SUBSCR")]
+    if name == "COMPARE_OP" and (comparison := Compare(argument).name).endswith("_CAST"):  # type: ignore[arg-type]
+        return [Instr(name, Compare[comparison.removesuffix("_CAST")]), Instr("TO_BOOL")]
+    if "_BORROW" in name:  # With every reference counted, a count of one tells a temporary, as it did before 3.14.
+        return [Instr(name.replace("_BORROW", ""), argument)]
+    return [] if name == "PRECALL" else [instruction]
+
+
+def _callee(load: Instr, nothing: Instr) -> list[Instr]:
+    return [load, nothing] if _VERSION >= (3, 13) else [load, nothing, Instr("SWAP", 2)]
+
+
+def call(hook: Callable[..., Any], shown: int, *constants: object) -> list[Instr]:
+    """Push `hook(*constants, *items)`, for the top `shown` items of the stack, which stay there."""
+    callee = [Instr("LOAD_CONST", hook), Instr("PUSH_NULL")]
+    return [
+        *(callee if _VERSION >= (3, 13) else callee[::-1]),
+        *(Instr("LOAD_CONST", each) for each in constants),
+        *(Instr("COPY", shown + len(constants) + 2) for _ in range(shown)),
+        *_called(Instr("CALL", shown + len(constants))),
+    ]
+
+
+def _called(instruction: Instr) -> list[Instr]:
+    needs_precall = _VERSION == (3, 11) and instruction.name == "CALL"
+    return [Instr("PRECALL", instruction.arg), instruction] if needs_precall else [instruction]
+
+
+def replace(depth: int) -> list[Instr]:
+    """Pop the top item into the place of the one that then lies at `depth`."""
+    return [Instr("SWAP", depth + 1), Instr("POP_TOP")]
+
+
+def jump_if_true(label: Label) -> Instr:
+    return Instr("POP_JUMP_FORWARD_IF_TRUE" if _VERSION == (3, 11) else "POP_JUMP_IF_TRUE", label)
+
+
+def slots_of(instruction: Instr) -> int:
+    """How many items a call takes from the stack."""
+    if instruction.name == "CALL_FUNCTION_EX":
+        return 4 if _VERSION >= (3, 14) else 3 + (instruction.arg & 1)  # type: ignore[operator]
+    return 2 + instruction.arg + (instruction.name == "CALL_KW")  # type: ignore[operator]
+
+
+def callee_depth(instruction: Instr) -> int:
+    """Where the callable of a call without `self` lies."""
+    return slots_of(instruction) - (_VERSION < (3, 13))
+
+
+def redirected(instruction: Instr, names: Instr | None) -> list[Instr]:
+    """Make a call, but of the callable on top of the stack, and with a true null."""
+    slots, callee = slots_of(instruction), callee_depth(instruction)
+    code = [*replace(callee), Instr("PUSH_NULL"), *replace(2 * slots - 1 - callee)]
+    if instruction.name == "CALL_FUNCTION_EX" and _VERSION >= (3, 14):
+        code += [*call(_keywords_or_empty, 1), *replace(1)]
+    return [*code, *([names] if names else []), *_called(instruction)]
+
+
+def _keywords_or_empty(keywords: Any) -> Any:
+    return {} if keywords is NOTHING else keywords

@@ -1,0 +1,93 @@
+"""What an array's header says: its layout, its address, and whose memory it lies in."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import types
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onepass import interop
+from onepass.dispatch.signature import dtype_key
+from onepass.ir.problem import DType, Shape, View
+
+Array: TypeAlias = NDArray[Any]
+
+ARRAY_TYPES = frozenset({np.ndarray, np.memmap})
+"""Any other subclass has code of its own, and is foreign."""
+_MOST_LAYOUTS = 1 << 14
+
+_read_word, _DATA_OFFSET = ctypes.c_ssize_t.from_address, object.__basicsize__
+
+
+class Layout:
+    """A dtype, shape and strides. Equal layouts are one object, so they are quick to compare and to hash."""
+
+    __slots__ = ("dtype", "high", "low", "nbytes", "shape", "size", "strides")
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
+        self.dtype, self.shape, self.strides, self.size = dtype, shape, strides, math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.low, self.high = self.view().bounds if self.size else (0, 0)
+
+    def view(self, buffer: int = 0, offset: int = 0) -> View:
+        return View(buffer, self.dtype, self.shape, self.strides, offset)
+
+    def empty(self) -> Array:
+        return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+_by_address: dict[tuple[int, Shape, Shape], tuple[Layout, DType]] = {}
+"""Holds the dtype too, so that its address is not reused."""
+_by_value: dict[tuple[Hashable, Shape, Shape], Layout] = {}
+
+
+def layout_of(thing: Array | np.generic | View) -> Layout:
+    dtype = thing.dtype
+    if found := _by_address.get(key := (id(dtype), thing.shape, thing.strides)):
+        return found[0]
+    if len(_by_address) >= _MOST_LAYOUTS:
+        _by_address.clear()
+        _by_value.clear()
+    layout = _by_value.setdefault((dtype_key(dtype), *key[1:]), Layout(dtype, *key[1:]))
+    _by_address[key] = layout, dtype
+    return layout
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, in a tenth of the time. The pointer is the first field after the object's head."""
+    return _read_word(id(array) + _DATA_OFFSET).value
+
+
+def owner_of(array: Array) -> Array:
+    """The array that this is a view of, or else itself."""
+    while isinstance(base := array.base, np.ndarray):
+        array = base
+    return array
+
+
+def is_private(array: Array) -> bool:
+    """Whether the memory is known to have no second address, as a file that is mapped twice has."""
+    base: Any = (owner := owner_of(array)).base
+    return owner.flags.owndata or type(base) is bytearray or (interop.is_tensor(base) and not base.is_shared())
+
+
+def window(array: Array, offset: int, layout: Layout) -> Array:
+    """Another array over the same memory, starting `offset` bytes on. It may reach beyond `array`."""
+    if not offset and layout_of(array) is layout:
+        return array
+    interface = {
+        "data": (address_of(array) + offset, False),
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": f"|V{layout.dtype.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, holds=array)).view(layout.dtype)

@@ -1,0 +1,222 @@
+"""What rewritten code calls. Each hook gets its constants, and then the items of the stack in their order there."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion import attributes, calls, containers, elision, operators, subscripts
+from onepass.fusion.bytecodes import NOTHING
+from onepass.fusion.headers import ARRAY_TYPES
+from onepass.fusion.inert import CONTAINERS, VALUES, is_value
+from onepass.fusion.rewriter import DECLINED
+from onepass.fusion.sites import Site
+from onepass.fusion.trace import current
+
+_trace = current.get
+_count = sys.getrefcount
+
+_ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
+"""The reference count that a hook sees for an operand that has no name."""
+
+
+def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
+    if in_place := elision.reuse(trace, function, left, right, names):
+        function, left, right = in_place
+    return operators.operate(trace, site, function, (left, right), must_run=bool(in_place))
+
+
+def unary(site: Site, function: Callable[..., Any], operand: Any) -> Any:
+    return DECLINED if (trace := _trace()) is None else operators.operate(trace, site, function, (operand,))
+
+
+def observe(result: Any) -> None:
+    if (trace := _trace()) and trace.awaited:
+        trace.observe(result)
+
+
+def foreign(site: Site, what: str) -> None:
+    if trace := _trace():
+        trace.foreign(site, what)
+
+
+def test(site: Site, value: Any) -> None:
+    """Before a value's truth is asked."""
+    if type(value) is not bool and (trace := _trace()):
+        kind = type(value)
+        if kind in VALUES:
+            trace.pin(value)
+        elif kind in CONTAINERS:
+            containers.look_into(trace, value)
+        elif kind in ARRAY_TYPES:
+            calls.inspect(trace, site, value)
+        elif attributes.find(kind, "__bool__") is not None or attributes.find(kind, "__len__") is not None:
+            trace.foreign(site, f"the truth of a {kind.__name__}")
+
+
+def compare_identities(left: Any, right: Any) -> None:
+    if right is not None and (trace := _trace()) and trace.recorder:
+        trace.recorder.note_identity_test(left, right)
+
+
+def repeat() -> None:
+    if trace := _trace():
+        trace.note_turn()
+
+
+# Items and attributes
+
+
+def get_item(site: Site, container: Any, key: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    return (subscripts if type(container) in ARRAY_TYPES else containers).get_item(trace, site, container, key)
+
+
+def set_item(site: Site, value: Any, container: Any, key: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    return (subscripts if type(container) in ARRAY_TYPES else containers).set_item(trace, site, container, key, value)
+
+
+def contains(site: Site, item: Any, container: Any) -> None:
+    if trace := _trace():
+        containers.before_search(trace, site, container, item)
+
+
+def iterate(site: Site, is_lazy: bool, iterable: Any) -> Any:
+    return iterable if (trace := _trace()) is None else containers.iterable(trace, site, iterable, is_lazy)
+
+
+def merge(site: Site, mapping: Any) -> None:
+    if trace := _trace():
+        if type(mapping) is dict:
+            containers.look_into(trace, mapping)
+        else:
+            trace.foreign(site, f"unpacking a {type(mapping).__name__}")
+
+
+def hash_keys(site: Site, step: int, *items: Any) -> None:
+    if trace := _trace():
+        keys = items[::step]
+        trace.pin(keys) if is_value(keys) else trace.foreign(site, "hashing a key")
+
+
+def get_attribute(site: Site, name: str, owner: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    value = attributes.get(trace, site, owner, name)
+    if type(value) is attributes.Getter:
+        return calls.choose(trace, site, value.function, (owner,), {})(owner)
+    return DECLINED if value is attributes.ABSENT else value
+
+
+def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:
+    if trace := _trace():
+        attributes.before_store(trace, site, owner, name, value)
+
+
+def set_global(site: Site, name: str, value: Any) -> None:
+    if trace := _trace():
+        space = sys._getframe(1).f_globals
+        if trace.recorder and not trace.recorder.name_of(space):
+            trace.prevent_replay(site, f"it sets the global {name}")
+        containers.set_item(trace, site, space, name, value)
+
+
+def set_cell(value: Any) -> None:
+    """A closure that shares the cell may be held by foreign code."""
+    if (trace := _trace()) and trace.has_escapes and not trace.recorder:
+        trace.before_store(value)
+
+
+# Calls
+
+
+def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) -> Any:
+    """The callable to be called with the original arguments. The two first slots may hold a `self`."""
+    function = first if second is NOTHING else second if first is NOTHING else functools.partial(first, second)
+    return function if (trace := _trace()) is None else calls.choose(trace, site, function, arguments, keywords)
+
+
+def call(site: Site, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
+    if not names:
+        return _chosen(site, first, second, values, {})
+    return _chosen(site, first, second, values[: -len(names)], dict(zip(names, values[-len(names) :], strict=True)))
+
+
+def call_with_names(site: Site, first: Any, second: Any, *values: Any) -> Any:
+    return call(site, values[-1], first, second, *values[:-1])
+
+
+def call_unpacked(site: Site, first: Any, second: Any, arguments: Any, keywords: Any = NOTHING) -> Any:
+    if trace := _trace():
+        if type(arguments) in (tuple, list):
+            containers.look_into(trace, arguments)
+            return _chosen(site, first, second, tuple(arguments), {} if keywords is NOTHING else keywords)
+        trace.foreign(site, f"unpacking a {type(arguments).__name__}")
+    return first if second is NOTHING else second
+
+
+def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
+    """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
+    if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
+        if calls.consumes_generators(consumer):
+            return calls.generator(trace, site, first, second)
+    return _chosen(site, first, second, (), {})
+
+
+# Exceptions
+
+
+def enter_context(site: Site, manager: Any) -> None:
+    if type(manager) is not np.errstate and (trace := _trace()):
+        trace.foreign(site, f"entering a {type(manager).__name__}")
+        trace.is_in_unknown_context = True
+
+
+def special_methods(site: Site, name: str, manager: Any) -> Any:
+    enter_context(site, manager)
+    method = attributes.find(type(manager), name)
+    if method is None or type(method) in (types.FunctionType, types.MethodDescriptorType):
+        return manager
+    bound = method.__get__(manager, type(manager)) if hasattr(type(method), "__get__") else method
+    return _Bound(bound)
+
+
+class _Bound:
+    """A manager whose two methods both call one callable."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __enter__(self, *arguments: Any) -> Any:
+        return self._method(*arguments)
+
+    __exit__ = __enter__
+
+
+def leave() -> None:
+    """At the end of a protected block. An interrupt during its kernels has to find the handler still in place."""
+    if (trace := _trace()) and trace.is_protected():
+        trace.flush()
+
+
+def exit_context(site: Site) -> None:
+    if (trace := _trace()) and trace.is_in_unknown_context:
+        trace.foreign(site, "leaving a with statement")
+
+
+def caught() -> None:
+    if (trace := _trace()) and trace.awaited:
+        call, trace.awaited = trace.awaited, None
+        if call.arrays or (trace.recorder and trace.recorder.varies(call.arguments)):
+            trace.prevent_replay(call.site, f"it catches an error of {call.name}")

@@ -1,0 +1,194 @@
+"""What is known to run no foreign code. Whatever is not listed here, nor entered, is foreign."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import functools
+import itertools
+import math
+import operator
+import sys
+import types
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onepass.fusion.headers import ARRAY_TYPES, Array, owner_of
+from onepass.ops import arithmetic, gathering, joining, selection
+
+PYTHON_NUMBERS = frozenset({int, float, complex})
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
+NUMBERS = PYTHON_NUMBERS | NUMPY_NUMBERS | {np.datetime64, np.timedelta64}
+INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+
+VALUES = NUMBERS | {
+    *(bool, str, bytes, range, types.NoneType, types.EllipsisType, types.NotImplementedType, type(np._NoValue)),
+    *(type(np.dtype(code)) for code in np.typecodes["All"]),
+    *(np.ufunc, np.finfo, np.iinfo, np.str_, np.bytes_, np._CopyMode, types.UnionType),
+}
+"""Immutable, and refer to nothing that has code or memory of its own. NumPy's and Python's own classes count too."""
+
+CONTAINERS = frozenset({tuple, list, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())})
+ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}.items()))))
+_DEEPEST = 8
+LARGEST_CONSTANT = 64
+"""Items in an array that is computed at once from constants, so that code can branch on it, as `np.pad` does."""
+
+
+def arrays_in(things: Iterable[Any], depth: int = _DEEPEST) -> list[Array] | None:
+    """The arrays among values, arrays and built-in containers of them. None if there is anything else."""
+    found: list[Array] = []
+    for thing in things:
+        if (kind := type(thing)) in VALUES:
+            continue
+        if kind in ARRAY_TYPES and not thing.dtype.hasobject:
+            found.append(thing)
+        elif kind is slice or kind in CONTAINERS:
+            parts = parts_of(thing)
+            if not VALUES.issuperset(map(type, parts)):
+                if not depth or (inner := arrays_in(parts, depth - 1)) is None:
+                    return None
+                found += inner
+        elif not is_builtin_class(thing):
+            return None
+    return found
+
+
+def can_be_constant(result: Any) -> bool:
+    """Whether an array that was made from constants is small enough to count as one, and a copy can stand for it."""
+    is_small = type(result) is np.ndarray and owner_of(result).size <= LARGEST_CONSTANT
+    return is_small and result.flags.writeable and result.copy("K").strides == result.strides
+
+
+def parts_of(container: Any) -> Any:
+    kind = type(container)
+    if kind is slice:
+        return container.start, container.stop, container.step
+    return (*container, *container.values()) if kind is dict else container
+
+
+def is_builtin_class(thing: object) -> bool:
+    return type(thing) is type and thing.__module__ in ("builtins", "numpy", "ml_dtypes")
+
+
+def is_value(thing: object) -> bool:
+    """Whether it has nothing in it but values."""
+    return type(thing) in VALUES or arrays_in((thing,)) == []
+
+
+class Kind(enum.Enum):
+    """What a listed function does with its arguments."""
+
+    TYPES = enum.auto()
+    """Looks only at the class, of any object."""
+    SHALLOW = enum.auto()
+    """Goes through containers without looking at their items."""
+    HEADERS = enum.auto()
+    """Looks only at the headers of arrays, and may give views."""
+    ARITHMETIC = enum.auto()
+    """Gives a number, of a type that does not depend on the values."""
+    COMPUTES = enum.auto()
+    """Reads arrays, and gives new ones whose layouts do not depend on the values. It may write to its `out`."""
+    UPDATES = enum.auto()
+    """Writes to its first argument."""
+    INSPECTS = enum.auto()
+    """Reads arrays, and gives something whose form may depend on their values."""
+
+
+def _named(space: Any, names: str) -> list[Any]:
+    return [getattr(space, name) for name in names.split() if hasattr(space, name)]
+
+
+_MATH = [each for name, each in vars(math).items() if callable(each) and not name.startswith("_")]
+
+FUNCTIONS: dict[Any, Kind] = {
+    **dict.fromkeys(_named(builtins, "isinstance issubclass type callable"), Kind.TYPES),
+    **dict.fromkeys(
+        [*_named(builtins, "len tuple list zip enumerate reversed slice"), itertools.product], Kind.SHALLOW
+    ),
+    **dict.fromkeys(
+        [
+            *_named(np, "result_type can_cast promote_types dtype finfo iinfo issubdtype isdtype isscalar iterable"),
+            *_named(np, "shape ndim size iscomplexobj isrealobj may_share_memory broadcast_shapes errstate"),
+            *_named(np, "transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr flipud diagonal"),
+            *_named(np, "broadcast_to matrix_transpose"),
+            *_named(np.ndarray, "transpose swapaxes squeeze view diagonal"),
+            *_named(np.lib.array_utils, "normalize_axis_index normalize_axis_tuple"),
+            sliding_window_view,
+        ],
+        Kind.HEADERS,
+    ),
+    **dict.fromkeys(
+        [*_MATH, *_named(builtins, "float int complex bool abs round divmod pow min max")], Kind.ARITHMETIC
+    ),
+    **dict.fromkeys(NUMPY_NUMBERS, Kind.ARITHMETIC),
+    **dict.fromkeys(
+        [
+            *_named(np, "array asarray asanyarray ascontiguousarray asfortranarray empty zeros empty_like"),
+            *_named(np, "dot vdot inner tensordot einsum sort argsort lexsort where concatenate interp count_nonzero"),
+            *_named(np, "convolve correlate searchsorted broadcast_arrays take_along_axis select unravel_index"),
+            *_named(np.linalg, "solve inv cholesky det slogdet eigh eigvalsh qr svd"),
+            *_named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
+            *_named(np.ndarray, "astype copy take reshape ravel flatten dot argsort argmin argmax cumsum cumprod"),
+            *_named(np.ndarray, "round conj conjugate trace searchsorted choose item"),
+            *_named(np.ufunc, "reduce accumulate outer reduceat"),
+        ],
+        Kind.COMPUTES,
+    ),
+    **dict.fromkeys(
+        [*_named(np, "copyto putmask put put_along_axis"), *_named(np.ndarray, "fill sort put partition"), np.ufunc.at],
+        Kind.UPDATES,
+    ),
+    **dict.fromkeys(
+        [
+            *_named(builtins, "range str repr sorted sum all any set frozenset dict"),
+            *_named(np, "arange linspace logspace eye identity tri bincount unique histogram median percentile"),
+            *_named(np, "quantile datetime64 timedelta64 datetime_data min_scalar_type"),
+            *_named(np.ndarray, "nonzero repeat compress tolist tobytes"),
+            operator.index,
+        ],
+        Kind.INSPECTS,
+    ),
+}
+
+_OPERATORS = {
+    *_named(arithmetic, "add subtract multiply divide maximum minimum add_n"),
+    *_named(gathering, "take take_along_axis"),
+    *_named(joining, "concatenate stack ascontiguousarray"),
+    selection.where,
+}
+
+OUT_PLACES: dict[Any, int] = {
+    **dict.fromkeys(_named(np.ndarray, "dot argmin argmax round choose"), 2),
+    **dict.fromkeys([*_named(np, "dot concatenate median"), np.ndarray.compress], 2),
+    **dict.fromkeys([*_named(np.ndarray, "take cumsum cumprod compress"), np.percentile, np.quantile], 3),
+    **dict.fromkeys(_named(np.ufunc, "reduce accumulate"), 4),
+    **dict.fromkeys([np.ndarray.trace, np.ufunc.reduceat], 5),
+    **dict.fromkeys(_named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"), 4),
+    **dict.fromkeys(_named(np.ndarray, "conj conjugate"), 1),
+    **dict.fromkeys(
+        _named(arithmetic, "add subtract multiply divide maximum minimum") + _named(joining, "concatenate stack"), 2
+    ),
+    gathering.take: 3,
+}
+"""Where `out` stands when it is given by position."""
+
+SHAPED_BY_FIRST = frozenset({np.empty, np.zeros})
+
+
+def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:
+    """For what `FUNCTIONS` does not list: ufuncs, onepass's operators, and the methods of values."""
+    if type(function) is np.ufunc or function in _OPERATORS:
+        return Kind.COMPUTES
+    is_method = type(function) is types.MethodDescriptorType and arguments and type(arguments[0]) in VALUES
+    return Kind.INSPECTS if is_method and function.__name__ not in ("tofile", "dump") else None
+
+
+@functools.lru_cache(256)
+def is_inert_ufunc(ufunc: np.ufunc) -> bool:
+    """Those that `np.frompyfunc` or Numba make may do anything."""
+    spaces = np._core.umath, np.linalg._umath_linalg, sys.modules.get("scipy.special")
+    return any(getattr(space, ufunc.__name__, None) is ufunc for space in spaces)

@@ -1,0 +1,65 @@
+"""Python that is entered in place of functions which are compiled, or which would hide their work from the trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import _methods
+
+from onepass.ops import arithmetic, joining, splitting
+
+
+def add_up(finish: Callable[[Any, Any], Any], items: Any, start: Any = 0) -> Any:
+    """The built-in `sum`. Its running total has no name, so NumPy may reuse it; and it has its own way with floats."""
+    total = [start]
+    for item in items:
+        if type(item) is not np.ndarray and type(total[0]) is not np.ndarray:
+            return finish(item, total.pop())
+        total = [total.pop() + item]
+    return total.pop()
+
+
+def _add_n(arrays: Sequence[Any]) -> Any:
+    total = np.add(arrays[0], arrays[1])
+    for array in arrays[2:]:
+        total = np.add(total, array)
+    return total
+
+
+def _stack(*arguments: Any, **keywords: Any) -> Any:
+    return np.stack(*arguments, **keywords)
+
+
+def _split(function: Callable[..., Any]) -> Callable[..., Any]:
+    def spelling(*arguments: Any, copy: bool = False, **keywords: Any) -> Any:
+        pieces = function(*arguments, **keywords)
+        return [piece.copy() for piece in pieces] if copy else pieces
+
+    return spelling
+
+
+_METHODS = {name: f"_{name}" for name in ("sum", "prod", "mean", "var", "std", "any", "all", "clip")}
+_SPLITS = ("split", "array_split", "hsplit", "vsplit", "dsplit")
+
+METHODS: dict[Any, Callable[..., Any]] = {
+    getattr(np.ndarray, name): getattr(_methods, python)
+    for name, python in {**_METHODS, "max": "_amax", "min": "_amin"}.items()
+}
+"""The functions that these methods of `ndarray` forward to."""
+
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    arithmetic.add_n: _add_n,
+    joining.stack: _stack,
+    **{getattr(splitting, name): _split(getattr(np, name)) for name in _SPLITS},
+}
+
+
+def of_operator(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Callable[..., Any] | None:
+    """For one of onepass's own that has no capture. With `out` they promise more than NumPy's functions do."""
+    if "out" in keywords or not arguments or (function is joining.stack and len(arguments) > 2):
+        return None
+    if function is arithmetic.add_n and (type(arguments[0]) not in (list, tuple) or len(arguments[0]) < 2):
+        return None
+    return _OPERATORS.get(function)

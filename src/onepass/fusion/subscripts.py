@@ -1,0 +1,107 @@
+"""Subscripts of arrays under a trace."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion import captures
+from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
+from onepass.fusion.inert import INTEGERS, Kind, arrays_in
+from onepass.fusion.recorder import Call
+from onepass.fusion.rewriter import DECLINED
+from onepass.fusion.sites import Site
+from onepass.fusion.trace import Trace
+from onepass.graph import indexing
+from onepass.graph.op import Op, Operand
+from onepass.ir.problem import Refusal, View
+
+_ENDS = INTEGERS | {NoneType}
+_WHOLE = slice(None)
+
+
+def _is_basic(item: Any) -> bool:
+    if (kind := type(item)) is slice:
+        return type(item.start) in _ENDS and type(item.stop) in _ENDS and type(item.step) in _ENDS
+    return kind is NoneType or kind is EllipsisType or kind in INTEGERS
+
+
+def _gives_a_view(array: Array, items: Sequence[Any]) -> bool:
+    """Given basic items. Integers alone, one for each axis, give a scalar."""
+    return len(items) != array.ndim or not INTEGERS.issuperset(map(type, items))
+
+
+def get_item(trace: Trace, site: Site, array: Array, key: Any, must_run: bool = False) -> Any:
+    items, reason = key if type(key) is tuple else (key,), "it reads one item"
+    try:
+        if not all(map(_is_basic, items)):
+            return _gather(trace, site, array, items)
+        if _gives_a_view(array, items):
+            return trace.view(site, operator.getitem, array, key)
+    except Refusal as refusal:
+        reason = str(refusal)
+    if call := _left_to_numpy(trace, site, operator.getitem, (array, key)):
+        if must_run:
+            return trace.run(call, reason)
+        trace.expect(call, reason)
+    return array[key] if must_run else DECLINED
+
+
+def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> Any:
+    items, reason = key if type(key) is tuple else (key,), "it writes one item"
+    try:
+        if not all(map(_is_basic, items)):
+            raise Refusal("no kernel stores through an array of indices")
+        if _gives_a_view(array, items):
+            target = trace.view(site, operator.getitem, array, key)
+            is_array = type(value) in ARRAY_TYPES
+            # `a[i:j] += b` ends by storing the view in itself.
+            if not (is_array and address_of(value) == address_of(target) and layout_of(value) is layout_of(target)):
+                captures.assign(trace, site, target, value, "unsafe")
+            elif not target.flags.writeable:
+                raise Refusal("the array is read-only")
+            return None
+    except Refusal as refusal:
+        reason = str(refusal)
+    if call := _left_to_numpy(trace, site, operator.setitem, (array, key, value)):
+        trace.expect(call._replace(writes=(array,), kind=Kind.COMPUTES), reason)
+    return DECLINED
+
+
+def _left_to_numpy(trace: Trace, site: Site, function: Any, arguments: tuple[Any, ...]) -> Call | None:
+    if (arrays := arrays_in(arguments)) is None or arguments[0].dtype.names:  # A record is a view that is no array.
+        trace.foreign(site, "indexing an array", "its items or its index may have code of their own")
+        return None
+    indices = arrays_in(arguments[1:2]) or ()
+    keys = arguments[1] if type(arguments[1]) is tuple else arguments[1:2]
+    is_by_mask = any(each.dtype.kind == "b" or not each.ndim for each in indices) or any(
+        type(each) is list for each in keys if indices
+    )
+    return Call(site, function, arguments, {}, arrays, Kind.INSPECTS if is_by_mask else Kind.COMPUTES)
+
+
+def _subscript(axis: int, operands: Sequence[Operand], out: View | None) -> Op:
+    table, indices = captures.views(operands)
+    return indexing.subscript(table, indices, axis)
+
+
+def _gather(trace: Trace, site: Site, array: Array, items: Sequence[Any]) -> Any:
+    advanced = [place for place, item in enumerate(items) if not _is_basic(item)]
+    # Beside an array, integers count as arrays too; and unless all are adjacent, NumPy moves their axes to the front.
+    group = [place for place, item in enumerate(items) if place in advanced or type(item) in INTEGERS]
+    place = advanced[0]
+    if len(advanced) > 1 or group[-1] - group[0] >= len(group) or arrays_in(items) is None:
+        raise Refusal("a kernel takes one array of indices")
+    if type(items[place]) is tuple or not np.ndim(indices := captures.operand(trace, site, items[place])):
+        raise Refusal("the index is not an array")
+    if len(items) > 1:
+        array = trace.view(site, operator.getitem, array, (*items[:place], _WHOLE, *items[place + 1 :]))
+    before, after = (
+        [item for item in part if type(item) not in INTEGERS] for part in (items[:place], items[place + 1 :])
+    )
+    axis = -1 - len(after) if any(item is Ellipsis for item in before) else len(before)
+    return trace.record(site, _subscript, (axis,), (array, indices))

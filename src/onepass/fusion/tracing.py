@@ -1,0 +1,53 @@
+"""One traced call, from its arguments to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from onepass.fusion import calls, hooks
+from onepass.fusion.journal import Journal
+from onepass.fusion.recorder import Recorder
+from onepass.fusion.sites import Site
+from onepass.fusion.tensors import Tensors
+from onepass.fusion.trace import Trace, current
+
+
+def run(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    backend: str,
+    exact: bool,
+    journal: Journal,
+    recorder: Recorder | None,
+    tensors: Tensors | None,
+) -> Any:
+    module = str(getattr(function, "__module__", ""))
+    code = getattr(function, "__code__", None)
+    site = Site(getattr(code, "co_filename", "<fused>"), getattr(code, "co_firstlineno", 1), module if code else "")
+    trace = Trace(backend, exact, module.partition(".")[0], journal, recorder, tensors)
+    token = current.set(trace)
+    try:
+        if recorder:
+            recorder.note_source(recorder.recording.constant(function), function)
+            for text, container in (("arguments", arguments), ("keywords", keywords)):
+                recorder.note_source(text, container)
+                recorder.open(container)
+        result = calls.choose(trace, site, function, arguments, keywords)(*arguments, **keywords)
+        hooks.observe(result)
+        if trace.recorder:
+            trace.recorder.finish(result)
+        trace.flush()
+    except BaseException as error:
+        trace.prevent_replay(None, f"it raises {type(error).__name__}")
+        try:
+            trace.flush()
+        except Exception as earlier:  # The plain function would have stopped at that statement.
+            raise earlier from earlier.__cause__
+        raise
+    finally:
+        current.reset(token)
+        if recorder:
+            recorder.close()
+    return result

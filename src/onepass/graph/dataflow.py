@@ -1,0 +1,219 @@
+"""Which statements of a graph feed which, and which of their results have to be in memory."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onepass.graph import geometry
+from onepass.graph.geometry import Box
+from onepass.graph.op import Graph, Pointwise, Statement
+from onepass.ir.problem import Shape, View
+
+MOST_PIECES = 64
+"""A region is split into no more than this. Six rolls of a volume make 27."""
+MOST_INLINED = 128
+"""Statements in one kernel. It keeps a compile short."""
+MOST_LOADS = 24
+"""Arrays that one kernel reads. More streams than this outrun the hardware's prefetchers."""
+_STORE_COST = 12
+"""Writing an element and reading it back, in additions."""
+_FEWEST_TRIMMED = 1 << 16
+"""Leaving out the part of a smaller store that is overwritten saves less than the kernels for its rim cost."""
+_LONG_ROW = 32
+
+
+class Fate(enum.Enum):
+    DROPPED = enum.auto()
+    """Nothing can read it."""
+    INLINED = enum.auto()
+    """Its readers compute it."""
+    SPILLED = enum.auto()
+    """It is computed once, into a temporary of its own, and its readers load it from there."""
+    STORED = enum.auto()
+    """It is written where the program wrote it."""
+
+
+@dataclass(eq=False)
+class Node:
+    """A statement, with what is known and decided about it."""
+
+    time: int
+    statement: Statement
+    output: View
+    reads: list[View]
+    sources: list[list[Node]] = field(default_factory=list)
+    """For each input, the statements that wrote to it, the latest first."""
+    readers: list[tuple[Node, int]] = field(default_factory=list)
+    """The statements that are not dropped and may read the output, each with the place of that input."""
+    fate: Fate = Fate.DROPPED
+    visible: list[Box] = field(default_factory=list)
+    """The parts of the output that have to be in memory."""
+    is_whole: bool = False
+    """Whether every element is sure to be computed, so that any error in it is found."""
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.statement.op, Pointwise) and all(view.size == 1 for view in self.statement.inputs)
+
+    @property
+    def loaded(self) -> range:
+        """The places of the inputs whose sources could be inlined."""
+        op = self.statement.op
+        return range(op.addressed, len(self.reads)) if isinstance(op, Pointwise) else range(0)
+
+
+class Dataflow(NamedTuple):
+    nodes: list[Node]
+    writers: dict[int, list[Node]]
+    """By buffer, in order."""
+
+
+def analyse(graph: Graph) -> Dataflow:
+    flow = _link(graph)
+    needed_in_memory: set[Node] = set()
+    for node in reversed(flow.nodes):
+        _decide_whether_stored(node, graph, flow, needed_in_memory)
+    _spill_what_is_costly_to_repeat(flow.nodes)
+    _spill_what_is_too_long(flow.nodes)
+    return flow
+
+
+def _link(graph: Graph) -> Dataflow:
+    nodes, writers = [], defaultdict[int, list[Node]](list)
+    for time, statement in enumerate(graph.statements):
+        op, output, inputs, _ = statement
+        node = Node(time, statement, Box.whole(output.shape).of(output), statement.reads)
+        for view in (*inputs, output) if op.updates else inputs:
+            node.sources.append(sources := [])
+            for writer in reversed(writers.get(view.buffer, ())):
+                if geometry.overlap(view, writer.output):
+                    sources.append(writer)
+                    if not writer.statement.op.updates and geometry.is_inside(view, writer.output):
+                        break
+        nodes.append(node)
+        writers[output.buffer].append(node)
+    return Dataflow(nodes, writers)
+
+
+def _decide_whether_stored(node: Node, graph: Graph, flow: Dataflow, needed_in_memory: set[Node]) -> None:
+    """Called after all of the node's readers have been decided."""
+    op, whole = node.statement.op, [Box.whole(node.output.shape)]
+    can_fail = (bool(op.checks) and not node.statement.is_checked) or (op.signals and graph.is_strict)
+    visible = _visible(node, flow) if node.output.buffer < graph.kept else []
+    if not (visible or node.readers or can_fail):
+        return
+    is_shared = bool(node.readers) and not node.is_constant
+    if node in needed_in_memory or not isinstance(op, Pointwise) or op.updates or (visible and (is_shared or can_fail)):
+        node.fate, node.visible, node.is_whole = Fate.STORED, whole, True
+    else:
+        node.visible = visible
+        node.is_whole = visible == whole or _is_all_read(node)
+        node.fate = Fate.SPILLED if can_fail and not node.is_whole else Fate.INLINED
+        node.is_whole |= node.fate is Fate.SPILLED
+    for place, sources in enumerate(node.sources):
+        for source in sources:
+            source.readers.append((node, place))
+        if sources and (place not in node.loaded or not _can_inline(node.reads[place], sources, graph, flow)):
+            needed_in_memory.update(sources)
+
+
+def _visible(node: Node, flow: Dataflow) -> list[Box]:
+    """The parts of a statement's output that no later one overwrites."""
+    later = [
+        writer.output
+        for writer in flow.writers[node.output.buffer]
+        if writer.time > node.time and not writer.statement.op.updates and geometry.overlap(node.output, writer.output)
+    ]
+    if any(geometry.is_inside(node.output, each) for each in later):
+        return []
+    left = geometry.uncovered(node.output, later, MOST_PIECES // 4) if later else None
+    is_worth_trimming = left is not None and (not left or node.output.size >= _FEWEST_TRIMMED)
+    return left if is_worth_trimming and left is not None else [Box.whole(node.output.shape)]
+
+
+def _is_all_read(node: Node) -> bool:
+    """Whether readers that are sure to be computed everywhere read every element of it between them."""
+    reads = [
+        reader.statement.inputs[place]
+        for reader, place in node.readers
+        if reader.is_whole
+        and not any(
+            geometry.overlap(node.output, later.output) for later in reader.sources[place] if later.time > node.time
+        )
+    ]
+    return geometry.uncovered(node.output, reads, MOST_PIECES) == []
+
+
+def _can_inline(read: View, sources: list[Node], graph: Graph, flow: Dataflow) -> bool:
+    if len(sources) == 1 and geometry.is_inside(read, sources[0].output):
+        return geometry.follow(read, sources[0].output, _walks(sources[0])) is not None
+    # An array that is written piece by piece, and ends up in memory anyway, is read from there in one go.
+    if read.buffer < graph.kept and any(not each.is_constant and _visible(each, flow) for each in sources):
+        return False
+    return geometry.uncovered(read, [each.output for each in sources], MOST_PIECES) is not None
+
+
+def _walks(node: Node) -> list[View]:
+    return node.reads if isinstance(node.statement.op, Pointwise) else []
+
+
+def _inlined_sources(node: Node) -> list[Node]:
+    return [source for place in node.loaded for source in node.sources[place] if source.fate is Fate.INLINED]
+
+
+def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
+    """A value is computed again for each kernel that uses it, each shift at which it does, and each broadcast."""
+    costs: dict[Node, int] = {}
+    phases, phase = [], 0
+    for node in nodes:
+        upstream = [costs[source] for source in set(_inlined_sources(node))]
+        costs[node] = min(node.statement.op.cost + sum(upstream) + len(node.reads) - len(upstream) - 1, 1 << 10)
+        phase += node.fate is Fate.STORED and not isinstance(node.statement.op, Pointwise)
+        phases.append(phase)
+
+    # Stores of one shape with no routine between them usually share a kernel, and so share what they inline.
+    uses: dict[Node, dict[tuple[int, Shape, tuple[View, ...]], float]] = {}
+    for node in reversed(nodes):
+        size, found = node.output.size, {}
+        for reader, place in node.readers if node.fate is Fate.INLINED else ():
+            read = reader.reads[place]
+            share = min(1.0, size / reader.statement.inputs[place].size) / _hoisted(reader, read)
+            shift = () if read == node.output else (read,)
+            for (phase, shape, shifts), count in uses[reader].items():
+                found[phase, shape, shifts + shift] = count * share
+        repeats = sum(found.values()) / size
+        if not node.is_constant and (len(found) > MOST_PIECES or (repeats - 1) * max(costs[node], 1) > _STORE_COST):
+            node.fate = Fate.SPILLED
+        is_root = node.fate is not Fate.INLINED or not node.readers
+        uses[node] = {(phases[node.time], node.output.shape, ()): size} if is_root else found
+
+
+def _hoisted(reader: Node, read: View) -> int:
+    """How many elements share one evaluation, since a kernel computes what is the same along a row only once."""
+    axes = [axis for axis, extent in enumerate(read.shape) if extent > 1]
+    if not axes:
+        return 1
+    row = min(axes, key=lambda axis: abs(reader.output.strides[axis]))
+    return read.shape[row] if not read.strides[row] and read.shape[row] >= _LONG_ROW else 1
+
+
+def _spill_what_is_too_long(nodes: list[Node]) -> None:
+    """Cut a long formula into kernels, each time at the operand that brings the most with it."""
+    inlined: dict[Node, frozenset[Node]] = {}
+    loads: dict[Node, frozenset[View]] = {}
+    for node in nodes:
+        while True:
+            sources = _inlined_sources(node) if node.fate is not Fate.DROPPED else []
+            direct = [
+                view
+                for view, writers in zip(node.statement.inputs, node.sources, strict=False)
+                if view.shape and not (writers and writers[0].fate is Fate.INLINED)
+            ]
+            inlined[node] = frozenset([node]).union(*[inlined[source] for source in sources])
+            loads[node] = frozenset(direct).union(*[loads[source] for source in sources])
+            if not sources or (len(inlined[node]) <= MOST_INLINED and len(loads[node]) <= MOST_LOADS):
+                break
+            max(sources, key=lambda source: len(inlined[source])).fate = Fate.SPILLED

@@ -1,0 +1,293 @@
+"""Random programs, and their world: arguments, an object, globals, cells and containers, with aliases."""
+
+import hashlib
+import random
+import textwrap
+import types
+import zlib
+
+import numpy as np
+
+import onepass as op
+
+ARRAYS = ["x", "y", "self.u", "self.inner.v", "G", "D['a']", "L[0]", "L[-1]", "cell", "self.prop", "pair[1]"]
+FLOATS = ["dt", "self.rate", "SCALE", "D['k']", "0.5", "(dt * 2 - self.rate)", "2", "self.count"]
+
+MODULE = """
+import contextlib, functools, math
+import numpy as np
+import onepass as op
+
+def twice(a): return a + a
+def shifted(a): return a - 1
+def bump(a, by=1):
+    a += by
+    return a
+HELPER = twice
+
+class World:
+    def scaled(self, a): return a * self.rate
+    def advance(self): self.u = self.u + 1
+    @property
+    def prop(self): return self.inner.v
+
+def make(cell):
+    def function(self, x, y, i, dt, pair):
+        global G, SCALE
+{body}
+    return function
+"""
+
+
+class Writer:
+    """Every array is square, so that any two can be combined."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.names = []
+        self.is_pure = self.random.random() < 0.6
+        """Then nothing in it is foreign, so that it is replayed."""
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def fill(self, template, depth=1):
+        """Each `A` becomes an array, `E` an expression, `F` a number and `S` a slice."""
+        makers = {
+            "A": self.array,
+            "E": lambda: self.expression(depth),
+            "F": lambda: self.pick(*FLOATS),
+            "S": self.slice,
+        }
+        parts = template.split("$")
+        return parts[0] + "".join(makers[part[0]]() + part[1:] for part in parts[1:])
+
+    def slice(self):
+        return self.pick("1:-1", "2:", ":-2", "-2:0:-1")
+
+    def array(self):
+        name = self.pick(*self.names) if self.names and self.random.random() < 0.6 else self.pick(*ARRAYS)
+        return name + self.pick(*[""] * 8, ".T", "[::-1]", "[:, ::-1]", "[...]")
+
+    def expression(self, depth):
+        if depth <= 0:
+            return self.array()
+        return self.fill(self.pick(*EXPRESSIONS, *EXPRESSIONS[:6] * 3), depth - 1 - self.pick(0, 0, 1))
+
+    def statement(self, depth=1):
+        kinds = [BINDINGS] * 5 + [WRITES] * 3 + [STORES] + [BLOCKS] * depth + [FOREIGN] * 2 * (not self.is_pure)
+        template = self.pick(*self.pick(*kinds))
+        if self.is_pure and template.startswith(("try", "with contextlib")):
+            template = self.pick(*WRITES)
+        text = self.fill(template, 2)
+        while "BLOCK" in text:
+            names = list(self.names)
+            block = "\n".join(self.statement(depth - 1) for _ in range(self.pick(1, 2)))
+            text, self.names = text.replace("BLOCK", textwrap.indent(block, "    ").lstrip(), 1), names
+        if "NEW" in text:
+            name = self.pick(*self.names) if self.names and self.random.random() < 0.3 else f"t{len(self.names)}"
+            self.names = list(dict.fromkeys([*self.names, name]))
+            text = text.replace("NEW", name)
+        return text
+
+    def source(self):
+        lines = [self.statement() for _ in range(self.random.randint(1, 7))]
+        lines.append(
+            self.fill(self.pick("return $E", "return $A, [$E, $F]", "return {'r': $A}, $A", "return $E.sum()", "pass"))
+        )
+        return MODULE.format(body=textwrap.indent("\n".join(lines), " " * 8))
+
+
+EXPRESSIONS = [
+    *("($E + $E)", "($E * $F)", "($E - $A)", "($F + $E)", "np.where($E > $A, $E, $F)", "($E * $E)"),
+    *("(-$E)", "abs($E)", "($E / $A)", "($E // 3)", "($E ** 2)", "np.sqrt(abs($E))", "np.exp($E % 3)"),
+    *("$E.astype('f4')", "$E.copy()", "np.asarray($E)", "np.array($E)", "np.ascontiguousarray($E)", "$E.T"),
+    *("$E[i]", "$E[:, i]", "np.take($E, i, 0, mode='wrap')", "op.add($E, $A)", "op.add_n([$E, $A, 1])"),
+    *("np.roll($E, 2, 0)", "np.roll($E, (1, -1), (0, 1))", "np.roll($E, 3)", "np.pad($E[1:-1, 2:], 1)"),
+    *("np.pad($E[$S, $S], 1, 'edge')", "np.pad($E[$S], ((2, 0), (0, 0)), 'wrap')", "np.gradient($E)[1]"),
+    *("np.concatenate([$E[:2], $E[2:]])", "np.hstack([$E[:, 3:], $E[:, :3]])", "np.stack([$E, $A], -1)[..., 0]"),
+    *("np.diff($E, append=0)", "np.tile($E[:1], (len(x), 1))", "$E.ravel()[::-1].reshape(x.shape)"),
+    *("($E - $A.mean(axis=0))", "($E * $E.max(axis=1, keepdims=True))", "($E + $E.sum())", "np.cumsum($E, 1)"),
+    *("($A @ $E)", "np.sort($E)", "($E + $A[0])", "($E * $A[1, 2])", "($E + np.arange(len(x)))"),
+    *("np.zeros_like($E)", "np.full(x.shape, $F)", "(np.ones(x.shape) * $F)", "np.clip($E, $F, 9)"),
+    *(
+        "HELPER($E)",
+        "self.scaled($E)",
+        "sum(each * $F for each in ($A, $E))",
+        "sum([$E, $A])",
+        "($E * math.sqrt(abs($F)))",
+    ),
+    *("($E if $F > 1 else $A)", "($A if $A is $A else $E)", "np.maximum($E, $A)", "($E * max($F, $F))"),
+]
+BINDINGS = [
+    *(
+        "NEW = $E",
+        "NEW = $E",
+        "NEW = $A",
+        "NEW = bump($A)",
+        "NEW = bump($E, $F)",
+        "NEW, _ = [each + 1 for each in ($A, $E)]",
+    ),
+    *(
+        "e = np.empty(x.shape); e[:3] = $E[:3]; e[3:] = $F; NEW = e",
+        "e = np.zeros(x.shape); e[$S, $S] = $E[$S, $S]; NEW = e",
+    ),
+]
+WRITES = [
+    *("$A[...] = $E", "$A[$S] = $E[$S]", "$A[$S, $S] = $E[$S, $S]", "$A[$S, $S] += $A[$S, $S]", "$A[0] = $F"),
+    *("$A[:, 1] = $A[2]", "$A[1, 1] = $F", "w = $A; w *= $F", "w = $A; w -= $E", "np.add($E, $A, out=$A)"),
+    *("np.copyto($A, $E)", "$A[::2] = $F", "$A[i] = $E", "$A[$E > 2] = $F", "$A.fill($F)", "np.exp($A % 2, out=$A)"),
+    *(
+        "np.add.at($A, i, 1)",
+        "$A.sort()",
+        "m = $E > 1; $A[m] = $A[m] + $A[m]",
+        "np.multiply($A, 2, out=$A, where=$E > 1)",
+    ),
+]
+STORES = [
+    *("self.u = $E", "self.inner.v = $A", "self.other.v = $E", "G = $E", "D['a'] = $E", "L[0] = $E", "L[1] = $A"),
+    *("self.rate += dt", "SCALE = $F * 0.5", "self.count += 1", "self.advance()", "D['k'] = $F", "self.kept = $A, $E"),
+]
+BLOCKS = [
+    *("for _ in range(3):\n    BLOCK", "if $F > 1:\n    BLOCK\nelse:\n    BLOCK", "if $E.sum() > 100:\n    BLOCK"),
+    *("with np.errstate(all='ignore'):\n    BLOCK", "with np.errstate(all='raise'):\n    BLOCK"),
+    "for row, other in zip($A[:2], $E):\n    row += other",
+    "try:\n    BLOCK\nexcept (IndexError, FloatingPointError, RuntimeWarning):\n    self.count += 100",
+    "try:\n    BLOCK\nfinally:\n    $A[0] = 7",
+    "with contextlib.suppress(Exception):\n    BLOCK",
+]
+FOREIGN = [
+    *(
+        "LOG.append(read($E))",
+        "write($A)",
+        "write_everything()",
+        "LOG.append($E)",
+        "e = $E[0, :2] + 0; LOG.append(f'{e}')",
+    ),
+    *("NEW = call_back(lambda a: a + $E, $A)", "LOG.append(lambda: None); LOG.pop()", "interrupt($F)"),
+    *(
+        "NEW = functools.reduce(np.add, (each for each in ($E, $A)))",
+        "setattr(self, 'u', $E)",
+        "NEW = np.frombuffer($E.copy().data, 'u1')[:x.size].reshape(x.shape) * 1.0",
+    ),
+    *("NEW = next(iter(map(HELPER, [$E])))", "vars(self)['u'][0] += 1", "np.random.default_rng(0).shuffle($A)"),
+]
+
+
+def _foreign(function):
+    """Called through compiled code, so that the tracer cannot enter it."""
+    return function.__call__
+
+
+class Run:
+    """One copy of a program's world."""
+
+    def __init__(self, source, seed, wrap):
+        self.random = draw = random.Random(seed)
+        self.side = draw.choice([9] * 12 + [33, 192])
+        self.numbers = np.random.default_rng(seed)
+        self.space = space = {"__name__": "program", "LOG": [], "SCALE": 1.5}
+        exec(compile(source, f"<program {seed}>", "exec"), space)
+        self.arrays = []
+        self.world = world = space["World"]()
+        world.inner = types.SimpleNamespace(v=self.array())
+        world.other = draw.choice([world.inner, types.SimpleNamespace(v=None)])
+        world.u, world.rate, world.count = self.array(), 0.25, draw.choice([0, 5000])
+        space.update(G=self.array(), D={"a": self.array(), "k": 3.0}, L=[self.array(), self.array()])
+        self.arguments = [self.array(), self.array(), self.indices(), 0.75, (None, self.array())]
+        space.update(
+            read=_foreign(lambda array: zlib.crc32(np.nan_to_num(array + 0.0).tobytes())),
+            write=_foreign(lambda array: array.__setitem__(1, 4)),
+            write_everything=_foreign(lambda: [array.__setitem__(2, 3) for array in self.arrays]),
+            call_back=_foreign(lambda function, array: wrap(function)(function(array))),
+            interrupt=_foreign(_interrupt),
+        )
+        self.plain = space["make"](self.array())
+        self.function = wrap(self.plain)
+
+    def array(self):
+        """A new one, or an alias of an earlier one."""
+        draw, side = self.random, self.side
+        if self.arrays and draw.random() < 0.25:
+            base = draw.choice(self.arrays)
+        else:
+            values = self.numbers.integers(0, 9, (side + 2, side + 2)).astype(draw.choice(["f8"] * 5 + ["f4"]))
+            self.arrays.append(base := values if draw.random() < 0.4 else values[:side, :side].copy(draw.choice("CCF")))
+        start = draw.randrange(len(base) - side + 1)
+        return base if len(base) == side and draw.random() < 0.8 else base[start : start + side, :side]
+
+    def indices(self):
+        indices = self.numbers.integers(-self.side, self.side, self.side)
+        indices[-1] += 3 * self.side * (self.random.random() < 0.1)
+        return indices
+
+    def change(self):
+        """Alter one of the things that a replay has to guard."""
+        draw, world, space, number = self.random, self.world, self.space, self.random.choice([0.5, 1.25, 3.0, -0.0, 2])
+        draw.choice(
+            [
+                lambda: self.arguments.__setitem__(draw.randrange(2), self.array()),
+                lambda: self.arguments.__setitem__(0, self.arguments[1]),
+                lambda: self.arguments.__setitem__(2, self.indices()),
+                lambda: self.arguments.__setitem__(3, draw.choice([number, world.rate, space["SCALE"], np.float32(2)])),
+                lambda: setattr(world, "u", self.array()),
+                lambda: setattr(world, "rate", number),
+                lambda: setattr(world, "other", draw.choice([world.inner, types.SimpleNamespace(v=None)])),
+                lambda: space.update(G=self.array()),
+                lambda: space.update(SCALE=number),
+                lambda: space.update(HELPER=space[draw.choice(["twice", "shifted"])]),
+                lambda: space.update(abs=np.square),
+                lambda: setattr(space["twice"], "__code__", space["shifted"].__code__),
+                lambda: setattr(space["bump"], "__defaults__", (number,)),
+                lambda: setattr(space["World"], "scaled", lambda self, a: a - 3),
+                lambda: space["D"].update(a=self.array(), k=number),
+                lambda: space["L"].append(self.array()),
+                lambda: [setattr(cell, "cell_contents", self.array()) for cell in self.plain.__closure__ or ()],
+            ]
+        )()
+
+    def call(self):
+        """The result or the exception's type, and all that can be reached afterwards."""
+        try:
+            with np.errstate(all=self.random.choice(["ignore"] * 8 + ["warn", "raise"])):
+                result = self.function(self.world, *self.arguments)
+        except (Exception, KeyboardInterrupt) as error:
+            result = type(error).__name__
+        state = [self.space[name] for name in ("G", "D", "L", "LOG", "SCALE")]
+        return describe([result, self.arguments, self.world, state, self.arrays], [])
+
+
+def _interrupt(number):
+    if number > 1:
+        raise KeyboardInterrupt
+
+
+def describe(thing, seen):
+    """Types, layouts, bits, and which arrays are the same or share memory. Any NaN will do, and either zero."""
+    if isinstance(thing, np.ndarray | np.generic | float):
+        array = np.asarray(thing)
+        with np.errstate(all="ignore"):
+            bits = hashlib.md5(np.where(array != array, np.nan, array + 0).tobytes()).hexdigest()[:8]
+        if not isinstance(thing, np.ndarray):
+            return type(thing).__name__, bits
+        relations = [(place, each is thing) for place, each in enumerate(seen) if np.may_share_memory(each, thing)]
+        seen.append(thing)
+        return array.dtype.str, array.shape, array.strides, bits, relations[:4]
+    if isinstance(thing, list | tuple):
+        return [describe(each, seen) for each in thing]
+    if isinstance(thing, dict) or hasattr(thing, "__dict__"):
+        return {key: describe(each, seen) for key, each in (thing if isinstance(thing, dict) else vars(thing)).items()}
+    return thing
+
+
+def compare(seed, calls=7):
+    """Run one program plain and fused, again and again, as its world changes."""
+    source = Writer(seed).source()
+    plain, fused = Run(source, seed, lambda function: function), Run(source, seed, op.fuse)
+    for call in range(calls):
+        expected, got = plain.call(), fused.call()
+        parts = zip(("result", "arguments", "self", "globals", "arrays"), expected, got, strict=True)
+        differences = [f"{name}: {one} != {other}" for name, one, other in parts if one != other]
+        assert not differences, f"program {seed}, call {call}\n{source[source.index('global G') :]}{differences[0]}"
+        for run in (plain, fused) if call >= 2 else ():
+            run.change()
