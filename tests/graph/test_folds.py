@@ -11,7 +11,7 @@ BITWISE = [np.bitwise_and, np.bitwise_or, np.bitwise_xor]
 
 def random_sum(choose, program, shape):
     source = program.operand(random_array(choose, shape, choose.choice(["f4", "f8"] * 4 + NUMBERS)))
-    dtype = choose.choice([None, None, None, "f4", "f8"])
+    dtype = choose.choice([None, None, None, *(["c8", "c16"] if source.value.dtype.kind == "c" else ["f4", "f8"])])
     random_reduction(choose, program, source, np.add, dtype=dtype)
 
 
@@ -26,7 +26,7 @@ def random_reduction(choose, program, source, ufunc, **keywords):
     keywords |= {"axis": random_axes(choose, len(shape)), "keepdims": choose.random() < 0.3}
     if choose.random() < 0.2:
         keywords["initial"] = choose.choice([0, 1, 5])
-    if choose.random() < 0.15:
+    if choose.random() < 0.3:
         with np.errstate(all="ignore"):
             like = np.asarray(ufunc.reduce(source.value, **keywords))
         keywords["out"] = program.operand(np.array(like, order=choose.choice("CF")))

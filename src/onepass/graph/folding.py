@@ -132,15 +132,15 @@ class _Work(NamedTuple):
     def reduce(self, output: View, inner: int) -> Phases:
         """The last `inner` axes are also the innermost in memory."""
         rule, shape = self.rule, self.source.shape
-        is_pairwise = isinstance(rule.order, Pairwise)
-        if is_pairwise:
+        pairwise = rule.order if isinstance(rule.order, Pairwise) else None
+        if pairwise:
             inner = next(depth for depth in range(1, len(shape) + 1) if math.prod(shape[-depth:]) == rule.row)
-        row = math.prod(shape[len(shape) - inner :])
-        if self._is_short(row, rule.order.lanes if isinstance(rule.order, Pairwise) else _SHORTEST_VECTOR):
+        row, is_regular = math.prod(shape[len(shape) - inner :]), not (pairwise and self.extra)
+        if is_regular and self._is_short(row, pairwise.lanes if pairwise else _SHORTEST_VECTOR):
             return [(self._unrolled(output),)]
-        if is_pairwise and inner > 1:
+        if pairwise and inner > 1:
             return self._in_one_row(output, inner)
-        if 0 < inner < self.folded and (is_pairwise or (rule.order == "any" and self.kept)):
+        if is_regular and 0 < inner < self.folded and (pairwise or (rule.order == "any" and self.kept)):
             return self._rows_first(output, inner)
         return [(self._fold(output),)]
 
@@ -151,13 +151,16 @@ class _Work(NamedTuple):
 
     def _in_one_row(self, output: View, inner: int) -> Phases:
         """Merge the last `inner` axes, through a copy if need be, as NumPy does with its buffer."""
-        source, before = self.source, Phases()
-        if len(as_given(source.shape[-inner:], [source.strides[-inner:]], ())) > 1:
-            source = self.temporary(self.rule.dtype, source.shape)
-            before = [(copy(self.source, source),)]
-        shape, strides = (*source.shape[:-inner], self.rule.row), (*source.strides[:-inner], source.strides[-1])
-        merged = self._replace(source=source._replace(shape=shape, strides=strides), folded=self.folded - inner + 1)
-        return before + merged.reduce(output.permuted(range(len(shape))), 1)
+        views, copies = [], []
+        for view in filter(None, (self.source, self.extra)):
+            if len(as_given(view.shape[-inner:], [view.strides[-inner:]], ())) > 1:
+                dense = self.temporary(view.dtype, view.shape)
+                copies.append(copy(view, dense))
+                view = dense
+            shape, strides = (*view.shape[:-inner], self.rule.row), (*view.strides[:-inner], view.strides[-1])
+            views.append(view._replace(shape=shape, strides=strides))
+        merged = _Work(self.rule, self.temporary, views[0], self.extra and views[1], self.folded - inner + 1)
+        return [*[(each,) for each in copies], *merged.reduce(output.permuted(range(len(shape))), 1)]
 
     def _rows_first(self, output: View, inner: int) -> Phases:
         """Reduce each row, or each run of a pairwise sum, by itself, so that threads can share the rows."""
@@ -186,7 +189,10 @@ class _Work(NamedTuple):
 
     def _fold(self, output: View) -> Fold:
         expression, rule = Expression(self.source.shape), self.rule
-        expression.store(output, self._item(expression, self.source, self.extra))
+        if self.extra and isinstance(rule.order, Pairwise):
+            expression.store(output, self._item(expression, self.source, None), where=expression.load(self.extra))
+        else:
+            expression.store(output, self._item(expression, self.source, self.extra))
         region, kind = expression.region(), number(np.dtype(np.uint8) if rule.dtype == BOOL else rule.dtype)
         neutral = identity(rule.opcode, rule.dtype)
         return Fold(*region[:3], self.folded, rule.opcode, kind, neutral, rule.start, rule.order)

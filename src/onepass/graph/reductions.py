@@ -16,14 +16,14 @@ import numpy as np
 from onepass.graph import buffering, rules
 from onepass.graph.folding import Reduction, identity, spread
 from onepass.ir.axes import as_given
-from onepass.ir.builder import BOOL, INT64, number
+from onepass.ir.builder import BOOL, INT32, INT64, number
 from onepass.ir.passes import Pairwise
 from onepass.ir.problem import DType, Refusal, Shape, View
 
 NO_INITIAL: Any = np._NoValue
 """NumPy's own mark for an argument that was left out."""
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT32 = np.dtype(np.float32)
 
 _ON_BOOLS = {
     **dict.fromkeys(("add", "maximum", "fmax", "logical_or", "bitwise_or"), "bitwise_or"),
@@ -57,7 +57,7 @@ def reduction(
     return _reduction(ufunc, loop, _axes(axes, source), _flag(keepdims), start, *layouts, buffer_size, exact)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(1024, typed=True)
 def _reduction(
     ufunc: np.ufunc,
     loop: DType,
@@ -72,39 +72,40 @@ def _reduction(
 ) -> Reduction:
     shape, opcode = _reduced_shape(source.shape, axes, keepdims), _opcode(ufunc, loop)
     result = None if out is None else _writable(out, shape, loop)
-    given = [
-        source,
-        *([] if where is None else [where]),
-        *([] if result is None else [spread(result, source.shape, axes)]),
-    ]
-    order = tuple(rules.iterator_order(source.shape, given))
+    inputs = [source] if where is None else [source, where]
+    order = tuple(
+        rules.iterator_order(source.shape, [*inputs, spread(result, source.shape, axes)] if result else inputs)
+    )
     if result is None:
         result = _allocated(loop, _reduced_shape(source.shape, axes, True), order, () if keepdims else axes)
     if start is None:
         start = 0 if opcode == "add" else identity(opcode, loop)  # NumPy's sum of -0.0 is 0.0.
     plain = Reduction(result, opcode, axes, order, loop, start)
+    items = math.prod([source.shape[axis] for axis in axes])
+    if opcode == "add" and source.dtype.kind in "biu" and loop.itemsize == 8 and not start:
+        # No partial sum wraps or is rounded, so narrower integers give the same in any order.
+        bound = items if source.dtype == BOOL else items << 8 * source.dtype.itemsize
+        if bound < 1 << 53:
+            return plain._replace(dtype=INT32 if bound < 1 << 31 else INT64)
     if loop.kind not in "fc" or opcode not in ("add", "multiply"):
         return plain
-
-    items = math.prod([source.shape[axis] for axis in axes])
-    is_whole = opcode == "add" and loop == _FLOAT64 and source.dtype.kind in "biu" and not start
-    if is_whole and items << 8 * source.dtype.itemsize <= 1 << 53:
-        return plain._replace(dtype=INT64)  # No partial sum is rounded, so integers give the same in any order.
     if not exact and loop.itemsize > 2:
         return plain
-    operands = [view.broadcast(source.shape).permuted(order) for view in (source, spread(result, source.shape, axes))]
+    if out is not None and min(source.strides, default=0) < 0:
+        raise Refusal("given an out, NumPy may go through a reversed axis from its other end")
+    operands = [view.broadcast(source.shape).permuted(order) for view in (*inputs, spread(result, source.shape, axes))]
     merged = as_given(operands[0].shape, [view.strides for view in operands], [order.index(axis) for axis in axes])
     if not merged or not merged[-1].ordered or (opcode == "multiply" and loop.itemsize > 2):
         return plain._replace(order="sequential")
 
-    if where is not None or not buffering.order_of_summing_is_known():
-        raise Refusal("the order in which NumPy would sum this is not known beforehand")
+    if not buffering.order_of_summing_is_known():
+        raise Refusal("the order in which this release of NumPy sums is not known")
     depth, length = buffering.runs(merged, source.dtype != loop, buffer_size)
     row = math.prod([axis.extent for axis in merged[-depth:]])
     summing = Pairwise(length, 4, 64) if loop.kind == "c" else Pairwise(length)
     if loop.itemsize > 2:
         return plain._replace(order=summing, row=row)
-    if opcode != "add" or length < items or source.dtype != loop or start:
+    if opcode != "add" or length < items or source.dtype != loop or start or where:
         raise Refusal("NumPy would round this to float16 at the end of each of several runs")
     return plain._replace(order=summing, row=row, dtype=_FLOAT32)
 
@@ -138,7 +139,7 @@ def accumulation(
     return Reduction(result, opcode, axes, order, loop, identity(opcode, loop), "sequential", is_scan=True)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(1024, typed=True)
 def _loop_dtype(ufunc: np.ufunc, source: DType, dtype: DType | None) -> DType:
     """The dtype in which NumPy folds, if a kernel can do the same."""
     if ufunc.__name__ not in _ON_BOOLS or vars(np).get(ufunc.__name__) is not ufunc:

@@ -40,7 +40,7 @@ class _CallInfo(ctypes.Structure):
 
 def check(ufunc: np.ufunc, dtypes: Sequence[DType]) -> None:
     """Refuse unless the loop for these dtypes, the inputs' and then the outputs', may run on any thread."""
-    if isinstance(loop := _inner_loop(ufunc, tuple(dtypes)), str):
+    if isinstance(loop := _inner_loop(ufunc, *dtypes), str):
         raise Refusal(loop)
 
 
@@ -55,8 +55,8 @@ def is_special(ufunc: np.ufunc) -> bool:
     return name in _SPECIAL_FUNCTIONS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
-@functools.lru_cache(1024)
-def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> InnerLoop | str:
+@functools.lru_cache(1024, typed=True)
+def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     """The loop, or why it is left to NumPy."""
     name = ufunc.__name__
     if ufunc.signature or not (vars(np).get(name) is ufunc or is_special(ufunc)):
@@ -86,7 +86,7 @@ def loop_passes(
     buffer_size: int = buffering.BUFFER_SIZE,
 ) -> Phases:
     """A call that has passed `check`. The loop is given the strides that NumPy would give it."""
-    loop = _inner_loop(ufunc, tuple(dtypes))
+    loop = _inner_loop(ufunc, *dtypes)
     assert isinstance(loop, InnerLoop)
     if 0 in outputs[0].shape:
         return []

@@ -15,12 +15,13 @@ SMALLEST_TASK, LARGEST_TASK, TASKS = 64 << 10, 512 << 10, 256
 """A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
 
 # These are set by benchmark list E.
-_CHUNK_BYTES = 128 << 10
+_CHUNK_BYTES = 256 << 10
+"""What a chunk touches should fit the second-level cache with room to spare."""
 _LARGEST_CHUNK = 2 << 20
 """Passes that could only share chunks larger than this are better off in stages of their own."""
 _FEWEST_CHUNKS = 8
 """Nor should sharing a stage keep a long pass from most of the cores."""
-_SHORTEST_RUN, _LONG_RUN = 256, 4096
+_SHORTEST_RUN, _SHORTEST_SHARED_RUN, _LONG_RUN = 256, 2048, 4096
 """A chunk of some columns reads memory in runs, which take more time for each byte the shorter they are."""
 _LOOP_COST = 12
 """An inner loop such as `exp` takes as long over each byte as streaming takes over so many."""
@@ -81,7 +82,7 @@ def chunking(cut: Cut, scratch: Collection[int]) -> Chunking:
     tasks = task_count(sum(map(cost, passes)))
     pieces = max(tasks, -(-total // (_CHUNK_BYTES if len(passes) > 1 else LARGEST_TASK)))
     pieces = pieces if pieces > TASKS else 1 << (pieces - 1).bit_length()
-    least = max([_fewest_cells(member, cut.cells, total) for member in cut.members]) * cell
+    least = max([_fewest_cells(member, cut, total) for member in cut.members]) * cell
 
     if summing and summing.run < extent:
         chunks, longest = Chunks(extent, -(-extent // summing.run), summing.run, cell=cell), summing.run
@@ -122,15 +123,16 @@ def _may_repeat(cut: Cut, scratch: Collection[int]) -> bool:
     return True
 
 
-def _fewest_cells(member: Member, cells: int, total: int) -> int:
-    work, fewest_items = member.work, 1
+def _fewest_cells(member: Member, cut: Cut, total: int) -> int:
+    work, cells, fewest_items = member.work, cut.cells, 1
     if isinstance(work, Fold):
         kept = math.prod(work.shape[: -work.folded])
         if member.is_split:
             fewest_items = _FEWEST_FOLDED if kept > 1 else 1  # Or the partial results would be as large as the source.
         elif work.order == "sequential" and kept == member.extent:
             fewest_items = _FEWEST_LANES
-    runs = [-(-_SHORTEST_RUN * cells // span) for span in _inner_spans(member, total)]
+    run = _SHORTEST_SHARED_RUN if len(cut.members) > 1 else _SHORTEST_RUN
+    runs = [-(-run * cells // span) for span in _inner_spans(member, total)]
     return max([-(-fewest_items * cells // member.extent), *runs])
 
 

@@ -87,7 +87,7 @@ class Cut(NamedTuple):
     def _may_split(self, member: Member) -> bool:
         fold = member.work
         assert isinstance(fold, Fold)
-        if fold.order == "sequential" or (isinstance(fold.order, Pairwise) and fold.folded > 1):
+        if fold.order == "sequential" or (isinstance(fold.order, Pairwise) and (fold.folded > 1 or fold.is_masked)):
             return False
         others = [each for each in self.members if each.is_split]
         return all(each.extent == member.extent for each in others) and len(_summing([member, *others])) <= 1
@@ -179,8 +179,6 @@ def simplified(work: Pass) -> Pass:
     lead = next(index for index, access in enumerate(work.accesses) if access.role == "store")
     axes, shifts = simplify(work.shape[:kept], [access.strides[:kept] for access in work.accesses], lead)
     if isinstance(work, Fold):
-        axes += (
-            as_given(work.shape[kept:], [access.strides[kept:] for access in work.accesses], range(work.folded))
-            or axes_of(work)[-1:]
-        )
+        merged = as_given(work.shape[kept:], [access.strides[kept:] for access in work.accesses], range(work.folded))
+        axes += merged if merged and not isinstance(work.order, Pairwise) else axes_of(work)[kept:]
     return _with_axes(work, axes, shifts)

@@ -61,6 +61,11 @@ class Fold(NamedTuple):
     """Unless any order will do, the folded axes are taken in C order. `Pairwise` applies to the last of them."""
 
     @property
+    def is_masked(self) -> bool:
+        """A pairwise sum may end in a masked store. Each stretch of chosen items is then a run of its own."""
+        return self.formula[-1].mask is not None
+
+    @property
     def is_scan(self) -> bool:
         return any(access.strides[-1] for access in self.accesses if access.role == "store")
 

@@ -14,7 +14,7 @@ from onepass.runtime.threads import Threads
 from onepass.support import settings
 
 _FAST_CALL, _KEYWORDS = 0x80, 0x2
-_OPTIMISED = ("execute", "run", "new_array", "run_task", "run_tiles")
+_OPTIMISED = ("execute", "run", "new_array", "run_task", "run_chunk", "run_tiles")
 """The path of a small call. In the other functions a few nanoseconds matter less than the time to start up."""
 
 

@@ -38,6 +38,10 @@ class Monoid:
         # Writing and reading again rounds a float16, and changes nothing else.
         return self.enter(self.leave([_OPERATORS[self.opcode](first[0], second[0])]))
 
+    def absorb(self, state: State, items: Sequence[Value]) -> State:
+        """Combine a state with items that come after all of its own."""
+        return self.combine(state, self.enter(items))
+
     def leave(self, state: State) -> Sequence[Value]:
         return [self.numbers.write(state[0], self.number)]
 
@@ -73,6 +77,10 @@ class _Argmin(Monoid):
     def combine(self, first: State, second: State) -> State:
         wins = (second[0] < first[0]) | ((second[0] == first[0]) & (second[1] < first[1]))
         return [wins.select(new, old) for old, new in zip(first, second, strict=True)]
+
+    def absorb(self, state: State, items: Sequence[Value]) -> State:
+        key, position = self.enter(items)
+        return [key.minimum(state[0]), (key < state[0]).select(position, state[1])]
 
     def leave(self, state: State) -> Sequence[Value]:
         return [value.bits for value in state]

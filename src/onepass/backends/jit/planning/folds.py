@@ -15,7 +15,9 @@ _ACCUMULATORS = 4
 """So many vectors in flight hide the latency of an addition."""
 _HEAVY_WORK = 24
 """A longer formula hides it by itself."""
-_LONGEST_WHOLE_ROW = 16
+_MOST_LANES = 128
+_MOST_REGISTERS = 8
+"""A row of results that fits so many registers stays in them, in a kernel for its own length."""
 _FEWEST_ROWS, _TILE_BYTES = 8, 16 << 10
 """A wide tile has as many rows as the hardware can prefetch at once. A narrow one stays in the first-level cache."""
 
@@ -28,8 +30,12 @@ class FoldSchedule(NamedTuple):
     patterns: tuple[AccessPattern, ...]
     widths: tuple[int, ...]
     """Columns in a block, widest first."""
+    lanes: int
+    """Wider blocks are computed in parts of so many columns."""
     along_rows: bool = False
     """The columns are folded. Otherwise the rows are."""
+    rows_together: int = 1
+    """How many rows are folded along at once."""
     leaf: int = 0
     """For a pairwise sum, the most items in a leaf."""
     folds_rows: bool = False
@@ -51,10 +57,6 @@ def choose(fold: Fold, axes: list[Axis], cut: Axis | None, vector_bytes: int) ->
     """`axes` are the fold's, and `cut` is the one whose extent is only known at run time."""
     still = Axis(1, (0,) * len(fold.accesses))
     kept, folded = axes[: -fold.folded], axes[-fold.folded :]
-    signals = any(map(sets_hardware_flags, fold.formula)) or (
-        fold.number.kind == "f" and fold.opcode in ("add", "multiply")
-    )
-    schedule = FoldSchedule(fold.opcode, fold.number, fold.neutral, signals, (), ())
 
     def slowness(axis: Axis) -> float:
         """How badly an axis suits vectors: by the bytes that they would skip, or by their being too short."""
@@ -65,26 +67,50 @@ def choose(fold: Fold, axes: list[Axis], cut: Axis | None, vector_bytes: int) ->
     along = min(reversed(folded), key=slowness) if fold.order == "any" else folded[-1]
     if isinstance(fold.order, Pairwise) or (fold.order == "any" and (not kept or slowness(along) < slowness(across))):
         columns, rows = along, max(kept[-1:] or [each for each in folded if each is not along] or [still], key=_extent)
-        widths = _widths(fold, columns, vector_bytes, 8)
-        if isinstance(fold.order, Pairwise):
-            widths, schedule = tuple(sorted({fold.order.lanes, 1})[::-1]), schedule._replace(leaf=fold.order.leaf)
-        schedule = schedule._replace(widths=widths, along_rows=True, folds_rows=rows.ordered)
-        tile_rows = rows.extent
+        schedule, tile_rows = _along_rows(fold, _schedule(fold, rows, columns, vector_bytes), rows), rows.extent
     else:
         columns, rows = across, folded[-1]
-        schedule = schedule._replace(widths=_widths(fold, columns, vector_bytes, 4), is_scan=fold.is_scan)
-        if columns.extent <= _LONGEST_WHOLE_ROW and columns is not cut and _is_dense(fold, columns):
-            schedule = schedule._replace(widths=_parts(columns.extent), has_whole_rows=True)
+        schedule = _schedule(fold, rows, columns, vector_bytes)
+        if (
+            columns.extent <= min(schedule.lanes * _MOST_REGISTERS, _MOST_LANES)
+            and columns is not cut
+            and _is_dense(fold, columns)
+        ):
+            schedule = schedule._replace(widths=_parts(columns.extent, schedule.lanes), has_whole_rows=True)
         is_row_major = slowness(columns) < slowness(rows) and not schedule.has_whole_rows
         row_bytes = columns.extent * traits(fold.formula).widest(columns)
         tile_rows = max(_FEWEST_ROWS, _TILE_BYTES // row_bytes) if is_row_major else rows.extent
+    outer = [axis for axis in axes if axis is not rows and axis is not columns]
+    return FoldNest(schedule, rows, columns, outer, min(tile_rows, rows.extent))
 
+
+def _schedule(fold: Fold, rows: Axis, columns: Axis, vector_bytes: int) -> FoldSchedule:
+    facts = traits(fold.formula)
     patterns = [
         AccessPattern(None if row else 0, known_stride(column, access.size, WIDEST_GAP), table_strides(access))
         for access, row, column in zip(fold.accesses, rows.strides, columns.strides, strict=True)
     ]
-    outer = [axis for axis in axes if axis is not rows and axis is not columns]
-    return FoldNest(schedule._replace(patterns=tuple(patterns)), rows, columns, outer, min(tile_rows, rows.extent))
+    lanes = widest = 4
+    if _is_dense(fold, columns):
+        sizes = [
+            size
+            for index, size in facts.widths.items()
+            if columns.strides[index] and fold.accesses[index].role == "load"
+        ]
+        lanes = max(vector_bytes // max([*sizes, fold.number.size]), 4)
+        widest = min(lanes * _ACCUMULATORS, _MOST_LANES) if facts.work <= _HEAVY_WORK else lanes
+    is_arithmetic = fold.number.kind == "f" and fold.opcode in ("add", "multiply")
+    signals = is_arithmetic or any(map(sets_hardware_flags, fold.formula))
+    widths = tuple(sorted({widest, lanes, min(lanes, 8), 1}, reverse=True))
+    return FoldSchedule(*fold[4:7], signals, tuple(patterns), widths, lanes, is_scan=fold.is_scan)
+
+
+def _along_rows(fold: Fold, schedule: FoldSchedule, rows: Axis) -> FoldSchedule:
+    if isinstance(fold.order, Pairwise):
+        schedule = schedule._replace(widths=tuple(sorted({fold.order.lanes, 1}, reverse=True)), leaf=fold.order.leaf)
+    are_alike = rows.extent > 1 and not rows.ordered and not fold.is_masked
+    together = _ACCUMULATORS if are_alike and traits(fold.formula).work <= _HEAVY_WORK else 1
+    return schedule._replace(along_rows=True, rows_together=together, folds_rows=rows.ordered)
 
 
 def _extent(axis: Axis) -> int:
@@ -97,15 +123,7 @@ def _is_dense(fold: Fold, axis: Axis) -> bool:
     return all(abs(stride) <= WIDEST_GAP * access.size for stride, access in pairs if access.role == "load")
 
 
-def _widths(fold: Fold, columns: Axis, vector_bytes: int, narrowest: int) -> tuple[int, ...]:
-    facts = traits(fold.formula)
-    if not _is_dense(fold, columns):
-        return (4, 1)
-    lanes = max(vector_bytes // max(facts.widest(columns), fold.number.size), 4)
-    most = lanes * (_ACCUMULATORS if facts.work <= _HEAVY_WORK else 1)
-    return tuple(sorted({min(most, 128), lanes, min(lanes, narrowest), 1}, reverse=True))
-
-
-def _parts(width: int) -> tuple[int, ...]:
-    """Whole registers and single items, so that no lane is padding."""
-    return (*(lanes for lanes in (16, 8, 4) if width & lanes), *(1,) * (width % 4))
+def _parts(width: int, lanes: int) -> tuple[int, ...]:
+    """Whole registers, then at least four lanes, then single items: so no lane is padding."""
+    narrower = [each for each in (32, 16, 8, 4) if width % lanes & each]
+    return (*[lanes] * (width // lanes), *narrower, *[1] * (width % 4))
