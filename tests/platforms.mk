@@ -6,8 +6,8 @@ SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo)
 
 FOREIGN_PYTHON := 3.13
 FOREIGN_CREATE := $(CONDA) create --yes --quiet --override-channels --channel conda-forge python=$(FOREIGN_PYTHON)
-FOREIGN_INSTALL := $(PYTHON) -m pip install --quiet --no-compile --only-binary=:all: --python-version $(FOREIGN_PYTHON) \
-	. hypothesis pytest pytest-timeout pytest-xdist scipy
+FOREIGN_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --only-binary=:all: --python-version $(FOREIGN_PYTHON) \
+	. --group core
 
 # Compiling Python's sources again and again would take most of an emulator's time.
 test-arm test-windows: export PYTHONDONTWRITEBYTECODE :=
@@ -16,7 +16,7 @@ ARM := $(CURDIR)/.venv-arm
 ARM_CPU ?= neoverse-n1
 
 # The wrapper gives itself as the program's name, so that `sys.executable` is emulated too.
-$(ARM)/installed: pyproject.toml
+$(ARM)/installed: .venv/installed-core
 	rm -rf $(ARM)
 	$(FOREIGN_CREATE) --platform linux-aarch64 --prefix $(ARM)
 	$(FOREIGN_INSTALL) --target $(ARM)/lib/python$(FOREIGN_PYTHON)/site-packages --upgrade \
@@ -30,7 +30,7 @@ $(ARM)/installed: pyproject.toml
 WINDOWS := $(CURDIR)/.venv-windows
 
 # Wine cannot answer the queries that `platform` makes through `_wmi`.
-$(WINDOWS)/installed: pyproject.toml
+$(WINDOWS)/installed: .venv/installed-core
 	rm -rf $(WINDOWS)
 	command -v wine || $(SUDO) apt-get install --yes --quiet --no-install-recommends wine wine64
 	$(FOREIGN_CREATE) --platform win-64 --prefix $(WINDOWS)
