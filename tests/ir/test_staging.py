@@ -69,7 +69,7 @@ def softmax(program, rows=3000, columns=300, axis=1):
 
 
 def softmax_of_columns(program):
-    softmax(program, 300, 3000, axis=0)
+    softmax(program, 100, 8000, axis=0)
 
 
 def nearest_centre(program, points=200_000):
