@@ -275,11 +275,12 @@ def test_an_interrupt_neither_loses_a_write_nor_repeats_one():
             op.config(backend=("jit", "auto")[turn % 2])
             x[...] = state.steps = 0
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.0002 * (1 + turn % 60))
+                signal.setitimer(signal.ITIMER_REAL, 0.0002 * (1 + turn % 60), 2)  # A finaliser may swallow the first.
                 turn % 7 or op.cache_clear()
                 for _ in range(10**6):
                     run(x, state, (5, 10**6)[turn % 3 == 0])
             except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 assert x.min() == x.max() and x[0] - state.steps in (0, 1), (turn, x[0], state.steps)
     """)
 
@@ -330,7 +331,7 @@ def test_under_a_profiler_and_a_line_tracer():
     lines = []
 
     def tracer(frame, event, argument):
-        if frame.f_code.co_name == "function":
+        if frame.f_code.co_qualname == function.__qualname__:
             lines.append(frame.f_lineno - function.__code__.co_firstlineno)
         return tracer
 

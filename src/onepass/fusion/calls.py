@@ -128,9 +128,9 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
                 reason = str(refusal)
             except TypeError:
                 reason = "no kernel takes these arguments"
-        if spelling := spellings.METHODS.get(function) or spellings.of_operator(function, arguments, keywords):
+        if spelling := spellings.METHODS.get(function) or spellings.of_function(function, arguments, keywords):
             return entering.enter(trace, site, spelling)  # type: ignore[arg-type]
-        if kind := kind or inert.kind_of(function, arguments):
+        if kind := Kind.INSPECTS if function is spellings.FORWARDER else kind or inert.kind_of(function, arguments):
             trace.expect(_inert_call(trace, site, function, arguments, keywords, arrays, kind), reason)
             return function  # type: ignore[no-any-return]
         python = getattr(function, "_implementation", None) if type(function) is _DISPATCHER else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core import _methods
+from numpy._core import _methods, fromnumeric
 
 from onepass.ops import arithmetic, joining, splitting
 
@@ -28,6 +28,11 @@ def _add_n(arrays: Sequence[Any]) -> Any:
     return total
 
 
+def _forward(array: Any, method: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """How `np.clip` and its kin call an array's method. From NumPy 2.6 the original is compiled."""
+    return getattr(array, method)(*arguments, **keywords)
+
+
 def _stack(*arguments: Any, **keywords: Any) -> Any:
     return np.stack(*arguments, **keywords)
 
@@ -41,6 +46,7 @@ def _split(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _METHODS = {name: f"_{name}" for name in ("sum", "prod", "mean", "var", "std", "any", "all", "clip")}
+FORWARDER = vars(fromnumeric)["_wrapfunc"]
 _SPLITS = ("split", "array_split", "hsplit", "vsplit", "dsplit")
 
 METHODS: dict[Any, Callable[..., Any]] = {
@@ -56,8 +62,10 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def of_operator(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Callable[..., Any] | None:
-    """For one of onepass's own that has no capture. With `out` they promise more than NumPy's functions do."""
+def of_function(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Callable[..., Any] | None:
+    """For one that has no capture. With `out`, onepass's operators promise more than NumPy's functions do."""
+    if function is FORWARDER:
+        return _forward if type(arguments[0]) is np.ndarray else None
     if "out" in keywords or not arguments or (function is joining.stack and len(arguments) > 2):
         return None
     if function is arithmetic.add_n and (type(arguments[0]) not in (list, tuple) or len(arguments[0]) < 2):
