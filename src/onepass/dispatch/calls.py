@@ -56,9 +56,6 @@ def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     """A call whose operands may be more than arrays and numbers; and any call before there is a native entry."""
     try:
         return interop.call_adapted(operator, arguments, dispatcher.call_unrecorded, _on_plain_types)
-    except interop.Diversion as diversion:
-        profiling.note(profiling.NO_EVENT)
-        return diversion.serve(operator, arguments)
     except interop.NeedsGradient:
         pass
     with locks.building:  # A fork in mid-import would leave the child waiting for the import's lock.

@@ -177,7 +177,8 @@ def _inert_call(
     out_place = function.nin if is_ufunc else inert.OUT_PLACES.get(function, len(arguments))
     writes = arrays_in((*arguments[out_place:], keywords.get("out"))) or []
     if kind is Kind.UPDATES or keywords.get("overwrite_input"):
-        writes, kind = arrays[:1], Kind.COMPUTES if kind is Kind.UPDATES else kind
+        writes += arrays_in(arguments[:1] or map(keywords.get, ("dst", "a", "arr"))) or []
+        kind = Kind.COMPUTES if kind is Kind.UPDATES else kind
     # A small array of integers may be a shape or a list of axes, and so decide the form of the result.
     variables = [each for each in arrays if not trace.is_constant(each) and (not arguments or each is not arguments[0])]
     if any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables) and not (

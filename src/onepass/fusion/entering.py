@@ -42,7 +42,7 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
         return False
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or package == "onepass":
-        return module == _OURS
+        return module in (_OURS, "onepass.gradients")
     if package == "numpy" and ".tests." not in module:
         return is_numpys(function)
     return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename

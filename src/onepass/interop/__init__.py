@@ -1,12 +1,11 @@
 """How types other than `ndarray` get to the kernels: one table of adapters, for operators and fusion alike."""
 
-from onepass.interop.adapter import Adapter, Diversion, NeedsGradient
+from onepass.interop.adapter import Adapter, NeedsGradient
 from onepass.interop.calls import call_adapted, call_numpy
 from onepass.interop.routing import is_tensor, register, route, routes
 
 __all__ = [
     "Adapter",
-    "Diversion",
     "NeedsGradient",
     "call_adapted",
     "call_numpy",

@@ -8,15 +8,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from onepass.ir.problem import Refusal
-
-
-class Diversion(Refusal):
-    """Raised by the `unwrap` of a type that serves the whole call itself, as the stand-ins of a fused function do."""
-
-    def __init__(self, serve: Callable[[Any, Sequence[Any]], Any]) -> None:
-        self.serve = serve
-
 
 class NeedsGradient(RuntimeError):
     """Raised by `unwrap` for a tensor whose gradient would be lost. An operator catches it, and records its call."""

@@ -69,9 +69,6 @@ class Profile:
             json.dump({"traceEvents": spans}, file)
 
 
-NO_EVENT = ""
-"""Noted for a call that only becomes a part of another."""
-
 active: list[Profile] = []
 _route: ContextVar[list[str]] = ContextVar("onepass.route")
 
@@ -93,7 +90,7 @@ def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *argu
         seconds = time.perf_counter() - start
         _route.reset(token)
         event = Event(name, route[0], route[1], seconds, _bytes_moved(inputs, result), start, threading.get_native_id())
-        for profile in list(active) if event.backend != NO_EVENT else ():
+        for profile in list(active):
             profile.events.append(event)
 
 
