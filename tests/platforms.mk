@@ -53,6 +53,8 @@ test-windows: export WINEPREFIX := $(WINDOWS)/wine
 test-windows: export WINEPATH := $(WINDOWS)/Library/bin
 test-windows: export WINEDLLOVERRIDES := mscoree,mshtml=;ucrtbase=n,b
 test-windows: export WINEDEBUG := -all
+test-windows: SHELL := bash -o pipefail
+# Python under Wine cannot write straight to a file, hence the pipe.
 test-windows: $(WINDOWS)/installed
-	PYTHONPATH=src wine $(WINDOWS)/python.exe $(FOREIGN_PYTEST) $(or $(ARGS),$(WINDOWS_TESTS)); \
+	PYTHONPATH=src wine $(WINDOWS)/python.exe $(FOREIGN_PYTEST) $(or $(ARGS),$(WINDOWS_TESTS)) 2>&1 | cat; \
 		status=$$?; wineserver --kill; exit $$status
