@@ -7,6 +7,7 @@ import gc
 import inspect
 import pickle
 import sys
+import threading
 import tracemalloc
 import types
 import warnings
@@ -624,6 +625,26 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda k: fused(x, y, k), range(16)))
     assert_same(results, [fused.__wrapped__(x, y, k) for k in range(16)])
+
+
+def test_threads_that_all_find_a_recording_to_compile():
+    fused, x, together = op.fuse(lambda x: (x * 3 - 1) * x), np.arange(99.0), threading.Barrier(4)
+    op.config(backend="jit")
+    fused(x)
+    op.cache_clear()
+
+    def call(_):
+        together.wait()
+        return fused(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_same(list(pool.map(call, range(4))), [fused.__wrapped__(x)] * 4)
+
+
+@pytest.mark.parametrize("name", ["stack", "hstack", "vstack", "dstack", "column_stack"])
+def test_a_set_is_not_stacked(name):
+    with op.using(backend="jit"), pytest.raises(TypeError, match="sequence"):
+        op.fuse(getattr(np, name))({1.0, 2.0})
 
 
 def test_an_alias_behind_very_many_objects():

@@ -37,6 +37,7 @@ _LISTED_TYPES = (
 )
 """Callables that hash by identity, so that looking one up runs no code."""
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
+_STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
 _CONSUMERS = (tuple, list, sum, all, any, min, max, sorted)
 
 
@@ -134,6 +135,8 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             trace.expect(_inert_call(trace, site, function, arguments, keywords, arrays, kind), reason)
             return function  # type: ignore[no-any-return]
         python = getattr(function, "_implementation", None) if type(function) is _DISPATCHER else None
+        if function in _STACKING and not (arguments and hasattr(arguments[0], "__getitem__")):
+            python = None  # It is their dispatchers that refuse a set or a number.
         # A dispatcher for `like=` takes other arguments than its function does.
         if type(python) is types.FunctionType and "like" not in (python.__kwdefaults__ or ()):
             return _entered(trace, site, function, python, arguments, keywords)

@@ -74,8 +74,10 @@ class Payoff:
             self.plain_calls -= 1
             return plain("it gains nothing from tracing at this size")
         self._calls += 1
-        if promoted := self._promote(arguments, keywords, may_wait=not tensors):
-            if (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
+        if self._candidates:
+            with locks.building:  # Writing a replay's source changes its recording, so only one thread may.
+                promoted = self._promote(arguments, keywords, may_wait=not tensors)
+            if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
                 return result
         is_trial = self.backend == "auto" and not (tensors or profiling.active)
         started = time.perf_counter()
