@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onepass.backends.jit import kernel_cache
-from onepass.dispatch import cache, policy
+from onepass.dispatch import cache, families, policy
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader, state
 from onepass.support import hardware, locks, profiling, settings
@@ -92,6 +92,7 @@ def cache_clear() -> None:
         cache.clear()
         kernel_cache.clear()
         policy.budgets.clear()
+        families.families.clear()
 
 
 def pool_info() -> PoolInfo:

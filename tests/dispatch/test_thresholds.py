@@ -116,6 +116,6 @@ def test_ever_new_shapes_go_to_numpy_unless_that_is_slower_than_planning(numpy_s
     lengths = range(planned * 10_000, planned * 10_000 + 40)
     with op.using(backend="auto"), op.profile() as profile:
         for length in [*lengths, lengths[-1]]:
-            assert_same(op.add(x[:length], 1), x[:length] + 1)
+            assert_same(op.add(x[None, :length], 1), x[None, :length] + 1)
     backends = [event.backend for event in profile.events]
     assert (backends[:-1].count("jit"), backends[-1]) == (planned, "jit")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onepass import interop
-from onepass.dispatch import cache, policy
+from onepass.dispatch import cache, families, policy
 from onepass.dispatch.signature import describe, sign
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal
@@ -81,6 +81,9 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
         size = policy.ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong.
     if not policy.is_worth_planning(size, repeats):
         return _to_numpy(_TOO_SMALL, operator, arguments)
+    if repeats <= policy.REPEATS_FOR_A_PLAN and (result := families.run(operator, arguments)) is not None:
+        profiling.note("jit")
+        return result
     if not (budget := policy.budgets[operator.name]).allows(size, repeats):
         result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
         budget.note_numpy_done()

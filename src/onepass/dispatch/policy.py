@@ -12,6 +12,8 @@ ALWAYS_WORTH_PLANNING = 1 << 24
 """On so many elements a kernel saves more than its plan costs, in a single call."""
 PLAN_SECONDS = 300e-6
 """About what planning takes, by the benchmark experiment "cache"."""
+REPEATS_FOR_A_PLAN = 16
+"""A plan for many lengths takes some Python on each call. Lengths that come more often than this get their own."""
 
 _BURST, _SHARE = 32, 1 / 16
 

@@ -33,8 +33,8 @@ def is_writeable(array: NDArray[Any]) -> bool:
     return array.flags.num & _WRITE_FLAGS == _WRITEABLE
 
 
-def sign(operator: Operator, arguments: Sequence[Any]) -> Signature:
-    """The signature of a call whose operands are all arrays or scalars."""
+def sign(operator: Operator, arguments: Sequence[Any], any_length: bool = False) -> Signature:
+    """The signature of a call on arrays and scalars. With `any_length`, first axes of 2 or more all count as 2."""
     operands: list[Any] = []
     referents: list[object] = []
 
@@ -52,7 +52,10 @@ def sign(operator: Operator, arguments: Sequence[Any]) -> Signature:
         if type(thing) is not np.ndarray:
             return type(thing)
         referents.append(dtype := thing.dtype)
-        return dtype_key(dtype), thing.shape, thing.strides, role.is_output and thing.flags.num & _WRITE_FLAGS
+        shape = thing.shape
+        if any_length and shape and shape[0] > 2:
+            shape = (2, *shape[1:])
+        return dtype_key(dtype), shape, thing.strides, role.is_output and thing.flags.num & _WRITE_FLAGS
 
     return Signature((operator.plan, *operator.map(key_of, arguments)), operands, referents)
 

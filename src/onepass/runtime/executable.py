@@ -59,7 +59,11 @@ class Stage(ctypes.Structure):
 
 
 class Group(ctypes.Structure):
-    """Its passes follow each other: the offset of a `Grid`, then a `Start` or a `ChunkStart` for each access."""
+    """Its passes follow each other. Each begins with the offset of its `Grid`.
+
+    In a chunked stage a `ChunkStart` for each access comes next. In others it is the extent of the grid's cut, if it
+    has one, and then a `Start` for each access.
+    """
 
     _fields_ = words("first_task", "tasks", "pass_count", "passes")
 

@@ -40,14 +40,14 @@ def _run_task(code: Function) -> None:
     origins = Memory.on_stack(code, ctypes.c_void_p, executable.MOST_ACCESSES)
     with code.count(group.pass_count):
         grid = Memory(job.executable.at(record.value.load(I64)), executable.Grid)
-        starts = Memory(record.value.at(8), executable.Start)
+        length, starts = record.value.at(8).load(I64), Memory(record.value.at(16), executable.Start)
         with code.count(grid.accesses) as access:
             origins[access] = job.buffers[starts[access].buffer].at(starts[access].offset)
         first, end = code.variable(0), code.variable(grid.runs)
         with code.when(group.tasks > 1):
             first.value, end.value = (grid.runs * each // group.tasks for each in (part, part + 1))
         runs = (first.value, end.value)
-        status.value |= code.call("run_tiles", I64, job.pointer, grid.pointer, origins.pointer, *runs, 0)
+        status.value |= code.call("run_tiles", I64, job.pointer, grid.pointer, origins.pointer, *runs, length)
         record.value = starts.skip(grid.accesses).pointer
     code.give(status.value)
 
@@ -108,8 +108,8 @@ def _run_tiles(code: Function) -> None:
     """Call a grid's kernel on the runs from `first` to `end`, leaving out what lies past `length` along the cut."""
     job, grid, origins = map(Memory, code.arguments, (Job, executable.Grid, ctypes.c_void_p))
     first, end, length = code.arguments[3:]
-    all_rows = (grid.cut == executable.ROWS).select(length, grid.rows)
-    all_columns = (grid.cut == executable.COLUMNS).select(length, grid.columns)
+    all_rows = (grid.cut == executable.ROWS).select(length.minimum(grid.rows), grid.rows)
+    all_columns = (grid.cut == executable.COLUMNS).select(length.minimum(grid.columns), grid.columns)
     all_planes = (grid.cut == executable.PLANES).select(length, 1)
     pointers, status = Memory.on_stack(code, ctypes.c_void_p, executable.MOST_ACCESSES), code.variable(0)
     signals = grid.flags & executable.SIGNALS != 0

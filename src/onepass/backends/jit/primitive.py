@@ -6,7 +6,7 @@ import ctypes
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from onepass.backends.jit.planning import chunks, hazards, tasks
 from onepass.backends.jit.planning.folds import FoldSchedule
 from onepass.backends.jit.planning.grids import Grid, Kernel
 from onepass.backends.jit.planning.interleaving import interleave
+from onepass.backends.jit.planning.nests import LoopNest
 from onepass.codegen.function import Module
 from onepass.codegen.target import host
 from onepass.ir.chunking import LARGEST_TASK, task_count
@@ -31,6 +32,8 @@ _COST_TO_RELEASE_GIL = 2 * _COST_PER_THREAD
 
 _POOLED_FROM, _POOLED_PIECE_FROM = 64 << 10, 16 << 10
 """Smaller results are `malloc`'s, which keeps their pages mapped by itself unless there are many."""
+_UNCUT = 1 << 62
+"""Beyond any length."""
 _MOST_KERNELS = 24
 """A stage that needs more would spend longer compiling than NumPy spends on all of it."""
 
@@ -38,19 +41,18 @@ _MOST_KERNELS = 24
 class Launchable:
     """A primitive that the native code runs by itself."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._launch = loader.load().launch
-        self.hazards = hazards.hazards(problem)
-        writer = _Writer(problem, self.hazards)
+    def __init__(self, writer: Writer) -> None:
+        self.launch = loader.load().launch
+        self.hazards, self._referents = writer.hazards, writer.referents
         self.executable = np.frombuffer(writer.data, np.uint8)
         self.size = 2 * self.executable.size  # The keys take about as much again.
-        self._referents = (writer.referents, [view.dtype for view in (*problem.operands, *problem.results)])
 
     def run(self, operands: list[Any]) -> Any:
-        return self._launch(self.executable, operands)
+        return self.launch(self.executable, operands)
 
 
-build = Launchable
+def build(problem: Problem) -> Launchable:
+    return Launchable(Writer(problem))
 
 
 class _MachineCode:
@@ -70,12 +72,23 @@ def _generate(kernel: Kernel) -> Module:
     return tile.generate(formula, schedule, host())
 
 
-class _Writer:
+class WrittenRegion(NamedTuple):
+    """Where a region's record and its grid lie in the executable."""
+
+    record: int
+    grid: int
+    nest: LoopNest
+
+
+class Writer:
     """An unrolled loop repeats its passes with other buffers and offsets. Those share their plans and grids."""
 
-    def __init__(self, problem: Problem, risks: Sequence[hazards.Hazard]) -> None:
+    def __init__(self, problem: Problem) -> None:
+        loader.load()  # It refuses where generated code cannot run.
+        self.hazards = hazards.hazards(problem)
+        self.regions: list[WrittenRegion] = []
         self.data = bytearray(ctypes.sizeof(executable.Launch))
-        self.referents: list[object] = []
+        self.referents: list[object] = [view.dtype for view in (*problem.operands, *problem.results)]
         """What owns the addresses in the executable."""
         self._temporaries, self._cost = problem.temporaries, 0
         self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.Pattern, int]]] = {}
@@ -83,7 +96,7 @@ class _Writer:
         stages = [self._chunked(each) if isinstance(each, Stage) else self._plain(each) for each in problem.stages]
         for stage in stages:
             stage.wakes = self._cost >= _COST_TO_WAKE
-        overlaps = [_overlap(problem, hazard) for hazard in risks]
+        overlaps = [_overlap(problem, hazard) for hazard in self.hazards]
         total = sum(view.size * view.dtype.itemsize for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
         workspace, scratch = (_room(problem.temporaries.values(), is_scratch) for is_scratch in (False, True))
@@ -139,10 +152,11 @@ class _Writer:
         plan, offsets = known
         groups, first_region, first_task = [], 0, 0
         for group in plan.groups:
-            words = []
+            words: list[int] = []
             for index in range(first_region, first_region + group.regions):
                 pattern = plan.patterns[index]
-                words.append(offsets[pattern])
+                self.regions.append(WrittenRegion(len(self.data) + 8 * len(words), offsets[pattern], pattern.nest))
+                words += (offsets[pattern], _UNCUT)
                 for access, shift in zip(regions[index].accesses, pattern.nest.shifts, strict=True):
                     words += self._start(access, shift)
             groups.append(executable.Group(first_task, group.tasks, group.regions, self._words(words)))

@@ -7,7 +7,7 @@ from onepass.backends.jit.planning.grids import Grid, Kernel, Loop, region_grid
 from onepass.ir.axes import Axis
 from onepass.ir.cutting import axes_of
 from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
-from onepass.ir.problem import Region
+from onepass.ir.problem import Refusal, Region
 from onepass.runtime.executable import COLUMNS, PLANES, ROWS, SIGNALS
 from onepass.runtime.kernel_abi import RESUME
 
@@ -45,10 +45,17 @@ def _region(region: Region, cut: Axis | None, chunked: ChunkedPass, vector_bytes
     grid = region_grid(region, nest, tiles.cut(region, nest, math.prod(region.shape), chunked.footprint))
     if cut is None:
         return grid
-    coordinates = [(ROWS, nest.rows), (COLUMNS, nest.columns), *[(PLANES, axis) for axis in nest.outer]]
-    coordinate, axis = next(pair for pair in coordinates if _contains(pair[1], cut))
+    coordinate, axis = coordinate_of(nest, cut)
     loops = [loop._replace(planes=coordinate == PLANES and loop.strides == axis.strides) for loop in grid.loops]
     return grid._replace(loops=loops, cut=coordinate, scale=chunked.scale * axis.extent // cut.extent)
+
+
+def coordinate_of(nest: nests.LoopNest, cut: Axis) -> tuple[int, Axis]:
+    """Which of a nest's axes ends earlier if one of the region's does."""
+    for coordinate, axis in ((ROWS, nest.rows), (COLUMNS, nest.columns), *[(PLANES, axis) for axis in nest.outer]):
+        if _contains(axis, cut):
+            return coordinate, axis
+    raise Refusal("the axis has been reversed, or merged with one outside it")
 
 
 def _contains(merged: Axis, axis: Axis) -> bool:
