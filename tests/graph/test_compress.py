@@ -122,7 +122,10 @@ def test_nonzero(shape, dtype):
 
 
 def expanding(target, mask, values, temporary):
-    return compress.expand(target, Source(mask), Source(values), temporary)
+    chunking = Chunking.of(mask.shape, target.size // mask.size)
+    offsets = temporary(*chunking.offsets[1:3])
+    counting = compress.count(chunking, Source(mask), offsets, temporary)
+    return counting + compress.expand(chunking, Source(mask), Source(values), offsets, target, temporary)
 
 
 @pytest.mark.parametrize("density", DENSITIES[1:4])
@@ -142,13 +145,6 @@ def test_expand_casts_and_broadcasts_into_a_strided_target():
     expected[:, ::2][mask] = values
     assert run(expanding, target[:, ::2], mask, values)
     assert_same(target, expected)
-
-
-@pytest.mark.parametrize("surplus", [-1, 1])
-def test_expand_with_the_wrong_number_of_values_writes_nothing(surplus):
-    target, mask = np.zeros(50_000), random_mask(50_000, 0.5)
-    assert not run(expanding, target, mask, np.ones(np.count_nonzero(mask) + surplus))
-    assert not target.any()
 
 
 @pytest.mark.parametrize("most", [2, 9, 300])

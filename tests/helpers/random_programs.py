@@ -117,6 +117,13 @@ EXPRESSIONS = [
         "sum([$E, $A])",
         "($E * math.sqrt(abs($F)))",
     ),
+    *(
+        "$E[i[:, None], i]",
+        "$E[i, ::-1][:, i]",
+        "(np.searchsorted(np.arange(9.0), $E) * 1.0)",
+        "np.resize($E[$A > 2], x.shape)",
+    ),
+    *("np.choose(i % 2, [$E, $A])", "np.repeat($E, 2, 0)[1::2]", "($E + np.bincount(i % 5, $A[0], len(x)))"),
     *("($E if $F > 1 else $A)", "($A if $A is $A else $E)", "np.maximum($E, $A)", "($E * max($F, $F))"),
 ]
 BINDINGS = [
@@ -142,6 +149,16 @@ WRITES = [
         "$A.sort()",
         "m = $E > 1; $A[m] = $A[m] + $A[m]",
         "np.multiply($A, 2, out=$A, where=$E > 1)",
+    ),
+    *("$A[i, i] = $E[0]", "$A[:, i] += $E", "np.add.at($A, (i, i), $E[1])", "np.copyto($A, $E, where=$A > 3)"),
+    *(
+        "m = $A > 2; w = $E[m]; $A[0] = 1; w *= $F; $A[m] = w - $E[m]",
+        "m = $E > 4; $A[m] = $E[m][::-1]",
+        "$A[$A[0] > 2] /= $F",
+    ),
+    *(
+        "m = $A > 2; w = $A[m]; m[0] = m[1]; LOG.append(w + 1); $A[m] *= 2",
+        "np.put_along_axis($A, i[:, None], $F, 1)",
     ),
 ]
 STORES = [

@@ -56,7 +56,10 @@ class Batch(NamedTuple):
 
     @property
     def can_fail(self) -> bool:
-        return any(each[0].op.checks or (self.is_strict and each[0].op.signals) for each in self.statements)
+        return any(
+            each[0].op.checks or each[0].op.may_fail or (self.is_strict and each[0].op.signals)
+            for each in self.statements
+        )
 
     @property
     def overwrites(self) -> bool:

@@ -11,7 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import attributes, captures, containers, entering, inert, operators, reductions, spellings
+from onepass.fusion import (
+    attributes,
+    captures,
+    containers,
+    entering,
+    inert,
+    masks,
+    operators,
+    reductions,
+    scattering,
+    searches,
+    spellings,
+)
 from onepass.fusion.base import FusedBase
 from onepass.fusion.headers import ARRAY_TYPES, Array
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Kind, arrays_in, is_value
@@ -21,7 +33,7 @@ from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.ir.problem import Refusal
 
-__all__ = ["choose", "consumes_generators", "generator", "inspect", "reductions"]
+__all__ = ["choose", "consumes_generators", "generator", "inspect", "masks", "reductions", "scattering", "searches"]
 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""

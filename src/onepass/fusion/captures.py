@@ -19,8 +19,8 @@ from onepass.fusion.inert import INTEGERS, LARGEST_CONSTANT, NUMBERS, NUMPY_NUMB
 from onepass.fusion.recorder import Call
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
-from onepass.graph import elementwise, indexing, movement, rules, ufunc_loops
-from onepass.graph.op import Op, Operand, new_array
+from onepass.graph import elementwise, indexing, masking, movement, rules, ufunc_loops
+from onepass.graph.op import Op, Operand, Pointwise, new_array
 from onepass.ir.problem import DType, Refusal, Shape, View
 from onepass.ops import arithmetic, gathering, joining, selection
 
@@ -32,7 +32,7 @@ CAPTURES: dict[Any, Capture] = {}
 _OPERANDS = NUMBERS | ARRAY_TYPES
 _MOST_PIECES = 16
 """A join of no more is recorded as a store for each piece, so that it can be inlined."""
-_MOST_CHOICES = 24
+MOST_CHOICES = 24
 _HIGHEST_MULTIPLIED_POWER = 16
 _FRESH_PAGES_FROM = 32 << 20
 """So large an array of zeros is left to NumPy, whose pages are not touched until they are used."""
@@ -153,7 +153,7 @@ def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, ou
 def ufunc_call(
     trace: Trace, site: Site, function: np.ufunc, /, *arguments: Any, out: Any = None, where: Any = True, **options: Any
 ) -> Any:
-    if options.pop("order", "K") != "K" or type(options.pop("subok", True)) is not bool or where is not True:
+    if options.pop("order", "K") != "K" or type(options.pop("subok", True)) is not bool:
         raise Refusal("no kernel takes these keywords")
     if len(arguments) == function.nin + 1 and out is None:
         *arguments, out = arguments  # type: ignore[assignment]
@@ -168,7 +168,42 @@ def ufunc_call(
     if options.get("dtype") is not None:
         options["dtype"] = dtype_of(options["dtype"])
     operands = [operand(trace, site, each) for each in arguments]
+    if where is not True:
+        return _ufunc_where(trace, site, function, operands, array(output(out)), array(where), **options)
     return ufunc(trace, site, function, operands, None if out is ... else output(out), **options)
+
+
+def _predicated_ufunc(parameters: tuple[Any, ...], operands: Any, out: View) -> Op:
+    return masking.predicated(_ufunc(*parameters, operands[:-1], out), operands[-1], masking.where_keyword)  # type: ignore[call-arg]
+
+
+def _ufunc_where(
+    trace: Trace,
+    site: Site,
+    function: np.ufunc,
+    operands: Sequence[Any],
+    out: Array,
+    mask: Array,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Array:
+    parameters = (function, dtype, casting, trace.exact, errors.current().buffer_size)
+    check_apart(out, mask)
+    found = trace.resolve(_ufunc, parameters, operands, out)
+    trace.resolve(_masked_assignment, ("no", False), (out, mask), out)
+    values = _empty_like(trace, site, out, subok=False)
+    if isinstance(found.op, Pointwise):
+        trace.record(site, _predicated_ufunc, (parameters,), (*operands, mask), values)
+    else:  # NumPy's own loop runs on every element, so those that are left out become NaN, which raises nothing.
+        if (
+            not all(view.dtype == out.dtype and view.shape in ((), out.shape) for view in found.op.inputs)
+            or out.dtype.kind != "f"
+        ):
+            raise Refusal("no kernel takes where for these operands")
+        quiet = [_where_into(trace, site, mask, each, np.nan) if np.ndim(each) else each for each in operands]
+        trace.record(site, _ufunc, parameters, quiet, values)
+    assign_where(trace, site, out, values, mask, "no")
+    return out
 
 
 @captures(np.ufunc.outer)
@@ -201,8 +236,12 @@ def _choice(operands: Any, out: View | None) -> Op:
 
 
 @captures(np.where)
-def _where(trace: Trace, site: Site, condition: Any, x: Any, y: Any, /) -> Any:
-    return _where_into(trace, site, condition, x, y)
+def _where(trace: Trace, site: Site, condition: Any, /, *choices: Any) -> Any:
+    return (
+        _where_into(trace, site, condition, *choices)
+        if choices
+        else CAPTURES[np.ndarray.nonzero](trace, site, condition)
+    )
 
 
 @captures(selection.where)
@@ -217,8 +256,8 @@ def _first_choice(operands: Any, out: None) -> Op:
 
 @captures(np.select)
 def _select(trace: Trace, site: Site, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    if not {type(condlist), type(choicelist)} <= {list, tuple} or not 0 < len(condlist) <= _MOST_CHOICES:
-        raise Refusal(f"a kernel takes lists of up to {_MOST_CHOICES} choices")
+    if not {type(condlist), type(choicelist)} <= {list, tuple} or not 0 < len(condlist) <= MOST_CHOICES:
+        raise Refusal(f"a kernel takes lists of up to {MOST_CHOICES} choices")
     things = [*(each for pair in zip(condlist, choicelist, strict=True) for each in pair), default]
     return trace.record(site, _first_choice, (), [operand(trace, site, each) for each in things])
 
@@ -231,6 +270,11 @@ def _assignment(casting: str, operands: Any, out: View) -> Op:
 
 
 def assign(trace: Trace, site: Site, target: Array, value: Any, casting: str) -> None:
+    trace.record(site, _assignment, (casting,), (stored(trace, site, target, value, casting),), target)
+
+
+def stored(trace: Trace, site: Site, target: Array, value: Any, casting: str) -> Any:
+    """The operand for a value that is assigned to items of `target`."""
     value, kind = operand(trace, site, value) if type(value) not in (list, tuple) else array(value), target.dtype.kind
     if type(value) in INTEGERS and type(value) is not int and kind == "f" and casting == "unsafe":
         trace.pin(value)
@@ -247,14 +291,32 @@ def assign(trace: Trace, site: Site, target: Array, value: Any, casting: str) ->
         )
     if not is_plain:
         raise Refusal("NumPy has rules of its own for this value")
-    trace.record(site, _assignment, (casting,), (value,), target)
+    return value
+
+
+def check_apart(target: Array, *operands: Any) -> None:
+    """Through a mask or indices, NumPy may read an operand while it is already writing the target."""
+    if any(type(each) in ARRAY_TYPES and np.may_share_memory(target, each) for each in operands):
+        raise Refusal("an operand overlaps the array that is written")
+
+
+def _masked_assignment(casting: str, is_private: bool, operands: Any, out: View) -> Op:
+    return masking.assignment(operands[0], rules.array(operands[1]), out, casting, is_private)
+
+
+def assign_where(trace: Trace, site: Site, target: Array, value: Any, mask: Any, casting: str) -> None:
+    check_apart(target, value, mask)
+    is_private = trace.is_new(target)
+    operands = (stored(trace, site, target, value, casting), array(mask), *[target] * is_private)
+    trace.record(site, _masked_assignment, (casting, is_private), operands, target)
 
 
 @captures(np.copyto)
 def _copyto(trace: Trace, site: Site, dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    if where is not True:
-        raise Refusal("no kernel takes where")
-    assign(trace, site, array(dst), src, casting)
+    if where is True:
+        assign(trace, site, array(dst), src, casting)
+    else:
+        assign_where(trace, site, array(dst), src, where, casting)
 
 
 @captures(np.ndarray.fill)
@@ -266,6 +328,10 @@ def _fill(trace: Trace, site: Site, a: Any, value: Any) -> None:
 
 def _converted(dtype: DType, scalar_type: type, order: str, operands: Any, out: None) -> Op:
     return elementwise.converted(operands[0], dtype, order)
+
+
+ELEMENTWISE = (_ufunc, _choice, _first_choice, _converted)
+"""The rules whose result has an element for each element of their operands."""
 
 
 def _convert(trace: Trace, site: Site, a: Any, dtype: Any, order: Any, copy: Any, subok: Any) -> Any:

@@ -135,6 +135,7 @@ FUNCTIONS: dict[Any, Kind] = {
             *_named(np.ndarray, "astype copy take reshape ravel flatten dot argsort argmin argmax cumsum cumprod"),
             *_named(np.ndarray, "round conj conjugate trace searchsorted choose item"),
             *_named(np.ufunc, "reduce accumulate outer reduceat"),
+            *_named(np._core.multiarray, "_monotonicity"),
         ],
         Kind.COMPUTES,
     ),

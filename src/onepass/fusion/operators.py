@@ -108,10 +108,10 @@ def _capture(trace: Trace, site: Site, ufunc: np.ufunc, operands: Sequence[Any],
             if type(exponent) is not complex and exponent in (-1, 0, 0.5, 1, 2):
                 if (ufunc := _power_shortcut(base.dtype, exponent, out is not None)).nin == 1:
                     operands = (base,)
-    if (ufunc is np.equal or ufunc is np.not_equal) and any(
-        np.result_type(each).kind not in "biufc" for each in operands if type(each) is not int
-    ):
-        raise Refusal("the operator has rules of its own for such dtypes")
+    if ufunc is np.equal or ufunc is np.not_equal:
+        kinds = {"i" if type(each) is int else np.result_type(each).kind for each in operands}
+        if not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
+            raise Refusal("the operator has rules of its own for such dtypes")
     return captures.ufunc(trace, site, ufunc, operands, out)
 
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from types import EllipsisType, NoneType
 from typing import Any
 
-import numpy as np
-
-from onepass.fusion import captures
+from onepass.fusion import captures, keys, masks, scattering
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
 from onepass.fusion.inert import INTEGERS, Kind, arrays_in
 from onepass.fusion.recorder import Call
@@ -20,15 +17,6 @@ from onepass.graph import indexing
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import Refusal, View
 
-_ENDS = INTEGERS | {NoneType}
-_WHOLE = slice(None)
-
-
-def _is_basic(item: Any) -> bool:
-    if (kind := type(item)) is slice:
-        return type(item.start) in _ENDS and type(item.stop) in _ENDS and type(item.step) in _ENDS
-    return kind is NoneType or kind is EllipsisType or kind in INTEGERS
-
 
 def _gives_a_view(array: Array, items: Sequence[Any]) -> bool:
     """Given basic items. Integers alone, one for each axis, give a scalar."""
@@ -38,7 +26,7 @@ def _gives_a_view(array: Array, items: Sequence[Any]) -> bool:
 def get_item(trace: Trace, site: Site, array: Array, key: Any, must_run: bool = False) -> Any:
     items, reason = key if type(key) is tuple else (key,), "it reads one item"
     try:
-        if not all(map(_is_basic, items)):
+        if not all(map(keys.is_basic, items)):
             return _gather(trace, site, array, items)
         if _gives_a_view(array, items):
             return trace.view(site, operator.getitem, array, key)
@@ -54,8 +42,8 @@ def get_item(trace: Trace, site: Site, array: Array, key: Any, must_run: bool = 
 def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> Any:
     items, reason = key if type(key) is tuple else (key,), "it writes one item"
     try:
-        if not all(map(_is_basic, items)):
-            raise Refusal("no kernel stores through an array of indices")
+        if not all(map(keys.is_basic, items)):
+            return _scatter(trace, site, array, items, value)
         if _gives_a_view(array, items):
             target = trace.view(site, operator.getitem, array, key)
             is_array = type(value) in ARRAY_TYPES
@@ -77,31 +65,28 @@ def _left_to_numpy(trace: Trace, site: Site, function: Any, arguments: tuple[Any
         trace.foreign(site, "indexing an array", "its items or its index may have code of their own")
         return None
     indices = arrays_in(arguments[1:2]) or ()
-    keys = arguments[1] if type(arguments[1]) is tuple else arguments[1:2]
+    items = arguments[1] if type(arguments[1]) is tuple else arguments[1:2]
     is_by_mask = any(each.dtype.kind == "b" or not each.ndim for each in indices) or any(
-        type(each) is list for each in keys if indices
+        type(each) is list for each in items if indices
     )
     return Call(site, function, arguments, {}, arrays, Kind.INSPECTS if is_by_mask else Kind.COMPUTES)
 
 
 def _subscript(axis: int, operands: Sequence[Operand], out: View | None) -> Op:
-    table, indices = captures.views(operands)
+    table, *indices = captures.views(operands)
     return indexing.subscript(table, indices, axis)
 
 
 def _gather(trace: Trace, site: Site, array: Array, items: Sequence[Any]) -> Any:
-    advanced = [place for place, item in enumerate(items) if not _is_basic(item)]
-    # Beside an array, integers count as arrays too; and unless all are adjacent, NumPy moves their axes to the front.
-    group = [place for place, item in enumerate(items) if place in advanced or type(item) in INTEGERS]
-    place = advanced[0]
-    if len(advanced) > 1 or group[-1] - group[0] >= len(group) or arrays_in(items) is None:
-        raise Refusal("a kernel takes one array of indices")
-    if type(items[place]) is tuple or not np.ndim(indices := captures.operand(trace, site, items[place])):
-        raise Refusal("the index is not an array")
-    if len(items) > 1:
-        array = trace.view(site, operator.getitem, array, (*items[:place], _WHOLE, *items[place + 1 :]))
-    before, after = (
-        [item for item in part if type(item) not in INTEGERS] for part in (items[:place], items[place + 1 :])
-    )
-    axis = -1 - len(after) if any(item is Ellipsis for item in before) else len(before)
-    return trace.record(site, _subscript, (axis,), (array, indices))
+    table, axis, indices = keys.parse(trace, site, array, items)
+    if indices[0].dtype.kind == "b":
+        return masks.selection(trace, site, indices[0], table).pack(site, table)
+    return trace.record(site, _subscript, (axis,), (table, *indices))
+
+
+def _scatter(trace: Trace, site: Site, array: Array, items: Sequence[Any], value: Any) -> None:
+    target, axis, indices = keys.parse(trace, site, array, items)
+    if indices[0].dtype.kind == "b":
+        masks.assign(trace, site, target, indices[0], value)
+    else:
+        scattering.assign(trace, site, target, axis, indices, value)

@@ -29,6 +29,7 @@ from onepass.runtime import loader
 if TYPE_CHECKING:
     from types import CodeType
 
+    from onepass.fusion.masks import Selection
     from onepass.fusion.tensors import Tensors
 
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
@@ -73,6 +74,8 @@ class Trace:
         self._modes: errors.Modes | None = None
         """Those of the pending statements that can meet a floating-point error."""
         self._can_fail = False
+        self.selection: Selection | None = None
+        """The mask that has been counted since the last flush, with what it has chosen."""
 
     # Recording
 
@@ -85,6 +88,8 @@ class Trace:
         out: Array | None = None,
     ) -> Array:
         """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet."""
+        if self.selection and (packed := self.selection.instead(site, rule, parameters, operands, out)) is not None:
+            return packed
         found = self.resolve(rule, parameters, operands, out)
         for place, low, high in found.limits:
             if not _is_within(operands[place], low, high):
@@ -97,13 +102,41 @@ class Trace:
                 raise Refusal("np.errstate asks for a call at each error")
             if self._modes not in (modes, None):
                 self.flush()
-        if len(self._pending) >= _MOST_PENDING or (len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES):
-            self.cut()
+        self._make_room()
         result = self.allocate(found.output) if out is None else self._announce_write(out)
         self._add(found, site, modes, (result, *operands))
         if self._can_fail and self.is_protected():
             self.flush()
         return result
+
+    def record_packed(
+        self,
+        site: Site,
+        rule: Rule,
+        parameters: tuple[Hashable, ...],
+        operands: Sequence[Any],
+        length: int,
+        out: Array | None = None,
+    ) -> Array:
+        """As `record`, for a result whose length comes from the data. The rule takes a length as its first parameter.
+
+        The statement claims the next power of two, so that one plan serves many lengths. Its kernel stops at the true
+        one, and no other statement reaches beyond that.
+        """
+        self._make_room()
+        if out is None:
+            found = self.resolve(rule, (1 << (length - 1).bit_length(), *parameters), operands)
+            out = self.allocate(layout_of(found.output.view().section(0, 0, length)))
+            self._new[id(out)].layout = found.output
+        else:
+            claimed = self._new[id(out)].layout.shape[0] if self.is_new(out) else length
+            found = self.resolve(rule, (claimed, *parameters), operands)
+        self._add(found, site, None, (self._announce_write(out), *operands))
+        return out
+
+    def _make_room(self) -> None:
+        if len(self._pending) >= _MOST_PENDING or (len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES):
+            self.cut()
 
     def resolve(
         self, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None = None
@@ -131,9 +164,11 @@ class Trace:
         if not (written := places[0][0]).is_new and not written.is_written:
             written.is_written = True
             self._written.append(written)
+        if self.selection:
+            self.selection.note_write(things[0])
         if modes:
             self._modes = modes
-        self._can_fail |= bool(found.op.checks or (modes and modes.raised))
+        self._can_fail |= bool(found.op.checks or found.op.may_fail or (modes and modes.raised))
         if self.recorder:
             self.recorder.note_statement(found, site, modes, things)
         if self.constants:
@@ -188,10 +223,13 @@ class Trace:
     def is_constant(self, array: Array) -> bool:
         return id(owner_of(array)) in self.constants
 
+    def is_new(self, array: Array) -> bool:
+        """Whether it lies in a result that is not filled yet, which no other thread can have."""
+        return bool((found := self._new.get(id(owner := owner_of(array)))) and found.content() is owner)
+
     def is_stale(self, array: Array) -> bool:
         """Whether its memory lacks something that is pending."""
-        owner = owner_of(array)
-        if (found := self._new.get(id(owner))) and found.content() is owner:
+        if self.is_new(array):
             return True
         if not self._written:
             return False
@@ -225,8 +263,32 @@ class Trace:
 
     # Computing
 
+    def flush_for(self, array: Array) -> None:
+        """Compute a new array. Statements that have no result in common with its own stay pending, if they can."""
+        needed, now, later = {self._new.get(id(array))}, list[Pending](), list[Pending]()
+        for statement in reversed(self._pending):
+            buffers = [buffer for buffer, _ in statement[2]]
+            (now if buffers[0] in needed else later).insert(0, statement)
+            needed.update([each for each in buffers if each.is_new and buffers[0] in needed])
+        held = {buffer for statement in later for buffer, _ in statement[2]}
+        if not later or held & needed or self._written or self._can_fail or self.recorder:
+            return self.flush()
+        buffers, new, existing, large, modes = self._buffers, self._new, self._existing, self._large, self._modes
+        try:
+            self._pending, self._new = now, {key: each for key, each in new.items() if each not in held}
+            self._buffers = [each for each in buffers if not (each.is_new and each in held)]
+            return self.flush()
+        finally:
+            if self._pending:  # An interrupt came before they were taken up.
+                held = set(buffers)
+            self._pending, self._modes = self._pending + later, modes
+            self._buffers, self._large = ([each for each in listed if each in held] for listed in (buffers, large))
+            self._new = {key: each for key, each in new.items() if each in held}
+            self._existing = {key: each for key, each in existing.items() if each in held}
+
     def flush(self) -> None:
         """Compute every result that can still be seen, and make every write."""
+        self.selection = None
         if not self._pending:
             if self._buffers:
                 self._clear()

@@ -127,20 +127,12 @@ def places(shape: Shape) -> Source:
     return Source(View.dense(NOWHERE, INT64, shape), lambda each: each.position(View.dense(NOWHERE, BOOL, shape)))
 
 
-def expand(target: View, mask: Source, values: Source, temporary: Temporary) -> Phases:
-    """`target[mask] = values`. It fails, with the target untouched, unless there is a value for each chosen element."""
-    phases, rank = Phases(), len(mask.layout.shape)
-    chunking = Chunking.of(mask.layout.shape, math.prod(target.shape[rank:]))
-    mask = _in_c_order(Source(mask.in_memory(phases, temporary)), phases, temporary)
-    offsets = temporary(INT64, chunking.offsets.shape)
-    phases += count(chunking, mask, offsets, temporary)
-
-    length, check = values.layout.shape[0], Expression((1,))
-    total = check.load(offsets.section(0, offsets.size - 1, 1))
-    check.require(check.apply("equal", total, check.integer(length), result=BOOL))
-    phases.append((check.region(),))
-
-    dense = View.dense(0, target.dtype, (length, *target.shape[rank:]))
+def expand(
+    chunking: Chunking, mask: Source, values: Source, offsets: View, target: View, temporary: Temporary
+) -> Phases:
+    """`target[mask] = values`, where the last offset is the number of values."""
+    phases = Phases()
+    dense = View.dense(0, target.dtype, (values.layout.shape[0], *target.shape[len(chunking.shape) :]))
     if values.formula or values.layout[1:4] != dense[1:4]:
         values = Source(Source(dense, values.read).copied(target.dtype, phases, temporary))
     values, target = values.moved_to(target)

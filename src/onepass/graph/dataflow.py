@@ -62,7 +62,7 @@ class Node:
     def loaded(self) -> range:
         """The places of the inputs whose sources could be inlined."""
         op = self.statement.op
-        return range(op.addressed, len(self.reads)) if isinstance(op, Pointwise) else range(0)
+        return range(op.addressed, len(self.reads)) if isinstance(op, Pointwise) else getattr(op, "inlined", range(0))
 
 
 class Dataflow(NamedTuple):
@@ -101,7 +101,7 @@ def _link(graph: Graph) -> Dataflow:
 def _decide_whether_stored(node: Node, graph: Graph, flow: Dataflow, needed_in_memory: set[Node]) -> None:
     """Called after all of the node's readers have been decided."""
     op, whole = node.statement.op, [Box.whole(node.output.shape)]
-    can_fail = (bool(op.checks) and not node.statement.is_checked) or (op.signals and graph.is_strict)
+    can_fail = (bool(op.checks) and not node.statement.is_checked) or op.may_fail or (op.signals and graph.is_strict)
     visible = _visible(node, flow) if node.output.buffer < graph.kept else []
     if not (visible or node.readers or can_fail):
         return
@@ -116,7 +116,7 @@ def _decide_whether_stored(node: Node, graph: Graph, flow: Dataflow, needed_in_m
     for place, sources in enumerate(node.sources):
         for source in sources:
             source.readers.append((node, place))
-        if sources and (place not in node.loaded or not _can_inline(node.reads[place], sources, graph, flow)):
+        if sources and (place not in node.loaded or not _can_inline(node, place, graph, flow)):
             needed_in_memory.update(sources)
 
 
@@ -140,6 +140,7 @@ def _is_all_read(node: Node) -> bool:
         reader.statement.inputs[place]
         for reader, place in node.readers
         if reader.is_whole
+        and not reader.statement.op.skips
         and not any(
             geometry.overlap(node.output, later.output) for later in reader.sources[place] if later.time > node.time
         )
@@ -147,9 +148,12 @@ def _is_all_read(node: Node) -> bool:
     return geometry.uncovered(node.output, reads, MOST_PIECES) == []
 
 
-def _can_inline(read: View, sources: list[Node], graph: Graph, flow: Dataflow) -> bool:
+def _can_inline(reader: Node, place: int, graph: Graph, flow: Dataflow) -> bool:
+    read, sources = reader.reads[place], reader.sources[place]
     if len(sources) == 1 and geometry.is_inside(read, sources[0].output):
         return geometry.follow(read, sources[0].output, _walks(sources[0])) is not None
+    if not isinstance(reader.statement.op, Pointwise):  # A routine is not split at the edges of pieces.
+        return False
     # An array that is written piece by piece, and ends up in memory anyway, is read from there in one go.
     if read.buffer < graph.kept and any(not each.is_constant and _visible(each, flow) for each in sources):
         return False
@@ -188,13 +192,15 @@ def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
         if not node.is_constant and (len(found) > MOST_PIECES or (repeats - 1) * max(costs[node], 1) > _STORE_COST):
             node.fate = Fate.SPILLED
         is_root = node.fate is not Fate.INLINED or not node.readers
+        if not isinstance(node.statement.op, Pointwise):
+            size = max([node.reads[place].size for place in node.loaded], default=size)
         uses[node] = {(phases[node.time], node.output.shape, ()): size} if is_root else found
 
 
 def _hoisted(reader: Node, read: View) -> int:
     """How many elements share one evaluation, since a kernel computes what is the same along a row only once."""
     axes = [axis for axis, extent in enumerate(read.shape) if extent > 1]
-    if not axes:
+    if not axes or not isinstance(reader.statement.op, Pointwise):
         return 1
     row = min(axes, key=lambda axis: abs(reader.output.strides[axis]))
     return read.shape[row] if not read.strides[row] and read.shape[row] >= _LONG_ROW else 1

@@ -60,13 +60,14 @@ def ufunc(
     def bind(target: Any, *values: Any) -> Any:
         return functools.partial(function, *values, out=target, **options)
 
-    if opcode := _opcode(function, reads, exact):
+    if opcode := opcode_of(function, reads, exact):
 
         def formula(expression: Expression, *terms: Term) -> Term:
             return expression.apply(opcode, *map(expression.cast, terms, reads), result=computed)
 
         signals |= number(reads[0]).kind in OPCODES[opcode].signals
-        return pointwise(function.__name__, formula, inputs, result, bind, cost=OPCODES[opcode].cost, signals=signals)
+        traits: Any = {"cost": OPCODES[opcode].cost, "may_fail": number(reads[0]).kind in OPCODES[opcode].fails}
+        return pointwise(function.__name__, formula, inputs, result, bind, signals=signals, **traits)
     if buffer_size is None:
         raise Refusal(f"no kernel has {function.__name__} for {reads[0]}")
     ufunc_loops.check(function, dtypes)
@@ -98,14 +99,16 @@ def ufunc(
     )
 
 
-def _opcode(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:
+def opcode_of(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:
     """The kernels' name for a ufunc on these dtypes; empty if they lack it."""
     name, first = function.__name__, reads[0]
     if not exact and first.char in "fd" and f"fast_{name}" in OPCODES:
         if getattr(umath, name, None) is function or ufunc_loops.is_special(function):
             return f"fast_{name}"
-    if getattr(umath, name, None) is not function or first.char in "gG" or first.kind in "mMOSUT":
+    if getattr(umath, name, None) is not function or first.char in "gG" or first.kind in "OSUT":
         return ""
+    if any(read.kind in "mM" for read in reads):
+        return name if all(read.kind in "mM" for read in reads) and serves(name, number(first)) else ""
     if first.kind == "c" and function not in (np.add, np.subtract):  # The rest mix a number's two parts.
         return ""
     name += MIXED if len(set(reads)) > 1 else ""

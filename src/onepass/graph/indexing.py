@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from onepass.graph import rules
 from onepass.graph.op import Operand, Pointwise, assigning, casts_signal, destination, new_array, pointwise
+from onepass.graph.scatter import Subscript
 from onepass.ir.builder import BOOL, INT64, Expression, Index, Term
 from onepass.ir.operators import Weak
-from onepass.ir.problem import DType, Refusal, View
+from onepass.ir.problem import DType, Refusal, Shape, Table, View
 
 GATHER_COST = 8
 
@@ -70,30 +71,51 @@ def take(
         addressed=1,
         cost=GATHER_COST,
         signals=casts_signal((dtype, result.dtype)),
-        checks=_checks(indices, extent) if mode == "raise" else (),
+        checks=checks([indices], [extent]) if mode == "raise" else (),
     )
 
 
-def subscript(table: View, indices: View, axis: int) -> Pointwise:
-    """A subscript with one array in it: the items of `take`, in another order in memory."""
-    if indices.dtype.kind == "b":
-        raise Refusal("the index is boolean")
-    axis, rank = rules.axis_of(axis, len(table.shape)), len(indices.shape)
-    # The index's axes are outermost, wherever they stand, and the table's keep their order.
-    rest = [each if each < axis else each + rank - 1 for each in rules.by_stride(table.strides) if each != axis]
-    order = [*(axis + each for each in _index_order(table, axis, indices)), *rest]
-    return take(
-        table, indices, axis, "raise", lambda items, places: items[(*[slice(None)] * axis, places)], order=order
+def picked(table: View, indices: Sequence[View], axis: int) -> Subscript:
+    """What a subscript picks, if its arrays of indices stand side by side from `axis` on."""
+    if any(each.dtype.kind not in "iu" for each in indices) or not table.size:
+        raise Refusal("the indices are not integers, or the table is empty")
+    after, common = axis + len(indices), rules.broadcast([each.shape for each in indices])
+    tables = tuple(map(Table, table.shape[axis:after], table.strides[axis:after]))
+    shape = table.shape[:axis] + common + table.shape[after:]
+    return Subscript(shape, table.splice(axis, len(indices), len(common)), tables, len(table.shape) - after)
+
+
+def subscript(table: View, indices: Sequence[View], axis: int) -> Pointwise:
+    shape, start, tables, inner, _ = picked(table, indices, axis)
+    common = shape[axis : len(shape) - inner]
+    # The indices' axes are outermost in memory, wherever they stand, and the table's keep their order.
+    rest = [each for each in rules.by_stride(start.strides) if not axis <= each < axis + len(common)]
+    order = [*(axis + each for each in _index_order(table, start, indices, common)), *rest]
+
+    def formula(expression: Expression, view: View, *terms: Term) -> Term:
+        return expression.gather(view, *[Index(term, *each) for term, each in zip(terms, tables, strict=True)])
+
+    return pointwise(
+        "take",
+        formula,
+        [table, *indices],
+        new_array(table.dtype, shape, order),
+        assigning(lambda items, *places: items[(*[slice(None)] * axis, *places)]),
+        walks=[start, *[each.splice(len(each.shape), 0, inner) for each in indices]],
+        moved=range(1),
+        addressed=1,
+        cost=GATHER_COST,
+        checks=checks(indices, [each.extent for each in tables]),
     )
 
 
-def _index_order(table: View, axis: int, indices: View) -> Sequence[int]:
+def _index_order(table: View, start: View, indices: Sequence[View], shape: Shape) -> Sequence[int]:
     # Where each index picks several items, NumPy is asked whether it heeds the order of the indices in memory.
-    if table.size > table.shape[axis] and np.empty((1, 2))[np.zeros((2, 2), np.intp).T].flags.c_contiguous:
-        return range(len(indices.shape))
-    if len(table.shape) == 1 and indices.dtype == np.intp:
-        return rules.ufunc_order(indices.shape, [indices], [indices.dtype])
-    return rules.iterator_order(indices.shape, [indices])
+    if start.size > 1 and np.empty((1, 2))[np.zeros((2, 2), np.intp).T].flags.c_contiguous:
+        return range(len(shape))
+    if len(table.shape) == 1 and indices[0].dtype == np.intp:
+        return rules.ufunc_order(shape, indices, [indices[0].dtype])
+    return rules.iterator_order(shape, indices)
 
 
 def take_along_axis(table: View, indices: View, axis: Any) -> Pointwise:
@@ -114,13 +136,41 @@ def take_along_axis(table: View, indices: View, axis: Any) -> Pointwise:
         moved=range(1),
         addressed=1,
         cost=GATHER_COST,
-        checks=_checks(indices, extent),
+        checks=checks([indices], [extent]),
     )
 
 
-def _checks(indices: View, extent: int) -> tuple[tuple[int, int], ...]:
-    """An unsigned type may be too narrow to hold a bad index."""
-    return () if indices.dtype.kind == "u" and extent >> 8 * indices.dtype.itemsize else ((1, extent),)
+def checks(indices: Sequence[View], extents: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """For an op whose indices follow its first input. An unsigned type may be too narrow to hold a bad one."""
+    return tuple(
+        (place, extent)
+        for place, (view, extent) in enumerate(zip(indices, extents, strict=True), 1)
+        if view.dtype.kind != "u" or not extent >> 8 * view.dtype.itemsize
+    )
+
+
+def choose(indices: View, choices: Sequence[Operand], mode: str) -> Pointwise:
+    """`np.choose` among a few arrays."""
+
+    def compute(places: Any, *values: Any) -> Any:
+        return np.choose(places, values, mode=cast(Any, mode))
+
+    samples = [each.kind(0) if isinstance(each, Weak) else np.zeros(1, each.dtype) for each in choices]
+    dtype = rules.promoted(compute(np.zeros(1, indices.dtype), *samples).dtype, choices)
+    inputs = [indices, *[each.typed(dtype) if isinstance(each, Weak) else each for each in choices]]
+
+    def formula(expression: Expression, index: Term, *terms: Term) -> Term:
+        index = expression.bounded(Index(index, len(terms), 0, "strict" if mode == "raise" else mode))
+        chosen, *others = (expression.cast(term, dtype) for term in terms)
+        for place, other in enumerate(others, 1):
+            is_this = expression.apply("equal", index, expression.constant(place, index.dtype), result=BOOL)
+            chosen = expression.select(is_this, other, chosen)
+        return chosen
+
+    result = new_array(dtype, rules.broadcast(view.shape for view in inputs))
+    signals = casts_signal(*[(view.dtype, dtype) for view in inputs[1:]])
+    traits: Any = {"cost": 2 * len(choices), "signals": signals, "may_fail": mode == "raise"}
+    return pointwise("choose", formula, inputs, result, assigning(compute), **traits)
 
 
 def check(indices: View, extent: int) -> Pointwise:

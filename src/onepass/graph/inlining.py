@@ -32,7 +32,7 @@ Tree: TypeAlias = Branch | View
 
 class Store(NamedTuple):
     output: View
-    tree: Branch
+    tree: Tree
     loads: frozenset[View]
     tables: frozenset[View]
     """All that its gathers may read."""
@@ -69,22 +69,43 @@ class Inliner:
                 assert obstacle.culprit
                 obstacle.culprit.fate = Fate.SPILLED
 
+    def operand(self, routine: Node, place: int) -> Store | None:
+        """The tree of an input that a routine can compute, or None if that is in memory where the program put it."""
+        sources, read = routine.sources[place], routine.reads[place]
+        if len(sources) != 1 or sources[0].fate is Fate.STORED:
+            return None
+        while True:
+            self._begin(routine, routine.output, None, may_split=False)
+            try:
+                tree = self._inlined(read, sources[0])
+                assert tree is not None
+                return self._store(read, tree)
+            except _Obstacle as obstacle:
+                (obstacle.culprit or sources[0]).fate = Fate.SPILLED
+            except SelfOverlap:
+                sources[0].fate = Fate.SPILLED
+
+    def _begin(self, root: Node, output: View, part: View | None, may_split: bool) -> None:
+        self._root, self._output, self._part, self._may_split = root, output, part, may_split
+        self._trees: dict[tuple[Node, View], Tree] = {}
+        self._loads: set[View] = set()
+        self._tables: set[View] = set()
+
+    def _store(self, output: View, tree: Tree) -> Store:
+        nodes = frozenset([self._root, *(node for node, _ in self._trees if node.fate is Fate.INLINED)])
+        return Store(output, tree, frozenset(self._loads), frozenset(self._tables), nodes)
+
     def _split(self, root: Node, output: View, boxes: list[Box]) -> list[Store]:
         waiting, done = boxes[::-1], list[Store]()
         while waiting:
             box = waiting.pop()
-            self._root, self._output, self._part = root, output, box.of(output)
-            self._may_split = len(done) + len(waiting) < 2 * MOST_PIECES
-            self._trees: dict[tuple[Node, View], Tree] = {}
-            self._loads: set[View] = set()
-            self._tables: set[View] = set()
+            self._begin(root, output, box.of(output), may_split=len(done) + len(waiting) < 2 * MOST_PIECES)
             try:
                 tree = self._branch(root, [box.of(read) for read in root.reads])
             except _Edge as edge:
                 waiting += reversed(box.halves(*edge.args))
                 continue
-            nodes = frozenset([root, *(node for node, _ in self._trees if node.fate is Fate.INLINED)])
-            done.append(Store(self._part, tree, frozenset(self._loads), frozenset(self._tables), nodes))
+            done.append(self._store(box.of(output), tree))
         return done
 
     def _branch(self, node: Node, reads: list[View]) -> Branch:

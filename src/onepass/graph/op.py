@@ -42,6 +42,10 @@ class Op:
     """The inputs that are indices which may be out of bounds, each with the extent that it has to lie within."""
     updates: bool = False
     """Whether what the output held before still matters, as it does to a masked store."""
+    may_fail: bool = False
+    """Whether its kernel can meet other data that it has to leave to NumPy, such as a table that is not sorted."""
+    skips: bool = False
+    """Whether it may leave some elements of its inputs unread."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +60,8 @@ class Pointwise(Op):
     """How many of the first inputs the formula reads by itself, as a gather does its table."""
     moved: range = range(0)
     """The inputs that reach the result unchanged, so that a kernel can take their items as mere bytes."""
+    is_masked: bool = False
+    """Whether its last input chooses the elements that are stored."""
 
     @property
     def item(self) -> DType:
@@ -64,12 +70,14 @@ class Pointwise(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Routine(Op):
-    """Runs as passes of its own, on inputs that are in memory."""
+    """Runs as passes of its own, mostly on inputs that are in memory."""
 
-    lower: Callable[[View, Sequence[View], Temporary], Sequence[tuple[Any, ...]]]
+    lower: Callable[[View, Sequence[Any], Temporary], Sequence[tuple[Any, ...]]]
     """From the output and the inputs to phases of passes."""
     works_in_place: bool = False
     """Whether an input may be the output itself."""
+    inlined: range = range(0)
+    """The inputs that `lower` takes as a `Source`, so that its kernels can compute them."""
 
 
 class Statement(NamedTuple):

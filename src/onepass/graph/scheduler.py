@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from onepass.graph import dataflow, geometry, rules
 from onepass.graph.dataflow import MOST_INLINED, MOST_LOADS, Fate, Node
 from onepass.graph.geometry import Box
 from onepass.graph.inlining import MOST_ACCESSES, Branch, Inliner, SelfOverlap, Store, Tree
 from onepass.graph.op import Graph, Pointwise, Routine, Statement
+from onepass.graph.sources import Source
 from onepass.ir.builder import Expression, Term, copy
 from onepass.ir.problem import DType, Region, Shape, View
 
@@ -66,7 +67,11 @@ class _Scheduler:
         op, output, inputs, _ = statement
         if output.buffer >= self._graph.kept or any(view.buffer == output.buffer for view in inputs):
             return ()
-        return op.lower(output, inputs, self._temporary) if isinstance(op, Routine) else [(lone_region(statement),)]
+        if not isinstance(op, Routine):
+            return [(lone_region(statement),)]
+        return op.lower(
+            output, [Source(each) if at in op.inlined else each for at, each in enumerate(inputs)], self._temporary
+        )
 
     def _temporary(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
         self._temporaries.append(View.dense(self._graph.kept + len(self._temporaries), dtype, shape, order))
@@ -84,7 +89,7 @@ class _Scheduler:
         if node.fate is Fate.DROPPED:
             return []
         if isinstance(node.statement.op, Routine):
-            return self._routine(node, node.statement.op)
+            return self._routine(node, node.statement.op, inliner)
         whole, steps = [Box.whole(node.output.shape)], []
         if node.fate is Fate.SPILLED:
             steps.append(_step_of(inliner.stores(node, self._spill_space(node), whole)))
@@ -92,19 +97,36 @@ class _Scheduler:
             try:
                 steps.append(_step_of(inliner.stores(node, node.output, node.visible)))
             except SelfOverlap:
+                if node.statement.op.updates:  # Its operands lie apart from its output, but what feeds them may not.
+                    for source in (each for place in node.loaded for each in node.sources[place]):
+                        source.fate = Fate.SPILLED if source.fate is Fate.INLINED else source.fate
+                    return [_step_of(inliner.stores(node, node.output, node.visible))]
                 spare = self._like(node.output)
                 steps += [_step_of(inliner.stores(node, spare, whole)), _copy_step(node, spare, node.output)]
         return steps
 
-    def _routine(self, node: Node, op: Routine) -> list[Step]:
+    def _routine(self, node: Node, op: Routine, inliner: Inliner) -> list[Step]:
         """An input that overlaps the output is copied first, as NumPy's ufuncs do; but one may be replaced in place."""
         _, output, inputs, _ = node.statement
-        steps, safe = [], list(inputs)
+        copies, step, operands = [], Step({node}, [output], set()), list[View | Source]()
         for place, view in enumerate(inputs):
+            if place in op.inlined and (store := inliner.operand(node, place)):
+                step.nodes |= store.nodes
+                step.tables |= store.loads | store.tables
+                operands.append(_source(view, store.tree))
+                continue
             if geometry.overlap(view, output) and not (op.works_in_place and view == output):
-                safe[place] = self._like(view)
-                steps.append(_copy_step(node, view, safe[place]))
-        return [*steps, Step({node}, [output], set(), set(safe), phases=op.lower(output, safe, self._temporary))]
+                copies.append(_copy_step(node, view, view := self._like(view)))
+            step.tables.add(view)
+            operands.append(Source(view) if place in op.inlined else view)
+        step.phases = op.lower(output, operands, self._temporary)
+        return [*copies, step]
+
+
+def _source(view: View, tree: Tree) -> Source:
+    if isinstance(tree, View):
+        return Source(tree)
+    return Source(view, lambda expression: cast(Term, _evaluate(expression, tree, {})))
 
 
 def _step_of(stores: list[Store]) -> Step:
@@ -114,7 +136,8 @@ def _step_of(stores: list[Store]) -> Step:
         set().union(*[store.loads for store in stores]),
         set().union(*[store.tables for store in stores]),
     )
-    if len(stores) == 1 and stores[0].tree.op.name != "index check":
+    tree = stores[0].tree
+    if len(stores) == 1 and isinstance(tree, Branch) and tree.op.name != "index check" and not tree.op.is_masked:
         return dataclasses.replace(step, stores=stores)
     return dataclasses.replace(step, phases=[tuple([_region([store]) for store in stores])])
 
@@ -189,7 +212,12 @@ def _region(stores: Sequence[Store]) -> Region:
     expression = Expression(stores[0].output.shape, stores[0].output.dtype)
     written: dict[View, Term] = {}  # A later store that loads one of these gets the value from its register.
     for store in stores:
-        if (value := _evaluate(expression, store.tree, dict(written.items()))) is not None:
+        tree, known = store.tree, dict[Tree, Term | None](written.items())
+        if (value := _evaluate(expression, tree, known)) is None:
+            continue
+        if isinstance(tree, Branch) and tree.op.is_masked:
+            expression.store(store.output, value, where=known[tree.arguments[-1]])
+        else:
             written[store.output] = value
     for output, value in written.items():
         expression.store(output, value)

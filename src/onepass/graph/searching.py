@@ -1,12 +1,57 @@
-"""Binary search without branches, as a term of a formula: all lanes take the same steps, and their loads overlap."""
+"""Binary search without branches: all lanes take the same steps, and their loads overlap."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
+from onepass.graph.op import Pointwise, assigning, new_array, pointwise
 from onepass.ir.builder import BOOL, INT32, INT64, Expression, Index, Term
-from onepass.ir.problem import View
+from onepass.ir.problem import Refusal, View
 
 _PIVOTS = 16
 """The first step compares a key with up to so many entries. They are the same for all lanes, so none is gathered."""
+_ENTRIES_FOR_A_KEY = 16
+"""A table with more is left to NumPy, which does not check its order and so need not read all of it."""
+
+
+def searchsorted(table: View, keys: View, side: Any) -> Pointwise:
+    dtype = np.result_type(table.dtype, keys.dtype)
+    if len(table.shape) != 1 or not 0 < table.size <= _ENTRIES_FOR_A_KEY * keys.size or side not in ("left", "right"):
+        raise Refusal("the table is empty or long, or the arguments are irregular")
+    if dtype.kind not in "biufmM" or not keys.shape:
+        raise Refusal(f"no kernel searches for one key, or for {dtype}")
+
+    def formula(expression: Expression, start: View, key: Term) -> Term:
+        entries = start._replace(shape=table.shape, strides=table.strides)
+        return search(expression, entries, expression.cast(key, dtype), side)
+
+    return pointwise(
+        "searchsorted",
+        formula,
+        [table, keys],
+        new_array(np.dtype(np.intp), keys.shape),
+        assigning(lambda entries, values: entries.searchsorted(values, side)),
+        walks=[table.splice(0, 1, 0), keys],
+        addressed=1,
+        cost=8 * table.size.bit_length(),
+    )
+
+
+def order_check(table: View, keys: View) -> Pointwise:
+    """Leaves the statements around it to NumPy, unless the table is sorted. Nothing is to be read from its result."""
+    pairs = max(table.size - 1, 1)
+    native = table.dtype.newbyteorder("=")
+
+    def formula(expression: Expression, *neighbours: Term) -> Term:
+        require_sorted(expression, *[expression.cast(each, native) for each in neighbours])
+        return expression.constant(True, BOOL)
+
+    inputs = [table.section(0, 0, pairs), table.section(0, table.size - pairs, pairs)]
+    return pointwise(
+        "order check", formula, inputs, new_array(BOOL, (pairs,)), assigning(lambda *_: True), may_fail=True
+    )
 
 
 def search(expression: Expression, table: View, key: Term, side: str) -> Term:

@@ -111,6 +111,8 @@ class Instruction(NamedTuple):
     | compress     | mask, value, counter, end | stores the value at the counter, if that is before `end`           |
     | repeat       | as `compress`             | the same, as many times as an int64 mask says                      |
     | expand       | mask, counter, end        | the item at the counter, if that is before `end`                   |
+
+    An element that a mask leaves out of every write may go uncomputed, and its errors unreported.
     """
 
     opcode: str

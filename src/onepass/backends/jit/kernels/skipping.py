@@ -14,17 +14,14 @@ from onepass.backends.jit.kernels.block import ROWS, Block, Kernel
 from onepass.backends.jit.kernels.loops import sweep
 from onepass.backends.jit.planning.traits import common_mask
 from onepass.codegen.values import BIT, U16, Value
-from onepass.ir.opcodes import can_fail
 
 _BAND, _LANES = 4096, 32
 
 
 def row_mask(kernel: Kernel) -> int | None:
-    """The mask that leaves out whole rows, unless those have indices that must be checked all the same."""
+    """The mask that leaves out whole rows, if there is one."""
     mask = common_mask(kernel.formula)
-    if mask is None or kernel.varies[mask] != ROWS or any(map(can_fail, kernel.formula)):
-        return None
-    return mask
+    return mask if mask is not None and kernel.varies[mask] == ROWS else None
 
 
 def as_chosen(block: Block) -> Block:
