@@ -13,3 +13,7 @@ Player = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 class FusedBase:
     __wrapped__: Callable[..., Any]
     _exact: bool
+
+    def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """One of the function's helpers, under `fuse`."""
+        raise NotImplementedError

@@ -19,14 +19,18 @@ class Buffer:
     """An array or a scalar that pending statements use.
 
     A new one has been allocated for a result, and holds nothing yet. Its views are places in it. Of an array that
-    existed before, each view is a buffer of its own, until `linearise` joins those that overlap a written one.
+    existed before, each view is a buffer of its own, until `linearise` joins those that overlap a written one:
+    it gives each buffer the `number` of an operand, and its `start` there.
     """
 
-    __slots__ = ("address", "content", "is_new", "is_written", "layout")
+    __slots__ = ("address", "content", "is_new", "is_written", "layout", "number", "start")
 
     def __init__(self, layout: Layout, address: int, content: Any, is_new: bool = False) -> None:
-        self.layout, self.address, self.content, self.is_new = layout, address, content, is_new
-        self.is_written = False
+        self.layout = layout
+        self.address = address
+        self.content = content
+        self.is_new = is_new
+        self.is_written, self.number, self.start = False, 0, 0
 
     def meets(self, address: int, layout: Layout) -> bool:
         """Whether the spans of the two overlap."""
@@ -137,15 +141,15 @@ def linearise(
     if leaders:
         existing = [buffer for buffer in existing if buffer not in leaders]
     ordered = existing + live + dead
-    numbers = {buffer: (number, 0) for number, buffer in enumerate(ordered)}
+    for number, buffer in enumerate(ordered):
+        buffer.number = number
     for buffer, leader in leaders.items():
-        numbers[buffer] = numbers[leader][0], buffer.address - leader.address
+        buffer.number, buffer.start = leader.number, buffer.address - leader.address
     statements = []
     for operation, _, places in pending:
         statement: list[Any] = [operation]
         for buffer, offset in places:
-            number, start = numbers[buffer]
-            statement += number, start + offset
+            statement += buffer.number, buffer.start + offset
         statements.append(tuple(statement))
     layouts, kept = tuple([buffer.layout for buffer in ordered]), len(existing) + len(live)
     return Batch(tuple(statements), layouts, len(existing), kept, is_strict), ordered[:kept]

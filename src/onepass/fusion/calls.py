@@ -118,6 +118,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
     if function in _ERRSTATE:
         if trace.recorder and trace.recorder.name_of(arguments[0]):
             trace.prevent_replay(site, "its np.errstate comes from outside")
+        trace.forget_modes()
         return function  # type: ignore[no-any-return]
     if special := _SPECIAL.get(function) or _SPECIAL.get(kind):
         if chosen := not keywords.keys() - {"strict", "start"} and special(trace, site, function, arguments):
@@ -165,9 +166,12 @@ def _entered(
     trace: Trace, site: Site, function: Any, python: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Chosen:
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
-    if entering.should_enter(trace, python, is_handed_an_array):
-        return entering.enter(trace, site, python)
-    return _foreign(trace, site, function)
+    if not entering.should_enter(trace, python, is_handed_an_array):
+        return _foreign(trace, site, function)
+    if is_handed_an_array and (fused := entering.fused_by_itself(trace, python)):
+        trace.foreign(site, python.__name__, "it is fused by itself, so that it can be replayed")
+        return fused
+    return entering.enter(trace, site, python)
 
 
 def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import errors
 from onepass.fusion.headers import ARRAY_TYPES, Array, layout_of
 from onepass.fusion.inert import INTEGERS, LARGEST_CONSTANT, NUMBERS, NUMPY_NUMBERS, PYTHON_NUMBERS, Kind, is_value
 from onepass.fusion.recorder import Call
@@ -131,7 +130,7 @@ def ufunc(
     ):
         if (result := _multiplied_power(trace, site, operands[0], operands[1], out, casting)) is not None:
             return result
-    parameters = (function, dtype, casting, trace.exact, errors.current().buffer_size)
+    parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     return trace.record(site, _ufunc, parameters, operands, out)
 
 
@@ -408,6 +407,11 @@ def _allocate(trace: Trace, dtype: Any, shape: Shape, order: Sequence[int]) -> A
     if min(shape, default=0) < 0 or view.size <= LARGEST_CONSTANT or not view.dtype.itemsize:
         raise Refusal("")
     return trace.allocate(layout_of(view))
+
+
+@captures(np.ndarray)
+def _ndarray(trace: Trace, site: Site, shape: Any, dtype: Any = float) -> Any:
+    return _empty(trace, site, shape, dtype)
 
 
 @captures(np.empty)

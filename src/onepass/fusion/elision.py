@@ -17,7 +17,7 @@ from onepass.fusion.inert import NUMBERS
 from onepass.fusion.trace import Trace
 from onepass.ir.problem import DType
 
-_LEAST_BYTES = 256 << 10
+LEAST_BYTES = 256 << 10
 """NumPy's `NPY_MIN_ELIDE_BYTES`."""
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"}
 _SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
@@ -31,7 +31,7 @@ def reuse(trace: Trace, function: Any, left: Any, right: Any, names: tuple[int, 
     for side, (target, other) in enumerate(((left, right), (right, left))):
         if (
             type(target) is np.ndarray
-            and target.nbytes >= _LEAST_BYTES
+            and target.nbytes >= LEAST_BYTES
             and target.base is None
             and function in _OPERATORS
         ):
@@ -55,7 +55,7 @@ def _is_reused(function: Callable[..., Any], side: int, dtype: DType, form: Any)
     """Asked of NumPy, since its rules for dtypes vary by release, and on some systems it reuses nothing."""
     if dtype.kind not in "biufc" or (type(form) is tuple and form[0].kind not in "biufc"):
         return False
-    size, addresses = _LEAST_BYTES // dtype.itemsize, []
+    size, addresses = LEAST_BYTES // dtype.itemsize, []
 
     def temporary() -> Any:
         addresses.append(address_of(array := np.ones(size, dtype)))

@@ -8,6 +8,7 @@ import inspect
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from onepass.fusion.recorder import Recorder
@@ -18,6 +19,7 @@ from onepass.fusion.trace import Trace
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
+_VISITS_BEFORE_REPLAY = 2
 _OURS = "onepass.fusion.spellings"
 
 _rewritten: dict[int, tuple[weakref.ref[types.CodeType], Rewritten]] = {}
@@ -46,6 +48,24 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
     if package == "numpy" and ".tests." not in module:
         return is_numpys(function)
     return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename
+
+
+def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
+    """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
+    found = _rewritten.get(id(function.__code__))
+    if (
+        trace.recorder
+        or trace.tensors
+        or not (found and found[1].is_long)
+        or function.__closure__
+        or is_numpys(function)
+    ):
+        return None
+    trace.visits[function] += 1
+    if trace.visits[function] <= _VISITS_BEFORE_REPLAY:
+        return None
+    trace.journal.helpers += 1
+    return trace.fuse_helper(function)
 
 
 def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.FunctionType:

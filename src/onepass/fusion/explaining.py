@@ -61,6 +61,16 @@ class _Row(NamedTuple):
     moved: int = 0
 
 
+def _users_line(site: Site) -> Site:
+    """The user's line, even for what NumPy's own Python does."""
+    frame: Any = sys._getframe(1)
+    while (site.is_numpys or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
+        frame = frame.f_back
+        if not (found := Site(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))).is_numpys:
+            site = site if found.module.startswith("onepass.") else found
+    return site
+
+
 @dataclass(eq=False)
 class _Notes(Journal):
     rows: list[_Row] = field(default_factory=list)
@@ -73,17 +83,6 @@ class _Notes(Journal):
         if self._break_started is not None:
             self.rows[-1], self._break_started = self.rows[-1]._replace(seconds=now - self._break_started), None
         return now
-
-    def locate(self, site: Site) -> Site:
-        """The user's line, even for what NumPy's own Python does."""
-        frame: Any = sys._getframe(1)
-        while (site.is_numpys or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
-            frame = frame.f_back
-            if not (
-                found := Site(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))
-            ).is_numpys:
-                site = site if found.module.startswith("onepass.") else found
-        return site
 
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
         seconds = time.perf_counter() - started - execution.planning_seconds
@@ -106,7 +105,7 @@ class _Notes(Journal):
         if reason:
             advice = f" ({_ADVICE[what]})" if what in _ADVICE and reason != _SCALAR else ""
             text = f"break at {'a reduction' if reason == _SCALAR else what}: {reason}{advice}"
-            self.rows.append(_Row(site and self.locate(site), text, is_break=True))
+            self.rows.append(_Row(site and _users_line(site), text, is_break=True))
             self._break_started = started
 
     def before_write(self, array: Array) -> None:
@@ -155,13 +154,13 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
     if has_tensors((*arguments, *keywords.values())):
         tensors = Tensors(arguments, keywords)
         arguments, keywords = tensors.arguments, tensors.keywords
-    notes, recorder, function = _Notes(), Recorder(), fused.__wrapped__
+    notes, recorder, function = _Notes(locate=_users_line), Recorder(), fused.__wrapped__
     for array in _arrays((*arguments, *keywords.values())):
         notes.before_write(array)
     backend = "jit" if settings.backend() == "auto" else settings.backend()
     try:
         started = time.perf_counter()
-        tracing.run(function, arguments, keywords, backend, fused._exact, notes, recorder, None)
+        tracing.run(fused, arguments, keywords, backend, notes, recorder, None)
         took = _time(notes.clock() - started)
         verdict = f"It cannot be replayed: {recorder.recording.obstacle}. This call took {took}, with any compiling."
         if not recorder.recording.obstacle:

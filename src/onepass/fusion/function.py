@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 _overrides = settings.overrides.get  # `settings.backend` is written out, since a call is much of a small call's time.
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
-_MOST_PAYOFFS = 256
+_MOST_PAYOFFS, _MOST_HELPERS = 256, 32
 
 
 @overload
@@ -70,6 +70,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact = exact
+        self._helpers: dict[object, Callable[..., Any]] = {}
         self._payoffs: dict[int, Payoff] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
@@ -94,6 +95,11 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
             return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
         return self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
+
+    def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if len(self._helpers) >= _MOST_HELPERS:
+            self._helpers.clear()
+        return self._helpers.get(function) or self._helpers.setdefault(function, Fused(function, self._exact))
 
     def _new_payoff(self, key: int) -> Payoff:
         if len(self._payoffs) >= _MOST_PAYOFFS:

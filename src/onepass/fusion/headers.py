@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ Array: TypeAlias = NDArray[Any]
 
 ARRAY_TYPES = frozenset({np.ndarray, np.memmap})
 """Any other subclass has code of its own, and is foreign."""
+_NEW_ARRAY: Any = np.ndarray
 _MOST_LAYOUTS = 1 << 14
 
 _read_word, _DATA_OFFSET = ctypes.c_ssize_t.from_address, object.__basicsize__
@@ -27,18 +29,16 @@ _read_word, _DATA_OFFSET = ctypes.c_ssize_t.from_address, object.__basicsize__
 class Layout:
     """A dtype, shape and strides. Equal layouts are one object, so they are quick to compare and to hash."""
 
-    __slots__ = ("dtype", "high", "low", "nbytes", "shape", "size", "strides")
+    __slots__ = ("dtype", "empty", "high", "low", "nbytes", "shape", "size", "strides")
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
         self.dtype, self.shape, self.strides, self.size = dtype, shape, strides, math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.low, self.high = self.view().bounds if self.size else (0, 0)
+        self.empty: Callable[[], Array] = functools.partial(_NEW_ARRAY, shape, dtype, None, 0, strides)
 
     def view(self, buffer: int = 0, offset: int = 0) -> View:
         return View(buffer, self.dtype, self.shape, self.strides, offset)
-
-    def empty(self) -> Array:
-        return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -68,7 +68,7 @@ def address_of(array: Array) -> int:
 
 def owner_of(array: Array) -> Array:
     """The array that this is a view of, or else itself."""
-    while isinstance(base := array.base, np.ndarray):
+    while (base := array.base) is not None and isinstance(base, np.ndarray):
         array = base
     return array
 

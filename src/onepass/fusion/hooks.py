@@ -12,6 +12,7 @@ import numpy as np
 
 from onepass.fusion import attributes, calls, containers, elision, operators, subscripts
 from onepass.fusion.bytecodes import NOTHING
+from onepass.fusion.elision import LEAST_BYTES
 from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.rewriter import DECLINED
@@ -19,7 +20,7 @@ from onepass.fusion.sites import Site
 from onepass.fusion.trace import current
 
 _trace = current.get
-_count = sys.getrefcount
+_count, _ARRAY = sys.getrefcount, np.ndarray
 
 _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 """The reference count that a hook sees for an operand that has no name."""
@@ -28,10 +29,11 @@ _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
-    names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
-    if in_place := elision.reuse(trace, function, left, right, names):
-        function, left, right = in_place
-    return operators.operate(trace, site, function, (left, right), must_run=bool(in_place))
+    if (type(left) is _ARRAY and left.nbytes >= LEAST_BYTES) or (type(right) is _ARRAY and right.nbytes >= LEAST_BYTES):
+        names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
+        if in_place := elision.reuse(trace, function, left, right, names):
+            return operators.operate(trace, site, in_place[0], in_place[1:], must_run=True)
+    return operators.operate(trace, site, function, (left, right))
 
 
 def unary(site: Site, function: Callable[..., Any], operand: Any) -> Any:
@@ -178,9 +180,11 @@ def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
 
 
 def enter_context(site: Site, manager: Any) -> None:
-    if type(manager) is not np.errstate and (trace := _trace()):
-        trace.foreign(site, f"entering a {type(manager).__name__}")
-        trace.is_in_unknown_context = True
+    if trace := _trace():
+        if type(manager) is not np.errstate:
+            trace.foreign(site, f"entering a {type(manager).__name__}")
+            trace.is_in_unknown_context = True
+        trace.forget_modes()
 
 
 def special_methods(site: Site, name: str, manager: Any) -> Any:
@@ -211,8 +215,10 @@ def leave() -> None:
 
 
 def exit_context(site: Site) -> None:
-    if (trace := _trace()) and trace.is_in_unknown_context:
-        trace.foreign(site, "leaving a with statement")
+    if trace := _trace():
+        if trace.is_in_unknown_context:
+            trace.foreign(site, "leaving a with statement")
+        trace.forget_modes()
 
 
 def caught() -> None:

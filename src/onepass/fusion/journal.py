@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,17 +21,19 @@ class Journal:
     """The elements of every operation that was recorded."""
     steps: int = 0
     """Turns of loops, and calls that were not recorded."""
+    helpers: int = 0
+    """Calls of helpers that were fused by themselves, whose work is not counted here."""
     work_in_numpy: int = 0
     has_given_up: bool = False
     backend: str = ""
     reason: str = ""
     """Of the first batch that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
 
+    locate: Callable[[Site], Site] | None = None
+    """Gives the line to show for a statement, if that is not its own."""
+
     def clock(self) -> float:
         return 0.0
-
-    def locate(self, site: Site) -> Site:
-        return site
 
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
         if self.backend in ("", "numpy"):

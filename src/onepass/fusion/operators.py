@@ -50,6 +50,8 @@ _UFUNCS: dict[Any, np.ufunc] = {
 }
 _LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
 """With these, an array beside a list is more than a ufunc of the two."""
+_SPECIAL = frozenset({np.power, np.equal, np.not_equal})
+"""Their operators do more than call them."""
 _OPERANDS = NUMBERS | ARRAY_TYPES | {bool}
 
 
@@ -68,7 +70,8 @@ def operate(
                 trace.awaited = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
             return DECLINED
         try:
-            return _capture(trace, site, _UFUNCS[function], operands, out)
+            ufunc = _UFUNCS[function]
+            return (_capture if ufunc in _SPECIAL else captures.ufunc)(trace, site, ufunc, operands, out)
         except Refusal as refusal:
             reason = str(refusal)
     elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):

@@ -152,7 +152,7 @@ class Payoff:
         if self._is_large and loader.runtime:
             run = functools.partial(loader.runtime.pooled, run)
         try:
-            result = run(fused.__wrapped__, arguments, keywords, self.backend, fused._exact, journal, recorder, tensors)
+            result = run(fused, arguments, keywords, self.backend, journal, recorder, tensors)
         finally:
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
         self._is_large = policy.is_worth_planning(journal.work + journal.work_in_numpy, 1)
@@ -184,8 +184,8 @@ class Payoff:
 
     def _judge(self, journal: Any, seconds: float | None) -> None:
         verdict = not journal.has_given_up and policy.is_worth_tracing(journal.work, journal.steps + journal.statements)
+        verdict = None if journal.helpers and not verdict else verdict
         if verdict is False:
-            # A function that mostly calls NumPy on large arrays may have more to fuse another time.
             self._wait(_CALLS_BETWEEN_TRIALS)
         elif verdict is None and seconds is not None and self._traced_calls <= 0:
             self._note_time(True, seconds)

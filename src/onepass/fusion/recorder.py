@@ -96,13 +96,13 @@ class Recorder:
             self.close()
 
     def name_of(self, thing: object) -> Name | None:
-        name = self._names.get(id(thing))
-        return (
-            name if name and (name.held is thing or (type(name.held) is weakref.ref and name.held() is thing)) else None
-        )
+        if name := self._names.get(id(thing)):
+            return name if name.held is thing or (name.is_array and name.held() is thing) else None
+        return None
 
     def _name(self, thing: object, name: Name) -> Name:
-        name.held = weakref.ref(thing) if type(thing) in ARRAY_TYPES else thing
+        name.is_array = type(thing) in ARRAY_TYPES
+        name.held = weakref.ref(thing) if name.is_array else thing
         self._names[id(thing)] = name
         return name
 
@@ -370,6 +370,20 @@ class Recorder:
         texts = [self._text(each, uses) for each in call.arguments[first:]]
         named = (f"{self.recording.constant(key)}: {self._text(each, uses)}" for key, each in call.keywords.items())
         return ", ".join([*texts, f"**{{{', '.join(named)}}}"] if call.keywords else texts)
+
+    @_aborts
+    def note_subscript(self, array: Array, key: Any, view: Array) -> bool:
+        """The commonest call, made quicker than by `note_call`, for a key that has no source in it."""
+        items = key if type(key) is tuple else (key,)
+        if not (parent := self.name_of(array)) or len(parent.text) > _LONGEST_VIEW or self.name_of(key):
+            return False
+        for item in items:
+            for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
+                if id(part) in self._names:
+                    return False
+        text = f"{parent.text}[{self.recording.constant(key)}]"
+        self._name(view, Name(text, viewed=parent.root, space=parent.space))
+        return True
 
     @_aborts
     def note_call(self, call: Call, result: Any, has_only_constant_arrays: bool) -> bool:

@@ -23,6 +23,7 @@ class Name:
     is_constant: bool = False
     """For a small array that no line has made yet."""
     is_pinned: bool = False
+    is_array: bool = False
     space: int = 0
     """Added to an array's address. Each array that the call makes has its own, since a dead one's address is reused."""
     path: tuple[str, ...] = ()

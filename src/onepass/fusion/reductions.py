@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import errors
 from onepass.fusion.captures import CAPTURES as _CAPTURES
 from onepass.fusion.captures import Capture, array, captures, dtype_of, integer, integers, output, views
 from onepass.fusion.headers import Array
@@ -55,7 +54,7 @@ def _reduce(
 ) -> Any:
     if type(keepdims) is not bool or not (initial is np._NoValue or type(initial) in NUMBERS or type(initial) is bool):
         raise Refusal("no kernel takes these keywords")
-    options: dict[str, Any] = {"keepdims": keepdims, "exact": trace.exact, "buffer_size": errors.current().buffer_size}
+    options: dict[str, Any] = {"keepdims": keepdims, "exact": trace.exact, "buffer_size": trace.modes.buffer_size}
     if dtype is not None:
         options["dtype"] = dtype_of(dtype)
     if initial is not np._NoValue:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -190,9 +189,8 @@ class _Segment:
             yield self.deletions.get(place, "")
         for buffer in self.operands:
             if buffer.is_new:
-                layout = buffer.layout
-                make: Any = functools.partial(_NEW_ARRAY, layout.shape, layout.dtype, None, 0, layout.strides)
-                make = functools.partial(runtime.pooled, make) if layout.nbytes >= POOLED_FROM else make
+                make = buffer.layout.empty
+                make = functools.partial(runtime.pooled, make) if buffer.layout.nbytes >= POOLED_FROM else make
                 yield f"{buffer.content.text} = {constant(make)}()"
         if self.pending:
             yield from self._launch(recording)
@@ -219,7 +217,6 @@ class _Segment:
 
 
 _CLEAN = [0]
-_NEW_ARRAY: Any = np.ndarray
 
 
 def _segments(recording: Recording) -> list[_Segment]:

@@ -21,6 +21,7 @@ from onepass.fusion.sites import Site
 DECLINED = object()
 """What a hook gives in order to have the original instruction run."""
 
+_MANY_OPERATORS = 24
 _UNRELATED_ERRORS = {"AttributeError", "ImportError", "KeyError", "NotImplementedError", "StopIteration", "TypeError"}
 """No operation that was put off can raise these, so a handler for them cannot tell that it was."""
 
@@ -31,6 +32,8 @@ class Rewritten(NamedTuple):
     """The names that it reads."""
     has_handlers: bool
     """Whether a `try` in it could see a deferred error."""
+    is_long: bool
+    """Whether it has a loop, or many operators."""
 
 
 def rewrite(code: types.CodeType, module: str, hooks: Any) -> Rewritten:
@@ -48,7 +51,9 @@ def rewrite(code: types.CodeType, module: str, hooks: Any) -> Rewritten:
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
     copy = listing.to_code(stacksize=2 * code.co_stacksize + 10, compute_exception_stack_depths=False)
     names = {bytecodes.named_by(each): None for each in instructions if each.name == "LOAD_GLOBAL"}
-    return Rewritten(copy, tuple(names), has_handlers)
+    operators = sum(each.name == "BINARY_OP" for each in instructions)
+    is_long = operators >= _MANY_OPERATORS or (operators > 1 and any("BACKWARD" in each.name for each in instructions))
+    return Rewritten(copy, tuple(names), has_handlers, is_long)
 
 
 def _handlers(items: Sequence[Any]) -> Iterator[bool]:

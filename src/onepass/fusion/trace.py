@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ import numpy as np
 from onepass.dispatch import policy
 from onepass.dispatch.signature import is_writeable
 from onepass.fusion import errors
+from onepass.fusion.base import FusedBase
 from onepass.fusion.batch import Buffer, Pending, Place, linearise
 from onepass.fusion.execution import Execution
 from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, address_of, is_private, layout_of, owner_of
@@ -45,10 +48,13 @@ _MOST_CONSTANTS = 1024
 
 class Trace:
     def __init__(
-        self, backend: str, exact: bool, home: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None
+        self, fused: FusedBase, backend: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None
     ) -> None:
-        self.backend, self.exact, self.journal, self.recorder, self.tensors = backend, exact, journal, recorder, tensors
-        self.home = home
+        self.backend, self.journal, self.recorder, self.tensors = backend, journal, recorder, tensors
+        self.exact, self.fuse_helper = fused._exact, fused._helper
+        self.visits: defaultdict[object, int] = defaultdict(int)
+        """How often each long helper has been called."""
+        self.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
         """The package of the fused function."""
         self.constants: dict[int, Array] = recorder.constants if recorder else {}
         """Small arrays that were made from constants alone, by the identity of their owners."""
@@ -59,6 +65,7 @@ class Trace:
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.has_escapes = False
+        self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
         self._clear()
         if recorder:
             recorder.on_abort = functools.partial(setattr, self, "recorder", None)
@@ -73,9 +80,17 @@ class Trace:
         self._large: list[Buffer] = []
         self._modes: errors.Modes | None = None
         """Those of the pending statements that can meet a floating-point error."""
-        self._can_fail = False
+        self._can_fail = self._has_new_large = False
         self.selection: Selection | None = None
         """The mask that has been counted since the last flush, with what it has chosen."""
+
+    @functools.cached_property
+    def modes(self) -> errors.Modes:
+        return errors.current()
+
+    def forget_modes(self) -> None:
+        """Before code runs that may change them."""
+        vars(self).pop("modes", None)
 
     # Recording
 
@@ -87,24 +102,30 @@ class Trace:
         operands: Sequence[Any],
         out: Array | None = None,
     ) -> Array:
-        """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet."""
+        """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet.
+
+        It runs for every operation of a traced call, so the usual case makes few calls.
+        """
         if self.selection and (packed := self.selection.instead(site, rule, parameters, operands, out)) is not None:
             return packed
         found = self.resolve(rule, parameters, operands, out)
         for place, low, high in found.limits:
-            if not _is_within(operands[place], low, high):
+            number = operands[place]
+            if (type(number) is complex or not low <= number <= high) and not _is_within(number, low, high):
                 raise Refusal("a number is out of its dtype's range")
-        if out is not None and not (is_writeable(out) and is_private(out)):
+        if out is not None and not (is_writeable(out) and (out.flags.owndata or is_private(out))):
             raise Refusal("the array is read-only, or a mapped file")
-        op, modes = found.op, None
-        if op.signals:
-            if (modes := errors.current()).calls_back:
+        modes = None
+        if found.op.signals:
+            modes = self.modes
+            if modes.calls_back:
                 raise Refusal("np.errstate asks for a call at each error")
-            if self._modes not in (modes, None):
+            if modes is not self._modes and self._modes:
                 self.flush()
-        self._make_room()
+        if len(self._pending) >= _MOST_PENDING or self._has_new_large:
+            self._make_room()
         result = self.allocate(found.output) if out is None else self._announce_write(out)
-        self._add(found, site, modes, (result, *operands))
+        self._add(found, site, modes, result, operands)
         if self._can_fail and self.is_protected():
             self.flush()
         return result
@@ -131,21 +152,25 @@ class Trace:
         else:
             claimed = self._new[id(out)].layout.shape[0] if self.is_new(out) else length
             found = self.resolve(rule, (claimed, *parameters), operands)
-        self._add(found, site, None, (self._announce_write(out), *operands))
+        self._add(found, site, None, self._announce_write(out), operands)
         return out
 
     def _make_room(self) -> None:
-        if len(self._pending) >= _MOST_PENDING or (len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES):
+        if len(self._pending) >= _MOST_PENDING or self._holds_too_much():
             self.cut()
 
     def resolve(
         self, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None = None
     ) -> Operation:
-        forms: list[Form] = [kind if (kind := type(each)) in PYTHON_NUMBERS else layout_of(each) for each in operands]
+        """The operation that `record` would put off."""
+        forms: list[Form] = []
+        for each in operands:
+            kind = type(each)
+            forms.append(kind if kind in PYTHON_NUMBERS else layout_of(each))
         found = operation(rule, parameters, None if out is None else layout_of(out), *forms)
-        if not isinstance(found, Operation):
+        if type(found) is not Operation:
             raise Refusal(found)
-        if found.work < policy.SMALL or self.backend == "numpy":
+        if found.work < self._least_work:
             self._refuse_if_small(found, [*operands, out])
         return found
 
@@ -159,47 +184,58 @@ class Trace:
         if self.backend == "auto" and not self.recorder and not any(map(self.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")
 
-    def _add(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
-        places = list(map(self._place, things, (found.output, *found.operands)))
+    def _add(
+        self, found: Operation, site: Site, modes: errors.Modes | None, result: Array, operands: Sequence[Any]
+    ) -> None:
+        op, journal, places = found.op, self.journal, [self._place(result, found.output)]
+        for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
+            places.append(self._place(each, layout))
         if not (written := places[0][0]).is_new and not written.is_written:
             written.is_written = True
             self._written.append(written)
-        if self.selection:
-            self.selection.note_write(things[0])
         if modes:
             self._modes = modes
-        self._can_fail |= bool(found.op.checks or found.op.may_fail or (modes and modes.raised))
+        if op.checks or op.may_fail or (modes and modes.raised):
+            self._can_fail = True
+        if self.recorder or self.constants or self.tensors or self.selection:
+            self._announce(found, site, modes, (result, *operands))
+        journal.statements += 1
+        journal.work += found.work
+        self._pending.append((found, journal.locate(site) if journal.locate else site, places))
+
+    def _announce(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
+        if self.selection:
+            self.selection.note_write(things[0])
         if self.recorder:
             self.recorder.note_statement(found, site, modes, things)
-        if self.constants:
-            for each in things:
-                if type(each) in ARRAY_TYPES:
-                    self.constants.pop(id(owner_of(each)), None)
+        for each in things if self.constants else ():
+            if type(each) in ARRAY_TYPES:
+                self.constants.pop(id(owner_of(each)), None)
         if self.tensors:
             self.tensors.inherit(things[0], things[1:])
-        self.journal.statements += 1
-        self.journal.work += found.work
-        self._pending.append((found, self.journal.locate(site), places))
 
     def _place(self, thing: Any, layout: Layout) -> Place:
+        if (found := self._new.get(id(thing))) and found.content() is thing:
+            return found, 0
         if type(thing) not in ARRAY_TYPES:
             self._buffers.append(buffer := Buffer(layout, 0, thing))
             return buffer, 0
-        owner = thing if thing.base is None else owner_of(thing)
-        if (found := self._new.get(id(owner))) and found.content() is owner:
-            return found, 0 if thing is owner else address_of(thing) - found.address
+        if thing.base is not None and (found := self._new.get(id(owner := owner_of(thing)))):
+            if found.content() is owner:
+                return found, address_of(thing) - address_of(owner)
         if not (found := self._existing.get(key := (address_of(thing), layout))):
             self._buffers.append(found := Buffer(layout, key[0], thing))
             self._existing[key] = found
             if layout.nbytes >= POOLED_FROM:
                 self._large.append(found)
+                self._has_new_large = True
         return found, 0
 
     def allocate(self, layout: Layout) -> Array:
         """An array that is held weakly, so that if it dies before the next flush, it is never written."""
         runtime = layout.nbytes >= POOLED_FROM and self._runtime(layout)
         array: Array = runtime.unfilled(layout.empty) if runtime else layout.empty()
-        self._buffers.append(buffer := Buffer(layout, address_of(array), weakref.ref(array), is_new=True))
+        self._buffers.append(buffer := Buffer(layout, 0, weakref.ref(array), True))
         self._new[id(array)] = buffer
         if self.recorder:
             self.recorder.note_allocation(array, layout)
@@ -247,10 +283,17 @@ class Trace:
 
     def references_to(self, array: Array) -> int:
         """How many references to an array exist only because statements are pending."""
+        if (found := self._new.get(id(array))) and found.content() is array:
+            return 0
         return sum(
             buffer.content is array or (buffer.content.base is array and sys.getrefcount(buffer.content) == _HELD_ONCE)
             for buffer in self._existing.values()
         )
+
+    def _holds_too_much(self) -> bool:
+        """One such array is allowed for, as the plain function would have a temporary in its place."""
+        self._has_new_large = False
+        return len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES
 
     def _orphans(self) -> list[int]:
         """The sizes, in order, of the large arrays that the plain function would have freed by now."""
@@ -293,7 +336,7 @@ class Trace:
             if self._buffers:
                 self._clear()
             return
-        modes, pending = self._modes or errors.current(), self._pending
+        modes, pending = self._modes or self.modes, self._pending
         alive = {buffer: array for buffer in self._new.values() if (array := buffer.content()) is not None}
         batch, kept = linearise(pending, self._buffers, alive.__contains__, bool(self._modes and modes.raised))
         operands = [alive[buffer] if buffer.is_new else _plain(buffer.content) for buffer in kept]
@@ -327,7 +370,9 @@ class Trace:
         journal.steps += 1
         if len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
             self.cut()
-        if policy.is_hopeless(journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
+        if not journal.helpers and policy.is_hopeless(
+            journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)
+        ):
             self.foreign(None, "a loop", "its steps are too small to trace, so the rest of the call is plain")
             journal.has_given_up = True
             current.set(None)
@@ -351,6 +396,7 @@ class Trace:
         """Before code runs that may do anything."""
         self.journal.steps += 1
         self.flush()
+        self.forget_modes()
         self.has_escapes, self.awaited = True, None
         if self.constants:
             self.constants.clear()
@@ -372,7 +418,7 @@ class Trace:
         if arrays and call.kind is not Kind.HEADERS:
             journal.steps += 1
             if not all(map(self.is_constant, arrays)):
-                if errors.current().calls_back:
+                if self.modes.calls_back:
                     return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
                 if self._large and sum(self._orphans()) > _SLACK_BYTES:
                     self.cut()
@@ -416,6 +462,9 @@ class Trace:
             result = function(array, *arguments, **keywords)
         except (IndexError, TypeError, ValueError) as error:
             raise Refusal(str(error)) from None
+        if function is operator.getitem and self.recorder and not self.tensors:
+            if self.recorder.note_subscript(array, arguments[0], result):
+                return result
         if self.recorder or self.tensors:
             self.awaited = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
             self.observe(result)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from onepass.fusion import calls, hooks
+from onepass.fusion.base import FusedBase
 from onepass.fusion.journal import Journal
 from onepass.fusion.recorder import Recorder
 from onepass.fusion.sites import Site
@@ -14,19 +14,19 @@ from onepass.fusion.trace import Trace, current
 
 
 def run(
-    function: Callable[..., Any],
+    fused: FusedBase,
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
     backend: str,
-    exact: bool,
     journal: Journal,
     recorder: Recorder | None,
     tensors: Tensors | None,
 ) -> Any:
+    function = fused.__wrapped__
     module = str(getattr(function, "__module__", ""))
     code = getattr(function, "__code__", None)
     site = Site(getattr(code, "co_filename", "<fused>"), getattr(code, "co_firstlineno", 1), module if code else "")
-    trace = Trace(backend, exact, module.partition(".")[0], journal, recorder, tensors)
+    trace = Trace(fused, backend, journal, recorder, tensors)
     token = current.set(trace)
     try:
         if recorder:
