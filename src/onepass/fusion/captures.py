@@ -186,7 +186,7 @@ def _ufunc_where(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    parameters = (function, dtype, casting, trace.exact, errors.current().buffer_size)
+    parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
     trace.resolve(_masked_assignment, ("no", False), (out, mask), out)
