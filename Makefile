@@ -18,6 +18,8 @@ examples: .venv/installed-examples
 	$(BIN)/python examples/image_loader.py
 	$(BIN)/python examples/vegetation.py
 	$(BIN)/python examples/left_join.py
+	$(BIN)/python examples/solver.py
+	$(BIN)/python examples/kmeans.py
 
 dist: .venv/installed-test
 	$(BIN)/python -m build

@@ -136,9 +136,11 @@ def run_report(options):
     runs = {name: results.load(path) for name in names if (path := options.results / f"{name}.json").exists()}
     if not runs:
         raise SystemExit(f"{options.results} holds no results: run `make bench` first")
-    show(report.report(runs))
+    show(report.brief(runs) if options.brief else report.report(runs))
     if "A" in runs:
-        chart.draw(runs["A"], options.chart)
+        chart.draw_operators(runs["A"], options.charts / "speedup.png")
+    if "G" in runs:
+        chart.draw_programs(runs["G"], options.charts / "npbench.png")
 
 
 def size(text):
@@ -206,8 +208,9 @@ def parser():
     option = command("experiment", run_experiments, "measure what is not a list of cases")
     option("names", nargs="+", choices=experiments.EXPERIMENTS)
 
-    option = command("report", run_report, "print the saved results as Markdown, and draw the chart")
-    option("--chart", type=Path, default=ROOT / "docs" / "speedup.png")
+    option = command("report", run_report, "print the saved results as Markdown, and draw the charts")
+    option("--brief", action="store_true", help="only the summary that the manual holds")
+    option("--charts", type=folder, default=ROOT / "docs", help="where the charts go")
     return main
 
 

@@ -7,6 +7,7 @@ from benchmarks.targets import list_targets
 
 # A list longer than this is summarised by operator, with only its worst losses in full.
 MOST_CASES_SHOWN = 32
+MOST_LOSSES_SHOWN = 3
 
 
 def list_sections(name, rows, most_losses=10, every_case=False):
@@ -30,12 +31,16 @@ def list_sections(name, rows, most_losses=10, every_case=False):
             yield f"{library} failed on `{row.case}`: {fault}\n"
 
 
-def setting(runs):
-    versions = {name: version for run in runs for name, version in run.versions.items()}
+def versions(runs):
+    found = {name: version for run in runs for name, version in run.versions.items()}
     yield "; ".join(f"{key}: {value}" for key, value in runs[0].machine.items()) + ".\n"
-    yield "; ".join(f"{name}: {version or 'missing'}" for name, version in versions.items()) + ".\n"
+    yield "; ".join(f"{name}: {version or 'missing'}" for name, version in found.items()) + ".\n"
+
+
+def setting(runs):
+    yield from versions(runs)
     yield tables.BLANK_NOTE + "\n"
-    if versions.get("limit"):
+    if any(run.versions.get("limit") for run in runs):
         yield tables.LIMIT_NOTE + "\n"
 
 
@@ -53,3 +58,17 @@ def report(runs):
             yield "Cases that looked slower than NumPy were timed again, and the second figure stands.\n"
         if run.text:
             yield f"## {EXPERIMENTS[name]}\n\n{run.text}"
+
+
+def brief(runs):
+    """What the manual holds: each list in a line, NPBench, and the worst losses."""
+    lists = {name: runs[name].rows for name in TITLES if name in runs}
+    yield "## Summary\n\nHow many times as fast onepass is, by geometric mean.\n"
+    yield tables.summary_table({f"{name}: {TITLES[name]}": rows for name, rows in lists.items()})
+    if "G" in lists:
+        yield "## NPBench's array programs\n\nOnly `op.fuse` is added to each. The ports are their authors'.\n"
+        yield tables.program_table(lists["G"])
+    yield f"## Losses\n\nWhere a peer is faster by a tenth or more: the worst {MOST_LOSSES_SHOWN} of each list.\n"
+    yield tables.loss_table({name: rows for name, rows in lists.items() if name != "G"}, MOST_LOSSES_SHOWN)
+    yield "## Hardware and versions\n"
+    yield from versions(list(runs.values()))

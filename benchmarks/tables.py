@@ -13,6 +13,14 @@ LIMIT_NOTE = (
     " cache lines that the indices reach are counted."
 )
 BLANK_NOTE = "A blank means that the library has no spelling for the case, or that oneDNN refused it."
+# Single cases move by this much between runs.
+CLEAR_LOSS = 0.9
+PROGRAM_COLUMNS = {
+    "NumPy": ["numpy"],
+    "onepass": ["onepass"],
+    "best JAX port": ["jax", "jax-library"],
+    "best Numba port": ["numba", "numba-parallel", "numba-prange"],
+}
 
 
 def markdown(rows, headers):
@@ -106,6 +114,42 @@ def worst_first(rows, mode):
 def losses(rows, mode):
     """The cases in which a peer is faster, worst first."""
     return [row for row in worst_first(rows, mode) if (row.speed_up(mode) or 1) < 1]
+
+
+def main_mode(rows):
+    return next(iter(rows[0].seconds))
+
+
+def summary_table(lists):
+    def line(rows, mode):
+        ratios = present(row.speed_up(mode) for row in rows)
+        means = mean_speed_up(rows, mode, ["numpy"]), mean_speed_up(rows, mode), summary(min, ratios)
+        return len(rows), *(figure(each, "x") for each in means), sum(ratio < CLEAR_LOSS for ratio in ratios)
+
+    headers = ["list", "cases", "over NumPy", "over the fastest peer of each case", "the worst case", "losses"]
+    return markdown([[title, *line(rows, main_mode(rows))] for title, rows in lists.items()], headers)
+
+
+def loss_table(lists, most):
+    body = [
+        [f"{name}: `{row.case}`", row.fastest(mode, *PEERS), figure(row.speed_up(mode), "x")]
+        for name, rows in lists.items()
+        for mode in [main_mode(rows)]
+        for row in losses(rows, mode)[:most]
+        if row.speed_up(mode) < CLEAR_LOSS
+    ]
+    return markdown(body, ["case", "fastest peer", "onepass's speed over it"])
+
+
+def program_table(rows):
+    """Warm times, with the first call's in brackets."""
+
+    def times(row, names):
+        name = row.fastest("hot", *names)
+        return f"{figure(row.time('hot', name) * 1e3)} ({figure(row.time('first', name) * 1e3)})" if name else ""
+
+    body = [[row.operator, *(times(row, names) for names in PROGRAM_COLUMNS.values())] for row in rows]
+    return markdown(body, ["ms, warm (first call)", *PROGRAM_COLUMNS])
 
 
 def target_table(targets):

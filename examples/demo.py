@@ -1,4 +1,4 @@
-"""Run where, take, split and add on a photograph, with NumPy and with onepass, and compare."""
+"""Run four operators and a fused function on a photograph, with NumPy and with onepass, and compare."""
 
 import argparse
 
@@ -29,12 +29,18 @@ def photograph():
     return data.hubble_deep_field()
 
 
+def raise_contrast(image):
+    level = np.abs(image).astype(np.float32) / 255
+    return np.clip(level * level * (3 - 2 * level), 0.02, 0.98)
+
+
 def tasks(image):
     """Give each task's name, NumPy's spelling of it, and onepass's."""
     flipped = np.flip(image, 0).copy()
     brighter = image > flipped
     axis = min(1, image.ndim - 1)
     every_second = np.arange(0, image.shape[axis], 2)
+    fused = op.fuse(raise_contrast)
     return [
         (
             "where: the brighter of it and its flip",
@@ -52,6 +58,7 @@ def tasks(image):
             lambda: op.array_split(image, 3, -1, copy=True),
         ),
         ("add: it and its flip", lambda: np.add(image, flipped), lambda: op.add(image, flipped)),
+        ("fuse: a contrast curve", lambda: raise_contrast(image), lambda: fused(image)),
     ]
 
 

@@ -101,7 +101,10 @@ def test_against_torch(name, dtype, backend):
         torch.testing.assert_close(gradients(ours, leaves(dtype)), gradients(theirs, leaves(dtype)))
 
 
-@pytest.mark.parametrize("name", ["where", "concatenate", "stack", "split", "multiply", "maximum"])
+@pytest.mark.parametrize(
+    "name",
+    ["where", "take rows", "take columns", "take_along_axis", "concatenate", "stack", "split", "multiply", "maximum"],
+)
 def test_the_backward_pass_runs_kernels(name):
     with op.using(backend="jit"):
         result = CALLS[name][0](*leaves(torch.float32))

@@ -27,7 +27,14 @@ def run(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "command", ["image_loader.py --images 1200", "vegetation.py --side 1100", "left_join.py --orders 300000"]
+    "command",
+    [
+        "image_loader.py --images 1200",
+        "vegetation.py --side 1100",
+        "left_join.py --orders 300000",
+        "solver.py --side 300",
+        "kmeans.py --points 20000",
+    ],
 )
 def test_example(run, command):
     run(*command.split())
