@@ -79,15 +79,53 @@ SMALL = 1 << 12
 """NumPy is done with fewer elements before an operation could be recorded."""
 WORTH_OF_A_STEP = 1 << 15
 """What it costs to trace an operation, or a call that is left to NumPy."""
+CALLS_BETWEEN_TRIALS = 1 << 12
 _PATIENCE = 1 << 10
 """Steps that are traced before a loop is judged."""
 
 
-def is_worth_tracing(work: int, steps: int) -> bool | None:
-    """Whether so much work repays the tracing of so many steps on every call. None if only timing can tell."""
+def is_worth_tracing(work: int, steps: int, plans: int) -> bool | None:
+    """Whether so much work repays so many steps and new plans on every call. None if only timing can tell."""
     if work < max(steps, 8) * SMALL:
         return False
-    return True if work >= max(steps, 16) * 4 * WORTH_OF_A_STEP else None
+    return True if work >= max(steps, 16) * 4 * WORTH_OF_A_STEP + plans * 4 * ALWAYS_WORTH_PLANNING else None
+
+
+class Trials:
+    """Times a few calls traced and a few plain, keeps to the quicker way for a while, and then looks again."""
+
+    _COUNT, _LONG_SECONDS, _MARGIN = 3, 0.02, 0.9
+    """A few timings are noisy, so tracing has to win clearly; but one timing of a long call is enough."""
+
+    def __init__(self) -> None:
+        self._times: dict[bool, list[float]] = {True: [], False: []}
+        self._is_long, self._traced_calls, self._rest = False, 0, CALLS_BETWEEN_TRIALS // 16
+
+    @property
+    def wants_plain(self) -> bool:
+        return self._has_enough(True)
+
+    def _has_enough(self, is_traced: bool) -> bool:
+        return len(self._times[is_traced]) >= (1 if self._is_long else self._COUNT)
+
+    def note(self, is_traced: bool, seconds: float, size: int) -> int:
+        """Note a call on arguments of so many items. Gives how many of the next ones should run plain."""
+        self._traced_calls -= 1
+        if self._traced_calls >= 0:
+            return 0
+        self._is_long = seconds > self._LONG_SECONDS
+        (times := self._times)[is_traced].append(seconds / size)
+        if is_traced or not (times[True] and self._has_enough(False)):
+            return 0
+        traced, plain = (sorted(times[way])[len(times[way]) // 2] for way in (True, False))
+        self._times, self._rest = {True: [], False: []}, min(4 * self._rest, CALLS_BETWEEN_TRIALS)
+        self._traced_calls = self._rest if traced < self._MARGIN * plain else 0
+        return self._rest - self._traced_calls
+
+
+def repeats_to_repay(elements: int) -> int:
+    """After how many calls `is_worth_planning` holds."""
+    return -(-WORTH_PLANNING // (elements + WORTH_OF_A_CALL))
 
 
 def is_worth_replaying(work: int, statements: int, batches: int, calls: int) -> bool:

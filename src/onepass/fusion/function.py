@@ -24,6 +24,7 @@ _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
 _overrides = settings.overrides.get  # `settings.backend` is written out, since a call is much of a small call's time.
+_call = operator.call
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
 _MOST_PAYOFFS, _MOST_HELPERS = 256, 32
@@ -94,7 +95,9 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         if payoff.plain_calls <= 0 or profiling.active:
             return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
         payoff.plain_calls -= 1
-        return self.__wrapped__(*arguments, **keywords) if keywords else self.__wrapped__(*arguments)
+        if keywords or payoff.call is not _call:
+            return payoff.call(self.__wrapped__, *arguments, **keywords)  # type: ignore[no-any-return]
+        return self.__wrapped__(*arguments)
 
     def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if len(self._helpers) >= _MOST_HELPERS:

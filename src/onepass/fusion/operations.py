@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onepass.dispatch.signature import dtype_key
 from onepass.fusion.headers import Layout, layout_of
 from onepass.graph.op import Op, Operand, Pointwise, Statement
 from onepass.graph.scheduler import lone_region
@@ -22,6 +23,9 @@ Form: TypeAlias = Layout | type
 
 _REMEMBERED = 1 << 14
 _EXACT_INTEGERS = 2**53
+
+_lowered: set[Hashable] = set()
+"""The ops, by rule and dtypes, that kernels are known to have."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,8 +51,10 @@ def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, 
             if isinstance(layout, Layout) and (layout.dtype.metadata is not None or layout.dtype.hasobject):
                 raise Refusal(f"no kernel takes {layout.dtype} with what it carries")
         op = rule(*parameters, operands, out and out.view(len(forms)))
-        if isinstance(op, Pointwise):
-            lone_region(Statement.of(op, op.result))
+        kinds = rule, op.name, *[dtype_key(view.dtype) for view in (op.result, *op.inputs)]
+        if isinstance(op, Pointwise) and kinds not in _lowered:
+            lone_region(Statement.of(op, op.result))  # What no kernel can do must not spoil a whole batch.
+            _lowered.clear() if len(_lowered) >= _REMEMBERED else _lowered.add(kinds)
     except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Rules put questions to NumPy.
         return str(error)
     typed = {view.buffer: layout_of(view) for view in op.inputs}

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import sys
 import time
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from onepass.dispatch import policy
 from onepass.fusion.base import MISS, FusedBase, Player
 from onepass.fusion.tensors import Tensors
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
+from onepass.runtime.state import counters
 from onepass.support import locks, profiling
 
 if TYPE_CHECKING:
@@ -24,11 +28,6 @@ CHECKED_VERSIONS = range(11, 16)
 """The releases of Python 3 whose bytecode the rewriter knows."""
 
 _MOST_PLAYERS, _MOST_CANDIDATES, _MOST_SPECULATIVE = 16, 4, 2
-_TRIALS, _CALLS_BETWEEN_TRIALS = 3, 4096
-_MARGIN = 0.9
-"""A few timings are noisy, so tracing has to win clearly."""
-_LONG_SECONDS = 0.02
-"""One timing of so long a call is enough."""
 
 
 class _Candidate(NamedTuple):
@@ -51,12 +50,13 @@ class Payoff:
         """How many of the coming calls run the plain function."""
         self.probe: Player | None = None
         """Gives the size of the arrays that the function finds outside its arguments."""
+        self.call: Callable[..., Any] = operator.call
+        """Calls its first argument. Once the work is known to be large, NumPy's own arrays come from the pool."""
         self.players: list[Player] = []
         self._compiled: dict[Player, _Candidate] = {}
         self._candidates: list[_Candidate] = []
-        self._calls = self._traced_calls = self._unrecorded_calls = self._wasted_recordings = 0
-        self._times: dict[bool, list[float]] = {True: [], False: []}
-        self._is_large = False
+        self._calls = self._unrecorded_calls = self._wasted_recordings = 0
+        self._trials = policy.Trials()
 
     def look_again(self) -> None:
         """The work has grown, though the arguments have not."""
@@ -64,30 +64,25 @@ class Payoff:
 
     def run(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         """A call that the quick paths of `Fused.__call__` have not served."""
-        plain = functools.partial(_plain, fused.__wrapped__, arguments, keywords, tensors)
+        plain = functools.partial(_plain, functools.partial(self.call, fused.__wrapped__), arguments, keywords, tensors)
         if not _can_trace() or (self.backend == "numpy" and not tensors):
             return plain("" if _can_trace() else "this Python cannot be traced")
         for player in self.players if tensors or profiling.active else ():
             if (result := self._play(player, arguments, keywords, tensors)) is not MISS:
                 return result
+        if self.plain_calls <= 0:
+            self._calls += 1
+            if self._candidates:
+                with locks.building:  # Writing a replay's source changes its recording, so only one thread may.
+                    promoted = self._promote(arguments, keywords, may_wait=not tensors)
+                if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
+                    return result
         if self.plain_calls > 0:
             self.plain_calls -= 1
             return plain("it gains nothing from tracing at this size")
-        self._calls += 1
-        if self._candidates:
-            with locks.building:  # Writing a replay's source changes its recording, so only one thread may.
-                promoted = self._promote(arguments, keywords, may_wait=not tensors)
-            if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
-                return result
-        is_trial = self.backend == "auto" and not (tensors or profiling.active)
-        started = time.perf_counter()
-        if self.plain_calls > 0:
-            return plain("it gains nothing from tracing at this size")
-        if is_trial and self._is_plain_to_be_timed():
-            result = plain("")
-            self._note_time(False, time.perf_counter() - started)
-            return result
-        return self._trace(fused, arguments, keywords, tensors, started if is_trial else None)
+        if self.backend != "auto" or tensors:
+            return self._trace(fused, arguments, keywords, tensors)[0]
+        return self._timed(fused, arguments, keywords, plain)
 
     # Replay
 
@@ -116,7 +111,7 @@ class Payoff:
                     return None
                 player = candidate.replay.compiled()
             except (Refusal, MemoryError):  # There can be no generated code.
-                self._candidates, self._unrecorded_calls = [], _CALLS_BETWEEN_TRIALS
+                self._candidates, self._unrecorded_calls = [], policy.CALLS_BETWEEN_TRIALS
                 return None
             self._candidates = [each for each in self._candidates if each is not candidate]
             return self._install(player, candidate)
@@ -128,7 +123,7 @@ class Payoff:
         # A guard on an array's values comes after some of the work, which is lost whenever it fails.
         if sum(each.replay.is_speculative for _, each in compiled) > _MOST_SPECULATIVE:
             compiled = [pair for pair in compiled if not pair[1].replay.is_speculative]
-            self._unrecorded_calls = _CALLS_BETWEEN_TRIALS
+            self._unrecorded_calls = policy.CALLS_BETWEEN_TRIALS
         self._compiled = dict(compiled)
         self.players = list(self._compiled)
         return player
@@ -139,73 +134,59 @@ class Payoff:
 
     # Tracing
 
+    def _timed(self, fused: FusedBase, arguments: Any, keywords: Any, plain: Callable[[str], Any]) -> Any:
+        """Trace a call, or time the plain function against tracing; and decide how the next calls run."""
+        trials, before, started = self._trials, (counters.misses, counters.compiles), time.perf_counter()
+        size = sum([each.size for each in arguments if type(each) is np.ndarray]) or 1
+        if trials.wants_plain and not profiling.active:
+            result = plain("")
+            self._wait(trials.note(False, time.perf_counter() - started, size))
+            return result
+        result, journal, was_recorded, is_replayable = self._trace(fused, arguments, keywords, None)
+        plans, compiles = counters.misses - before[0], counters.compiles - before[1]
+        if is_replayable and self._wasted_recordings <= 1:
+            self._wait(max(policy.repeats_to_repay(self._candidates[-1].work) - self._calls - 1, 0))
+            return result
+        verdict = policy.is_worth_tracing(journal.work, journal.steps + journal.statements, plans)
+        if journal.has_given_up or (verdict is False and not journal.helpers):
+            self._wait(policy.CALLS_BETWEEN_TRIALS)
+        elif not (verdict or was_recorded or compiles or profiling.active):
+            trials.note(True, time.perf_counter() - started, size)
+        return result
+
     def _trace(
-        self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None, started: float | None
-    ) -> Any:
+        self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None
+    ) -> tuple[Any, Any, bool, bool]:
+        """The result, the journal, whether the call was recorded, and whether that has given a candidate for replay."""
         self._unrecorded_calls -= 1
-        is_waiting = (
-            tensors and self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
-        )
-        records = self._unrecorded_calls < 0 and self.backend != "numpy" and not is_waiting
+        is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
+        records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
         journal, recorder = module("journal").Journal(), module("recorder").Recorder() if records else None
-        run = module("tracing").run
-        if self._is_large and loader.runtime:
-            run = functools.partial(loader.runtime.pooled, run)
         try:
-            result = run(fused, arguments, keywords, self.backend, journal, recorder, tensors)
+            result = self.call(
+                module("tracing").run, fused, arguments, keywords, self.backend, journal, recorder, tensors
+            )
         finally:
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-        self._is_large = policy.is_worth_planning(journal.work + journal.work_in_numpy, 1)
-        is_replayable = recorder and self._keep(recorder.recording, journal, tensors)
-        if self.backend == "auto" and not tensors:
-            if is_replayable and self._wasted_recordings <= 1:
-                work = self._candidates[-1].work + policy.WORTH_OF_A_CALL
-                self._wait(max(-(-policy.WORTH_PLANNING // work) - self._calls - 1, 0))
-            else:
-                self._judge(journal, None if recorder or started is None else time.perf_counter() - started)
-        return result
+        is_large = policy.is_worth_planning(journal.work + journal.work_in_numpy, 1)
+        self.call = loader.runtime.pooled if is_large and loader.runtime else operator.call
+        if recorder and not is_large and self.backend == "auto":
+            self.probe = module("replay").probe(recorder.recording)
+        return result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors))
 
     def _keep(self, recording: Any, journal: Any, tensors: Tensors | None) -> bool:
         """Whether the recording is a candidate for replay. Those that come to nothing are made ever more rarely."""
+        is_useful = not recording.obstacle and journal.statements > 0
         self._wasted_recordings += 1
-        if not self._is_large and self.backend == "auto":
-            self.probe = module("replay").probe(recording)
-        is_useless = bool(recording.obstacle) or not journal.statements
-        self._unrecorded_calls = min(
-            2 ** (self._wasted_recordings + 6 * is_useless - _MOST_CANDIDATES) // 1, _CALLS_BETWEEN_TRIALS
-        )
-        if not is_useless:
+        doublings = self._wasted_recordings - _MOST_CANDIDATES if is_useful else self._wasted_recordings + 2
+        self._unrecorded_calls = min(4 << min(doublings, 16), policy.CALLS_BETWEEN_TRIALS) if doublings >= 0 else 0
+        if is_useful:
             work = journal.work + journal.statements * policy.WORTH_OF_A_CALL
-            written = frozenset(tensors.written if tensors else ())
-            self._candidates = [*self._candidates, _Candidate(module("replay").Replay(recording), work, written)][
-                -_MOST_CANDIDATES:
-            ]
-        return not is_useless
-
-    def _judge(self, journal: Any, seconds: float | None) -> None:
-        verdict = not journal.has_given_up and policy.is_worth_tracing(journal.work, journal.steps + journal.statements)
-        verdict = None if journal.helpers and not verdict else verdict
-        if verdict is False:
-            self._wait(_CALLS_BETWEEN_TRIALS)
-        elif verdict is None and seconds is not None and self._traced_calls <= 0:
-            self._note_time(True, seconds)
-        self._traced_calls -= 1
-
-    def _has_enough(self, is_traced: bool) -> bool:
-        times = self._times[is_traced]
-        return len(times) >= _TRIALS + is_traced or (bool(times) and min(times) > _LONG_SECONDS)
-
-    def _is_plain_to_be_timed(self) -> bool:
-        return self._has_enough(True)
-
-    def _note_time(self, is_traced: bool, seconds: float) -> None:
-        self._times[is_traced].append(seconds)
-        if self._has_enough(False) and self._times[True]:
-            if _MARGIN * min(self._times[False]) < min(self._times[True]):
-                self._wait(_CALLS_BETWEEN_TRIALS)
-            else:
-                self._traced_calls = _CALLS_BETWEEN_TRIALS
-            self._times = {True: [], False: []}
+            candidate = _Candidate(
+                module("replay").Replay(recording), work, frozenset(tensors.written if tensors else ())
+            )
+            self._candidates = [*self._candidates[1 - _MOST_CANDIDATES :], candidate]
+        return is_useful
 
 
 def _plain(function: Callable[..., Any], arguments: Any, keywords: Any, tensors: Tensors | None, reason: str) -> Any:

@@ -84,6 +84,8 @@ class Recorder:
     _stored: dict[Any, list[tuple[Name, bool]]] = field(default_factory=dict)
     """By key or attribute: the objects that it was stored in, and whether as an attribute."""
     _sources_by_owner: dict[int, list[Source]] = field(default_factory=dict)
+    _computed: dict[str, str] = field(default_factory=dict)
+    """The variables that hold arithmetic on sources, by its text."""
     _operands: set[int] = field(default_factory=set)
     _spaces: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _has_effects: bool = False
@@ -110,7 +112,7 @@ class Recorder:
 
     def _guard(self, condition: str, is_early: bool = True, uses: Iterable[Name] = ()) -> None:
         if is_early:
-            self.recording.guards.append(f"if not ({condition}): return MISS")
+            self.recording.guards[f"if not ({condition}): return MISS"] = None
         elif self._has_effects:
             raise Unreplayable("it branches on an array's values after it has written something")
         else:
@@ -159,7 +161,7 @@ class Recorder:
         if kind is types.BuiltinFunctionType and isinstance(value.__self__, (*_FIXED, np.ufunc, types.NoneType)):
             return self._guard(f"type(v := {text}) is {constant(kind)} and v == {constant(value)}")
         name = self._name(value, Name(variable := recording.variable(), is_early=True))
-        recording.guards.append(line := f"if type({variable} := {text}) is not {constant(kind)}: return MISS")
+        recording.guards[line := f"if type({variable} := {text}) is not {constant(kind)}: return MISS"] = None
         name.path = (*path, line)
         if kind in ARRAY_TYPES:
             recording.sources.append(
@@ -464,7 +466,8 @@ class Recorder:
         for array in call.writes:
             self._note_write(array)
         if name.is_early:
-            self.recording.guards.append(f"{variable} = {text}")
+            name.text = self._computed.setdefault(text, variable)  # A loop may compute the same on every turn.
+            self.recording.guards[f"{name.text} = {text}"] = None
         else:
             size = max([array.size for array in (*call.arrays, *(inert.arrays_in((result,)) or ()))], default=0)
             self._log(Line(f"{variable} = {text}", (name, *uses), modes, writes=bool(call.writes), size=size))

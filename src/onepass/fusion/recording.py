@@ -86,14 +86,14 @@ class Cut(NamedTuple):
 class Recording:
     modes: Modes
     """Those at the start of the call."""
-    guards: list[str] = field(default_factory=list)
-    """Lines that read the sources, and return if one has changed."""
+    guards: dict[str, None] = field(default_factory=dict)
+    """The distinct lines, in order, that read the sources, and return if one has changed."""
     sources: list[Source] = field(default_factory=list)
     entries: list[Step | Line | Store | Cut] = field(default_factory=list)
     namespace: dict[str, Any] = field(default_factory=dict)
     obstacle: str = ""
     """Why the call cannot be replayed."""
-    _constants: dict[int, str] = field(default_factory=dict)
+    _constants: dict[int | str, str] = field(default_factory=dict)
     _variables: int = 0
 
     def variable(self) -> str:
@@ -102,7 +102,8 @@ class Recording:
 
     def constant(self, thing: object) -> str:
         """A name for any object, so that nothing of the user's has to be spelled as source code."""
-        if not (text := self._constants.get(id(thing))):
-            text = self._constants[id(thing)] = f"c{len(self._constants)}"
+        key = repr(thing) if type(thing) is float and thing == thing else id(thing)
+        if not (text := self._constants.get(key)):
+            text = self._constants[key] = f"c{len(self._constants)}"
             self.namespace[text] = thing
         return text
