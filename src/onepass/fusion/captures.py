@@ -167,7 +167,7 @@ def ufunc_call(
     if options.get("dtype") is not None:
         options["dtype"] = dtype_of(options["dtype"])
     operands = [operand(trace, site, each) for each in arguments]
-    if where is not True:
+    if where is not True and not (where is np._NoValue and out is not None):  # `nanvar` passes that for true.
         return _ufunc_where(trace, site, function, operands, array(output(out)), array(where), **options)
     return ufunc(trace, site, function, operands, None if out is ... else output(out), **options)
 

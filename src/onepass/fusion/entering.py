@@ -20,6 +20,8 @@ _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
 _VISITS_BEFORE_REPLAY = 2
+_ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
+"""The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
 _OURS = "onepass.fusion.spellings"
 
 _rewritten: dict[int, tuple[weakref.ref[types.CodeType], Rewritten]] = {}
@@ -77,7 +79,7 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
         found = _rewritten[id(code)] = weakref.ref(code, forget), rewrite(code, module_of(function), hooks)
     rewritten = found[1]
     if rewritten.has_handlers:
-        trace.before_handlers(rewritten.code, site)
+        trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_numpys(function)))
     if trace.recorder and trace.recorder.is_first_visit(function):
         _note_surroundings(trace.recorder, function, rewritten)
     copy = types.FunctionType(rewritten.code, function.__globals__, None, function.__defaults__, function.__closure__)

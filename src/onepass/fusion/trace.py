@@ -377,12 +377,13 @@ class Trace:
             journal.has_given_up = True
             current.set(None)
 
-    def before_handlers(self, code: CodeType, site: Site) -> None:
+    def before_handlers(self, code: CodeType, site: Site, protect_operations: bool) -> None:
         """A `try` must not catch the error of a statement that came before it."""
         if self._can_fail:
             self.flush()
-        self.handlers.add(id(code))
-        self.prevent_replay(site, f"{code.co_qualname} has a try statement")
+        if protect_operations:
+            self.handlers.add(id(code))
+            self.prevent_replay(site, f"{code.co_qualname} has a try statement")
 
     def before_store(self, value: object) -> None:
         """Before a value is put where code outside the traced frames may find it."""

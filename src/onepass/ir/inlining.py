@@ -1,10 +1,11 @@
-"""Moves the formula that writes a temporary into the passes that read it, wherever no item is then computed twice.
+"""Moves the formula of a short-lived value into the passes that read it, wherever no item is then computed twice.
 
 What feeds a fold is thus computed in registers, and short folds merge with the regions on both sides of them.
 """
 
 import bisect
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -24,43 +25,69 @@ _Position = tuple[int, int]
 
 
 def inline(phases: Sequence[Sequence[Pass]], first_temporary: int) -> list[list[Pass]]:
-    program: dict[_Position, Pass] = {
-        (time, place): work for time, phase in enumerate(phases) for place, work in enumerate(phase)
-    }
-    writers, readers = defaultdict[int, list[_Position]](list), defaultdict[int, list[_Position]](list)
-    for position, work in program.items():
-        for buffer in buffers_of([work], "store"):
-            writers[buffer].append(position)
-        for buffer in buffers_of([work], "load"):
-            readers[buffer].append(position)
-    write_times = {buffer: [time for time, _ in positions] for buffer, positions in writers.items()}
-
-    for buffer, (source, *other_writers) in list(writers.items()):  # In the order of the program.
-        producer, targets = program[source], readers[buffer]
-        if buffer < first_temporary or other_writers or not 0 < len(targets) <= _MOST_READERS:
-            continue
-        if type(producer) is not Region or not (value := _value_of(producer, buffer)) or targets[0][0] <= source[0]:
-            continue
-        inputs = buffers_of([value], "load")
-        if any(_is_within(write_times.get(each, []), source[0], targets[-1][0]) for each in inputs):
-            continue  # An input is overwritten before it would be read.
-        if not (merged := _merged_into([program[target] for target in targets], value, buffer)):
-            continue
-        program.update(zip(targets, merged, strict=True))
-        program[source] = _pruned(producer, [each for each in _writes(producer) if not _hits(producer, each, buffer)])
-        for each in inputs:
-            remains = each in buffers_of([program[source]], "load")
-            readers[each] = sorted({*readers[each], *targets} - (set() if remains else {source}))
-
+    program = _Program(phases, first_temporary)
+    for source, work in program.passes.items():  # In order, so that a chain is merged link by link.
+        for buffer in buffers_of([work], "store") if isinstance(work, Region) else ():
+            program.inline(source, buffer)
     inlined: list[list[Pass]] = [[] for _ in phases]
-    for (time, _), work in program.items():
+    for (time, _), work in program.passes.items():
         if work.accesses:
             inlined[time].append(work)
     return inlined
 
 
-def _is_within(times: list[int], first: int, last: int) -> bool:
-    return bisect.bisect_left(times, first) < bisect.bisect_right(times, last)
+class _Program:
+    def __init__(self, phases: Sequence[Sequence[Pass]], first_temporary: int) -> None:
+        self.passes = {(time, place): work for time, phase in enumerate(phases) for place, work in enumerate(phase)}
+        self._first_temporary = first_temporary
+        self._writers: dict[int, list[_Position]] = defaultdict(list)
+        self._readers: dict[int, list[_Position]] = defaultdict(list)
+        for position, work in self.passes.items():
+            for buffer in buffers_of([work], "store"):
+                self._writers[buffer].append(position)
+            for buffer in buffers_of([work], "load"):
+                self._readers[buffer].append(position)
+
+    def inline(self, source: _Position, buffer: int) -> None:
+        producer, targets = self.passes[source], self._only_readers(source, buffer)
+        assert isinstance(producer, Region)
+        if not 0 < len(targets) <= _MOST_READERS or not (value := _value_of(producer, buffer)):
+            return
+        inputs = buffers_of([value], "load")
+        if any(_between(self._writers[each], source[0], targets[-1][0]) for each in inputs):
+            return  # An input is overwritten before it would be read.
+        if not (merged := _merged_into([self.passes[target] for target in targets], value, buffer)):
+            return
+        self.passes.update(zip(targets, merged, strict=True))
+        others = [each for each in _writes(producer) if not _hits(producer, each, buffer)]
+        self.passes[source] = rest = _pruned(producer, others)
+        for each in inputs:
+            gone = set() if each in buffers_of([rest], "load") else {source}
+            self._readers[each] = sorted({*self._readers[each], *targets} - gone)
+
+    def _only_readers(self, source: _Position, buffer: int) -> list[_Position]:
+        """The passes that read what a region writes to a buffer; none if it can also be seen in some other way."""
+        time, writers = source[0], self._writers[buffer]
+        if writers[-1] == source:
+            is_private = buffer >= self._first_temporary and _between(writers, time, time) == [source]
+            return _between(self._readers[buffer], time + 1, sys.maxsize) if is_private else []
+        following = (time + 1, 0)
+        if _between(writers, time, time + 1) != [source, following] or _between(
+            self._readers[buffer], time, time + 1
+        ) != [following]:
+            return []
+        return [following] if _replaces(self.passes[following], buffer) else []
+
+
+def _between(positions: list[_Position], first: int, last: int) -> list[_Position]:
+    return positions[bisect.bisect_left(positions, (first, 0)) : bisect.bisect_left(positions, (last + 1, 0))]
+
+
+def _replaces(work: Pass, buffer: int) -> bool:
+    """Whether it overwrites each item of a buffer that it reads, as `x /= n` does."""
+    if not isinstance(work, Region) or any(each.opcode != "store" for each in _writes(work)):
+        return False
+    return len({access._replace(role="load") for access in work.accesses if access.buffer == buffer}) == 1
 
 
 def _writes(work: Region | Fold) -> list[Instruction]:
@@ -87,7 +114,9 @@ def _merged_into(readers: Sequence[Pass], value: Region, buffer: int) -> list[Pa
     for reader in readers:
         if isinstance(reader, LoopCall) or (isinstance(reader, Region) and reader.ordered):
             return None
-        items_read += math.prod(reader.shape) * sum(access.buffer == buffer for access in reader.accesses)
+        items_read += math.prod(reader.shape) * sum(
+            each.buffer == buffer and each.role == "load" for each in reader.accesses
+        )
         if items_read > math.prod(value.shape) or not (work := _substituted(reader, value, buffer)):
             return None
         merged.append(work)
@@ -99,7 +128,7 @@ def _substituted(reader: Region | Fold, value: Region, buffer: int) -> Pass | No
     """The reader with a copy of the value's formula in place of each load from the buffer."""
     formula, lines, store = _Formula(), list[int](), value.formula[-1]
     for instruction in reader.formula:
-        if not _hits(reader, instruction, buffer):
+        if instruction.writes or not _hits(reader, instruction, buffer):
             lines.append(formula.add(instruction, lines, reader.accesses))
             continue
         assert instruction.access is not None and store.access is not None

@@ -18,6 +18,7 @@ from onepass.ir.inlining import inline
 from onepass.ir.opcodes import can_fail
 from onepass.ir.passes import LoopCall, Pass, Stage, buffers_of, passes_of
 from onepass.ir.problem import Form, Place, Problem, Region, View
+from onepass.ir.reuse import reuse_folds
 
 _MOST_PASSES = 32
 _MOST_APART = 4
@@ -36,7 +37,7 @@ def assemble(
     """Buffers are numbered through the operands, the results and the temporaries."""
     first = len(operands) + len(results)
     phases = [[work for work in phase if 0 not in work.shape] for phase in phases]
-    phases = inline(phases, first) if temporaries else phases
+    phases = reuse_folds(inline(phases, first)) if len(phases) > 1 else phases
     sizes = {first + index: view.size * view.dtype.itemsize for index, view in enumerate(temporaries)}
     stager = _Stager(len(operands), first, sizes, phases)
     return Problem(name, tuple(operands), tuple(results), tuple(stager.stages), tuple(returns), form, stager.places())

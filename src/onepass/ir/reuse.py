@@ -1,0 +1,41 @@
+"""Replaces a reduction that has been done already by a copy of its result, as `x.std()` after `x.mean()` allows."""
+
+from collections.abc import Hashable, Sequence
+
+from onepass.ir.cutting import simplified
+from onepass.ir.passes import Fold, Pass, buffers_of
+from onepass.ir.problem import Instruction, Region
+
+
+def reuse_folds(phases: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
+    done: dict[Hashable, Fold] = {}
+    """Folds whose inputs and result have not been written to since."""
+    changed = []
+    for phase in phases:
+        folds = {place: _key(work) for place, work in enumerate(phase) if isinstance(work, Fold) and _is_plain(work)}
+        written = buffers_of(phase, "store") if done or folds else set()
+        done = {key: fold for key, fold in done.items() if not any(each.buffer in written for each in fold.accesses)}
+        changed.append(list(phase))
+        for place, (key, fold) in folds.items():
+            if key in done:
+                changed[-1][place] = _copy(done[key], fold)
+        done = {key: fold for key, fold in folds.values() if not buffers_of([fold], "load") & written} | done
+    return changed
+
+
+def _is_plain(fold: Fold) -> bool:
+    """Whether it has one result, which is its last access."""
+    return not fold.is_scan and [access.role for access in fold.accesses].index("store") == len(fold.accesses) - 1
+
+
+def _key(work: Fold) -> tuple[Hashable, Fold]:
+    fold = simplified(work)
+    assert isinstance(fold, Fold)
+    return fold._replace(accesses=fold.accesses[:-1]), fold
+
+
+def _copy(first: Fold, second: Fold) -> Region:
+    word, kept = first.formula[-1].result, len(first.shape) - first.folded
+    source, result = (fold.accesses[-1]._replace(strides=fold.accesses[-1].strides[:kept]) for fold in (first, second))
+    formula = (Instruction("load", word, word, access=0), Instruction("store", word, word, (0,), access=1))
+    return Region(formula, first.shape[:kept], (source._replace(role="load"), result))
