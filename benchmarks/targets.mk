@@ -31,7 +31,7 @@ bench-avx2: .venv-bench/installed
 	$(BENCHMARKS) bench --avx2 --lists A C $(ARGS)
 
 bench-experiments: .venv-bench/installed
-	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion matmul wrappers gradients)
+	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion functions matmul wrappers gradients)
 
 bench-npbench: .venv-bench/installed
 	$(BENCHMARKS) npbench "$(or $(NPBENCH),$(error Name a checkout of NPBench: make bench-npbench NPBENCH=folder))" $(ARGS)

@@ -8,6 +8,7 @@ EXPERIMENTS = {
     "startup": "Start-up",
     "cache": "What the primitive cache gains",
     "fusion": "The costs of fusion",
+    "functions": "NumPy's functions under `op.`",
     "matmul": "Between torch's matrix products",
     "wrappers": "Tensors and `mx` arrays",
     "gradients": "Forward and backward under autograd",

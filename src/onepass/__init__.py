@@ -1,6 +1,7 @@
 """NumPy's memory-moving operators, bit for bit, at the speed of the memory system."""
 
 from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, show_config, using
+from onepass.functions import *  # noqa: F403
 from onepass.fusion.function import fuse
 from onepass.interop import thread_limits
 from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract
@@ -13,6 +14,7 @@ __version__ = "0.1.0"
 
 thread_limits.install(__version__)
 
+# The names of `functions` are left out, or a star import would hide the built-in `sum`, `min`, `max`, `any` and `all`.
 __all__ = [
     "add",
     "add_n",
