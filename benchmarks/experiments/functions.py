@@ -37,7 +37,9 @@ def arguments(name, shape):
 def run():
     body, gains, excesses = [], [], []
     for name in NAMES:
-        calls = ([partial(getattr(each, name), *arguments(name, shape)) for each in (np, op)] for shape in SHAPES.values())
+        calls = (
+            [partial(getattr(each, name), *arguments(name, shape)) for each in (np, op)] for shape in SHAPES.values()
+        )
         (plain, fused), (large_plain, large_fused) = (timing.compare(*pair, rounds=3) for pair in calls)
         gains.append(large_plain / large_fused)
         excesses.append(fused - plain)

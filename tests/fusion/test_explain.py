@@ -1,8 +1,11 @@
 """`explain` tells why, and leaves things as they were."""
 
+import json
 import re
+import warnings
 
 import numpy as np
+import pytest
 from judging import assert_same
 
 import onepass as op
@@ -47,3 +50,26 @@ def test_names_stay_text():
 
     function.__name__ = "a\x1b[2J\nb"
     assert op.fuse(function).explain(np.ones(99)).startswith(r"a\x1b[2J\nb: 1 kernel")
+
+
+@pytest.mark.parametrize("action", ["error", "default"])
+def test_a_profile_and_its_trace_show_the_inside_of_traced_and_replayed_calls(action, tmp_path):
+    @op.fuse
+    def function(x):
+        x += 1
+        return np.sort(x * 2) + 1
+
+    with op.using(backend="jit"), op.profile() as profile, warnings.catch_warnings(action=action):
+        for _ in range(3):
+            function(np.ones(999))
+    line = f"{__file__}:{function.__wrapped__.__code__.co_firstlineno + 3}"
+    for event in profile.events:
+        assert [(part.kind, part.name, part.line) for part in event.parts] == [
+            ("kernel", "add, multiply", line),
+            ("break", "sort", line),
+            ("kernel", "add", line),
+        ]
+        assert 0 < sum(part.seconds for part in event.parts) < event.seconds
+    profile.save_trace(tmp_path / "trace.json")
+    spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [span["cat"] for span in spans].count("kernel") == 6

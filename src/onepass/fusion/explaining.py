@@ -6,11 +6,10 @@ import contextlib
 import functools
 import operator
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,17 +19,18 @@ from onepass.fusion.base import MISS, FusedBase
 from onepass.fusion.batch import Batch
 from onepass.fusion.execution import Execution, problem
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
-from onepass.fusion.journal import Journal
 from onepass.fusion.recorder import Recorder
 from onepass.fusion.replay import Replay
 from onepass.fusion.sites import Site
 from onepass.fusion.tensors import Tensors, has_tensors
+from onepass.fusion.timeline import Timeline, listed
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View
 from onepass.support import settings
+from onepass.support.profiling import Part
 
-_MOST_LINES, _MOST_WORDS = 60, 16
+_MOST_LINES = 60
 _SCALAR = "the result is a scalar"
 _ADVICE = {
     "vectorize": "write the formula on whole arrays",
@@ -52,61 +52,30 @@ class Explanation(str):
         return str(self)
 
 
-class _Row(NamedTuple):
-    site: Site | None
-    text: str
-    seconds: float = 0.0
-    kernels: int = 0
-    is_break: bool = False
-    moved: int = 0
-
-
-def _users_line(site: Site) -> Site:
-    """The user's line, even for what NumPy's own Python does."""
-    frame: Any = sys._getframe(1)
-    while (site.is_numpys or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
-        frame = frame.f_back
-        if not (found := Site(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))).is_numpys:
-            site = site if found.module.startswith("onepass.") else found
-    return site
-
-
 @dataclass(eq=False)
-class _Notes(Journal):
-    rows: list[_Row] = field(default_factory=list)
-    undo: dict[object, Callable[[], object]] = field(default_factory=dict)
-    _break_started: float | None = None
+class _Notes(Timeline):
+    """Describes each batch in full, and keeps what it takes to undo the call."""
 
-    def clock(self) -> float:
-        """A break lasts until whatever comes next."""
-        now = time.perf_counter()
-        if self._break_started is not None:
-            self.rows[-1], self._break_started = self.rows[-1]._replace(seconds=now - self._break_started), None
-        return now
+    kernels: int = 0
+    moved: int = 0
+    undo: dict[object, Callable[[], object]] = field(default_factory=dict)
 
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
-        seconds = time.perf_counter() - started - execution.planning_seconds
-        backend = f"{execution.backend}: {execution.reason}" if execution.reason else execution.backend
-        graph = batch.graph()
+        super().note_batch(batch, sites, execution, started)
+        part, graph = self.parts.pop(), batch.graph()
         nodes = [node for node in dataflow.analyse(graph).nodes if node.fate is not dataflow.Fate.DROPPED]
         if not nodes:
             return
         kernels = 0 if execution.backend == "numpy" else len(problem(batch, graph).stages)
         read, written = _traffic(nodes, batch)
+        self.kernels += kernels
+        self.moved += read + written if kernels else 0
         outputs = dict.fromkeys(node.output.buffer for node in nodes if node.output.buffer < batch.kept)
         results = [f"{batch.buffers[each]}{' in place' * (each < batch.existing)}" for each in outputs]
         title = {0: "pass", 1: "kernel"}.get(kernels, f"{kernels} kernels")
-        text = f"{title} ({backend}): {_listed([node.statement.op.name for node in nodes])} -> {_listed(results)}"
-        text += f"; reads {read:,} bytes, writes {written:,}"
-        self.rows.append(_Row(sites[nodes[-1].time], text, seconds, kernels, False, (read + written) * bool(kernels)))
-
-    def note_break(self, site: Site | None, what: str, reason: str) -> None:
-        started = self.clock()
-        if reason:
-            advice = f" ({_ADVICE[what]})" if what in _ADVICE and reason != _SCALAR else ""
-            text = f"break at {'a reduction' if reason == _SCALAR else what}: {reason}{advice}"
-            self.rows.append(_Row(site and _users_line(site), text, is_break=True))
-            self._break_started = started
+        backend = f"{execution.backend}: {execution.reason}" if execution.reason else execution.backend
+        text = f"{title} ({backend}): {listed([node.statement.op.name for node in nodes])} -> {listed(results)}"
+        self.parts.append(part._replace(name=f"{text}; reads {read:,} bytes, writes {written:,}"))
 
     def before_write(self, array: Array) -> None:
         if array.flags.writeable and (key := (address_of(array), layout_of(array))) not in self.undo:
@@ -126,10 +95,6 @@ class _Notes(Journal):
         for undo in reversed(self.undo.values()):
             with contextlib.suppress(AttributeError, LookupError):  # It has been undone before.
                 undo()
-
-
-def _listed(words: Sequence[str]) -> str:
-    return ", ".join(words[:_MOST_WORDS]) + f" and {len(words) - _MOST_WORDS} more" * (len(words) > _MOST_WORDS)
 
 
 def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
@@ -154,7 +119,7 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
     if has_tensors((*arguments, *keywords.values())):
         tensors = Tensors(arguments, keywords)
         arguments, keywords = tensors.arguments, tensors.keywords
-    notes, recorder, function = _Notes(locate=_users_line), Recorder(), fused.__wrapped__
+    notes, recorder, function = _Notes(), Recorder(), fused.__wrapped__
     for array in _arrays((*arguments, *keywords.values())):
         notes.before_write(array)
     backend = "jit" if settings.backend() == "auto" else settings.backend()
@@ -167,13 +132,8 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
             verdict = _timed(notes, Replay(recorder.recording), function, arguments, keywords)
     finally:
         notes.restore()
-    rows = notes.rows
-    counts = _count(sum(row.kernels for row in rows), "kernel"), _count(sum(row.is_break for row in rows), "break")
-    lines = [
-        f"{name}: {', '.join(counts)}, {sum(row.moved for row in rows):,} bytes moved by kernels",
-        *_merged(rows),
-        verdict,
-    ]
+    counts = _count(notes.kernels, "kernel"), _count(sum(part.kind == "break" for part in notes.parts), "break")
+    lines = [f"{name}: {', '.join(counts)}, {notes.moved:,} bytes moved by kernels", *_merged(notes.parts), verdict]
     if not policy.is_worth_planning(notes.work, 1):
         lines.append("A call this small runs the plain function until it has come often enough to repay a compile.")
     return Explanation(
@@ -202,15 +162,22 @@ def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], argument
     return f"It can be replayed, in {_time(fused)}. The plain function takes {_time(plain)}."
 
 
-def _merged(rows: Sequence[_Row]) -> Iterator[str]:
+def _described(part: Part) -> str:
+    if part.kind == "kernel":
+        return part.name
+    if part.reason == _SCALAR:
+        return f"break at a reduction: {_SCALAR}, which is computed at once (keepdims=True would put it off)"
+    return f"break at {part.name}: {part.reason}" + (f" ({_ADVICE[part.name]})" if part.name in _ADVICE else "")
+
+
+def _merged(parts: Sequence[Part]) -> Iterator[str]:
     """The turns of a loop give one line."""
-    alike: dict[tuple[Site | None, str], list[float]] = {}
-    for row in rows:
-        alike.setdefault(row[:2], []).append(row.seconds)
-    for (site, text), times in list(alike.items())[:_MOST_LINES]:
-        where = [f"{os.path.basename(site.file)}:{site.line}"] if site else []
-        facts = [*where, *[f"{len(times)} times"] * (len(times) > 1), *[_time(sum(times))] * any(times)]
-        yield f"  {text} [{', '.join(facts)}]"
+    alike: dict[tuple[str, str], list[float]] = {}
+    for part in parts:
+        alike.setdefault((_described(part), os.path.basename(part.line)), []).append(part.seconds)
+    for (text, line), times in list(alike.items())[:_MOST_LINES]:
+        facts = (line, f"{len(times)} times" if len(times) > 1 else "", _time(sum(times)))
+        yield f"  {text} [{', '.join(filter(None, facts))}]"
     if len(alike) > _MOST_LINES:
         yield f"  and {len(alike) - _MOST_LINES} more"
 

@@ -187,10 +187,11 @@ def _putmask(trace: Trace, site: Site, a: Any, mask: Any, values: Any) -> None:
 
 
 @captures.captures(np.ndarray.compress)
-def _compress(trace: Trace, site: Site, a: Any, condition: Any, axis: Any = None) -> Any:
+def _compress(trace: Trace, site: Site, a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
     a = CAPTURES[np.ndarray.ravel](trace, site, a) if axis is None else a
     if (
         type(a) is not np.ndarray
+        or out is not None
         or integer(axis or 0)
         or array(condition).shape != a.shape[:1]
         or condition.dtype.kind != "b"

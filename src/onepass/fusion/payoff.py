@@ -95,6 +95,8 @@ class Payoff:
         if tensors:
             tensors.mark(candidate.written_tensors)
         profiling.note(candidate.replay.backend, candidate.replay.reason)
+        if profiling.active:
+            player = module("timeline").timed(player, candidate.replay.batches)
         return player(arguments, keywords)
 
     def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> Player | None:
@@ -161,12 +163,16 @@ class Payoff:
         self._unrecorded_calls -= 1
         is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
         records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
-        journal, recorder = module("journal").Journal(), module("recorder").Recorder() if records else None
+        journal = module("timeline").Timeline() if profiling.active else module("journal").Journal()
+        recorder = module("recorder").Recorder() if records else None
         try:
             result = self.call(
                 module("tracing").run, fused, arguments, keywords, self.backend, journal, recorder, tensors
             )
         finally:
+            if hasattr(journal, "parts"):
+                journal.clock()
+                profiling.note_parts(journal.parts)
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
         is_large = policy.is_worth_planning(journal.work + journal.work_in_numpy, 1)
         self.call = loader.runtime.pooled if is_large and loader.runtime else operator.call

@@ -19,6 +19,7 @@ from onepass.fusion.batch import Batch, Buffer, Pending, linearise, overlapping
 from onepass.fusion.execution import Execution
 from onepass.fusion.headers import Layout, is_private
 from onepass.fusion.recording import Cut, Line, Name, Recording, Step, Store
+from onepass.fusion.sites import Site
 from onepass.fusion.trace import POOLED_FROM
 from onepass.runtime import guards, loader
 
@@ -30,6 +31,8 @@ class Replay:
         self._recording = recording
         recording.namespace.update(MISS=MISS, bits=lambda number: np.array(number).tobytes())
         self.backend, self.reason = "numpy", ""
+        self.batches: dict[int, tuple[Batch, Site]] = {}
+        """What each executable computes, for a profile."""
         self.is_speculative = any(isinstance(each, Line) and each.text.endswith("MISS") for each in recording.entries)
 
     @functools.cached_property
@@ -81,6 +84,8 @@ class Replay:
         body = [f"if {constant(cache.epoch)}[0] != {cache.epoch[0]}: return MISS"]
         for segment in self._segments:
             body += segment.lines(self._recording)
+            if segment.entry and segment.entry.backend == "jit":
+                self.batches[id(segment.entry.primitive.executable)] = segment.batch, segment.pending[-1][1]
             if self.backend == "numpy" and segment.entry:
                 self.backend, self.reason = segment.entry.backend, segment.entry.reason
         player = _function([*self._guards, *body], self._recording)

@@ -8,9 +8,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Part(NamedTuple):
+    """A kernel or a break inside a fused call."""
+
+    kind: str
+    name: str
+    """The operations in the kernel, or the function that caused the break."""
+    reason: str
+    line: str
+    """As `file:line`."""
+    start: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class Event:
     start: float
     """By `time.perf_counter`."""
     thread: int
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(eq=False)
@@ -65,23 +79,43 @@ class Profile:
             }
             for event in list(self.events)
         ]
+        spans += [
+            {
+                "name": part.name,
+                "cat": part.kind,
+                "ph": "X",
+                "ts": part.start * 1e6,
+                "dur": part.seconds * 1e6,
+                "pid": os.getpid(),
+                "tid": event.thread,
+                "args": {"line": part.line, "reason": part.reason},
+            }
+            for event in list(self.events)
+            for part in event.parts
+        ]
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": spans}, file)
 
 
 active: list[Profile] = []
-_route: ContextVar[list[str]] = ContextVar("onepass.route")
+_route: ContextVar[list[Any]] = ContextVar("onepass.route")
+"""The back end, the reason, and then the parts of the call that is being recorded."""
 
 
 def note(backend: str, reason: str = "") -> None:
     """Say what is running the call that is being recorded."""
     if active:
-        _route.get([])[:] = backend, reason
+        _route.get([])[:2] = backend, reason
+
+
+def note_parts(parts: Sequence[Part]) -> None:
+    _route.get([]).extend(parts)
 
 
 def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as one event. Unless it leaves a note, it was a warm call that never left native code."""
-    route, result = ["jit", ""], None
+    route: list[Any] = ["jit", ""]
+    result = None
     token, start = _route.set(route), time.perf_counter()
     try:
         result = function(*arguments)
@@ -89,7 +123,8 @@ def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *argu
     finally:
         seconds = time.perf_counter() - start
         _route.reset(token)
-        event = Event(name, route[0], route[1], seconds, _bytes_moved(inputs, result), start, threading.get_native_id())
+        moved, thread = _bytes_moved(inputs, result), threading.get_native_id()
+        event = Event(name, route[0], route[1], seconds, moved, start, thread, tuple(route[2:]))
         for profile in list(active):
             profile.events.append(event)
 
