@@ -17,12 +17,14 @@ from onepass.fusion import (
     containers,
     entering,
     inert,
+    joins,
     masks,
     operators,
     reductions,
     scattering,
     searches,
     spellings,
+    ufuncs,
 )
 from onepass.fusion.base import FusedBase
 from onepass.fusion.headers import ARRAY_TYPES, Array
@@ -33,7 +35,17 @@ from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.ir.problem import Refusal
 
-__all__ = ["choose", "consumes_generators", "generator", "inspect", "masks", "reductions", "scattering", "searches"]
+__all__ = [
+    "choose",
+    "consumes_generators",
+    "generator",
+    "inspect",
+    "joins",
+    "masks",
+    "reductions",
+    "scattering",
+    "searches",
+]
 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""
@@ -133,7 +145,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
         if trace.tensors and (untainted := trace.tensors.as_array(trace, site, function, arguments)):
             return functools.partial(_with_first, _listed(trace, site, function, untainted, keywords), untainted[0])
         reason = "no kernel has it"
-        if capture := captures.ufunc_call if is_ufunc else captures.CAPTURES.get(function):
+        if capture := ufuncs.ufunc_call if is_ufunc else captures.CAPTURES.get(function):
             try:
                 return _giving(
                     _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)

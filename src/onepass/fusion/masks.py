@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import captures
+from onepass.fusion import captures, stores, ufuncs
 from onepass.fusion.captures import CAPTURES, array, integer, views
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
 from onepass.fusion.inert import INTEGERS, Kind
@@ -85,7 +85,7 @@ class Selection:
         self, site: Site, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None
     ) -> Array | None:
         """Record an elementwise operation on the unpacked forms of its arrays, if they all have one."""
-        if rule not in captures.ELEMENTWISE:
+        if rule not in ufuncs.ELEMENTWISE:
             return None
         things: Sequence[Any] = (*operands, out)
         arrays = [each for each in things if type(each) in ARRAY_TYPES and each.ndim]
@@ -151,8 +151,8 @@ def selection(trace: Trace, site: Site, mask: Array, like: Array) -> Selection:
 def assign(trace: Trace, site: Site, target: Array, mask: Array, value: Any) -> None:
     """`target[mask] = value`."""
     rank = target.ndim - mask.ndim + 1
-    value = captures.stored(trace, site, target, value, "unsafe")
-    captures.check_apart(target, value, mask)
+    value = stores.stored(trace, site, target, value, "unsafe")
+    stores.check_apart(target, value, mask)
     if np.ndim(value) > rank:
         raise Refusal("the value has too many axes")
     if np.ndim(value) == rank and len(value) != 1:
@@ -162,7 +162,7 @@ def assign(trace: Trace, site: Site, target: Array, mask: Array, value: Any) -> 
         if (unpacked := counted.unpacked(value)) is None:
             return counted.unpack(site, target, value)
         value = unpacked
-    return captures.assign_where(trace, site, target, value, _over_rows(trace, site, mask, target), "unsafe")
+    return stores.assign_where(trace, site, target, value, _over_rows(trace, site, mask, target), "unsafe")
 
 
 @captures.captures(np.ndarray.nonzero)
@@ -183,7 +183,7 @@ def _putmask(trace: Trace, site: Site, a: Any, mask: Any, values: Any) -> None:
         or (type(values) in ARRAY_TYPES and not np.can_cast(values.dtype, a.dtype))
     ):
         raise Refusal("NumPy repeats such values, or refuses them")
-    captures.assign_where(trace, site, a, values, mask, "unsafe")
+    stores.assign_where(trace, site, a, values, mask, "unsafe")
 
 
 @captures.captures(np.ndarray.compress)
@@ -211,7 +211,7 @@ def _repeat(trace: Trace, site: Site, a: Any, repeats: Any, axis: Any = None) ->
     if type(repeats) in INTEGERS:
         result = CAPTURES[np.empty](trace, site, (*before, extent * int(repeats), *after), a.dtype)
         copies = trace.view(site, np.ndarray.reshape, result, (*before, extent, int(repeats), *after))
-        captures.assign(
+        stores.assign(
             trace, site, copies, trace.view(site, operator.getitem, a, (*[slice(None)] * (axis + 1), None)), "no"
         )
         return result

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import captures, containers
+from onepass.fusion import containers, ufuncs
 from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, NUMBERS, Kind, arrays_in
 from onepass.fusion.recorder import Call
@@ -71,7 +71,7 @@ def operate(
             return DECLINED
         try:
             ufunc = _UFUNCS[function]
-            return (_capture if ufunc in _SPECIAL else captures.ufunc)(trace, site, ufunc, operands, out)
+            return (_capture if ufunc in _SPECIAL else ufuncs.ufunc)(trace, site, ufunc, operands, out)
         except Refusal as refusal:
             reason = str(refusal)
     elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):
@@ -115,7 +115,7 @@ def _capture(trace: Trace, site: Site, ufunc: np.ufunc, operands: Sequence[Any],
         kinds = {"i" if type(each) is int else np.result_type(each).kind for each in operands}
         if not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
             raise Refusal("the operator has rules of its own for such dtypes")
-    return captures.ufunc(trace, site, ufunc, operands, out)
+    return ufuncs.ufunc(trace, site, ufunc, operands, out)
 
 
 class _Spy(np.ndarray[Any, Any]):

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.captures import MOST_CHOICES, array, captures, operand, views
+from onepass.fusion.captures import array, captures, operand, views
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
+from onepass.fusion.ufuncs import MOST_CHOICES
 from onepass.graph import indexing, searching
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from onepass.fusion import captures, keys, masks, scattering
+from onepass.fusion import captures, keys, masks, scattering, stores
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
 from onepass.fusion.inert import INTEGERS, Kind, arrays_in
 from onepass.fusion.recorder import Call
@@ -49,7 +49,7 @@ def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> An
             is_array = type(value) in ARRAY_TYPES
             # `a[i:j] += b` ends by storing the view in itself.
             if not (is_array and address_of(value) == address_of(target) and layout_of(value) is layout_of(target)):
-                captures.assign(trace, site, target, value, "unsafe")
+                stores.assign(trace, site, target, value, "unsafe")
             elif not target.flags.writeable:
                 raise Refusal("the array is read-only")
             return None
