@@ -28,7 +28,7 @@ from onepass.graph.compress import Chunking
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal, View
 
-_FEWEST_COUNTED = 1 << 15
+_FEWEST_COUNTED = 1 << 16
 """NumPy is done with a smaller mask in the time that it takes to launch the count and then the move."""
 
 

@@ -84,7 +84,7 @@ def compress(
     temporary: Temporary,
     repeats: bool = False,
 ) -> Phases:
-    """`values[mask]`, where the mask covers the first axes. Only the start and the dtype of `packed` count.
+    """`values[mask]`, where the mask covers the first axes. `packed` need only have about the right length.
 
     If `repeats`, it is `np.repeat`, and each value has to be a single word.
     """
@@ -93,7 +93,7 @@ def compress(
     expression = Expression(shape, packed.dtype)
     times = _times(expression, _over_rows(mask, shape, phases, temporary), repeats)
     counter, cells = _resume(chunking, expression, times, offsets, phases, temporary)
-    expression.compress(packed._replace(shape=shape), values.read(expression), counter)
+    expression.compress(packed, values.read(expression), counter)
     return [*phases, chunking.regions(expression, *cells)]
 
 

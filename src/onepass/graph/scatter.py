@@ -24,6 +24,7 @@ from onepass.ir.problem import NOWHERE, DType, Shape, Table, View
 from onepass.support import settings
 from onepass.support.hardware import CACHE_LINE, cache_sizes
 
+_UINT16 = np.dtype(np.uint16)
 _MOST_OWNERS = 16
 """With more parts of the target, the threads would spend most of their time scanning places that are not theirs."""
 _UPDATES_FOR_A_COPY = 8
@@ -85,13 +86,14 @@ def _by_owners(
     shape, start = subscript.shape, subscript.start
     checking = Expression(rules.broadcast([index.layout.shape for index in indices]))
     merged, shift = _merged(checking, indices, subscript.tables, subscript.mode)
-    places, extent = temporary(merged.term.dtype, checking.shape), merged.extent
+    extent = merged.extent
+    places = temporary(_UINT16 if extent <= 1 << 16 else merged.term.dtype, checking.shape)
     checking.store(places, merged.term)
 
     values, start = values.moved_to(start) if combine is None else (values, start)
     owners = min(_owners(subscript), extent)
     expression = Expression((owners, *shape), start.dtype)
-    place = expression.load(places.splice(len(places.shape), 0, subscript.inner))
+    place = expression.cast(expression.load(places.splice(len(places.shape), 0, subscript.inner)), merged.term.dtype)
     is_own, share = None, -(-extent // owners)
     if owners > 1:
         first = expression.position(View(NOWHERE, BOOL, (owners,), (share,)).splice(1, 0, len(shape)))
@@ -104,14 +106,14 @@ def _by_owners(
 def _owners(subscript: Subscript) -> int:
     """Into how many parts the target is divided.
 
-    Every owner streams through all the updates, so dividing pays only for a target that one core's cache cannot hold.
+    Every owner streams through all the updates, so dividing pays only for a target that crowds one core's cache.
     Nor is there a need if the axes before the indices occupy all threads.
     """
     shape, start, tables = subscript[:3]
     independent = math.prod(shape[: subscript.ordered[0]]) if subscript.ordered else settings.threads()
     items = min(math.prod(shape), start.size * math.prod([table.extent for table in tables]))
-    caches = items * start.dtype.itemsize // cache_sizes()[1]
-    return max(min(settings.threads() // independent, caches, _MOST_OWNERS), 1)
+    shares = items * start.dtype.itemsize // (cache_sizes()[1] // 4)
+    return max(min(settings.threads() // independent, shares, _MOST_OWNERS), 1)
 
 
 def _into_copies(

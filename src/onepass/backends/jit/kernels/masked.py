@@ -7,8 +7,12 @@ from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block
 from onepass.backends.jit.kernels.loops import set_bits
 from onepass.backends.jit.kernels.numbers import as_bits
 from onepass.backends.jit.kernels.transfer import Cursor
-from onepass.codegen.values import I32, I64, VOID, Value
+from onepass.codegen.target import Target
+from onepass.codegen.values import I32, I64, VOID, Value, signed
 from onepass.ir.problem import Instruction
+
+_I8 = signed(8)
+_MOST_UNROLLED = 32
 
 
 def write(block: Block, instruction: Instruction) -> None:
@@ -35,7 +39,8 @@ def write(block: Block, instruction: Instruction) -> None:
         return
     for is_partial in code.either((~chosen).any()):
         if is_partial:
-            _store_some(block, cursor, chosen, items)
+            with code.when(chosen.any()):
+                _store_some(block, cursor, chosen, items)
         else:
             cursor.store(items, block.rows, block.columns)
 
@@ -53,21 +58,30 @@ def _sum(vector: Value) -> Value:
 
 
 def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> None:
-    code, target = block.kernel.code, block.kernel.numbers.target
-    has_instruction = target.vector_bytes == 64 or (target.vector_bytes == 32 and cursor.item.size >= 4)
-    with code.when(chosen.any()):
-        if has_instruction and cursor.is_dense(block.rows, block.columns):
-            unaligned = code.constant(I32, 1)
-            code.call(f"llvm.masked.store.{items.type.suffix}.p0", VOID, items, cursor.pointer, unaligned, chosen)
-            return
-        # A branch for each lane would often be mispredicted, so a loop visits only the chosen ones.
-        lanes = code.stack(items.type.size, 64)
-        lanes.store(items)
+    """Without an instruction for it, the lanes go one by one. A branch for each would often be mispredicted."""
+    code, size, lanes = block.kernel.code, cursor.item.size, items.type.lanes
+    if _has_masked_store(block.kernel.numbers.target, size) and cursor.is_dense(block.rows, block.columns):
+        unaligned = code.constant(I32, 1)
+        code.call(f"llvm.masked.store.{items.type.suffix}.p0", VOID, items, cursor.pointer, unaligned, chosen)
+        return
+    values = code.stack(lanes * size, 64)
+    values.store(items)
+    if lanes > _MOST_UNROLLED:  # A loop visits the chosen lanes, and only its end is mispredicted.
         for number, word in enumerate(packing.as_words(chosen)):
             with set_bits(code, word) as bit:
                 lane = (bit + 64 * number).bits
-                place = _lane(cursor, lane, block.rows, block.columns)
-                place.store(lanes.at(lane * cursor.item.size).load(cursor.item))
+                _lane(cursor, lane, block.rows, block.columns).store(values.at(lane * size).load(cursor.item))
+        return
+    flags, unwanted = code.stack(lanes), code.stack(size)  # Every lane is stored, but those left out on the stack.
+    flags.store(chosen.select(code.constant(_I8, -1), 0))
+    for each in range(lanes):
+        apart = cursor.moved(*divmod(each, block.columns)).pointer.address - unwanted.address
+        unwanted.at(apart & flags.at(each).load(_I8).to(I64)).store(values.at(each * size).load(cursor.item))
+
+
+def _has_masked_store(target: Target, size: int) -> bool:
+    """AVX2 has one for 4 and 8 bytes, but AMD's takes longer than a store for each lane."""
+    return target.vector_bytes == 64 or (target.vector_bytes == 32 and size >= 4 and not target.cpu.startswith("znver"))
 
 
 def _lane(cursor: Cursor, lane: Value, rows: int, columns: int) -> Value:

@@ -78,13 +78,18 @@ def compress(packed: Packed, mask: Value, items: Value) -> None:
         if mask.type.lanes == 1:
             place.store(items)
         else:
-            padded = items.shuffle([*range(packed.lanes), *[-1] * (packed.reach - packed.lanes)])
-            for piece, (bits, before) in zip(pieces(padded, packed.piece), _pieces(packed, mask), strict=True):
-                place.at(before * size).store(_compressed(packed, piece, bits))
+            store_chosen(packed, place, mask, items)
         with code.when(~fits, rarely=True):
             code.call(
                 "memcpy", POINTER, packed.start, spare, population(mask, packed.lanes).minimum(packed.room) * size
             )
+
+
+def store_chosen(packed: Packed, place: Value, mask: Value, items: Value) -> None:
+    """A compress to a place that has room for `packed.reach` items."""
+    padded = items.shuffle([*range(packed.lanes), *[-1] * (packed.reach - packed.lanes)])
+    for piece, (bits, before) in zip(pieces(padded, packed.piece), _pieces(packed, mask), strict=True):
+        place.at(before * packed.item.size).store(_compressed(packed, piece, bits))
 
 
 def expand(packed: Packed, mask: Value) -> Value:

@@ -59,6 +59,9 @@ def _list_rows(kernel: Kernel, mask: int, band: Value, height: Value, listed: Va
             room = packing.Packed(
                 kernel.numbers.target, listed.at(found.value * U16.size), U16, row.like(_LANES), lanes
             )
-            packing.compress(room, block.mask(mask), numbers)
+            if lanes > 1:
+                packing.store_chosen(room, room.start, block.mask(mask), numbers)
+            else:
+                room.start.store(numbers)
             found.value += packing.population(block.mask(mask), lanes)
     return found.value

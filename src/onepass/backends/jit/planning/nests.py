@@ -21,6 +21,8 @@ _SHARED_INDEX_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
 _CHAINED_LANES = 32
 """Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
+_SPARSE = 16
+"""A compress that keeps one element in so many visits only those. Set by benchmark list F."""
 _LIGHT_WORK = 8
 """A formula of no more work does two cache lines in a block, or the loop itself would take much of the time."""
 _HEAVY_WORK = 48
@@ -85,10 +87,16 @@ def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNe
     carried = [access.role == "load" and access.buffer in written for access in region.accesses]
     scattered = [each for index, each in facts.sources.items() if region.accesses[index].role == "store"]
 
+    packed = [region.accesses[each.access or 0].entries for each in region.formula if each.opcode == "compress"]
+    is_sparse = 0 < sum(packed) * _SPARSE <= math.prod(region.shape)
+    last = axes[-1] if axes else Axis(1, still)
+    row_bytes = last.extent * facts.widest(last)
+
     def fits_a_block(axis: Axis) -> bool:
         """Whether several elements along an axis can be computed at once."""
-        if counts:  # A block has one counter.
-            return axis.ordered
+        if counts:  # A block has one counter. Where few elements or long rows are chosen, it is quicker to list them.
+            is_listed = is_sparse or (axis is not last and not varies(last, facts.mask_sources) and row_bytes >= 16)
+            return axis.ordered and not (is_listed and varies(axis, facts.mask_sources))
         if scattered:  # A block goes to one place.
             return not varies(axis, set().union(*scattered, facts.mask_sources))
         return not (axis.ordered and any(carried))
@@ -175,7 +183,11 @@ def _widths(facts: Traits, patterns: list[AccessPattern], columns: Axis, vector_
     if any(len(facts.sources[index] & gathers) > 1 for index in gathers):
         return (_CHAINED_LANES,)
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    lanes = _lanes(vector_bytes if facts.masks > 1 else CACHE_LINE, facts.widest(columns), facts.channels)
+    lanes = _lanes(
+        vector_bytes if facts.masks > 1 and "select" in facts.opcodes else CACHE_LINE,
+        facts.widest(columns),
+        facts.channels,
+    )
     if facts.channels > 1:
         return (lanes,)
     if facts.work >= _HEAVY_WORK:
