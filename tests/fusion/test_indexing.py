@@ -1,19 +1,22 @@
 """Masks, scatter, gathers and searches under `fuse`: NumPy's results and errors, from the kernels that are meant."""
 
+import json
 import os
 import random
 import types
+from pathlib import Path
 
+import fused_indexing
 import numpy as np
 import pytest
 from guarding import guarded
-from judging import LAYOUTS, assert_same, noise
+from judging import LAYOUTS, assert_same, noise, run_python
 
 import onepass as op
 from onepass.backends.jit.kernels import tile
 
 SHAPE = (150, 70)
-CASES = int(os.environ.get("INDEXING_CASES", 30))
+CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 70
 
 
 def world(seed=0):
@@ -286,3 +289,25 @@ def test_random_subscripts(seed):
             assert_same([result, got], [function(expected, key, *rest), expected])
             on_kernels += profile.events[-1].backend == "jit"
     assert on_kernels > CASES
+
+
+def test_numpy_passes_its_own_tests_of_indexing_on_our_kernels(tmp_path):
+    for name, wanted in (("indexing", "["), ("ufunc", ".at(")):
+        source = Path(np.__file__).with_name("_core") / "tests" / f"test_{name}.py"
+        (tmp_path / source.name).write_text(fused_indexing.rewritten(source.read_text("utf-8"), wanted), "utf-8")
+    (tmp_path / "conftest.py").write_text("from numpy.conftest import *")
+    printed = run_python(
+        """
+        import json, sys, warnings, pytest, fused_indexing
+        warnings.resetwarnings()
+        options = ["-q", "-m", "not slow", "--assert=plain", "--tb=short", "-W", "ignore::pytest.PytestWarning"]
+        status = pytest.main([sys.argv[1], *options, "-k", sys.argv[2]])
+        print(json.dumps(fused_indexing.kernel_calls))
+        sys.exit(status)
+        """,
+        tmp_path,
+        # Left out: two that would need thousands of kernels, one that counts a dtype's references, and most dtypes.
+        "not (test_multidim or test_1d or small_regressions or (at_inner_loops and not (add-d or maximum-i)))",
+    )
+    calls = json.loads(printed.splitlines()[-1])
+    assert min(calls["get"], calls["put"], calls["at"]) >= 15

@@ -16,6 +16,7 @@ from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.ir.problem import Refusal
 
+_MOST_AXES = 64
 _ENDS = INTEGERS | {NoneType}
 
 
@@ -35,6 +36,8 @@ def is_basic(item: Any) -> bool:
 
 
 def parse(trace: Trace, site: Site, array: Array, items: Sequence[Any], takes_mask: bool = True) -> Key:
+    if array.ndim + len(items) >= _MOST_AXES:
+        raise Refusal("NumPy limits the number of axes and of indices")
     if arrays_in(items) is None or array.dtype.hasobject or tuple in map(type, items):
         raise Refusal("the index is not made of arrays and numbers")
     arrays = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
 from onepass.backends.jit.planning.traits import Traits, traits
 from onepass.ir.axes import Axis, as_given, simplify
-from onepass.ir.problem import Access, Region, Shape
+from onepass.ir.problem import Access, Region
 from onepass.support.hardware import CACHE_LINE
 
 _LONGEST_SHORT_ROW = 16
@@ -23,6 +23,8 @@ _CHAINED_LANES = 32
 """Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
 _SPARSE = 16
 """A compress that keeps one element in so many visits only those. Set by benchmark list F."""
+_FEWEST_SHIFTED = 5
+"""So many accesses with one row stride are taken for a stencil, which gets a kernel that knows this."""
 _LIGHT_WORK = 8
 """A formula of no more work does two cache lines in a block, or the loop itself would take much of the time."""
 _HEAVY_WORK = 48
@@ -150,7 +152,6 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     facts, patterns, shared = traits(region.formula), list[AccessPattern](), set[int]()
     widest, may_use_stack = facts.widest(columns), not region.ordered  # An ordered axis is not cut to fit it.
     row_mask = set[int]() if varies(columns, facts.mask_sources) else facts.mask_sources
-    first_views: dict[tuple[int, Shape], int] = {}
     for index, access in enumerate(region.accesses):
         size, sources = access.size, facts.sources.get(index, set())
         pattern = AccessPattern(None, known_stride(columns.strides[index], size, WIDEST_GAP), table_strides(access))
@@ -169,8 +170,9 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
                 pattern = pattern._replace(row=0, entries=next(fitting, 0))
         elif not any(access.strides):  # A scalar, which takes no work for each row.
             pattern = pattern._replace(row=0) if pattern.column == 0 else pattern
-        elif (first := first_views.setdefault((access.buffer, access.strides), index)) != index:
-            pattern = pattern._replace(rows_like=first)
+        elif (row := rows.strides[index]) and rows.strides.count(row) >= _FEWEST_SHIFTED and not access.tables:
+            first = rows.strides.index(row)
+            pattern = pattern._replace(rows_like=first if first < index else None)
         patterns.append(pattern)
     if shared and facts.work <= 4 * _LIGHT_WORK:
         patterns = [each._replace(row=0, rows_like=None) if at in shared else each for at, each in enumerate(patterns)]
