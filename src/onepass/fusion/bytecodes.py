@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +31,8 @@ HARMLESS = frozenset(
 
 INSEPARABLE = frozenset({"END_FOR", "NOT_TAKEN", "POP_ITER", "RESUME"})
 """The interpreter skips or inspects them, counting from the instruction before."""
+
+_MAKES_ITERATOR_FIRST = dis.opmap["GET_ITER"] in compile("(item for item in items)", "", "eval").co_code[::2]
 
 TRUTH_TESTS = frozenset(
     ["TO_BOOL"]
@@ -77,6 +80,11 @@ def name_of(instruction: Instr) -> str:
 def named_by(instruction: Instr) -> str:
     """The global or the attribute, which some instructions pair with a flag."""
     return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
+
+
+def repeats_get_iter(previous: Instr) -> bool:
+    """Whether a `GET_ITER` after this is given an iterator that its caller's hook has seen, as in Python 3.13."""
+    return _MAKES_ITERATOR_FIRST and previous.name == "LOAD_FAST" and previous.arg == ".0"
 
 
 def operator_of(instruction: Instr) -> Callable[..., Any] | None:

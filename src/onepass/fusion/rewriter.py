@@ -135,6 +135,8 @@ class _Rewriter:
                 return []
             case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
                 return self._call(instruction, site)
+            case "GET_ITER" if bytecodes.repeats_get_iter(self._instructions[self._place - 1]):
+                return [instruction]
             case "GET_ITER" | "UNPACK_SEQUENCE" | "UNPACK_EX" | "LIST_EXTEND":
                 return [*call(hooks.iterate, 1, site, name == "GET_ITER"), *replace(1), instruction]
             case "DICT_MERGE" | "DICT_UPDATE":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import sys
 import types
@@ -31,4 +32,5 @@ def caller(site: Site) -> Callable[..., Any]:
         vars(node).update(lineno=site.line, end_lineno=site.line, col_offset=-1, end_col_offset=-1)
     code = next(each for each in compile(tree, site.file, "eval").co_consts if isinstance(each, types.CodeType))
     space = vars(sys.modules[site.module]) if site.module in sys.modules else {"__name__": site.module}
+    space.setdefault("__builtins__", builtins)  # From Python 3.13, an import by C code in this frame needs them.
     return types.FunctionType(code.replace(co_name="<fused>"), space)
