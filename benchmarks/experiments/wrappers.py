@@ -73,7 +73,9 @@ def more_calls():
 
 def fused_excess(function, side):
     fused, arrays = op.fuse(function), np.ones((2, side, side), np.float32)
-    plain, tensors = timing.compare(partial(fused, *arrays), partial(fused, *map(torch.from_numpy, arrays)))
+    calls = partial(fused, *arrays), partial(fused, *map(torch.from_numpy, arrays))
+    timing.warm(calls[1], seconds=2)  # Small calls on tensors are traced until they have earned a replay.
+    plain, tensors = timing.compare(*calls)
     return plain, tensors - plain
 
 

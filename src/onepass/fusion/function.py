@@ -116,15 +116,12 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         return profiling.record(self.__name__, inputs, payoff.run, self, arguments, keywords, tensors)
 
     def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        tensors, key = Tensors(arguments, keywords), _BACKEND_CODES[settings.backend()]
-        for given, each in zip(
-            (*arguments, *keywords.values()), (*tensors.arguments, *tensors.keywords.values()), strict=True
-        ):
-            key = key << 7 | (each is not given) << 6 | (each.size.bit_length() if type(each) is ndarray else 0)
+        tensors = Tensors(arguments, keywords)
+        key = -(tensors.key << 3 | _BACKEND_CODES[_overrides().backend or defaults.backend])
+        payoff = self._payoffs.get(key) or self._new_payoff(key)
         try:
-            result = self._run(
-                self._payoffs.get(-key) or self._new_payoff(-key), tensors.arguments, tensors.keywords, tensors
-            )
+            if profiling.active or (result := payoff.replay(tensors.arguments, tensors.keywords, tensors)) is MISS:
+                result = self._run(payoff, tensors.arguments, tensors.keywords, tensors)
         except (AttributeError, TypeError) as error:
             tensors.explain_error(error)
             raise

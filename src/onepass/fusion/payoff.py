@@ -67,9 +67,8 @@ class Payoff:
         plain = functools.partial(_plain, functools.partial(self.call, fused.__wrapped__), arguments, keywords, tensors)
         if not _can_trace() or (self.backend == "numpy" and not tensors):
             return plain("" if _can_trace() else "this Python cannot be traced")
-        for player in self.players if tensors or profiling.active else ():
-            if (result := self._play(player, arguments, keywords, tensors)) is not MISS:
-                return result
+        if profiling.active and (result := self.replay(arguments, keywords, tensors)) is not MISS:
+            return result
         if self.plain_calls <= 0:
             self._calls += 1
             if self._candidates:
@@ -86,13 +85,20 @@ class Payoff:
 
     # Replay
 
+    def replay(self, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
+        """The result of the first player whose guards hold, or `MISS`."""
+        for player in self.players:
+            if (result := self._play(player, arguments, keywords, tensors)) is not MISS:
+                return result
+        return MISS
+
     def _play(self, player: Player, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         candidate = self._compiled.get(player)
         if not candidate or (
             tensors and candidate.written_tensors and candidate.replay.fits(arguments, keywords) is MISS
         ):
             return MISS
-        if tensors:
+        if tensors and candidate.written_tensors:
             tensors.mark(candidate.written_tensors)
         profiling.note(candidate.replay.backend, candidate.replay.reason)
         if profiling.active:
@@ -100,7 +106,10 @@ class Payoff:
         return player(arguments, keywords)
 
     def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> Player | None:
-        """Compile the recording that fits this call, if there is one and it has come often enough."""
+        """Compile the recording that fits this call, if there is one and it has come often enough.
+
+        A call on tensors may not wait for that in the plain function, and any replay is quicker than its trace.
+        """
         for candidate in reversed(self._candidates):
             is_insisted = self.backend != "auto"
             try:
@@ -108,8 +117,8 @@ class Payoff:
                     continue
                 if candidate.replay.fits(arguments, keywords) is MISS:
                     continue
-                if not (is_insisted or candidate.replay.is_worth_compiling(self._calls)):
-                    self._wait(self._calls * may_wait)
+                if may_wait and not (is_insisted or candidate.replay.is_worth_compiling(self._calls)):
+                    self._wait(self._calls)
                     return None
                 player = candidate.replay.compiled()
             except (Refusal, MemoryError):  # There can be no generated code.

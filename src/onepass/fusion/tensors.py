@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,75 +33,87 @@ _AMBIGUOUS = {
 """The methods that both libraries have, with different meanings."""
 _NUMPYS_KEYWORDS = frozenset({"axis", "ddof", "keepdims", "kind"})
 _TORCHS_WORDS = re.compile(r"'(dim|keepdim|unbiased)'|\bTensor\b|torch\.|'int' object is not callable")
+_RESULTS = (np.ndarray, np.generic)
 _CONVERSIONS = (np.asarray, np.asanyarray, np.array, np.ascontiguousarray)
 
 
 def has_tensors(things: Iterable[Any]) -> bool:
-    return any(has_tensors(each) if type(each) is tuple else interop.is_tensor(each) for each in things)
+    for each in things:  # noqa: SIM110 - a generator would double the time.
+        if has_tensors(each) if type(each) is tuple else interop.is_tensor(each):
+            return True
+    return False
 
 
-class _Argument(NamedTuple):
-    tensor: Any
-    adapter: interop.Adapter
-    array: NDArray[Any]
-    is_copy: bool
+_Argument = tuple[Any, interop.Adapter, NDArray[Any], bool]
+"""A tensor, its adapter, the array that the body sees, and whether that is a copy."""
 
 
 class Tensors:
+    """A warm call has a few microseconds for all this, so what only a trace needs is made when it asks."""
+
+    written: frozenset[int] = frozenset()
+    """The places, in order of appearance, of the tensors that the call has written to."""
+    _snapshots: dict[int, bytes] | None = None
+    _has_copies = False
+
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self._unwrapped: dict[int, _Argument] = {}
-        self.written: set[int] = set()
-        """The places, in order of appearance, of the tensors that the call has written to."""
-        self._snapshots: dict[int, bytes] | None = None
-        self._derived: dict[int, weakref.ref[Any]] = {}
-        """The arrays that would be tensors in the plain function."""
-        self.arguments = self._unwrap(arguments)
+        self.key = 1
+        """Tells which arguments are tensors, and the bit length of each array's size."""
+        self.arguments = tuple(map(self._unwrap, arguments))
         self.keywords = keywords and {name: self._unwrap(each) for name, each in keywords.items()}
 
     def _unwrap(self, thing: Any) -> Any:
-        if type(thing) is tuple:
-            return tuple([self._unwrap(each) for each in thing])
-        if not interop.is_tensor(thing):
+        if (kind := type(thing)) is tuple:
+            return tuple(map(self._unwrap, thing))
+        if kind is np.ndarray or not interop.is_tensor(thing):
+            self.key = self.key << 7 | (thing.size.bit_length() if kind is np.ndarray else 0)
             return thing
-        if not (found := self._unwrapped.get(id(thing))):
-            adapter = interop.route(type(thing))
-            is_copy = not (array := adapter.unwrap(thing)).flags.writeable
-            found = self._unwrapped[id(thing)] = _Argument(thing, adapter, array.copy() if is_copy else array, is_copy)
-            self._derived[id(found.array)] = weakref.ref(found.array)
-        return found.array
+        if found := self._unwrapped.get(id(thing)):
+            array = found[2]
+        else:
+            adapter = interop.route(kind)
+            if is_copy := not (array := adapter.unwrap(thing)).flags.writeable:
+                array, self._has_copies = array.copy(), True
+            self._unwrapped[id(thing)] = thing, adapter, array, is_copy
+        self.key = self.key << 7 | 64 | array.size.bit_length()
+        return array
+
+    def _unwritten(self) -> list[tuple[int, NDArray[Any]]]:
+        return [(place, each[2]) for place, each in enumerate(self._unwrapped.values()) if place not in self.written]
 
     # Telling autograd of writes
 
     def before_write(self, array: NDArray[Any]) -> None:
-        arguments = enumerate(self._unwrapped.values())
-        self.mark(
-            [place for place, each in arguments if place not in self.written and np.may_share_memory(array, each.array)]
-        )
+        self.mark([place for place, each in self._unwritten() if np.may_share_memory(array, each)])
 
-    def mark(self, places: Iterable[int]) -> None:
+    def mark(self, places: Collection[int]) -> None:
+        arguments = [*self._unwrapped.values()]
         for place in places:
-            tensor, adapter, _, _ = list(self._unwrapped.values())[place]
+            tensor, adapter, _, _ = arguments[place]
             assert adapter.written
             adapter.written(tensor)
-            self.written.add(place)
+        self.written = self.written.union(places)
 
     def before_foreign_code(self) -> None:
         """Only a comparison can tell whether it has written to a tensor."""
         if self._snapshots is None:
-            arguments = enumerate(self._unwrapped.values())
-            self._snapshots = {place: each.array.tobytes() for place, each in arguments if place not in self.written}
+            self._snapshots = {place: array.tobytes() for place, array in self._unwritten()}
 
     def close(self) -> None:
-        if self._snapshots or self.written:
+        if self._snapshots or self._has_copies:
             arguments = list(self._unwrapped.values())
-            self.mark(
-                [place for place, old in (self._snapshots or {}).items() if arguments[place].array.tobytes() != old]
-            )
+            self.mark([place for place, old in (self._snapshots or {}).items() if arguments[place][2].tobytes() != old])
             for tensor, adapter, array, is_copy in map(arguments.__getitem__, self.written):
                 if is_copy and adapter.assign:
                     adapter.assign(tensor, array)
 
     # Telling torch's spelling from NumPy's
+
+    @functools.cached_property
+    def _derived(self) -> dict[int, weakref.ref[Any]]:
+        """The arrays that would be tensors in the plain function."""
+        return {id(array): weakref.ref(array) for _, _, array, _ in self._unwrapped.values()}
 
     def _is_derived(self, thing: object) -> bool:
         return (found := self._derived.get(id(thing))) is not None and found() is thing
@@ -135,8 +148,7 @@ class Tensors:
         return self._wrap(result) if type(result) is np.ndarray else replaced(result, self._wrap)
 
     def _wrap(self, result: Any) -> Any:
-        for tensor, _, array, _ in self._unwrapped.values():
+        for tensor, adapter, array, _ in self._unwrapped.values():  # noqa: B007 - all have the same adapter.
             if result is array:
                 return tensor
-        wrap = next(iter(self._unwrapped.values())).adapter.wrap
-        return wrap(result, "fuse", ()) if wrap and isinstance(result, np.ndarray | np.generic) else result
+        return adapter.wrap(result, "fuse", ()) if adapter.wrap and isinstance(result, _RESULTS) else result

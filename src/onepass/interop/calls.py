@@ -83,10 +83,15 @@ class _Call:
         self.adapters: list[Adapter] = []
         self._outputs: list[Any] = []
         self._copies: list[tuple[Callable[[Any, Any], None], Any, Any]] = []  # `assign`, an output, and its copy.
-        self._arrays = operator.map(self._unwrap, arguments)
+        self._arrays = [*arguments]
+        for position, role in enumerate(operator.roles):
+            if (thing := arguments[position]) is not None and not role.is_parameter:
+                is_list = role.is_plural and type(thing) in (list, tuple)
+                unwrapped = [self._unwrap(item, role) for item in thing] if is_list else self._unwrap(thing, role)
+                self._arrays[position] = tuple(unwrapped) if is_list else unwrapped
 
     def _unwrap(self, thing: Any, role: Role) -> Any:
-        if thing is None or role.is_parameter or self._is_foreign:
+        if thing is None or self._is_foreign:
             return thing
         if role.is_output:
             if type(thing) is tuple and role is Role.OUTPUT:

@@ -68,4 +68,5 @@ def _adapter_by_name(kind: type) -> Adapter | None:
 
 def is_tensor(thing: object) -> bool:
     """NumPy's own functions take every other adapted type, so only tensors must be unwrapped for them."""
-    return route(type(thing)) is not None and type(thing) in _tensor_types
+    kind = type(thing)
+    return kind in _tensor_types or (kind not in routes and route(kind) is not None and kind in _tensor_types)
