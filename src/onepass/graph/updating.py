@@ -41,9 +41,13 @@ def assignment(values: Operand, indices: Sequence[View], axis: int, out: View) -
 
 
 def at(ufunc: np.ufunc, values: Operand, indices: Sequence[View], axis: int, out: View) -> Routine:
-    """`ufunc.at`. It makes an array of a Python number first, so that number's own dtype counts."""
-    values = values.typed(np.dtype(values.kind)) if isinstance(values, Weak) else values
-    *reads, computed = ufunc.resolve_dtypes((out.dtype, values.dtype, None))
+    """`ufunc.at`."""
+    if isinstance(values, Weak) and not _at_takes_numbers_as_weak():
+        values = values.typed(np.dtype(values.kind))
+    *reads, computed = ufunc.resolve_dtypes(
+        (out.dtype, values.kind if isinstance(values, Weak) else values.dtype, None)
+    )
+    values = values.typed(reads[1]) if isinstance(values, Weak) else values
     is_lossless = np.can_cast(computed, out.dtype, "same_kind") or (computed.kind in "iu" and out.dtype.kind in "iu")
     opcode = elementwise.opcode_of(ufunc, reads, exact=True)
     if not opcode or {*reads} != {computed} or not is_lossless or computed.kind in "mM":
@@ -54,6 +58,13 @@ def at(ufunc: np.ufunc, values: Operand, indices: Sequence[View], axis: int, out
         return functools.partial(ufunc.at, target, key, items)
 
     return _update("at", indexing.picked(out, indices, axis), values, indices, out, Combine(opcode, computed), bind)
+
+
+@functools.cache
+def _at_takes_numbers_as_weak() -> bool:
+    """Older releases make a float64 of a Python float. Rounded to float32 first, this one gives a tie, and is lost."""
+    np.add.at(total := np.ones(1, np.float32), [0], 2.0**-24 + 2.0**-50)
+    return bool(total[0] == 1)
 
 
 def put_along_axis(values: Operand, indices: View, axis: Any, out: View) -> Routine:
