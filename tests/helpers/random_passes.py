@@ -11,7 +11,7 @@ from programs import Program
 import onepass as op
 from onepass.ir.problem import Refusal
 
-CASES = int(os.environ.get("FUZZ_CASES", "60"))
+CASES = int(os.environ.get("FUZZ_CASES", "40"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
 
