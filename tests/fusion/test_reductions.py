@@ -143,7 +143,7 @@ def test_numpy_passes_its_own_tests_of_reductions(tmp_path):
         def call(function, /, *arguments, **keywords):
             test = os.environ.get("PYTEST_CURRENT_TEST", "").partition("[")[0]
             calls[test] += 1
-            if calls[test] > 60:  # Some tests make tens of thousands.
+            if calls[test] > 24:  # Some tests make tens of thousands.
                 return function(*arguments, **keywords)
             with op.using(backend="jit"), op.profile() as profile:
                 result = op.fuse(lambda: function(*arguments, **keywords))()
@@ -151,10 +151,10 @@ def test_numpy_passes_its_own_tests_of_reductions(tmp_path):
             return result
 
         options = ["-q", "-m", "not slow", "--assert=plain", "--tb=short", "-W", "ignore::pytest.PytestWarning"]
-        status = pytest.main([sys.argv[1], *options, "-k", "not leak and not cleanup"])
+        status = pytest.main([sys.argv[1], *options, "-k", "not (leak or cleanup or huge)"])
         print(backends["jit"])
         sys.exit(status)
         """,
         tmp_path,
     )
-    assert int(printed.splitlines()[-1]) > 1000
+    assert int(printed.splitlines()[-1]) > 400

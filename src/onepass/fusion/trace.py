@@ -170,6 +170,9 @@ class Trace:
         found = operation(rule, parameters, None if out is None else layout_of(out), *forms)
         if type(found) is not Operation:
             raise Refusal(found)
+        if found.op.needs_alignment:
+            if any(isinstance(each, np.ndarray) and not each.flags.aligned for each in (*operands, out)):
+                raise Refusal("an array is unaligned")
         if found.work < self._least_work:
             self._refuse_if_small(found, [*operands, out])
         return found

@@ -93,6 +93,7 @@ def ufunc(
         result=result,
         bind=bind,
         cost=_LOOP_COST,
+        needs_alignment=True,
         signals=True,
         lower=lower,
         works_in_place=True,

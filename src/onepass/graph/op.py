@@ -40,6 +40,8 @@ class Op:
     """Whether it can report a floating-point error."""
     checks: tuple[tuple[int, int], ...] = ()
     """The inputs that are indices which may be out of bounds, each with the extent that it has to lie within."""
+    needs_alignment: bool = False
+    """Whether NumPy would take an unaligned operand through a buffer, which can change the result's bits."""
     updates: bool = False
     """Whether what the output held before still matters, as it does to a masked store."""
     may_fail: bool = False

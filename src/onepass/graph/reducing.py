@@ -17,7 +17,15 @@ def _routine(name: str, fold: Any, inputs: Sequence[View], bind: Bind, signals: 
     def lower(output: View, sources: Sequence[View], temporary: Temporary) -> Any:
         return fold.lower(sources[0], output, temporary, *sources[1:])
 
-    return Routine(name=name, inputs=tuple(inputs), result=fold.result, bind=bind, signals=signals, lower=lower)
+    return Routine(
+        name=name,
+        inputs=tuple(inputs),
+        result=fold.result,
+        bind=bind,
+        signals=signals,
+        needs_alignment=True,
+        lower=lower,
+    )
 
 
 def _signals(ufunc: np.ufunc, source: View, result: View) -> bool:
