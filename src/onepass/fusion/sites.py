@@ -31,6 +31,7 @@ def caller(site: Site) -> Callable[..., Any]:
     for node in ast.walk(tree):
         vars(node).update(lineno=site.line, end_lineno=site.line, col_offset=-1, end_col_offset=-1)
     code = next(each for each in compile(tree, site.file, "eval").co_consts if isinstance(each, types.CodeType))
-    space = vars(sys.modules[site.module]) if site.module in sys.modules else {"__name__": site.module}
+    module = sys.modules.get(site.module)
+    space: dict[str, Any] = vars(module) if module else {"__name__": site.module}
     space.setdefault("__builtins__", builtins)  # From Python 3.13, an import by C code in this frame needs them.
     return types.FunctionType(code.replace(co_name="<fused>"), space)
