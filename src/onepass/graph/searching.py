@@ -60,7 +60,7 @@ def search(expression: Expression, table: View, key: Term, side: str) -> Term:
     The steps depend only on the table's length, so they stay inside it whatever it holds.
     """
     (extent,), (stride,) = table.shape, table.strides
-    counting = INT32 if extent < 1 << 31 else INT64
+    counting = INT32 if extent < 1 << 31 and key.dtype.itemsize < 8 else INT64  # As wide as the comparisons' masks.
 
     def number(value: int) -> Term:
         return expression.cast(expression.integer(value), counting)

@@ -12,7 +12,7 @@ from onepass.backends.jit.kernels import lookup, packing
 from onepass.backends.jit.kernels.indices import INDEX_MODES
 from onepass.backends.jit.kernels.numbers import Numbers, as_bits, as_mask
 from onepass.backends.jit.kernels.operations import BY_SCALAR, emitter
-from onepass.backends.jit.kernels.transfer import Cursor, Stride, is_known, load_rows
+from onepass.backends.jit.kernels.transfer import Cursor, Stride, is_known, load_rows, powers_of_two
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.values import BIT, I64, Type, Value, join, signed, unsigned
@@ -225,7 +225,7 @@ class Block:
             return self._apply(instruction, [*items[:-1], last if last.type.lanes == 1 else items[-1]])
         if numbers.status.watched:
             # LLVM pads a vector to a power of two, and what lies in the padding could raise a floating-point flag.
-            parts = zip(*map(_powers_of_two, items), strict=True)
+            parts = zip(*map(powers_of_two, items), strict=True)
             return join([self._apply(instruction, part) for part in parts])
         return self._apply(instruction, items)
 
@@ -234,13 +234,6 @@ class Block:
         if instruction.opcode == "cast":
             return numbers.cast(items[0], instruction.reads, instruction.result)
         return emitter(instruction.opcode, instruction.reads)(numbers, instruction.reads, *items)
-
-
-def _powers_of_two(vector: Value) -> list[Value]:
-    """A vector in parts, the longest first: 12 lanes as 8 and 4."""
-    lanes = vector.type.lanes
-    lengths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
-    return [vector.shuffle(range(lanes & -2 * length, lanes & -length)) for length in lengths]
 
 
 def item_of(instruction: Instruction) -> Type:

@@ -37,9 +37,10 @@ def write(block: Block, instruction: Instruction) -> None:
         with code.when(chosen):
             cursor.store(items, block.rows, block.columns)
         return
-    for is_partial in code.either((~chosen).any()):
+    count = packing.population(chosen, items.type.lanes)
+    for is_partial in code.either(count != items.type.lanes):
         if is_partial:
-            with code.when(chosen.any()):
+            with code.when(count != 0):
                 _store_some(block, cursor, chosen, items)
         else:
             cursor.store(items, block.rows, block.columns)

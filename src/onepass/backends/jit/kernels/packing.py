@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onepass.backends.jit.kernels import lookup
-from onepass.backends.jit.kernels.transfer import pieces
+from onepass.backends.jit.kernels.transfer import pieces, powers_of_two
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.target import Target
@@ -55,8 +55,12 @@ class Packed:
 
 
 def as_word(mask: Value) -> Value:
-    """Up to 64 lanes of a mask as the bits of an integer."""
-    return mask.bitcast(unsigned(mask.type.lanes)).to(I64)
+    """Up to 64 lanes of a mask as the bits of an integer. LLVM does that in one step only for a power of two."""
+    word, done = mask.code.constant(I64, 0), 0
+    for part in powers_of_two(mask):
+        word |= part.bitcast(unsigned(part.type.lanes)).to(I64) << done
+        done += part.type.lanes
+    return word
 
 
 def as_words(mask: Value) -> list[Value]:
@@ -74,7 +78,7 @@ def compress(packed: Packed, mask: Value, items: Value) -> None:
     code, size = packed.code, packed.item.size
     fits, spare = packed.room >= packed.reach, code.stack(packed.reach * size)
     place = fits.select(packed.start, spare)
-    with code.when(mask.any()):
+    with code.when(population(mask, packed.lanes) != 0):
         if mask.type.lanes == 1:
             place.store(items)
         else:

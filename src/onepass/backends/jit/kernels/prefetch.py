@@ -100,9 +100,15 @@ class Prefetcher:
             if instruction.indices
             and not kernel.access(instruction).entries
             and not kernel.access(instruction).carried
+            and not self._is_deep(index)
             and functools.reduce(operator.or_, [kernel.varies[each] for each in instruction.indices])
             in (along, along | ROWS)
         ]
+
+    def _is_deep(self, index: int) -> bool:
+        """Whether finding its place takes a chain of other gathers, as in a binary search. That would double the work."""
+        formula = self.kernel.formula
+        return sum(formula[each].opcode == "gather" for each in self.kernel.leading_to(index)) > 2
 
     def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:
         for index in self._gathers(along):

@@ -110,7 +110,7 @@ class _Tile:
             self.stores.write(repeated.at_row(row), may_stream=True)
 
     def _single_short_rows(self) -> None:
-        """One whole row in each vector, since each has to see what the one before it stored."""
+        """One whole row in each vector, so that it can be skipped, or see what the one before it stored."""
         repeated, top = self._repeated(1), self.rows.like(0)
         for prefetches in self.code.either(self.prefetches):
             with skipping.chosen_rows(self.kernel, top, self.rows, top.like(ITEMS_AHEAD // 2)) as (row, ahead):

@@ -93,6 +93,13 @@ def pieces(vector: Value, lanes: int) -> list[Value]:
     return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.type.lanes, lanes)]
 
 
+def powers_of_two(vector: Value) -> list[Value]:
+    """A vector in parts, the longest first: 12 lanes as 8 and 4."""
+    lanes = vector.type.lanes
+    lengths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
+    return [vector.shuffle(range(lanes & -2 * length, lanes & -length)) for length in lengths]
+
+
 def interleaved(parts: int, length: int) -> list[int]:
     """The shuffle that takes one lane from each of several joined parts in turn."""
     return [part * length + lane for lane in range(length) for part in range(parts)]

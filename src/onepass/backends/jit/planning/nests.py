@@ -91,14 +91,11 @@ def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNe
 
     packed = [region.accesses[each.access or 0].entries for each in region.formula if each.opcode == "compress"]
     is_sparse = 0 < sum(packed) * _SPARSE <= math.prod(region.shape)
-    last = axes[-1] if axes else Axis(1, still)
-    row_bytes = last.extent * facts.widest(last)
 
     def fits_a_block(axis: Axis) -> bool:
         """Whether several elements along an axis can be computed at once."""
-        if counts:  # A block has one counter. Where few elements or long rows are chosen, it is quicker to list them.
-            is_listed = is_sparse or (axis is not last and not varies(last, facts.mask_sources) and row_bytes >= 16)
-            return axis.ordered and not (is_listed and varies(axis, facts.mask_sources))
+        if counts:  # A block has one counter.
+            return axis.ordered and not (is_sparse and varies(axis, facts.mask_sources))
         if scattered:  # A block goes to one place.
             return not varies(axis, set().union(*scattered, facts.mask_sources))
         return not (axis.ordered and any(carried))
@@ -122,6 +119,8 @@ def _short_height(facts: Traits, axes: list[Axis], rows: Axis, columns: Axis, ve
     is_short = columns.extent <= _LONGEST_SHORT_ROW and columns.extent * facts.widest(columns) < 2 * CACHE_LINE
     if not is_short or math.prod([axis.extent for axis in axes]) < _SHORT_FROM_ROWS:
         return 0
+    if varies(rows, facts.mask_sources) and not varies(columns, facts.mask_sources) and facts.work < 2 * _LIGHT_WORK:
+        return 1  # The chosen rows are listed, which beats a mask for each of their items.
     heights = (_lanes(size, facts.widest(rows), columns.extent) for size in (vector_bytes, SHUFFLE_BYTES))
     return next((height for height in heights if height <= rows.extent), 0)
 

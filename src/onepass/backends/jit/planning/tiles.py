@@ -123,7 +123,11 @@ def _cut_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) 
     elements //= grain * (rows.extent if rows.ordered else 1)
     narrowest = _LONG_ROW_BYTES // traits(region.formula).widest(columns)
     width = columns.extent if columns.ordered else _even_share(columns.extent, max(elements, narrowest), _GRAIN)
-    height = rows.extent if rows.ordered else _even_share(rows.extent, elements // width, nest.schedule.short_rows or 1)
+    height = (
+        rows.extent
+        if rows.ordered
+        else _even_share(rows.extent, max(elements, _FEWEST_ELEMENTS // 4) // width, nest.schedule.short_rows or 1)
+    )
     loops = [loop for loop in (*ordered, *_round_tiles(nest, height, width), *others) if loop.turns > 1]
     return Tiling(height, width, loops, _flags(region, nest, height, width, footprint) | IN_PLACE, grain)
 
