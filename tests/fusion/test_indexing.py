@@ -13,7 +13,7 @@ from guarding import guarded
 from judging import LAYOUTS, assert_same, noise, run_python
 
 import onepass as op
-from onepass.backends.jit.kernels import tile
+from onepass.backends.jit import kernel_cache
 
 SHAPE = (150, 70)
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 70
@@ -71,9 +71,15 @@ def agree(source):
 
 @pytest.fixture
 def opcodes(monkeypatch):
-    """Those of each kernel that the test compiles."""
-    found, generate = [], tile.generate
-    monkeypatch.setattr(tile, "generate", lambda *key: found.append({each.opcode for each in key[0]}) or generate(*key))
+    """Those of each kernel that the test's plans use. Machine code is kept from test to test."""
+    found, kernel = [], kernel_cache.kernel
+
+    def noting(key, compile_it):
+        found.append({each.opcode for each in key[0]} if isinstance(key[0], tuple) else set())
+        return kernel(key, compile_it)
+
+    monkeypatch.setattr(kernel_cache, "kernel", noting)
+    monkeypatch.setattr(kernel_cache, "clear", lambda: None)
     op.cache_clear()
     return found
 
@@ -159,7 +165,11 @@ ON_KERNELS = {
         "w = x * 2; w[w < 0] = 0; w[m] += 1; return w",
         "return np.choose(k % 3, [x, z, 1.5]), k.choose([x, y], mode='wrap'), np.choose(k - 9, x[:5], mode='clip')",
     ],
-    "load": ["return np.repeat(x, 3), image.repeat(2, 1), np.tile(x, (2, 3))", "return t - t[::-1], t + (t - t[0])"],
+    "load": [
+        "return np.repeat(x, 3), image.repeat(2, 1), np.tile(x, (2, 3))",
+        "return t - t[::-1], t + (t - t[0])",
+        "return t > np.datetime64(1, 'm'), t - np.timedelta64(7, '3ms'), t == np.datetime64('NaT', 'D')",
+    ],
 }
 
 
@@ -246,6 +256,11 @@ def test_an_error_is_numpys_and_comes_at_its_statement(source):
 )
 def test_what_is_irregular_is_still_right(source):
     assert not isinstance(agree(source).result, str)
+
+
+@pytest.mark.parametrize("last", ["return t > np.datetime64(5, 'ns')", "t += t - t[1]"])
+def test_a_time_that_overflows_does_what_it_does_in_numpy(last):
+    agree(f"t[0] = np.datetime64(2**62 + 99, 's'); y += 1; {last}")
 
 
 def random_key(draw, shape):

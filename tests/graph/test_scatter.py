@@ -92,6 +92,10 @@ def test_indices_that_broadcast(layout, dtype):
     check(np.add, LAYOUTS[layout](numbers((30, 40), dtype)), numbers((), dtype), *indices)
 
 
+def test_an_update_is_not_tried_on_another_threads_item():
+    check(np.add, np.zeros(12_000, "f4"), np.full((4, 3000), 3e38, "f4").T, np.arange(12_000).reshape(3000, 4))
+
+
 def test_a_later_axis():
     check(np.add, numbers((70, 50, 2), "f4"), numbers((70, 999, 1), "f4"), RANDOM.integers(0, 50, 999), first=1)
 

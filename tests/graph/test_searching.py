@@ -6,7 +6,8 @@ from guarding import guarded
 from judging import assert_same
 from lowered import run
 
-from onepass.graph.searching import require_sorted, search
+from onepass.graph.searching import search, searchsorted
+from onepass.graph.sources import Source
 from onepass.ir.builder import Expression
 
 RANDOM = np.random.default_rng(0)
@@ -46,10 +47,7 @@ def test_a_table_out_of_order_is_not_left():
 
 @pytest.mark.parametrize(("last", "passes"), [(99, True), (98, True), (97, False), (np.nan, False)])
 def test_the_order_is_checked(last, passes):
-    def lower(earlier, later, temporary):
-        expression = Expression(later.shape)
-        require_sorted(expression, expression.load(earlier), expression.load(later))
-        return [(expression.region(),)]
+    def lower(table, keys, places, temporary):
+        return searchsorted(table, keys, "left").lower(places, (table, Source(keys)), temporary)
 
-    table = np.array([*range(99), last], "f8")
-    assert run(lower, table[:-1], table[1:]) == passes
+    assert run(lower, np.array([*range(99), last], "f8"), np.zeros(99), np.zeros(99, np.intp)) == passes

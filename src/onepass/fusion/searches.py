@@ -21,18 +21,11 @@ def _search(side: str, operands: Any, out: None) -> Op:
     return searching.searchsorted(table, keys, side)
 
 
-def _order_check(operands: Any, out: None) -> Op:
-    return searching.order_check(*views(operands))
-
-
 @captures(np.searchsorted, np.ndarray.searchsorted)
 def _searchsorted(trace: Trace, site: Site, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if sorter is not None or type(v) is not np.ndarray or type(side) is not str:
         raise Refusal("a kernel takes an array of keys, and no sorter")
-    operands = (array(operand(trace, site, a)), v)
-    trace.resolve(_search, (side,), operands)
-    trace.record(site, _order_check, (), operands)
-    return trace.record(site, _search, (side,), operands)
+    return trace.record(site, _search, (side,), (array(operand(trace, site, a)), v))
 
 
 def _chosen(mode: str, operands: Any, out: None) -> Op:

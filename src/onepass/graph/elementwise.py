@@ -28,6 +28,9 @@ from onepass.ir.opcodes import MIXED, OPCODES, serves
 from onepass.ir.operators import Weak
 from onepass.ir.problem import DType, Refusal, View
 
+_NANOSECONDS = {
+    unit: int(np.timedelta64(1, unit) // np.timedelta64(1, "ns")) for unit in ("D", "h", "m", "s", "ms", "us", "ns")
+}
 _LOOP_COST = 32
 """About what `exp` costs in NumPy's own loop."""
 _ROUNDS_TWICE = 2**60 + 2**36 + 1
@@ -63,10 +66,13 @@ def ufunc(
     if opcode := opcode_of(function, reads, exact):
 
         def formula(expression: Expression, *terms: Term) -> Term:
-            return expression.apply(opcode, *map(expression.cast, terms, reads), result=computed)
+            return expression.apply(
+                opcode, *map(functools.partial(_read_as, expression), terms, reads), result=computed
+            )
 
         signals |= number(reads[0]).kind in OPCODES[opcode].signals
-        traits: Any = {"cost": OPCODES[opcode].cost, "may_fail": number(reads[0]).kind in OPCODES[opcode].fails}
+        may_fail = reads[0].kind in "mM" and (OPCODES[opcode].fails != "" or [view.dtype for view in inputs] != reads)
+        traits: Any = {"cost": OPCODES[opcode].cost, "may_fail": may_fail}
         return pointwise(function.__name__, formula, inputs, result, bind, signals=signals, **traits)
     if buffer_size is None:
         raise Refusal(f"no kernel has {function.__name__} for {reads[0]}")
@@ -98,6 +104,21 @@ def ufunc(
         lower=lower,
         works_in_place=True,
     )
+
+
+def _read_as(expression: Expression, term: Term, dtype: DType) -> Term:
+    """A cast for a ufunc's loop. A time may go to a finer unit, but one that then overflows is left to NumPy."""
+    if term.dtype == dtype or term.dtype.kind != dtype.kind or dtype.kind not in "mM" or not term.dtype.isnative:
+        return expression.cast(term, dtype)
+    (unit, count_of_units), (finer, count_of_finer) = map(np.datetime_data, (term.dtype, dtype))
+    if unit not in _NANOSECONDS or finer not in _NANOSECONDS:  # Months have no fixed length.
+        return expression.cast(term, dtype)
+    factor = _NANOSECONDS[unit] * count_of_units // (_NANOSECONDS[finer] * count_of_finer)
+    is_nat, count = expression.apply("isnat", term, result=BOOL), term._replace(dtype=INT64)
+    size = expression.apply("absolute", count)  # NaT's is negative.
+    expression.require(expression.apply("less_equal", size, expression.integer((2**63 - 1) // factor), result=BOOL))
+    scaled = expression.apply("multiply", count, expression.integer(factor))
+    return expression.select(is_nat, count, scaled)._replace(dtype=dtype)
 
 
 def opcode_of(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:

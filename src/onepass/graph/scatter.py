@@ -10,6 +10,7 @@ Where the order cannot matter, as in counting, each thread takes a part of the i
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -161,6 +162,8 @@ def _update(
     where: Term | None = None,
 ) -> None:
     value = values.read(expression)
-    if combine:
-        value = combine.apply(expression, expression.gather(start, index), value)
-    expression.scatter(start, value, index, where=where)
+    # Another owner's item may have had this update already, and must not overflow from having it again.
+    with expression.predicated(where) if where else contextlib.nullcontext():
+        if combine:
+            value = combine.apply(expression, expression.gather(start, index), value)
+        expression.scatter(start, value, index, where=where)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onepass.graph.op import Pointwise, assigning, new_array, pointwise
+from onepass.graph.op import Routine, assigning, new_array
+from onepass.graph.sources import Source
 from onepass.ir.builder import BOOL, INT32, INT64, Expression, Index, Term
-from onepass.ir.problem import Refusal, View
+from onepass.ir.passes import Phases
+from onepass.ir.problem import Refusal, Region, View
 
 _PIVOTS = 16
 """The first step compares a key with up to so many entries. They are the same for all lanes, so none is gathered."""
@@ -16,46 +19,46 @@ _ENTRIES_FOR_A_KEY = 16
 """A table with more is left to NumPy, which does not check its order and so need not read all of it."""
 
 
-def searchsorted(table: View, keys: View, side: Any) -> Pointwise:
-    dtype = np.result_type(table.dtype, keys.dtype)
+def searchsorted(table: View, keys: View, side: Any) -> Routine:
+    """It first checks the table's order, since what NumPy finds in any other depends on the steps that it takes."""
+    dtype, result = np.result_type(table.dtype, keys.dtype), new_array(np.dtype(np.intp), keys.shape)
     if len(table.shape) != 1 or not 0 < table.size <= _ENTRIES_FOR_A_KEY * keys.size or side not in ("left", "right"):
         raise Refusal("the table is empty or long, or the arguments are irregular")
-    if dtype.kind not in "biufmM" or not keys.shape:
+    if dtype.kind not in "iufmM" or not keys.shape:
         raise Refusal(f"no kernel searches for one key, or for {dtype}")
 
-    def formula(expression: Expression, start: View, key: Term) -> Term:
-        entries = start._replace(shape=table.shape, strides=table.strides)
-        return search(expression, entries, expression.cast(key, dtype), side)
+    def lower(output: View, inputs: Sequence[Any], temporary: object = None) -> Phases:
+        entries, values = inputs
+        expression = Expression(output.shape)
+        expression.store(output, search(expression, entries, expression.cast(values.read(expression), dtype), side))
+        return [(_order_check(entries),), (expression.region(),)]
 
-    return pointwise(
-        "searchsorted",
-        formula,
-        [table, keys],
-        new_array(np.dtype(np.intp), keys.shape),
-        assigning(lambda entries, values: entries.searchsorted(values, side)),
-        walks=[table.splice(0, 1, 0), keys],
-        addressed=1,
+    lower(result, (table, Source(keys)))  # Refuses the dtypes and casts that no kernel has.
+    return Routine(
+        name="searchsorted",
+        inputs=(table, keys),
+        result=result,
+        bind=assigning(lambda entries, values: entries.searchsorted(values, side)),
         cost=8 * table.size.bit_length(),
+        may_fail=True,
+        lower=lower,
+        inlined=range(1, 2),
     )
 
 
-def order_check(table: View, keys: View) -> Pointwise:
-    """Leaves the statements around it to NumPy, unless the table is sorted. Nothing is to be read from its result."""
-    pairs = max(table.size - 1, 1)
-    native = table.dtype.newbyteorder("=")
-
-    def formula(expression: Expression, *neighbours: Term) -> Term:
-        require_sorted(expression, *[expression.cast(each, native) for each in neighbours])
-        return expression.constant(True, BOOL)
-
-    inputs = [table.section(0, 0, pairs), table.section(0, table.size - pairs, pairs)]
-    return pointwise(
-        "order check", formula, inputs, new_array(BOOL, (pairs,)), assigning(lambda *_: True), may_fail=True
+def _order_check(table: View) -> Region:
+    """Fails for entries that are out of order or NaN."""
+    pairs, native = max(table.size - 1, 1), table.dtype.newbyteorder("=")
+    expression = Expression((pairs,))
+    neighbours = [expression.load(table.section(0, first, pairs)) for first in (0, table.size - pairs)]
+    expression.require(
+        expression.apply("less_equal", *[expression.cast(each, native) for each in neighbours], result=BOOL)
     )
+    return expression.region()
 
 
 def search(expression: Expression, table: View, key: Term, side: str) -> Term:
-    """`np.searchsorted` in the dtype of `key`, for a table that `require_sorted` passes.
+    """`np.searchsorted` in the dtype of `key`, for a table that is in order and has no NaN.
 
     The steps depend only on the table's length, so they stay inside it whatever it holds.
     """
@@ -86,8 +89,3 @@ def search(expression: Expression, table: View, key: Term, side: str) -> Term:
         item = expression.gather(entry(half - 1), Index(place, extent - half + 1, stride, "unchecked"))
         place, left = advanced(place, item, number(half)), left - half
     return expression.cast(place, INT64)
-
-
-def require_sorted(expression: Expression, earlier: Term, later: Term) -> None:
-    """Fails for entries that are out of order or NaN. What NumPy finds among those depends on the steps it takes."""
-    expression.require(expression.apply("less_equal", earlier, later, result=BOOL))

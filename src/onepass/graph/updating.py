@@ -19,6 +19,8 @@ from onepass.ir.operators import Weak
 from onepass.ir.passes import Phases
 from onepass.ir.problem import NOWHERE, Refusal, Table, View
 
+_BINS_FOR_A_LABEL = 64
+
 
 def assignment(values: Operand, indices: Sequence[View], axis: int, out: View) -> Routine:
     """`out[..., *indices] = values`, where the indices start at `axis`."""
@@ -120,6 +122,8 @@ def _update(
 def bincount(length: int, labels: View, weights: View | None) -> Routine:
     """For labels that are all under `length`."""
     result = new_array(np.dtype(np.float64 if weights else np.intp), (length,))
+    if length > _BINS_FOR_A_LABEL * labels.size:
+        raise Refusal("most bins stay empty, and NumPy does not touch their pages")
     if weights and (weights.shape != labels.shape or weights.dtype.kind not in "biuf" or weights.dtype.char == "g"):
         raise Refusal("the weights have another shape, or are not real")
 

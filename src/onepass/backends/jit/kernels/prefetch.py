@@ -106,7 +106,7 @@ class Prefetcher:
         ]
 
     def _is_deep(self, index: int) -> bool:
-        """Whether finding its place takes a chain of other gathers, as in a binary search. That would double the work."""
+        """Whether its place comes from a chain of gathers, as in a binary search, which is too much to do twice."""
         formula = self.kernel.formula
         return sum(formula[each].opcode == "gather" for each in self.kernel.leading_to(index)) > 2
 
