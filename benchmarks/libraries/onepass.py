@@ -1,5 +1,6 @@
 """onepass as it comes, and its other faces."""
 
+import compileall
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -9,6 +10,9 @@ from benchmarks import timing
 from benchmarks.libraries import Library, look_up, mxnet
 from benchmarks.libraries.numpy import SHARED_NAMES, WRITES_OUT, imported
 from benchmarks.pipelines import PIPELINES
+
+# A compile uses up a spell, and there can be one for the kernel and one for the native entry.
+WARMING_SPELLS = 3
 
 
 def spell(case, fuse=op.fuse):
@@ -21,13 +25,16 @@ def spell(case, fuse=op.fuse):
 
 def warm(call):
     if timing.timed(call) < timing.SLOW_SECONDS:
-        timing.warm(call, 0.02)
+        for _ in range(WARMING_SPELLS):
+            timing.warm(call, 0.02)
     with op.profile() as profile:
         call()
     return "+".join(sorted({event.backend for event in profile.events}))
 
 
 def default():
+    # pip does this when it installs a package, but not for a checkout. First calls import most of onepass.
+    compileall.compile_dir(op.__path__[0], quiet=1)
     return Library(
         f"{version('onepass')} (llvmlite {version('llvmlite')})",
         spell,
