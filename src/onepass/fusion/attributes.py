@@ -45,6 +45,20 @@ def find(kind: type, name: str) -> Any:
     return None
 
 
+def _inherited(kind: type, after: type, name: str) -> Any:
+    """As `find`, but among the bases that `super` searches."""
+    bases = kind.__mro__
+    return next((vars(base)[name] for base in bases[bases.index(after) + 1 :] if name in vars(base)), None)
+
+
+def guard(trace: Trace, kind: type, name: str) -> None:
+    """A replay has to find the same thing in the class."""
+    if recorder := trace.recorder:
+        recorder.note_lookup(find, kind, name)
+        if type(found := find(kind, name)) in (classmethod, staticmethod):
+            recorder.note_read(found, "__func__", found.__func__, True)
+
+
 def _is_standard(kind: type, method: str) -> bool:
     found = find(kind, method)
     return type(found) is types.WrapperDescriptorType and found.__objclass__ in _STANDARD
@@ -70,8 +84,17 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
             return ABSENT
     elif kind in VALUES or kind in CONTAINERS or kind is slice or (kind is _FLAGS and name in _GUARDED_FLAGS):
         return _of_a_value(trace, owner, name)
-    elif kind is np.broadcast and name in _HEADER and id(owner) in trace.iterators:
+    elif kind is np.broadcast and name in _HEADER and not (trace.recorder and trace.recorder.name_of(owner)):
         return getattr(owner, name)
+    elif kind is super and name != "__class__" and (trace.recorder is None or not trace.recorder.name_of(owner)):
+        keys: tuple[Any, ...] = (
+            *[vars(super)[each].__get__(owner) for each in ("__self_class__", "__thisclass__")],
+            name,
+        )
+        if keys[0] and (type(found := _inherited(*keys)) is types.FunctionType or found is object.__init__):
+            if trace.recorder:
+                trace.recorder.note_lookup(_inherited, *keys)
+            return getattr(owner, name)
     elif _is_standard(kind, "__getattribute__"):
         if (value := _of_an_object(trace, owner, name)) is not DECLINED:
             return value
@@ -91,6 +114,8 @@ def _of_a_value(trace: Trace, owner: Any, name: str) -> Any:
 def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
     kind, recorder = type(owner), trace.recorder
     descriptor = find(kind, name)
+    if is_own := bool(recorder and recorder.has_made(owner)):  # What it holds itself has come from the trace.
+        guard(trace, kind, name)
     if type(descriptor) is property and descriptor.fget and find(kind, "__getattr__") is None:
         if recorder:
             recorder.note_read(kind, name, descriptor, True)
@@ -115,16 +140,24 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         if recorder:
             recorder.note_absence(owner, name, True)
         return ABSENT
-    if recorder:
+    if recorder and not is_own:
         recorder.note_read(owner, name, value, True)
     return value
 
 
-def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any) -> None:
+def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is_direct: bool = False) -> None:
+    """A store that `is_direct` passes over the class's own `__setattr__`."""
     kind = type(owner)
     descriptor = find(kind, name)
     is_field = type(descriptor) is types.MemberDescriptorType or find(type(descriptor), "__set__") is None
-    if is_field and _is_standard(kind, "__setattr__") and not issubclass(kind, (type, types.ModuleType, np.ndarray)):
+    if (
+        is_field
+        and (is_direct or _is_standard(kind, "__setattr__"))
+        and trace.recorder
+        and trace.recorder.has_made(owner)
+    ):
+        guard(trace, kind, name)
+    elif is_field and _is_standard(kind, "__setattr__") and not issubclass(kind, (type, types.ModuleType, np.ndarray)):
         trace.before_store(value)
         trace.journal.before_store(owner, name, True)
         if trace.recorder:

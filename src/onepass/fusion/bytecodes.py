@@ -164,6 +164,13 @@ def slots_of(instruction: Instr) -> int:
     return 2 + instruction.arg + (instruction.name == "CALL_KW")  # type: ignore[operator]
 
 
+def unpacks_without_keywords(following: Sequence[Instr]) -> bool:
+    """Whether these instructions pass the top of the stack as `f(*top)` does."""
+    if _VERSION >= (3, 14):
+        return following[0].arg is NOTHING and following[-1].name == "CALL_FUNCTION_EX"
+    return following[0].name == "CALL_FUNCTION_EX" and not following[0].arg
+
+
 def callee_depth(instruction: Instr) -> int:
     """Where the callable of a call without `self` lies."""
     return slots_of(instruction) - (_VERSION < (3, 13))

@@ -6,11 +6,13 @@ import abc
 import functools
 import itertools
 import types
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from onepass.dispatch import policy
 from onepass.fusion import (
     attributes,
     captures,
@@ -20,6 +22,7 @@ from onepass.fusion import (
     joins,
     masks,
     operators,
+    records,
     reductions,
     scattering,
     searches,
@@ -62,7 +65,7 @@ _LISTED_TYPES = (
 """Callables that hash by identity, so that looking one up runs no code."""
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
 _STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
-_CONSUMERS = (tuple, list, sum, all, any, min, max, sorted)
+_CONSUMERS = (tuple, list, sum, all, any, min, max, sorted, next)
 
 
 def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
@@ -74,9 +77,19 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
         return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
     if kind is types.BuiltinFunctionType and not isinstance(owner := function.__self__, types.ModuleType | None):
         return _method(trace, site, function, owner, arguments, keywords)
+    if kind in (type, abc.ABCMeta) and (maker := _making(trace, site, function, arguments)):
+        return maker
     if kind in _LISTED_TYPES:
         return _listed(trace, site, function, arguments, keywords)
     if kind is _Unhooked:
+        return function  # type: ignore[no-any-return]
+    if (
+        function is object.__setattr__ and len(arguments) == 3 and type(arguments[1]) is str
+    ):  # As frozen dataclasses do.
+        owner, name, value = arguments  # A frozen dataclass sets its fields in this way.
+        attributes.before_store(trace, site, owner, name, value, is_direct=True)
+        return function
+    if kind is types.MethodWrapperType and function.__objclass__ is object and function.__name__ == "__init__":
         return function  # type: ignore[no-any-return]
     call = attributes.find(kind, "__call__")
     if call is functools.partial.__call__:
@@ -93,6 +106,25 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
             trace.recorder.note_read(kind, "__call__", call, True)
         return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
     return _foreign(trace, site, function)
+
+
+def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Chosen | None:
+    """A class whose instances can be made under the trace."""
+    if (cls in (dict, super) and not arguments) or (cls is super and is_instance_of(*arguments)):
+        return cls  # type: ignore[no-any-return]
+    if records.is_plain_tuple(cls):
+        records.note_making(trace, cls)
+        return cls  # type: ignore[no-any-return]
+    if trace.recorder and records.is_plain(cls):  # Only a recorder can tell that the instance stays private.
+        initialise = attributes.find(cls, "__init__")
+        if entering.should_enter(trace, initialise, False) and not entering.is_numpys(initialise):
+            records.note_making(trace, cls)
+            return records.constructor(cls, entering.enter(trace, site, initialise))
+    return None
+
+
+def is_instance_of(cls: Any, *things: Any) -> bool:
+    return len(things) == 1 and any(base is cls for base in type(things[0]).__mro__)
 
 
 def _foreign(trace: Trace, site: Site, function: Any) -> Chosen:
@@ -127,6 +159,9 @@ def _method(
 
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
+    if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
+        trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), "the result is a scalar")
+        return function  # type: ignore[no-any-return]
     if function in _ERRSTATE:
         if trace.recorder and trace.recorder.name_of(arguments[0]):
             trace.prevent_replay(site, "its np.errstate comes from outside")
@@ -170,6 +205,13 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
     return _foreign(trace, site, function)
 
 
+def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
+    """NumPy reduces it sooner than its Python could be traced, and its length, which may vary, then needs no plan."""
+    if trace.recorder or trace.tensors or trace.backend != "auto" or len(arguments) != 1:
+        return False
+    return type(array := arguments[0]) is np.ndarray and array.size < policy.SMALL and not array.dtype.hasobject
+
+
 def _with_first(function: Chosen, first: Any, _: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return function(first, *arguments, **keywords)
 
@@ -177,6 +219,10 @@ def _with_first(function: Chosen, first: Any, _: Any, /, *arguments: Any, **keyw
 def _entered(
     trace: Trace, site: Site, function: Any, python: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Chosen:
+    if records.is_replacement(python, arguments):
+        containers.look_into(trace, arguments[0])
+        records.note_making(trace, type(arguments[0]))
+        return function  # type: ignore[no-any-return]
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
     if not entering.should_enter(trace, python, is_handed_an_array):
         return _foreign(trace, site, function)
@@ -266,9 +312,9 @@ def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
 
 
 def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """`np.roll` pairs its shifts with its axes by one."""
+    """`np.roll` pairs its shifts with its axes by one. Of one of arrays, only the shape is inert."""
     if not is_value(arguments):
-        return None
+        return function if ARRAY_TYPES.issuperset(map(type, arguments)) else None
     trace.pin(arguments)
     return containers.trusting(trace, function, arguments)
 
@@ -288,6 +334,8 @@ def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
 
         adding = entering.enter(trace, site, spellings.add_up)  # type: ignore[arg-type]
         return lambda _, /, *start, **named: adding(_Unhooked(finish), rest, *start, **named)
+    if function is next:
+        return function if is_entered else None
     return (lambda _: _as_literal(trace, function(map(inspected, items)))) if is_entered else None
 
 
@@ -312,6 +360,7 @@ _SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
     **dict.fromkeys((getattr, hasattr), _attribute),
     **dict.fromkeys(_CONSUMERS[2:], _consumer),
     abs: _absolute,
+    typing.cast: lambda trace, site, function, arguments: function,
     np.broadcast: _broadcast,
 }
 

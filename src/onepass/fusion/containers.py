@@ -11,12 +11,15 @@ import numpy as np
 
 from onepass.fusion import inert, subscripts
 from onepass.fusion.headers import ARRAY_TYPES, Array
-from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, is_value
+from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Kind, is_value
+from onepass.fusion.recorder import Call
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace, current
 
 _FLAGS = type(np.empty(0).flags)
+_GRIDS = {type(np.mgrid): "sparse", type(np.ogrid): "sparse", type(np.s_): "maketuple"}
+"""NumPy's objects whose subscripts are pure functions, each with its one setting."""
 _MOST_ROWS = 1024
 """A loop over a longer array is not worth following."""
 _MOST_ITERATORS = 16
@@ -45,7 +48,11 @@ def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
     kind = type(container)
     if kind is _FLAGS and key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F"):
         return DECLINED
-    if (kind not in (tuple, list, dict) and kind not in VALUES) or not is_value(key):
+    if kind in _GRIDS and is_value(key):
+        if trace.recorder:
+            trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
+        trace.expect(Call(site, operator.getitem, (container, key), {}, [], Kind.INSPECTS))
+    elif not (kind in (tuple, list, dict) or kind in VALUES or inert.is_named_tuple(kind)) or not is_value(key):
         trace.foreign(site, f"indexing a {kind.__name__}")
     elif trace.recorder and kind in VALUES:
         trace.pin((container, key))
@@ -93,6 +100,13 @@ def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
 def before_method(trace: Trace, site: Site, container: Any, name: str, arguments: Sequence[Any]) -> None:
     if name == "get" and type(container) is dict and arguments:
         before_search(trace, site, container, arguments[0])
+    elif (
+        name in ("pop", "setdefault")
+        and type(container) is dict
+        and is_own(trace, container)
+        and is_value(arguments[:1])
+    ):
+        trace.pin(arguments[:1])
     elif name in ("copy", "items", "keys", "values") and type(container) in (list, dict):
         look_into(trace, container)
     elif name in ("index", "count") and is_value((container, arguments)):
@@ -118,7 +132,7 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
 def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
     """`thing`, or an equal iterable whose steps keep the invariant. Unless it `is_lazy`, it is used up at once."""
     kind = type(thing)
-    if kind in CONTAINERS:
+    if kind in CONTAINERS or inert.is_named_tuple(kind):
         look_into(trace, thing)
     elif kind in ARRAY_TYPES and thing.ndim and len(thing) <= _MOST_ROWS and not thing.dtype.hasobject:
         return _rows(site, thing)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +20,7 @@ from onepass.fusion.captures import (
     like,
 )
 from onepass.fusion.headers import Array, layout_of
-from onepass.fusion.inert import LARGEST_CONSTANT
+from onepass.fusion.inert import LARGEST_CONSTANT, NUMPY_NUMBERS
 from onepass.fusion.sites import Site
 from onepass.fusion.stores import assign
 from onepass.fusion.trace import Trace
@@ -27,6 +29,9 @@ from onepass.graph.op import Op, new_array
 from onepass.ir.problem import DType, Refusal, Shape
 from onepass.ops import joining
 
+_COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}
+_MOST_ROWS = 32
+"""A list of no more arrays is recorded as a store for each."""
 _FRESH_PAGES_FROM = 32 << 20
 """So large an array of zeros is left to NumPy, whose pages are not touched until they are used."""
 
@@ -37,7 +42,8 @@ def converted(dtype: DType, scalar_type: type, order: str, operands: Any, out: N
 
 def _convert(trace: Trace, site: Site, a: Any, dtype: Any, order: Any, copy: Any, subok: Any) -> Any:
     """`copy` is as `np.array` takes it."""
-    dtype, order = array(a).dtype if dtype is None else np.dtype(dtype), order or "K"
+    dtype, order = array(a).dtype if dtype is None else np.dtype(dtype), str.upper(order or "K")
+    copy = _COPY_MODES[copy] if type(copy) is np._CopyMode else copy
     flags = a.flags
     is_in_order = {"K": True, "C": flags.c_contiguous, "F": flags.f_contiguous, "A": flags.forc}.get(order)
     if copy is not True and dtype == array(a).dtype and is_in_order is not False:
@@ -83,9 +89,37 @@ def _array(
     subok: Any = False,
     ndmin: Any = 0,
 ) -> Any:
+    if type(a) in (list, tuple) and (copy, order, ndmin) == (True, "K", 0):
+        return _of_rows(trace, site, a, dtype)
     if array(a).ndim < integer(ndmin):
         raise Refusal("no kernel takes ndmin")
     return _convert(trace, site, a, dtype, order, copy, subok)
+
+
+def _of_rows(trace: Trace, site: Site, rows: Sequence[Any], dtype: Any) -> Array:
+    """`np.array` of a list of arrays."""
+    if not 0 < len(rows) <= _MOST_ROWS or any(type(row) is not np.ndarray or not row.ndim for row in rows):
+        raise Refusal("a kernel takes a short list of arrays")
+    first = rows[0]
+    dtype = first.dtype if dtype is None else np.dtype(dtype)
+    if not dtype.isnative or dtype.kind not in "biufc":
+        raise Refusal(f"no kernel makes {dtype} from a list")
+    if any(row.shape != first.shape or row.dtype is not dtype for row in rows):
+        raise Refusal("the arrays differ in shape or dtype")
+    result = _allocate(trace, dtype, (len(rows), *first.shape), range(first.ndim + 1))
+    for place, row in enumerate(rows):
+        assign(trace, site, trace.view(site, operator.getitem, result, place), row, "no")
+    return result
+
+
+def _cast(scalar_type: type, trace: Trace, site: Site, a: Any, /) -> Any:
+    """`np.float32(a)` and its kin."""
+    if type(a) is not np.ndarray or a.size < 2 or a.dtype == np.dtype(scalar_type):
+        raise Refusal("no kernel has it")
+    return _convert(trace, site, a, scalar_type, "K", True, False)
+
+
+CAPTURES.update({each: functools.partial(_cast, each) for each in NUMPY_NUMBERS - {np.bool}})
 
 
 def _as_array(subok: bool) -> Capture:

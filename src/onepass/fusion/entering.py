@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -19,6 +20,7 @@ from onepass.fusion.trace import Trace
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
+_DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace", "_is_dataclass_instance")]
 _VISITS_BEFORE_REPLAY = 2
 _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
@@ -40,13 +42,16 @@ def is_numpys(function: types.FunctionType) -> bool:
 
 
 def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array: bool) -> bool:
-    """The user's own code, NumPy's code on arrays, and what else is handed an array; never the standard library."""
+    """The user's own code, NumPy's code on arrays, and what else is handed an array.
+
+    Of the standard library it is only `dataclasses.replace`.
+    """
     code, module = function.__code__, module_of(function)
     if code.co_flags & _RUNS_LATER or type(function.__globals__) is not dict:
         return False
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or package == "onepass":
-        return module in (_OURS, "onepass.gradients")
+        return module in (_OURS, "onepass.gradients") or bool(trace.recorder and function in _DATACLASS_CODE)
     if package == "numpy" and ".tests." not in module:
         return is_numpys(function)
     return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename
@@ -55,16 +60,10 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
 def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
     """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
     found = _rewritten.get(id(function.__code__))
-    if (
-        trace.recorder
-        or trace.tensors
-        or not (found and found[1].is_long)
-        or function.__closure__
-        or is_numpys(function)
-    ):
+    if trace.tensors or not (found and found[1].is_long) or function.__closure__ or is_numpys(function):
         return None
     trace.visits[function] += 1
-    if trace.visits[function] <= _VISITS_BEFORE_REPLAY:
+    if trace.recorder or trace.visits[function] <= _VISITS_BEFORE_REPLAY:
         return None
     trace.journal.helpers += 1
     return trace.fuse_helper(function)

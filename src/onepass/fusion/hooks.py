@@ -5,22 +5,23 @@ from __future__ import annotations
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onepass.fusion import attributes, calls, containers, elision, operators, subscripts
+from onepass.fusion import attributes, calls, containers, elision, imports, inert, operators, subscripts
 from onepass.fusion.bytecodes import NOTHING
 from onepass.fusion.elision import LEAST_BYTES
 from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
-from onepass.fusion.trace import current
+from onepass.fusion.trace import HELD_ONCE, current
 
 _trace = current.get
-_count, _ARRAY = sys.getrefcount, np.ndarray
+_count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
 
 _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 """The reference count that a hook sees for an operand that has no name."""
@@ -121,6 +122,34 @@ def get_attribute(site: Site, name: str, owner: Any) -> Any:
     return DECLINED if value is attributes.ABSENT else value
 
 
+def get_inherited(site: Site, name: str, function: Any, cls: Any, instance: Any) -> Any:
+    """`super().name`, which is one instruction from Python 3.12."""
+    if trace := _trace():
+        if function is super and calls.is_instance_of(cls, instance):
+            return get_attribute(site, name, super(cls, instance))
+        trace.foreign(site, "super")
+    return DECLINED
+
+
+def import_module(site: Site, name: str, level: int, members: Any) -> None:
+    if trace := _trace():
+        imports.before_import(trace, site, sys._getframe(1), name, level, members)
+
+
+def import_member(site: Site, name: str, module: Any) -> None:
+    if trace := _trace():
+        if type(module) is types.ModuleType:
+            attributes.get(trace, site, module, name)
+        else:
+            trace.foreign(site, f"importing {name}")
+
+
+def format_value(site: Site, *value_and_spec: Any) -> None:
+    if trace := _trace():
+        is_plain = {str, int, float, bool}.issuperset(map(type, value_and_spec))
+        trace.pin(value_and_spec) if is_plain else trace.foreign(site, "formatting a string")
+
+
 def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:
     if trace := _trace():
         attributes.before_store(trace, site, owner, name, value)
@@ -149,13 +178,39 @@ def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) 
     return function if (trace := _trace()) is None else calls.choose(trace, site, function, arguments, keywords)
 
 
+def _references(first: Any, second: Any, values: tuple[Any, ...]) -> tuple[int, int, int]:
+    return _count(first), _count(second), _count(values[0]) if values else 0
+
+
+def _note_temporary(first: Any, second: Any, values: tuple[Any, ...], counts: tuple[int, int, int]) -> None:
+    """An unnamed array that is handed to `sum` or its kin dies with the call, so it need never be written."""
+    slot, function = (0, first) if second is NOTHING else (1, second if first is NOTHING else None)
+    if type(function) is types.BuiltinFunctionType and type(function.__self__) is _ARRAY:
+        is_unnamed = counts[slot] == _UNNAMED[slot] + 1 and _count(function.__self__) == HELD_ONCE
+        array, function = function.__self__, getattr(_ARRAY, function.__name__, None)
+    elif type(function) is _DISPATCHER and values and type(values[0]) is _ARRAY:
+        is_unnamed, array = counts[2] == _UNNAMED[2] + 1, values[0]
+    else:
+        return
+    if is_unnamed and function in inert.READ_ONCE and (trace := _trace()):
+        trace.temporary = weakref.ref(array)
+
+
+_UNNAMED = (lambda first, second, *values: _references(first, second, values))(object(), object(), object())
+"""What `_references` gives a hook for objects that are nowhere else. The caller's stack adds one to each."""
+
+
 def call(site: Site, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
+    counts = _references(first, second, values)
+    _note_temporary(first, second, values, counts)
     if not names:
         return _chosen(site, first, second, values, {})
     return _chosen(site, first, second, values[: -len(names)], dict(zip(names, values[-len(names) :], strict=True)))
 
 
 def call_with_names(site: Site, first: Any, second: Any, *values: Any) -> Any:
+    counts = _references(first, second, values)
+    _note_temporary(first, second, values, counts)
     return call(site, values[-1], first, second, *values[:-1])
 
 
@@ -173,7 +228,16 @@ def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
     if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
         if calls.consumes_generators(consumer):
             return calls.generator(trace, site, first, second)
+    counts = _references(first, second, ())
+    _note_temporary(first, second, (), counts)
     return _chosen(site, first, second, (), {})
+
+
+def call_to_unpack(site: Site, first: Any, second: Any) -> Any:
+    """As `call_for`, where the result becomes the arguments of the next call, which would make a tuple of it."""
+    chosen = call_for(site, first, second, tuple)
+    is_generator = type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>"
+    return (lambda: tuple(chosen())) if is_generator else chosen
 
 
 # Exceptions

@@ -33,6 +33,7 @@ VALUES = NUMBERS | {
 
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())})
 ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}.items()))))
+_TUPLES_OWN = ("__getitem__", "__iter__", "__len__", "__getattribute__", "__getattr__", "__del__")
 _DEEPEST = 8
 LARGEST_CONSTANT = 64
 """Items in an array that is computed at once from constants, so that code can branch on it, as `np.pad` does."""
@@ -68,6 +69,14 @@ def parts_of(container: Any) -> Any:
     if kind is slice:
         return container.start, container.stop, container.step
     return (*container, *container.values()) if kind is dict else container
+
+
+def is_named_tuple(kind: type) -> bool:
+    """Whether it is a tuple with names for its items, and with no special methods that change how it is read."""
+    if not issubclass(kind, tuple) or type(kind) is not type or kind.__dictoffset__ or kind.__mro__[-2] is not tuple:
+        return False
+    names = {name for base in kind.__mro__[:-2] for name in vars(base)}
+    return "_fields" in names and names.isdisjoint(_TUPLES_OWN)
 
 
 def is_builtin_class(thing: object) -> bool:
@@ -130,23 +139,28 @@ FUNCTIONS: dict[Any, Kind] = {
             *_named(np, "array asarray asanyarray ascontiguousarray asfortranarray empty zeros empty_like"),
             *_named(np, "dot vdot inner tensordot einsum sort argsort lexsort where concatenate interp count_nonzero"),
             *_named(np, "convolve correlate searchsorted broadcast_arrays take_along_axis select unravel_index"),
+            *_named(np, "ndarray diag median"),
             *_named(np.linalg, "solve inv cholesky det slogdet eigh eigvalsh qr svd"),
             *_named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
             *_named(np.ndarray, "astype copy take reshape ravel flatten dot argsort argmin argmax cumsum cumprod"),
-            *_named(np.ndarray, "round conj conjugate trace searchsorted choose item"),
+            *_named(np.ndarray, "argpartition round conj conjugate trace searchsorted choose item"),
             *_named(np.ufunc, "reduce accumulate outer reduceat"),
             *_named(np._core.multiarray, "_monotonicity"),
         ],
         Kind.COMPUTES,
     ),
     **dict.fromkeys(
-        [*_named(np, "copyto putmask put put_along_axis"), *_named(np.ndarray, "fill sort put partition"), np.ufunc.at],
+        [
+            *_named(np, "copyto putmask put put_along_axis fill_diagonal"),
+            *_named(np.ndarray, "fill sort put partition"),
+            np.ufunc.at,
+        ],
         Kind.UPDATES,
     ),
     **dict.fromkeys(
         [
             *_named(builtins, "range str repr sorted sum all any set frozenset dict"),
-            *_named(np, "arange linspace logspace eye identity tri bincount unique histogram median percentile"),
+            *_named(np, "arange linspace logspace eye identity tri bincount unique histogram percentile"),
             *_named(np, "quantile datetime64 timedelta64 datetime_data min_scalar_type"),
             *_named(np.ndarray, "nonzero repeat compress tolist tobytes"),
             operator.index,
@@ -177,7 +191,10 @@ OUT_PLACES: dict[Any, int] = {
 }
 """Where `out` stands when it is given by position."""
 
-SHAPED_BY_FIRST = frozenset({np.empty, np.zeros})
+SHAPED_BY_FIRST = frozenset({np.empty, np.zeros, np.ndarray})
+
+READ_ONCE = frozenset(each for space in (np, np.ndarray) for each in _named(space, "sum prod mean min max any all"))
+"""Reductions that go through their array once, and do not look at its values afterwards."""
 
 
 def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import containers, ufuncs
+from onepass.fusion import attributes, containers, ufuncs
 from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, NUMBERS, Kind, arrays_in
 from onepass.fusion.recorder import Call
@@ -74,6 +74,13 @@ def operate(
             return (_capture if ufunc in _SPECIAL else ufuncs.ufunc)(trace, site, ufunc, operands, out)
         except Refusal as refusal:
             reason = str(refusal)
+    elif function in (operator.eq, operator.ne) and _compares_by_identity(first) and _compares_by_identity(last):
+        if trace.recorder:
+            for name in ("__eq__", "__ne__"):
+                attributes.guard(trace, first, name)
+                attributes.guard(trace, last, name)
+            trace.recorder.note_identity_test(*operands)
+        return DECLINED
     elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):
         return DECLINED
     if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in _IN_PLACE):
@@ -85,6 +92,11 @@ def operate(
         return trace.run(call, reason)
     trace.expect(call, reason)
     return DECLINED
+
+
+def _compares_by_identity(kind: type) -> bool:
+    """As the members of an enum do."""
+    return attributes.find(kind, "__eq__") is object.__eq__ and attributes.find(kind, "__ne__") is object.__ne__
 
 
 def _is_shallow(trace: Trace, site: Site, function: Callable[..., Any], operands: Sequence[Any]) -> bool:

@@ -7,6 +7,7 @@ which makes its value a guard. An object without a name was made by the call, fr
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -28,7 +29,7 @@ from onepass.fusion.recording import Cut, Line, Name, Recording, Source, Step, S
 from onepass.fusion.sites import Site, caller
 
 _MOST_ENTRIES, _MOST_GUARDS, _LONGEST_VIEW = 1 << 17, 1 << 14, 400
-_FIXED = (types.ModuleType, types.CodeType, type, type(np.pad))
+_FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, type(np.pad))
 """Guarded by identity."""
 
 
@@ -76,6 +77,8 @@ class Recorder:
     on_abort: Callable[[], object] = tuple
     recording: Recording = field(default_factory=lambda: Recording(errors.current()))
     constants: dict[int, Array] = field(default_factory=dict)
+    classes: dict[int, type] = field(default_factory=dict)
+    """Those of which the call has made instances, by identity."""
     is_active: bool = True
     _names: dict[int, Name] = field(default_factory=dict)
     _literals: dict[int, object] = field(default_factory=dict)
@@ -136,6 +139,18 @@ class Recorder:
     @_aborts
     def note_condition(self, test: Callable[[Any], bool], argument: object) -> None:
         self._guard(f"{self.recording.constant(test)}({self.recording.constant(argument)})")
+
+    @_aborts
+    def note_lookup(self, find: Callable[..., object], *keys: object) -> None:
+        """What `find(*keys)` gives is a source. The keys are classes and strings."""
+        constant = self.recording.constant
+        if (seen := (id(find), True, (*[each if type(each) is str else id(each) for each in keys],))) not in self._seen:
+            self._seen.add(seen)
+            self._source(f"{constant(find)}({', '.join(map(constant, keys))})", find(*keys), ())
+
+    def has_made(self, thing: object) -> bool:
+        """Whether it is an instance that the call has made, which no code outside the traced frames has seen."""
+        return id(type(thing)) in self.classes and not self.name_of(thing)
 
     def is_first_visit(self, function: types.FunctionType) -> bool:
         """Functions that the call makes from one code object have the same surroundings."""
@@ -240,7 +255,7 @@ class Recorder:
                 raise Unreplayable("it goes through a dict after storing in one")
             keys = [(type(key), key) for key in container]
             self._guard(f"[(type(key), key) for key in {name.text}] == {self.recording.constant(keys)}")
-        elif kind is list or kind is tuple or not container:
+        elif kind is list or issubclass(kind, tuple) or not container:
             self._guard(f"len({name.text}) == {len(container)}")
         else:
             raise Unreplayable(f"it goes through a {kind.__name__}")
@@ -396,7 +411,9 @@ class Recorder:
             can_shape_the_result = call.kind is not Kind.COMPUTES or type(number) in INTEGERS
             if can_shape_the_result and not (is_arithmetic and not call.arrays):
                 self._pin(number)
-        if (made := inert.arrays_in((result,))) is None:
+        if inert.is_named_tuple(type(result)):  # As `np.linalg` gives.
+            self.classes[id(type(result))] = type(result)
+        if (made := inert.arrays_in(result if self.has_made(result) else (result,))) is None:
             if call.function is not np.errstate:
                 raise Unreplayable(f"{call.name} gives a {type(result).__name__}")
             return False
@@ -459,7 +476,7 @@ class Recorder:
         )
         name = Name(
             variable,
-            is_early=all(each.is_early for each in uses) and not call.arrays and type(result) not in ARRAY_TYPES,
+            is_early=all(each.is_early for each in uses) and not call.arrays and inert.is_value(result),
         )
         if not is_python and type(result) is not bool and (modes is not self.recording.modes or modes.raised):
             name.is_early = False
@@ -487,7 +504,7 @@ class Recorder:
                 self._guard(f"type({name.text}) is {self.recording.constant(kind)}", name.is_early, (name,))
             if id(result) in self._literals:
                 self._pin(result)
-        elif kind in (tuple, list):
+        elif issubclass(kind, tuple | list):
             for place, item in enumerate(result):
                 self._note_result(call, item, dataclasses.replace(name, text=f"{name.text}[{place}]", viewed=name))
         elif result is not None:
@@ -507,10 +524,20 @@ class Recorder:
             return name.text
         if kind in VALUES or inert.is_builtin_class(thing):
             return self.recording.constant(thing)
-        if kind is not tuple and (kind not in (list, dict) or containers is None or id(thing) in containers):
+        if self.has_made(thing) and issubclass(kind, tuple):
+            items = self._escaping(tuple(thing), uses, None)
+            return f"tuple.__new__({self.recording.constant(kind)}, {items})"
+        is_mutable = kind in (list, dict) or self.has_made(thing)
+        if kind is not tuple and (not is_mutable or containers is None or id(thing) in containers):
             raise Unreplayable(f"a {kind.__name__} that it has made leaves the call")
         if containers is not None:
             containers.add(id(thing))
+        if self.has_made(thing):
+            fields = [
+                f"({self.recording.constant(key)}, {self._escaping(each, uses, containers)})"
+                for key, each in _fields(thing)
+            ]
+            return f"{self.recording.constant(_instance)}({self.recording.constant(kind)}, {', '.join(fields)})"
         if kind is dict:
             pairs = (
                 f"{self._escaping(key, uses, None)}: {self._escaping(each, uses, containers)}"
@@ -554,6 +581,25 @@ class Recorder:
             name.held = None
         self.is_active, self.on_abort = False, tuple
         self._names.clear()
+        self.classes.clear()
+
+
+def _fields(thing: object) -> Iterator[tuple[str, Any]]:
+    """What an instance holds, in its dict and in its slots."""
+    if type(thing).__dictoffset__:
+        yield from object.__getattribute__(thing, "__dict__").items()
+    for base in type(thing).__mro__:
+        for name, slot in vars(base).items():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):  # It is empty.
+                    yield name, slot.__get__(thing)
+
+
+def _instance(cls: type, *fields: tuple[str, Any]) -> object:
+    made: object = object.__new__(cls)
+    for name, value in fields:
+        object.__setattr__(made, name, value)
+    return made
 
 
 def _frozen(thing: Any) -> Any:

@@ -61,9 +61,10 @@ def _reduce(
         options["initial"] = initial, type(initial), repr(initial)  # Equal numbers may differ in type or sign.
     operands = [array(a)] if where is True else [array(a), array(where)]
     target = None if out is ... else output(out)
-    return _finished(
-        trace, site, trace.record(site, _reduction, (ufunc, _axes(axis), (*options.items(),)), operands, target), out
-    )
+    result = trace.record(site, _reduction, (ufunc, _axes(axis), (*options.items(),)), operands, target)
+    if not result.ndim and out is None:
+        trace.note_reduced(a)
+    return _finished(trace, site, result, out)
 
 
 def _position(name: str, axis: int | None, keepdims: bool, operands: Sequence[Operand], out: View | None) -> Op:

@@ -145,6 +145,15 @@ class _Rewriter:
                 return [*_told(hooks.hash_keys, 2 * (argument if name == "BUILD_MAP" else 1), site, 2), instruction]
             case "BUILD_SET" | "SET_ADD" | "SET_UPDATE":
                 return [*_told(hooks.hash_keys, argument if name == "BUILD_SET" else 1, site, 1), instruction]
+            case "LOAD_SUPER_ATTR":
+                return self._offered(instruction, hooks.get_inherited, 3, site, bytecodes.named_by(instruction))
+            case "IMPORT_NAME":
+                return [*_told(hooks.import_module, 2, site, bytecodes.named_by(instruction)), instruction]
+            case "IMPORT_FROM":
+                return [*_told(hooks.import_member, 1, site, argument), instruction]
+            case "FORMAT_VALUE" | "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
+                has_spec = name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and bool(argument & 4))
+                return [*_told(hooks.format_value, 1 + has_spec, site), instruction]
             case "CONTAINS_OP":
                 return [*_told(hooks.contains, 2, site), instruction]
             case "IS_OP":
@@ -192,6 +201,8 @@ class _Rewriter:
             choice = [Instr("COPY", bytecodes.callee_depth(following) + 1), *call(hooks.call_for, 3, site), *replace(1)]
         elif instruction.arg == 0 and following.name in ("FOR_ITER", "PUSH_NULL", "UNPACK_SEQUENCE"):
             choice = [Instr("LOAD_CONST", tuple), *call(hooks.call_for, 3, site), *replace(1)]
+        elif instruction.arg == 0 and bytecodes.unpacks_without_keywords(self._instructions[self._place + 1 :][:2]):
+            choice = call(hooks.call_to_unpack, 2, site)
         else:
             choice = call(hooks.call, slots, site, names.arg if names else ())
         return [*choice, *bytecodes.redirected(instruction, names), *_told(hooks.observe, 1)]

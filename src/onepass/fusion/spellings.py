@@ -37,6 +37,14 @@ def _stack(*arguments: Any, **keywords: Any) -> Any:
     return np.stack(*arguments, **keywords)
 
 
+def _meshgrid(*axes: Any, indexing: str = "xy") -> tuple[Any, ...]:
+    """NumPy's own sets the shapes of its views in place."""
+    places = [1, 0, *range(2, len(axes))] if indexing == "xy" else range(len(axes))
+    shape = [len(axes[place]) for place in places]
+    lines = [axis[(..., *[None] * (len(axes) - 1 - place))] for axis, place in zip(axes, places, strict=True)]
+    return tuple([np.broadcast_to(line, shape).copy() for line in lines])
+
+
 def _split(function: Callable[..., Any]) -> Callable[..., Any]:
     def spelling(*arguments: Any, copy: bool = False, **keywords: Any) -> Any:
         pieces = function(*arguments, **keywords)
@@ -66,6 +74,12 @@ def of_function(function: Any, arguments: Sequence[Any], keywords: dict[str, Any
     """For one that has no capture. With `out`, onepass's operators promise more than NumPy's functions do."""
     if function is FORWARDER:
         return _forward if type(arguments[0]) is np.ndarray else None
+    if function is np.meshgrid:
+        are_lines = len(arguments) > 1 and all(type(each) is np.ndarray and each.ndim == 1 for each in arguments)
+        is_plain = all(
+            key == "indexing" and type(each) is str and each in ("xy", "ij") for key, each in keywords.items()
+        )
+        return _meshgrid if are_lines and is_plain else None
     if "out" in keywords or not arguments or (function is joining.stack and len(arguments) > 2):
         return None
     if function is arithmetic.add_n and (type(arguments[0]) not in (list, tuple) or len(arguments[0]) < 2):

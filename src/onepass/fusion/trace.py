@@ -62,6 +62,8 @@ class Trace:
         """Those that are known to be inert, from their making until their use."""
         self.awaited: Call | None = None
         """What the original instruction is doing, if its result has to be seen."""
+        self.temporary: Callable[[], Array | None] = _nothing
+        """A weak reference to the last array that was handed to a reduction with no other use."""
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.has_escapes = False
@@ -289,7 +291,7 @@ class Trace:
         if (found := self._new.get(id(array))) and found.content() is array:
             return 0
         return sum(
-            buffer.content is array or (buffer.content.base is array and sys.getrefcount(buffer.content) == _HELD_ONCE)
+            buffer.content is array or (buffer.content.base is array and sys.getrefcount(buffer.content) == HELD_ONCE)
             for buffer in self._existing.values()
         )
 
@@ -303,8 +305,8 @@ class Trace:
         return sorted(
             each.layout.nbytes
             for each in self._large
-            if sys.getrefcount(each.content) == _HELD_ONCE
-            and (each.content.base is None or sys.getrefcount(each.content.base) == _HELD_ONCE)
+            if sys.getrefcount(each.content) == HELD_ONCE
+            and (each.content.base is None or sys.getrefcount(each.content.base) == HELD_ONCE)
         )
 
     # Computing
@@ -360,6 +362,11 @@ class Trace:
             execution.finish()
             raise
         self.journal.note_batch(batch, sites, execution, started)
+
+    def note_reduced(self, array: Array) -> None:
+        """Right before the flush for a scalar. If its operand is a temporary, that counts as dead already."""
+        if self.temporary() is array and (found := self._new.get(id(array))) and found.content() is array:
+            found.content = _nothing
 
     def cut(self) -> None:
         """Flush in order to bound the batch, as a replay has to do too."""
@@ -480,8 +487,12 @@ class Trace:
             self.recorder.pin(thing)
 
 
-_HELD_ONCE = 2
+HELD_ONCE = 2
 """What `sys.getrefcount` gives for an attribute that is an object's only reference."""
+
+
+def _nothing() -> None:
+    """Stands for a weak reference to what has died."""
 
 
 def _plain(content: Any) -> Any:

@@ -15,6 +15,7 @@ from onepass.fusion.captures import (
     array,
     captures,
     dtype_of,
+    integer,
     operand,
     output,
     with_axes,
@@ -31,6 +32,8 @@ from onepass.ops import arithmetic, selection
 
 MOST_CHOICES = 24
 _HIGHEST_MULTIPLIED_POWER = 16
+_MOST_DECIMALS = 15
+"""Up to here a power of ten is exact, however it is computed."""
 _SQUARES_BY_MULTIPLYING = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
@@ -152,6 +155,22 @@ def _conjugate(trace: Trace, site: Site, a: Any) -> Any:
     if a.dtype.kind in "biuf":
         return a
     return ufunc(trace, site, np.conjugate, (a,), None)
+
+
+@captures(np.ndarray.round)
+def _round(trace: Trace, site: Site, a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    """NumPy scales by a power of ten, rounds to an integer, and scales back."""
+    if type(a) is not np.ndarray or a.dtype.char not in "fd" or not a.dtype.isnative or out is not None:
+        raise Refusal("a kernel rounds only floats, with no out")
+    if not integer(decimals):
+        return ufunc(trace, site, np.rint, (a,), None)
+    if abs(decimals) > _MOST_DECIMALS or not a.flags.forc:
+        raise Refusal("a kernel rounds only dense arrays, to a few decimals")
+    scale, unscale = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
+    result, factor = CAPTURES[np.empty](trace, site, a.shape, a.dtype, "CF"[a.flags.fnc]), 10.0 ** abs(int(decimals))
+    ufunc(trace, site, scale, (a, factor), result)
+    ufunc(trace, site, np.rint, (result,), result)
+    return ufunc(trace, site, unscale, (result, factor), result)
 
 
 # Choices
