@@ -75,7 +75,7 @@ def opcodes(monkeypatch):
     found, kernel = [], kernel_cache.kernel
 
     def noting(key, compile_it):
-        found.append({each.opcode for each in key[0]} if isinstance(key[0], tuple) else set())
+        found.append({each.opcode for each in key[0]} if isinstance(key, tuple) else set())
         return kernel(key, compile_it)
 
     monkeypatch.setattr(kernel_cache, "kernel", noting)
