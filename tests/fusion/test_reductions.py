@@ -46,6 +46,21 @@ def test_a_sum_follows_the_layout_and_the_buffer(layout, buffer_size):
             assert_same(fused(x), fused.__wrapped__(x))
 
 
+@pytest.mark.parametrize("count", [3, 49, 2**24 + 1])
+def test_a_float32_mean_is_rounded_as_numpy_rounds_it(count):
+    same_in_kernels(
+        lambda x: np.divide(y := x * 1, np.intp(count), out=y), (TABLE * 2.0 ** -np.arange(333)).astype("f4")
+    )
+
+
+def test_a_search_of_stored_bools_is_left_to_numpy_which_can_stop_early():
+    flags = np.ones(1 << 22, bool)
+    with op.using(backend="auto"), op.profile() as profile:
+        assert op.fuse(lambda flags: flags.any())(flags)
+    assert "jit" not in {event.backend for event in profile.events}
+    same_in_kernels(lambda flags: (~flags).any(), flags)
+
+
 def test_keywords():
     def reduce(x):
         out = np.empty((1, 333))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from judging import NUMBERS
+from programs import Program
 from random_passes import check_random_programs, random_array, random_axes
 
 UFUNCS = [np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logical_and, np.logical_or, np.logical_xor]
@@ -55,3 +56,10 @@ def random_scan(choose, program, shape):
 @pytest.mark.parametrize("statement", [random_sum, random_other, random_position, random_scan])
 def test_random_folds_between_protected_pages(statement):
     check_random_programs(statement)
+
+
+def test_a_masked_sum_keeps_the_order_of_its_outer_axes():
+    numbers, program = np.random.default_rng(0), Program()
+    source = numbers.standard_normal((9, 3, 9000), "f4")[:, :2, :-1]
+    program.reduce(np.add, program.operand(source), where=program.operand(numbers.random(8999) < 0.9), keep=True)
+    program.check()

@@ -28,6 +28,12 @@ def _finished(trace: Trace, site: Site, result: Array, out: Any) -> Any:
     return trace.run(Call(site, operator.getitem, (result, ()), {}, [result], Kind.COMPUTES), "the result is a scalar")
 
 
+def _refuse_if_numpy_stops_early(trace: Trace, a: Array, axis: Any) -> None:
+    """NumPy searches bools only as far as the first that decides, which a kernel beats only by computing them."""
+    if a.dtype == np.bool_ and (axis is None or a.ndim == 1) and trace.backend == "auto" and not trace.is_stale(a):
+        raise Refusal("NumPy can stop at the first item that decides")
+
+
 def _axes(axis: Any) -> Any:
     return axis if axis is None else integers(axis) if type(axis) is tuple else integer(axis)
 
@@ -54,6 +60,8 @@ def _reduce(
 ) -> Any:
     if type(keepdims) is not bool or not (initial is np._NoValue or type(initial) in NUMBERS or type(initial) is bool):
         raise Refusal("no kernel takes these keywords")
+    if ufunc in (np.logical_or, np.logical_and) and where is True:
+        _refuse_if_numpy_stops_early(trace, array(a), axis)
     options: dict[str, Any] = {"keepdims": keepdims, "exact": trace.exact, "buffer_size": trace.modes.buffer_size}
     if dtype is not None:
         options["dtype"] = dtype_of(dtype)
@@ -74,6 +82,7 @@ def _position(name: str, axis: int | None, keepdims: bool, operands: Sequence[Op
 def _arg(
     name: str, trace: Trace, site: Site, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
+    _refuse_if_numpy_stops_early(trace, _plain(a), axis)
     parameters = (name, None if axis is None else integer(axis), bool(keepdims))
     return _finished(trace, site, trace.record(site, _position, parameters, (_plain(a),), output(out)), out)
 

@@ -61,8 +61,16 @@ def ufunc(
     ):
         if (result := _multiplied_power(trace, site, operands[0], operands[1], out, casting)) is not None:
             return result
+    if function is np.divide and dtype is None and _is_a_float32_mean(operands[0], operands[1], out):
+        trace.pin(operands[1])
+        operands = [out, int(operands[1])]
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     return trace.record(site, _ufunc, parameters, operands, out)
+
+
+def _is_a_float32_mean(total: Any, count: Any, out: Any) -> bool:
+    """`mean` divides in float64 and rounds. If float32 holds the count, dividing in that gives the same, far sooner."""
+    return total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= 1 << 24
 
 
 def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, out: Any, casting: str) -> Any:
@@ -117,6 +125,9 @@ def _ufunc_where(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
+    if function is np.divide and dtype is None and _is_a_float32_mean(operands[0], operands[1], out):
+        trace.pin(operands[1])
+        operands = [out, int(operands[1])]
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)

@@ -15,6 +15,8 @@ _ACCUMULATORS = 4
 """So many vectors in flight hide the latency of an addition."""
 _HEAVY_WORK = 24
 """A longer formula hides it by itself."""
+_ROW_COST = 512
+"""Combining the lanes at the end of a row takes as long as streaming so many bytes."""
 _MOST_LANES = 128
 _MOST_REGISTERS = 8
 """A row of results that fits so many registers stays in them, in a kernel for its own length."""
@@ -58,15 +60,16 @@ def choose(fold: Fold, axes: list[Axis], cut: Axis | None, vector_bytes: int) ->
     still = Axis(1, (0,) * len(fold.accesses))
     kept, folded = axes[: -fold.folded], axes[-fold.folded :]
 
-    def slowness(axis: Axis) -> float:
+    def slowness(axis: Axis, row_cost: int = CACHE_LINE) -> float:
         """How badly an axis suits vectors: by the bytes that they would skip, or by their being too short."""
         strides = [abs(stride) for stride, each in zip(axis.strides, fold.accesses, strict=True) if each.role == "load"]
-        return sum([min(stride, CACHE_LINE) for stride in strides]) + CACHE_LINE / axis.extent
+        return sum([min(stride, CACHE_LINE) for stride in strides]) + row_cost / axis.extent
 
     across = min(reversed(kept), key=slowness, default=still)
-    along = min(reversed(folded), key=slowness) if fold.order == "any" else folded[-1]
+    along = min(reversed(folded), key=lambda axis: slowness(axis, _ROW_COST)) if fold.order == "any" else folded[-1]
     if isinstance(fold.order, Pairwise) or (fold.order == "any" and (not kept or slowness(along) < slowness(across))):
-        columns, rows = along, max(kept[-1:] or [each for each in folded if each is not along] or [still], key=_extent)
+        others = [each for each in folded if each is not along] if fold.order == "any" else folded[-2:-1]
+        columns, rows = along, max(kept[-1:] or others or [still], key=lambda axis: axis.extent)
         schedule, tile_rows = _along_rows(fold, _schedule(fold, rows, columns, vector_bytes), rows), rows.extent
     else:
         columns, rows = across, folded[-1]
@@ -111,10 +114,6 @@ def _along_rows(fold: Fold, schedule: FoldSchedule, rows: Axis) -> FoldSchedule:
     are_alike = rows.extent > 1 and not rows.ordered and not fold.is_masked
     together = _ACCUMULATORS if are_alike and traits(fold.formula).work <= _HEAVY_WORK else 1
     return schedule._replace(along_rows=True, rows_together=together, folds_rows=rows.ordered)
-
-
-def _extent(axis: Axis) -> int:
-    return axis.extent
 
 
 def _is_dense(fold: Fold, axis: Axis) -> bool:
