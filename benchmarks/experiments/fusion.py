@@ -199,27 +199,28 @@ def pipeline_costs():
     for name in ("D", "D-more", "E-reduce"):
         for text in LISTS[name]:
             call = bound(text)
-            first, warm = timing.timed(call), timing.hot(call, 0.02)
+            first, second, warm = timing.timed(call), timing.timed(call), timing.hot(call, 0.02)
             peak, plain_peak = peak_bytes(call), peak_bytes(bound_numpy(text))
             check(result := bound(text)(), text)
             delays.setdefault(name[0], []).append(first - warm)
             shares.append((peak - SCRATCH_BYTES) / max(plain_peak, SCRATCH_BYTES))
             if text.startswith(("nearest_centre", "l1_distances")):
                 spare.append(peak - sum(each.nbytes for each in arrays_in(result)))
-            body.append([text.split()[0], *map(figure, (first * 1e3, warm * 1e3, peak / 2**20, plain_peak / 2**20))])
+            figures = first * 1e3, second * 1e3, warm * 1e3, peak / 2**20, plain_peak / 2**20
+            body.append([text.split()[0], *map(figure, figures)])
     for function in (accumulate, accumulate_fresh):
         plain, fused = (partial(each, *vectors(4 * LARGE)) for each in (function, op.fuse(function)))
         np.testing.assert_array_equal(fused(), plain(), strict=True)
         peak, plain_peak = peak_bytes(fused), peak_bytes(plain)
         shares.append((peak - SCRATCH_BYTES) / plain_peak)
-        body.append([function.__name__, "", "", figure(peak / 2**20), figure(plain_peak / 2**20)])
+        body.append([function.__name__, "", "", "", figure(peak / 2**20), figure(plain_peak / 2**20)])
     targets = [
         Target("D: the slowest first call, beyond its warm time", max(delays["D"]) * 1e3, "≤", 100, " ms"),
         Target("E-reduce: the slowest first call, beyond its warm time", max(delays["E"]) * 1e3, "≤", 150, " ms"),
         Target("Fusion: the highest peak memory, less scratch, over the plain function's", max(shares), "≤", 1.25),
         Target("Distances: memory beyond the result", max(spare) / 2**20, "≤", SCRATCH_BYTES >> 20, " MiB"),
     ]
-    return targets, markdown(body, ["pipeline", "first call, ms", "warm, ms", "peak MiB", "NumPy's"])
+    return targets, markdown(body, ["pipeline", "first call, ms", "second", "warm", "peak MiB", "NumPy's"])
 
 
 def recompiles():
