@@ -13,6 +13,7 @@ from onepass.ir.problem import Instruction
 
 _I8 = signed(8)
 _MOST_UNROLLED = 32
+"""With more lanes, a loop over the chosen ones is quicker. Set by filling random halves of arrays."""
 
 
 def write(block: Block, instruction: Instruction) -> None:
@@ -51,11 +52,9 @@ def _times(block: Block, mask: int) -> Value:
 
 
 def _sum(vector: Value) -> Value:
-    return (
-        vector.code.call(f"llvm.vector.reduce.add.{vector.type.suffix}", I64, vector)
-        if vector.type.lanes > 1
-        else vector
-    )
+    if vector.type.lanes == 1:
+        return vector
+    return vector.code.call(f"llvm.vector.reduce.add.{vector.type.suffix}", I64, vector)
 
 
 def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,7 +101,6 @@ class Prefetcher:
             if instruction.indices
             and not kernel.access(instruction).entries
             and not kernel.access(instruction).carried
-            and not self._is_deep(index)
             and functools.reduce(operator.or_, [kernel.varies[each] for each in instruction.indices])
             in (along, along | ROWS)
         ]
@@ -111,7 +111,7 @@ class Prefetcher:
         return sum(formula[each].opcode == "gather" for each in self.kernel.leading_to(index)) > 2
 
     def _gathered(self, ahead: Block, along: int) -> Iterator[Cursor]:
-        for index in self._gathers(along):
+        for index in itertools.filterfalse(self._is_deep, self._gathers(along)):
             for each in self.kernel.formula[index].indices:
                 ahead.evaluate([*self.kernel.leading_to(each), each])
             yield from ahead.gathered(self.kernel.formula[index])

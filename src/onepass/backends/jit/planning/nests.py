@@ -97,7 +97,7 @@ def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNe
         if counts:  # A block has one counter.
             return axis.ordered and not (is_sparse and varies(axis, facts.mask_sources))
         if scattered:  # A block goes to one place.
-            return not varies(axis, set().union(*scattered, facts.mask_sources))
+            return not axis.ordered and not varies(axis, set().union(*scattered, facts.mask_sources))
         return not (axis.ordered and any(carried))
 
     # Elements that go one by one are taken as rows, which can be skipped and prefetched.
