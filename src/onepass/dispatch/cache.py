@@ -72,10 +72,10 @@ _serial = itertools.count()
 _bytes = 0
 
 
-def primitive(key: Hashable, plan: Callable[[], Problem]) -> Entry:
-    """The entry for `key` under the current back end. On a miss, `plan` writes the Problem, or refuses."""
+def primitive(key: Hashable, plan: Callable[[], Problem], backend: settings.BackendName | None = None) -> Entry:
+    """The entry for `key`, by default under the current back end. On a miss, `plan` writes the Problem, or refuses."""
     global _bytes
-    backend = settings.backend()
+    backend = backend or settings.backend()
     key = backend, key
     if (entry := _entries.get(key)) is None:
         with locks.building:

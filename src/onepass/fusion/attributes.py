@@ -141,8 +141,22 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
             recorder.note_absence(owner, name, True)
         return ABSENT
     if recorder and not is_own:
+        if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
+            recorder.note_check(_is_at_hand, owner, name)
         recorder.note_read(owner, name, value, True)
     return value
+
+
+def _is_at_hand(owner: Any, name: str) -> bool:
+    """Whether getting the attribute would run neither a cached property nor `__getattr__`."""
+    kind = type(owner)
+    if type(find(kind, name)) is functools.cached_property:
+        return name in vars(owner)
+    try:
+        find(kind, "__getattribute__")(owner, name)
+    except AttributeError:
+        return False
+    return True
 
 
 def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is_direct: bool = False) -> None:

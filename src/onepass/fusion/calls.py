@@ -17,6 +17,7 @@ from onepass.fusion import (
     attributes,
     captures,
     containers,
+    elision,
     entering,
     inert,
     joins,
@@ -97,9 +98,9 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
         return function if chosen is function.func else functools.partial(chosen, *function.args, **function.keywords)
     if issubclass(kind, FusedBase):
         if function._exact == trace.exact:
-            if trace.recorder:
-                trace.recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
-                trace.recorder.note_read(function, "_exact", function._exact, True)
+            if recorder := trace.recorder:
+                recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
+                recorder.note_read(function, "_exact", function._exact, True)
             return choose(trace, site, function.__wrapped__, arguments, keywords)
     elif type(call) is types.FunctionType and not issubclass(kind, type):
         if trace.recorder:
@@ -159,6 +160,8 @@ def _method(
 
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
+    if trace.recorder and type(function) is types.FunctionType and entering.is_librarys(function):
+        trace.recorder.note_identity(function)
     if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
         trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), "the result is a scalar")
         return function  # type: ignore[no-any-return]
@@ -169,6 +172,8 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
         return function  # type: ignore[no-any-return]
     if special := _SPECIAL.get(function) or _SPECIAL.get(kind):
         if chosen := not keywords.keys() - {"strict", "start"} and special(trace, site, function, arguments):
+            if function is enumerate:
+                trace.pin(keywords)
             return chosen
     arrays = arrays_in((*arguments, *keywords.values()) if keywords else arguments)
     if arrays is not None:
@@ -185,10 +190,10 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
                 return _giving(
                     _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)
                 )
-            except (Refusal, ValueError, OverflowError) as refusal:
-                reason = str(refusal)
-            except TypeError:
-                reason = "no kernel takes these arguments"
+            except (Refusal, TypeError, ValueError, OverflowError) as refusal:
+                if refusal is trace.failure:
+                    raise
+                reason = "no kernel takes these arguments" if isinstance(refusal, TypeError) else str(refusal)
         if spelling := spellings.METHODS.get(function) or spellings.of_function(function, arguments, keywords):
             return entering.enter(trace, site, spelling)  # type: ignore[arg-type]
         if kind := Kind.INSPECTS if function is spellings.FORWARDER else kind or inert.kind_of(function, arguments):
@@ -241,6 +246,11 @@ def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any]
     return result
 
 
+def _overwrites_input(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    place = inert.OVERWRITE_PLACES.get(function, len(arguments))
+    return bool(arguments[place] if place < len(arguments) else keywords.get("overwrite_input"))
+
+
 def _inert_call(
     trace: Trace,
     site: Site,
@@ -253,8 +263,9 @@ def _inert_call(
     is_ufunc = type(function) is np.ufunc
     out_place = function.nin if is_ufunc else inert.OUT_PLACES.get(function, len(arguments))
     writes = arrays_in((*arguments[out_place:], keywords.get("out"))) or []
-    if kind is Kind.UPDATES or keywords.get("overwrite_input"):
-        writes += arrays_in(arguments[:1] or map(keywords.get, ("dst", "a", "arr"))) or []
+    if kind is Kind.UPDATES or _overwrites_input(function, arguments, keywords):
+        first = arguments[1:2] if function is np.ufunc.at else arguments[:1]
+        writes += arrays_in(first or map(keywords.get, ("dst", "a", "arr"))) or []
         kind = Kind.COMPUTES if kind is Kind.UPDATES else kind
     # A small array of integers may be a shape or a list of axes, and so decide the form of the result.
     variables = [each for each in arrays if not trace.is_constant(each) and (not arguments or each is not arguments[0])]
@@ -332,8 +343,9 @@ def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
         def finish(item: Any, start: Any) -> Any:
             return _as_literal(trace, sum(map(inspected, itertools.chain([item], rest)), inspected(start)))
 
+        reuses = elision.is_reused_by_sum()
         adding = entering.enter(trace, site, spellings.add_up)  # type: ignore[arg-type]
-        return lambda _, /, *start, **named: adding(_Unhooked(finish), rest, *start, **named)
+        return lambda _, /, *start, **named: adding(_Unhooked(finish), reuses, rest, *start, **named)
     if function is next:
         return function if is_entered else None
     return (lambda _: _as_literal(trace, function(map(inspected, items)))) if is_entered else None

@@ -67,3 +67,10 @@ def _is_reused(function: Callable[..., Any], side: int, dtype: DType, form: Any)
         return bool(address_of(eval(source, {"temporary": temporary, "other": other})) == addresses[0])
     except (TypeError, ValueError):
         return False
+
+
+@functools.cache
+def is_reused_by_sum() -> bool:
+    """From Python 3.14 NumPy reuses only what lies on the interpreter's stack, which the total of `sum` does not."""
+    in_c_order = np.ones((2, LEAST_BYTES // 8))
+    return bool(np.isfortran(np.asarray(sum([np.asfortranarray(in_c_order), in_c_order]))))

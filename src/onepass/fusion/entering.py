@@ -41,6 +41,12 @@ def is_numpys(function: types.FunctionType) -> bool:
     )
 
 
+def is_librarys(function: types.FunctionType) -> bool:
+    """Whether the tracer may know it by its identity, rather than by guarding its code and all that it reads."""
+    module = module_of(function)
+    return module.partition(".")[0] in ("numpy", "collections") or module.startswith(("onepass.ops.", _OURS))
+
+
 def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array: bool) -> bool:
     """The user's own code, NumPy's code on arrays, and what else is handed an array.
 

@@ -21,13 +21,18 @@ from onepass.ir.problem import Problem
 from onepass.ir.staging import assemble
 from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
+from onepass.support import settings
 
 _NUMPYS_ERRORS = (ArithmeticError, IndexError, MemoryError, ValueError, Warning)
 """Any other exception comes from a signal handler."""
 
 
 def primitive(batch: Batch) -> cache.Entry:
-    return cache.primitive(batch, lambda: problem(batch, batch.graph()))
+    """Only the native entry notes within one instruction that it has run, as a batch that overwrites needs."""
+    backend = settings.backend()
+    if backend == "onednn" and batch.overwrites:
+        backend = "jit"
+    return cache.primitive(batch, lambda: problem(batch, batch.graph()), backend)
 
 
 def _trial(batch: Batch) -> cache.Entry:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib._stride_tricks_impl import DummyArray
 from numpy.typing import NDArray
 
 from onepass import interop
@@ -68,7 +69,11 @@ def address_of(array: Array) -> int:
 
 def owner_of(array: Array) -> Array:
     """The array that this is a view of, or else itself."""
-    while (base := array.base) is not None and isinstance(base, np.ndarray):
+    while (base := array.base) is not None:
+        if type(base) is DummyArray:  # It stands between a sliding window and its array.
+            base = base.base
+        if not isinstance(base, np.ndarray):
+            break
         array = base
     return array
 

@@ -109,8 +109,10 @@ def merge(site: Site, mapping: Any) -> None:
 
 def hash_keys(site: Site, step: int, *items: Any) -> None:
     if trace := _trace():
-        keys = items[::step]
-        trace.pin(keys) if is_value(keys) else trace.foreign(site, "hashing a key")
+        if is_value(keys := items[::step]):
+            trace.pin(keys)
+        else:
+            trace.foreign(site, "hashing a key")
 
 
 def get_attribute(site: Site, name: str, owner: Any) -> Any:
@@ -286,7 +288,9 @@ def exit_context(site: Site) -> None:
 
 
 def caught() -> None:
-    if (trace := _trace()) and trace.awaited:
+    if (trace := _trace()) and trace.recorder:
+        trace.recorder.note_caught()
+    if trace and trace.awaited:
         call, trace.awaited = trace.awaited, None
         if call.arrays or (trace.recorder and trace.recorder.varies(call.arguments)):
             trace.prevent_replay(call.site, f"it catches an error of {call.name}")

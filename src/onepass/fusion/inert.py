@@ -121,7 +121,7 @@ FUNCTIONS: dict[Any, Kind] = {
     **dict.fromkeys(
         [
             *_named(np, "result_type can_cast promote_types dtype finfo iinfo issubdtype isdtype isscalar iterable"),
-            *_named(np, "shape ndim size iscomplexobj isrealobj may_share_memory broadcast_shapes errstate"),
+            *_named(np, "shape ndim size iscomplexobj isrealobj broadcast_shapes errstate"),
             *_named(np, "transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr flipud diagonal"),
             *_named(np, "broadcast_to matrix_transpose"),
             *_named(np.ndarray, "transpose swapaxes squeeze view diagonal"),
@@ -161,7 +161,7 @@ FUNCTIONS: dict[Any, Kind] = {
         [
             *_named(builtins, "range str repr sorted sum all any set frozenset dict"),
             *_named(np, "arange linspace logspace eye identity tri bincount unique histogram percentile"),
-            *_named(np, "quantile datetime64 timedelta64 datetime_data min_scalar_type"),
+            *_named(np, "quantile datetime64 timedelta64 datetime_data min_scalar_type may_share_memory"),
             *_named(np.ndarray, "nonzero repeat compress tolist tobytes"),
             operator.index,
         ],
@@ -190,6 +190,9 @@ OUT_PLACES: dict[Any, int] = {
     gathering.take: 3,
 }
 """Where `out` stands when it is given by position."""
+
+OVERWRITE_PLACES: dict[Any, int] = {np.median: 3, np.percentile: 4, np.quantile: 4}
+"""Where `overwrite_input` stands when it is given by position."""
 
 SHAPED_BY_FIRST = frozenset({np.empty, np.zeros, np.ndarray})
 

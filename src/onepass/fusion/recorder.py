@@ -28,7 +28,7 @@ from onepass.fusion.operations import Operation
 from onepass.fusion.recording import Cut, Line, Name, Recording, Source, Step, Store
 from onepass.fusion.sites import Site, caller
 
-_MOST_ENTRIES, _MOST_GUARDS, _LONGEST_VIEW = 1 << 17, 1 << 14, 400
+_MOST_ENTRIES, _MOST_GUARDS, _LONGEST_VIEW, _DEEPEST = 1 << 17, 1 << 14, 400, 32
 _FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, type(np.pad))
 """Guarded by identity."""
 
@@ -47,6 +47,14 @@ class Call(NamedTuple):
     @property
     def name(self) -> str:
         return str(getattr(self.function, "__name__", "a call"))
+
+
+class _Holder(NamedTuple):
+    name: Name
+    is_attribute: bool
+
+
+_ANY_KEY = object()
 
 
 class Unreplayable(Exception):
@@ -84,8 +92,9 @@ class Recorder:
     _literals: dict[int, object] = field(default_factory=dict)
     """Numbers that the code holds itself. A source that is the same object cannot be told from them."""
     _seen: set[tuple[int, bool, Any]] = field(default_factory=set)
-    _stored: dict[Any, list[tuple[Name, bool]]] = field(default_factory=dict)
-    """By key or attribute: the objects that it was stored in, and whether as an attribute."""
+    _reads: dict[Any, list[_Holder]] = field(default_factory=dict)
+    _stores: dict[Any, list[_Holder]] = field(default_factory=dict)
+    """By key or attribute, the objects that it was read from or stored in. `_ANY_KEY` is for whole dicts."""
     _sources_by_owner: dict[int, list[Source]] = field(default_factory=dict)
     _computed: dict[str, str] = field(default_factory=dict)
     """The variables that hold arithmetic on sources, by its text."""
@@ -114,12 +123,14 @@ class Recorder:
     # Sources and guards
 
     def _guard(self, condition: str, is_early: bool = True, uses: Iterable[Name] = ()) -> None:
+        if len(self.recording.guards) > _MOST_GUARDS:
+            raise Unreplayable("it reads too many objects")
         if is_early:
             self.recording.guards[f"if not ({condition}): return MISS"] = None
         elif self._has_effects:
             raise Unreplayable("it branches on an array's values after it has written something")
         else:
-            self._log(Line(f"if not ({condition}): return MISS", tuple(uses)))
+            self._log(Line(f"if not ({condition}): return MISS", tuple([name.root for name in uses])))
 
     def _log(self, entry: Line | Step | Store | Cut) -> None:
         self.recording.entries.append(entry)
@@ -139,6 +150,18 @@ class Recorder:
     @_aborts
     def note_condition(self, test: Callable[[Any], bool], argument: object) -> None:
         self._guard(f"{self.recording.constant(test)}({self.recording.constant(argument)})")
+
+    @_aborts
+    def note_check(self, test: Callable[[Any, Any], bool], owner: object, key: object) -> None:
+        """A replay needs `test(owner, key)` to hold."""
+        if name := self._owner_name(owner):
+            self._guard(f"{self.recording.constant(test)}({name.text}, {self.recording.constant(key)})")
+
+    @_aborts
+    def note_identity(self, thing: object) -> None:
+        """A replay has to find this very object."""
+        if name := self.name_of(thing):
+            self._guard(f"{name.text} is {self.recording.constant(thing)}")
 
     @_aborts
     def note_lookup(self, find: Callable[..., object], *keys: object) -> None:
@@ -178,6 +201,8 @@ class Recorder:
         name = self._name(value, Name(variable := recording.variable(), is_early=True))
         recording.guards[line := f"if type({variable} := {text}) is not {constant(kind)}: return MISS"] = None
         name.path = (*path, line)
+        if kind in (np.datetime64, np.timedelta64):  # The unit is no part of the type.
+            self._guard(f"{variable}.dtype == {constant(value.dtype)}")
         if kind in ARRAY_TYPES:
             recording.sources.append(
                 source := Source(name, layout_of(value), address_of(value), value.flags.num, kind is np.memmap)
@@ -217,11 +242,22 @@ class Recorder:
         if (id(owner), is_attribute, key) in self._seen:
             return False
         self._seen.add((id(owner), is_attribute, key))
-        for other, was_attribute in self._stored.get(key, ()):
-            if was_attribute != is_attribute:
-                raise Unreplayable(f"{key!r} is used both as an attribute and as a key")
-            self._guard(f"{name.text} is not {other.text}")
+        self._meet(_Holder(name, is_attribute), key, self._reads, self._stores)
         return True
+
+    def _meet(
+        self, holder: _Holder, key: Any, ours: dict[Any, list[_Holder]], theirs: dict[Any, list[_Holder]]
+    ) -> None:
+        """Add a read or a store. No object that is stored in may turn out to be another that is read under that key."""
+        if holder in (holders := ours.setdefault(key, [])):
+            return
+        holders.append(holder)
+        for other in theirs.get(key, ()):
+            if other.is_attribute != holder.is_attribute:
+                mapping, owner = sorted((holder, other), key=lambda each: each.is_attribute)
+                self._guard(f"{mapping.name.text} is not getattr({owner.name.text}, '__dict__', None)")
+            elif other.name is not holder.name and type(other.name.held) is type(holder.name.held):
+                self._guard(f"{holder.name.text} is not {other.name.text}")
 
     @_aborts
     def note_read(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
@@ -250,9 +286,12 @@ class Recorder:
         if kind is slice or not (name := self.name_of(container)) or (id(container), True, len) in self._seen:
             return
         self._seen.add((id(container), True, len))
+        if kind is dict:
+            if (holder := _Holder(name, False)) in self._stores.get(_ANY_KEY, ()):
+                raise Unreplayable("it goes through a dict after storing in it")
+            self._meet(holder, _ANY_KEY, self._reads, self._stores)
         if kind is dict and container and all(map(inert.is_value, container)):
-            if any(not was_attribute for stores in self._stored.values() for _, was_attribute in stores):
-                raise Unreplayable("it goes through a dict after storing in one")
+            self.note_literal(tuple(container))
             keys = [(type(key), key) for key in container]
             self._guard(f"[(type(key), key) for key in {name.text}] == {self.recording.constant(keys)}")
         elif kind is list or issubclass(kind, tuple) or not container:
@@ -341,7 +380,7 @@ class Recorder:
     def _new_space(self) -> int:
         return next(self._spaces) << 64
 
-    def _note_write(self, array: Array) -> None:
+    def note_write(self, array: Array) -> None:
         for source in self._sources_by_owner.get(id(owner_of(array)), ()):
             source.is_written = self._has_effects = True
 
@@ -360,8 +399,28 @@ class Recorder:
             else:
                 self._operands.add(id(thing))
                 operands.append((self.name_of(thing) or Name(self.recording.constant(thing), is_early=True), 0, layout))
-        self._note_write(things[0])
+        self.note_write(things[0])
+        self._guard_ranges(found, things[1:])
         self._log(Step(found, site, modes, operands))
+
+    def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> None:
+        """An integer that is out of its dtype's range raises, and a replay does not expect that of the statement."""
+        for place, low, high in found.limits:
+            if type(operands[place]) is int and (name := self.name_of(operands[place])) and name.is_early:
+                self._guard(f"{low!r} <= {name.text} <= {high!r}")
+
+    @_aborts
+    def before_writing_call(self, call: Call, has_only_constant_arrays: bool) -> None:
+        """A constant that is about to get values which vary has to be copied while it is still a constant."""
+        if not has_only_constant_arrays or self.varies((*call.arguments, *call.keywords.values())):
+            for array in call.writes:
+                self._array_name(array)
+
+    @_aborts
+    def note_caught(self) -> None:
+        """A store is noted before it is made, so it may be what has failed."""
+        if self.recording.entries and isinstance(self.recording.entries[-1], Store):
+            raise Unreplayable("it catches an error after a store")
 
     @_aborts
     def note_cut(self) -> None:
@@ -379,7 +438,7 @@ class Recorder:
             return self.recording.constant(thing)
         self._open(thing)
         if kind is not list and not self.varies((thing,)) and inert.is_value(thing):
-            return self.recording.constant(thing)
+            return self.recording.constant(_frozen(thing))
         items = "".join(f"{self._text(each, uses)}, " for each in inert.parts_of(thing))
         return f"[{items}]" if kind is list else f"{'slice' * (kind is slice)}({items})"
 
@@ -406,6 +465,8 @@ class Recorder:
     def note_call(self, call: Call, result: Any, has_only_constant_arrays: bool) -> bool:
         """Note an inert call that has been made. Gives whether its result is a constant."""
         arguments = (*call.arguments, *call.keywords.values())
+        if _asks_the_time(arguments):
+            raise Unreplayable("it asks for the time of day")
         is_arithmetic = call.kind in (Kind.ARITHMETIC, Kind.COMPUTES) and type(result) in NUMBERS | {bool}
         for number, _ in list(self._numbers(arguments)):
             can_shape_the_result = call.kind is not Kind.COMPUTES or type(number) in INTEGERS
@@ -425,7 +486,7 @@ class Recorder:
             self.note_literal(result)
         elif call.kind is Kind.HEADERS and len(made) == 1 and self._is_view(call, result):
             self._note_view(call, result)
-        elif call.kind is Kind.INSPECTS and not has_only_constant_arrays:
+        elif _is_shaped_by_values(call, made) and not has_only_constant_arrays:
             raise Unreplayable(f"what {call.name} gives depends on an array's values ({call.site})")
         else:
             self._note_line(call, result)
@@ -464,8 +525,17 @@ class Recorder:
             text = f"{self.recording.constant(call.function)}({', '.join([parent.text, *rest, *named])})"
         self._name(result, Name(text, viewed=parent.root, space=parent.space))
 
+    def _note_literals(self, arguments: Iterable[Any]) -> None:
+        """A call may give back an argument, as `max` does. If that has no name, it must not pass for the result."""
+        for each in arguments:
+            if type(each) in (tuple, list):
+                self._note_literals(each)
+            elif _can_vary(each) and not self.name_of(each):
+                self._literals[id(each)] = each
+
     def _note_line(self, call: Call, result: Any) -> None:
         uses: list[Name] = []
+        self._note_literals((*call.arguments, *call.keywords.values()))
         arguments, modes = self._arguments(call, uses), errors.current()
         function, variable = self.recording.constant(call.function), self.recording.variable()
         is_python = not call.arrays and inert.PYTHON_NUMBERS.issuperset(map(type, (*call.arguments, result)))
@@ -481,7 +551,7 @@ class Recorder:
         if not is_python and type(result) is not bool and (modes is not self.recording.modes or modes.raised):
             name.is_early = False
         for array in call.writes:
-            self._note_write(array)
+            self.note_write(array)
         if name.is_early:
             name.text = self._computed.setdefault(text, variable)  # A loop may compute the same on every turn.
             self.recording.guards[f"{name.text} = {text}"] = None
@@ -506,16 +576,18 @@ class Recorder:
                 self._pin(result)
         elif issubclass(kind, tuple | list):
             for place, item in enumerate(result):
-                self._note_result(call, item, dataclasses.replace(name, text=f"{name.text}[{place}]", viewed=name))
-        elif result is not None:
+                self._note_result(call, item, dataclasses.replace(name, text=f"{name.text}[{place}]", viewed=name.root))
+        elif result is not None or call.name == "item":  # It gives None for NaT.
             same = f"type({name.text}) is {self.recording.constant(kind)} and {name.text} =="
             self._guard(f"{same} {self.recording.constant(result)}", name.is_early, (name,))
 
     # What leaves the call
 
-    def _escaping(self, thing: Any, uses: list[Name], containers: set[int] | None) -> str:
+    def _escaping(self, thing: Any, uses: list[Name], containers: set[int] | None, depth: int = 0) -> str:
         """An expression for the very object. Only a result may have lists and dicts in it, each of them once."""
         kind = type(thing)
+        if (depth := depth + 1) > _DEEPEST:
+            raise Unreplayable("what leaves the call is nested too deeply")
         if name := self._array_name(thing) if kind in ARRAY_TYPES else self.name_of(thing):
             if name.viewed and kind in ARRAY_TYPES:
                 view, name = name, self._name(thing, Name(self.recording.variable(), space=name.space))
@@ -525,7 +597,7 @@ class Recorder:
         if kind in VALUES or inert.is_builtin_class(thing):
             return self.recording.constant(thing)
         if self.has_made(thing) and issubclass(kind, tuple):
-            items = self._escaping(tuple(thing), uses, None)
+            items = self._escaping(tuple(thing), uses, None, depth)
             return f"tuple.__new__({self.recording.constant(kind)}, {items})"
         is_mutable = kind in (list, dict) or self.has_made(thing)
         if kind is not tuple and (not is_mutable or containers is None or id(thing) in containers):
@@ -534,17 +606,17 @@ class Recorder:
             containers.add(id(thing))
         if self.has_made(thing):
             fields = [
-                f"({self.recording.constant(key)}, {self._escaping(each, uses, containers)})"
+                f"({self.recording.constant(key)}, {self._escaping(each, uses, containers, depth)})"
                 for key, each in _fields(thing)
             ]
             return f"{self.recording.constant(_instance)}({self.recording.constant(kind)}, {', '.join(fields)})"
         if kind is dict:
             pairs = (
-                f"{self._escaping(key, uses, None)}: {self._escaping(each, uses, containers)}"
+                f"{self._escaping(key, uses, None)}: {self._escaping(each, uses, containers, depth)}"
                 for key, each in thing.items()
             )
             return f"{{{', '.join(pairs)}}}"
-        items = "".join(f"{self._escaping(each, uses, containers)}, " for each in thing)
+        items = "".join(f"{self._escaping(each, uses, containers, depth)}, " for each in thing)
         return f"[{items}]" if kind is list else f"({items})"
 
     @_aborts
@@ -554,19 +626,12 @@ class Recorder:
             "getattr"
         ):
             raise Unreplayable("it stores in an object that the trace cannot follow")
-        self._is_new_read(owner, name, key, is_attribute)
-        if not is_attribute and (id(owner), True, len) in self._seen and type(owner) is dict and key not in owner:
-            raise Unreplayable("it adds to a dict that it has gone through")
-        # What was read from another object must not have been this one, since it may be read again.
-        for other in self._names.values():
-            if (
-                type(other.held) is type(owner)
-                and other is not name
-                and (id(other.held), is_attribute, key) in self._seen
-            ):
-                self._guard(f"{name.text} is not {other.text}")
-        if (name, is_attribute) not in self._stored.setdefault(key, []):
-            self._stored[key].append((name, is_attribute))
+        self._is_new_read(owner, name, key, is_attribute)  # The call may read the value back.
+        self._meet(holder := _Holder(name, is_attribute), key, self._stores, self._reads)
+        if type(owner) is dict:
+            if (id(owner), True, len) in self._seen and key not in owner:
+                raise Unreplayable("it adds to a dict that it has gone through")
+            self._meet(holder, _ANY_KEY, self._stores, self._reads)
         self._log(Store(f"{target} = {self._escaping(value, uses, None)}", tuple(uses)))
         self._has_effects = True
 
@@ -602,14 +667,27 @@ def _instance(cls: type, *fields: tuple[str, Any]) -> object:
     return made
 
 
+def _asks_the_time(arguments: Iterable[Any]) -> bool:
+    """NumPy reads the clock when it makes a date of one of two words."""
+    return any(
+        _asks_the_time(each) if type(each) in (tuple, list) else type(each) is str and each.lower() in ("now", "today")
+        for each in arguments
+    )
+
+
+def _is_shaped_by_values(call: Call, made: Sequence[Array]) -> bool:
+    """Whether other values in the call's arrays could give a result of another form, or another of those arrays."""
+    is_choice = call.kind is Kind.ARITHMETIC and call.name in ("min", "max") and bool(made)
+    parses_dates = any(each.dtype.kind == "M" for each in made) and any(
+        each.dtype.kind in "SUT" for each in call.arrays
+    )
+    return call.kind is Kind.INSPECTS or is_choice or parses_dates
+
+
 def _frozen(thing: Any) -> Any:
     """A parameter, safe from what the call does to it later."""
     if type(thing) is dict:
         return {key: _frozen(each) for key, each in thing.items()}
-    return (
-        type(thing)(map(_frozen, thing))
-        if type(thing) in (list, tuple)
-        else thing.copy()
-        if type(thing) in ARRAY_TYPES
-        else thing
-    )
+    if type(thing) in (list, tuple):
+        return type(thing)(map(_frozen, thing))
+    return thing.copy() if type(thing) in ARRAY_TYPES else thing

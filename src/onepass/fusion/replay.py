@@ -54,11 +54,15 @@ class Replay:
         written = [source.name.text for source in sources if source.is_written]
         conditions = [
             f"{constant(guards.matches())}({constant(guards.table(headers))}{arrays})",
-            f"{constant(errors.current)}() is {constant(recording.modes)}",
             *(f"({text}.base is None or {constant(is_private)}({text}))" for text in written),
         ]
         constant([source.layout for source in sources])  # The table mentions their dtypes by address.
-        lines = [*recording.guards, *(f"if not {condition}: return MISS" for condition in conditions)]
+        lines = [
+            # This comes first, since the recorded guards do arithmetic, which may warn or raise.
+            f"if {constant(errors.current)}() is not {constant(recording.modes)}: return MISS",
+            *recording.guards,
+            *(f"if not {condition}: return MISS" for condition in conditions),
+        ]
         return [
             "try:",
             *(f"    {line}" for line in lines),

@@ -11,13 +11,13 @@ from numpy._core import _methods, fromnumeric
 from onepass.ops import arithmetic, joining, splitting
 
 
-def add_up(finish: Callable[[Any, Any], Any], items: Any, start: Any = 0) -> Any:
-    """The built-in `sum`. Its running total has no name, so NumPy may reuse it; and it has its own way with floats."""
+def add_up(finish: Callable[[Any, Any], Any], reuses: bool, items: Any, start: Any = 0) -> Any:
+    """The built-in `sum`, which has its own way with floats. If NumPy `reuses` its total, that must have no name."""
     total = [start]
     for item in items:
         if type(item) is not np.ndarray and type(total[0]) is not np.ndarray:
             return finish(item, total.pop())
-        total = [total.pop() + item]
+        total = [(total.pop() if reuses else total[0]) + item]
     return total.pop()
 
 

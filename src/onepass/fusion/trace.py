@@ -8,7 +8,7 @@ import operator
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +67,8 @@ class Trace:
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.has_escapes = False
+        self.failure: BaseException | None = None
+        """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
         self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
         self._clear()
         if recorder:
@@ -249,7 +251,7 @@ class Trace:
     def _runtime(self, layout: Layout) -> Any:
         try:
             return loader.runtime or (policy.is_worth_planning(layout.size, 1) and loader.load())
-        except Refusal:
+        except (Refusal, MemoryError):
             return None
 
     def _announce_write(self, array: Array) -> Array:
@@ -339,6 +341,7 @@ class Trace:
         self.selection = None
         if not self._pending:
             if self._buffers:
+                _commit([buffer.content() for buffer in self._new.values()])
                 self._clear()
             return
         modes, pending = self._modes or self.modes, self._pending
@@ -350,15 +353,14 @@ class Trace:
         try:
             self._pending = []  # No call comes between the `try` and this, so no interrupt can.
             self._clear()
-            if loader.runtime:
-                for array in alive.values():
-                    loader.runtime.commit(array)
+            _commit(alive.values())
             started = self.journal.clock()
             if self.backend != "auto" or policy.repeats.is_worth_planning(batch, batch.work):
                 execution.launch()
             execution.finish()
-        except BaseException:
+        except BaseException as error:
             self._clear()
+            self.failure = error
             execution.finish()
             raise
         self.journal.note_batch(batch, sites, execution, started)
@@ -380,7 +382,7 @@ class Trace:
         journal.steps += 1
         if len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
             self.cut()
-        if not journal.helpers and policy.is_hopeless(
+        if not (journal.helpers or self.tensors) and policy.is_hopeless(
             journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)
         ):
             self.foreign(None, "a loop", "its steps are too small to trace, so the rest of the call is plain")
@@ -439,6 +441,8 @@ class Trace:
                 journal.note_break(call.site, call.name, reason)
             for array in call.writes:
                 self._announce_write(array)
+            if call.writes and self.recorder:
+                self.recorder.before_writing_call(call, all(map(self.is_constant, arrays)))
         self.awaited = call
         return None
 
@@ -493,6 +497,14 @@ HELD_ONCE = 2
 
 def _nothing() -> None:
     """Stands for a weak reference to what has died."""
+
+
+def _commit(arrays: Iterable[Array | None]) -> None:
+    """Tell the pool that these new arrays are going to be written."""
+    if runtime := loader.runtime:
+        for array in arrays:
+            if array is not None:
+                runtime.commit(array)
 
 
 def _plain(content: Any) -> Any:

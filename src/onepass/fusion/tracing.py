@@ -48,6 +48,7 @@ def run(
         raise
     finally:
         current.reset(token)
+        trace.failure = None  # Its traceback leads back to the trace.
         if recorder:
             recorder.close()
     return result
