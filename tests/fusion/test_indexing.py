@@ -309,6 +309,44 @@ def test_random_subscripts(seed):
     assert on_kernels > CASES
 
 
+STATEMENTS = [
+    *("return (x + y)[m]", "return np.nonzero(m)", "x[m] = 3", "x[m] += x[m] * y[m]", "x[m] = y[m][::-1]"),
+    *(
+        "return x[i]",
+        "x[i] = v",
+        "np.add.at(x, i, v)",
+        "np.maximum.at(x, i, y[i])",
+        "return np.bincount(abs(i).ravel())",
+    ),
+]
+
+
+def random_operands(seed):
+    """In any layout, next to a protected page; and all but `x` may be broadcast."""
+    draw, numbers = random.Random(seed), np.random.default_rng(seed)
+    shape = draw.choice([(9,), (20_011,), (7001, 3), (3, 9001), (300, 70), (2, 5000, 3), (300, 1), (200, 5, 4)])
+    dtype, picks = draw.choice(["u1", "i2", "f4", "f8", "c16"]), draw.choice([(1,), (50,), (70, 4)])
+
+    def placed(array, may_repeat=True):
+        array = guarded(draw.choice([*LAYOUTS.values()])(array), draw.random() < 0.5)
+        part = tuple(slice(1 if may_repeat and draw.random() < 0.15 else None) for _ in array.shape)
+        return np.broadcast_to(array[part], array.shape) if may_repeat else array
+
+    x, y, v = ((numbers.random(each) * 50).astype(dtype) for each in (shape, shape, picks + shape[1:]))
+    m = numbers.random(shape[: draw.randint(1, len(shape))]) < draw.choice([0.003, 0.05, 0.5, 1])
+    return placed(x, may_repeat=False), *map(placed, (y, m, numbers.integers(-shape[0], shape[0], picks), v))
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+def test_random_layouts(statement):
+    space = {"np": np, "__name__": "indexing"}
+    exec(f"def function(x, y, m, i, v): {statement}", space)
+    op.config(backend="jit", threads=3)
+    for case in range(CASES // 3):
+        expected, given = (random_operands(case * len(STATEMENTS) + STATEMENTS.index(statement)) for _ in range(2))
+        assert_same([op.fuse(space["function"])(*given), given[0]], [space["function"](*expected), expected[0]])
+
+
 def test_numpy_passes_its_own_tests_of_indexing_on_our_kernels(tmp_path):
     for name, wanted in (("indexing", "["), ("ufunc", ".at(")):
         source = Path(np.__file__).with_name("_core") / "tests" / f"test_{name}.py"
