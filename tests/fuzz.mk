@@ -6,7 +6,7 @@ SEED ?= 1
 
 fuzz: .venv/installed-test
 	ONEPASS_FUZZ_CASES=$(CASES) ONEPASS_FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses=auto \
-		tests/ops/test_differential.py tests/fusion/test_fusion_programs.py $(ARGS)
+		tests/ops/test_differential.py tests/fusion/test_fusion_programs.py tests/graph tests/ir $(ARGS)
 
 .PHONY: test-rewriter
 

@@ -1,5 +1,6 @@
 """The kernels' tests again, for other instruction sets, vector widths and thread counts."""
 
+import functools
 import platform
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 from judging import run_python
 
-from onepass.backends.jit.kernels import tile
+from onepass.backends.jit.kernels import folds, tile
 from onepass.codegen import engine
 from onepass.codegen.target import Target
 from onepass.dispatch import entry
@@ -30,14 +31,15 @@ def compile_for(target, module):
 
 def imitate(name):
     """Plan with another CPU's vector width, which LLVM fits to this one; and compile each kernel for both."""
-    target, generate = FOREIGN[name], tile.generate
+    target = FOREIGN[name]
     Target.vector_bytes = target.vector_bytes
 
-    def generate_twice(formula, schedule, host):
+    def generate_twice(generate, formula, schedule, host):
         compile_for(target, generate(formula, schedule, target))
         return generate(formula, schedule, host)
 
-    tile.generate = generate_twice
+    for kernels in (tile, folds):
+        kernels.generate = functools.partial(generate_twice, kernels.generate)
 
 
 @pytest.mark.parametrize(("isa", "imitated", "threads"), [("sse2", "aarch64", 3), ("avx2", "", 16), ("", "avx512", 1)])
@@ -53,7 +55,7 @@ def test_the_kernels_pass(isa, imitated, threads):
         imitated,
         *(
             next(Path(__file__).parents[1].glob(f"*/test_{name}.py"))
-            for name in ("operators", "thresholds", "differential")
+            for name in ("operators", "thresholds", "differential", "folds")
         ),
         "-k",
         # To save time, random cases stand in for the large arrays, and for the casts that need no helper on any CPU.

@@ -70,7 +70,9 @@ def test_keywords():
     same_in_kernels(reduce, TABLE)
 
 
-@pytest.mark.parametrize("statement", ["x.sum(0)", "x.sum(1)", "x.prod()", "x.cumsum(1)", "np.exp(x).max(1)"])
+@pytest.mark.parametrize(
+    "statement", ["x.sum(0)", "x.sum(1)", "x.prod()", "x.cumsum(1)", "np.exp(x).max(1)", "(x * x).sum(where=x < 0)"]
+)
 def test_errstate_is_heeded(statement):
     fused = op.fuse(eval(f"lambda x: {statement}"))
     with op.using(backend="jit"):

@@ -11,8 +11,8 @@ from programs import Program
 import onepass as op
 from onepass.ir.problem import Refusal
 
-CASES = int(os.environ.get("FUZZ_CASES", "40"))
-SEED = int(os.environ.get("FUZZ_SEED", "0"))
+CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1600")) // 40
+SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))
 
 
 def random_shape(choose):
@@ -77,7 +77,7 @@ def check_random_programs(write):
             except Refusal:
                 continue
             except BaseException as error:
-                error.add_note(f"FUZZ_SEED={seed}")
+                error.add_note(f"ONEPASS_FUZZ_SEED={seed}")
                 raise
         served += 1
-    assert served > CASES // 2
+    assert served >= CASES // 2

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from onepass.ir.axes import simplify
-from onepass.ir.opcodes import can_fail
+from onepass.ir.opcodes import OPCODES, can_fail, sets_hardware_flags
 from onepass.ir.passes import Fold, LoopCall, Pass, buffers_of
 from onepass.ir.problem import Access, Instruction, Region
 
@@ -114,6 +114,8 @@ def _merged_into(readers: Sequence[Pass], value: Region, buffer: int) -> list[Pa
     for reader in readers:
         if isinstance(reader, LoopCall) or (isinstance(reader, Region) and reader.ordered):
             return None
+        if any(each.mask is not None for each in _writes(reader)) and any(map(_signals, value.formula)):
+            return None  # It may skip the items that its mask leaves out, and their errors with them.
         items_read += math.prod(reader.shape) * sum(
             each.buffer == buffer and each.role == "load" for each in reader.accesses
         )
@@ -122,6 +124,11 @@ def _merged_into(readers: Sequence[Pass], value: Region, buffer: int) -> list[Pa
         merged.append(work)
     # Items that nobody reads still have their floating-point errors to raise.
     return merged if items_read == math.prod(value.shape) else None
+
+
+def _signals(instruction: Instruction) -> bool:
+    row = OPCODES.get(instruction.opcode)
+    return instruction.reads.kind in row.signals if row else sets_hardware_flags(instruction)
 
 
 def _substituted(reader: Region | Fold, value: Region, buffer: int) -> Pass | None:
