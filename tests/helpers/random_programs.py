@@ -1,6 +1,5 @@
 """Random programs, and their world: arguments, an object, globals, cells and containers, with aliases."""
 
-import hashlib
 import random
 import textwrap
 import types
@@ -12,9 +11,11 @@ import onepass as op
 
 ARRAYS = ["x", "y", "self.u", "self.inner.v", "G", "D['a']", "L[0]", "L[-1]", "cell", "self.prop", "pair[1]"]
 FLOATS = ["dt", "self.rate", "SCALE", "D['k']", "0.5", "(dt * 2 - self.rate)", "2", "self.count"]
+FLOATS += ["max(self.count, len(x) * 200)", "(3000 % (self.count + 7))", "min(dt, SCALE)", "D.get('j', 1.5)", "len(D)"]
 
 MODULE = """
-import contextlib, functools, math
+import collections, contextlib, dataclasses, functools, math
+from numpy.lib.stride_tricks import sliding_window_view
 import numpy as np
 import onepass as op
 
@@ -23,7 +24,12 @@ def shifted(a): return a - 1
 def bump(a, by=1):
     a += by
     return a
-HELPER = twice
+HELPER, COMBINE, MAKE = twice, op.add, np.ones
+Pair = collections.namedtuple("Pair", "first second")
+
+@dataclasses.dataclass
+class Record:
+    value: object
 
 class World:
     def scaled(self, a): return a * self.rate
@@ -126,7 +132,16 @@ EXPRESSIONS = [
     *("np.choose(i % 2, [$E, $A])", "np.repeat($E, 2, 0)[1::2]", "($E + np.bincount(i % 5, $A[0], len(x)))"),
     *("($E if $F > 1 else $A)", "($A if $A is $A else $E)", "np.maximum($E, $A)", "($E * max($F, $F))"),
 ]
+EXPRESSIONS += [
+    *("COMBINE($E, $A)", "($E + MAKE(len(x)))", "Pair($E, $F).first", "Record($E).value", "($E + $E.max())"),
+    *("sliding_window_view($E, 1, 0)[..., 0]", "np.einsum('ij->ji', $E)", "np.flip($E)", "np.float_power($E, 2)"),
+    *("np.broadcast_to($E[0], x.shape)", "($E + np.diagonal($E))", "$E.astype('i4')", "($E * np.array([$F, 1])[0])"),
+    *("($E + np.may_share_memory($A, $A))", "($E + np.modf($E.mean())[0])", "($E + $A[1, 1, ...] + $A[:0].sum())"),
+]
 BINDINGS = [
+    "e = np.ones(3); e[1] += $F; e @= $A[:3, :3]; NEW = $E * e[2]",
+    "e = Record($A); e.value = e.value + $E; NEW = e.value",
+    "e = {'a': $E}; e['b'] = $A; NEW = sum(each * 2 for each in e.values())",
     *(
         "NEW = $E",
         "NEW = $E",
@@ -141,6 +156,7 @@ BINDINGS = [
     ),
 ]
 WRITES = [
+    *("$A[:] = $A", "np.float_power.at($A, i, 1.5)", "np.fill_diagonal($A, $F)", "w = np.einsum('ii->i', $A); w += $F"),
     *("$A[...] = $E", "$A[$S] = $E[$S]", "$A[$S, $S] = $E[$S, $S]", "$A[$S, $S] += $A[$S, $S]", "$A[0] = $F"),
     *("$A[:, 1] = $A[2]", "$A[1, 1] = $F", "w = $A; w *= $F", "w = $A; w -= $E", "np.add($E, $A, out=$A)"),
     *("np.copyto($A, $E)", "$A[::2] = $F", "$A[i] = $E", "$A[$E > 2] = $F", "$A.fill($F)", "np.exp($A % 2, out=$A)"),
@@ -162,6 +178,7 @@ WRITES = [
     ),
 ]
 STORES = [
+    *("D['j'] = $F", "self.table['k'] = $F", "self.table['a'] = $E", "self.kept = Pair($E, $F)", "L.reverse()"),
     *("self.u = $E", "self.inner.v = $A", "self.other.v = $E", "G = $E", "D['a'] = $E", "L[0] = $E", "L[1] = $A"),
     *("self.rate += dt", "SCALE = $F * 0.5", "self.count += 1", "self.advance()", "D['k'] = $F", "self.kept = $A, $E"),
 ]
@@ -211,6 +228,7 @@ class Run:
         world.other = draw.choice([world.inner, types.SimpleNamespace(v=None)])
         world.u, world.rate, world.count = self.array(), 0.25, draw.choice([0, 5000])
         space.update(G=self.array(), D={"a": self.array(), "k": 3.0}, L=[self.array(), self.array()])
+        world.table = draw.choice([space["D"], {}])
         self.arguments = [self.array(), self.array(), self.indices(), 0.75, (None, self.array())]
         space.update(
             read=_foreign(lambda array: zlib.crc32(np.nan_to_num(array + 0.0).tobytes())),
@@ -228,7 +246,9 @@ class Run:
         if self.arrays and draw.random() < 0.25:
             base = draw.choice(self.arrays)
         else:
-            values = self.numbers.integers(0, 9, (side + 2, side + 2)).astype(draw.choice(["f8"] * 5 + ["f4"]))
+            values = self.numbers.integers(0, 9, (side + 2, side + 2)).astype(
+                draw.choice(["f8"] * 15 + ["f4"] * 3 + [">f8"])
+            )
             self.arrays.append(base := values if draw.random() < 0.4 else values[:side, :side].copy(draw.choice("CCF")))
         start = draw.randrange(len(base) - side + 1)
         return base if len(base) == side and draw.random() < 0.8 else base[start : start + side, :side]
@@ -253,6 +273,10 @@ class Run:
                 lambda: space.update(G=self.array()),
                 lambda: space.update(SCALE=number),
                 lambda: space.update(HELPER=space[draw.choice(["twice", "shifted"])]),
+                lambda: space.update(COMBINE=draw.choice([op.subtract, np.add]), MAKE=np.hanning),
+                lambda: setattr(world, "table", draw.choice([space["D"], {}, vars(world.inner)])),
+                lambda: setattr(world, "count", draw.choice([1500, 2500, 7000])),
+                lambda: self.arguments[0].setflags(write=False),
                 lambda: space.update(abs=np.square),
                 lambda: setattr(space["twice"], "__code__", space["shifted"].__code__),
                 lambda: setattr(space["bump"], "__defaults__", (number,)),
@@ -284,7 +308,8 @@ def describe(thing, seen):
     if isinstance(thing, np.ndarray | np.generic | float):
         array = np.asarray(thing)
         with np.errstate(all="ignore"):
-            bits = hashlib.md5(np.where(array != array, np.nan, array + 0).tobytes()).hexdigest()[:8]
+            settled = np.where(array != array, np.nan, array + 0) if array.dtype.kind in "fc" else array
+        bits = zlib.crc32(settled.tobytes())
         if not isinstance(thing, np.ndarray):
             return type(thing).__name__, bits
         relations = [(place, each is thing) for place, each in enumerate(seen) if np.may_share_memory(each, thing)]
