@@ -32,8 +32,7 @@ from onepass.fusion import (
 )
 from onepass.fusion.base import FusedBase
 from onepass.fusion.headers import ARRAY_TYPES, Array
-from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Kind, arrays_in, is_value
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
@@ -299,7 +298,8 @@ def _types(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) ->
     if len(arguments) != 2:
         return None
     thing, classes = arguments
-    containers.look_into(trace, classes) if type(classes) is tuple else None
+    if type(classes) is tuple:
+        containers.look_into(trace, classes)
     listed = classes if type(classes) is tuple else (classes,)
     is_honest = attributes.find(type(thing), "__class__") is object.__dict__["__class__"]
     are_plain = all(type(each) in (type, abc.ABCMeta, type(np.dtype), types.UnionType) for each in listed)
@@ -337,7 +337,8 @@ def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
     items, inspected = arguments[0], functools.partial(_inspected, trace, site, function.__name__)
     is_entered = type(items) is types.GeneratorType and trace.iterators.pop(id(items), None)
     if function is sum and (is_entered or (type(items) in (list, tuple) and np.ndarray in map(type, items))):
-        containers.look_into(trace, items) if not is_entered else None
+        if not is_entered:
+            containers.look_into(trace, items)
         containers.trust(trace, rest := iter(items))
 
         def finish(item: Any, start: Any) -> Any:
@@ -356,7 +357,10 @@ class _Unhooked(functools.partial[Any]):
 
 
 def _inspected(trace: Trace, site: Site, consumer: str, item: Any) -> Any:
-    trace.pin(item) if is_value(item) else trace.foreign(site, f"{consumer} of a {type(item).__name__}")
+    if is_value(item):
+        trace.pin(item)
+    else:
+        trace.foreign(site, f"{consumer} of a {type(item).__name__}")
     return item
 
 

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from onepass.fusion.headers import ARRAY_TYPES, Array
-from onepass.fusion.inert import INTEGERS, NUMBERS, Kind, is_value
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind, is_value
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.graph import rules

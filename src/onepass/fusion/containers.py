@@ -11,8 +11,7 @@ import numpy as np
 
 from onepass.fusion import inert, subscripts
 from onepass.fusion.headers import ARRAY_TYPES, Array
-from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Kind, is_value
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace, current
@@ -40,7 +39,8 @@ def _key(trace: Trace, container: Any, key: Any) -> Any:
     trace.pin(key)
     if type(container) is dict:
         return key
-    look_into(trace, container) if type(key) not in INTEGERS or key < 0 else None
+    if type(key) not in INTEGERS or key < 0:
+        look_into(trace, container)
     return int(key) % max(len(container), 1) if type(key) in INTEGERS else None
 
 

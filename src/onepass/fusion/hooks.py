@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from onepass.fusion import attributes, calls, containers, elision, imports, inert, operators, subscripts
+from onepass.fusion.buffers import HELD_ONCE
 from onepass.fusion.bytecodes import NOTHING
 from onepass.fusion.elision import LEAST_BYTES
 from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
-from onepass.fusion.trace import HELD_ONCE, current
+from onepass.fusion.trace import current
 
 _trace = current.get
 _count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
@@ -148,8 +149,10 @@ def import_member(site: Site, name: str, module: Any) -> None:
 
 def format_value(site: Site, *value_and_spec: Any) -> None:
     if trace := _trace():
-        is_plain = {str, int, float, bool}.issuperset(map(type, value_and_spec))
-        trace.pin(value_and_spec) if is_plain else trace.foreign(site, "formatting a string")
+        if {str, int, float, bool}.issuperset(map(type, value_and_spec)):
+            trace.pin(value_and_spec)
+        else:
+            trace.foreign(site, "formatting a string")
 
 
 def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:

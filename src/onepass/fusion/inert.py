@@ -10,13 +10,14 @@ import math
 import operator
 import sys
 import types
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onepass.fusion.headers import ARRAY_TYPES, Array, owner_of
+from onepass.fusion.sites import Site
 from onepass.ops import arithmetic, gathering, joining, selection
 
 PYTHON_NUMBERS = frozenset({int, float, complex})
@@ -105,6 +106,22 @@ class Kind(enum.Enum):
     """Writes to its first argument."""
     INSPECTS = enum.auto()
     """Reads arrays, and gives something whose form may depend on their values."""
+
+
+class Call(NamedTuple):
+    """An inert call."""
+
+    site: Site
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    arrays: list[Array]
+    kind: Kind
+    writes: Sequence[Array] = ()
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", "a call"))
 
 
 def _named(space: Any, names: str) -> list[Any]:

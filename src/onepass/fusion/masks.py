@@ -18,9 +18,8 @@ import numpy as np
 from onepass.fusion import captures, stores, ufuncs
 from onepass.fusion.captures import CAPTURES, array, integer, views
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
-from onepass.fusion.inert import INTEGERS, Kind
+from onepass.fusion.inert import INTEGERS, Call, Kind
 from onepass.fusion.operations import Rule
-from onepass.fusion.recorder import Call
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.graph import masking, rules
@@ -50,7 +49,7 @@ class Selection:
 
     def is_of(self, mask: Array) -> bool:
         is_same = address_of(mask) == address_of(self._mask) and layout_of(mask) is layout_of(self._mask)
-        return is_same and not self._trace.is_stale(mask)
+        return is_same and not self._trace.buffers.is_stale(mask)
 
     def unpacked(self, thing: Any) -> Array | None:
         found = self._unpacked.get(id(thing))

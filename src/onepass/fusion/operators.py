@@ -11,8 +11,7 @@ import numpy as np
 
 from onepass.fusion import attributes, containers, ufuncs
 from onepass.fusion.headers import ARRAY_TYPES
-from onepass.fusion.inert import CONTAINERS, NUMBERS, Kind, arrays_in
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import CONTAINERS, NUMBERS, Call, Kind, arrays_in
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace

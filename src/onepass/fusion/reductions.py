@@ -12,8 +12,7 @@ import numpy as np
 from onepass.fusion.captures import CAPTURES as _CAPTURES
 from onepass.fusion.captures import Capture, array, captures, dtype_of, integer, integers, output, views
 from onepass.fusion.headers import Array
-from onepass.fusion.inert import NUMBERS, Kind
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import NUMBERS, Call, Kind
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace
 from onepass.graph import reducing
@@ -30,7 +29,12 @@ def _finished(trace: Trace, site: Site, result: Array, out: Any) -> Any:
 
 def _refuse_if_numpy_stops_early(trace: Trace, a: Array, axis: Any) -> None:
     """NumPy searches bools only as far as the first that decides, which a kernel beats only by computing them."""
-    if a.dtype == np.bool_ and (axis is None or a.ndim == 1) and trace.backend == "auto" and not trace.is_stale(a):
+    if (
+        a.dtype == np.bool_
+        and (axis is None or a.ndim == 1)
+        and trace.backend == "auto"
+        and not trace.buffers.is_stale(a)
+    ):
         raise Refusal("NumPy can stop at the first item that decides")
 
 

@@ -20,8 +20,8 @@ from onepass.fusion.execution import Execution
 from onepass.fusion.headers import Layout, is_private
 from onepass.fusion.recording import Cut, Line, Name, Recording, Step, Store
 from onepass.fusion.sites import Site
-from onepass.fusion.trace import POOLED_FROM
 from onepass.runtime import guards, loader
+from onepass.runtime.handlers import POOLED_FROM
 
 
 class Replay:

@@ -11,8 +11,7 @@ import numpy as np
 from onepass.fusion import keys
 from onepass.fusion.captures import CAPTURES, array, captures, integer, operand, views
 from onepass.fusion.headers import Array
-from onepass.fusion.inert import Kind
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import Call, Kind
 from onepass.fusion.sites import Site
 from onepass.fusion.stores import check_apart, stored
 from onepass.fusion.trace import Trace

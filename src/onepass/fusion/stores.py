@@ -61,7 +61,7 @@ def masked_assignment(casting: str, is_private: bool, operands: Any, out: View) 
 
 def assign_where(trace: Trace, site: Site, target: Array, value: Any, mask: Any, casting: str) -> None:
     check_apart(target, value, mask)
-    is_private = trace.is_new(target)
+    is_private = trace.buffers.is_new(target)
     operands = (stored(trace, site, target, value, casting), array(mask), *[target] * is_private)
     trace.record(site, masked_assignment, (casting, is_private), operands, target)
 

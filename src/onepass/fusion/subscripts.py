@@ -8,8 +8,7 @@ from typing import Any
 
 from onepass.fusion import captures, keys, masks, scattering, stores
 from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
-from onepass.fusion.inert import INTEGERS, Kind, arrays_in
-from onepass.fusion.recorder import Call
+from onepass.fusion.inert import INTEGERS, Call, Kind, arrays_in
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
 from onepass.fusion.trace import Trace

@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 import sys
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
@@ -18,16 +17,18 @@ from onepass.dispatch import policy
 from onepass.dispatch.signature import is_writeable
 from onepass.fusion import errors
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batch import Buffer, Pending, Place, linearise
+from onepass.fusion.batch import Pending, linearise
+from onepass.fusion.buffers import Buffers
 from onepass.fusion.execution import Execution
-from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, address_of, is_private, layout_of, owner_of
-from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Kind, can_be_constant, is_value
+from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, owner_of
+from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Call, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
 from onepass.fusion.operations import Form, Operation, Rule, operation
-from onepass.fusion.recorder import Call, Recorder
+from onepass.fusion.recorder import Recorder
 from onepass.fusion.sites import Site, caller
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
+from onepass.runtime.handlers import POOLED_FROM
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -38,11 +39,8 @@ if TYPE_CHECKING:
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
 """None once the trace has been given up: the hooks then leave everything to the original instructions."""
 
-POOLED_FROM = 64 << 10
 _MOST_PENDING, _MOST_PENDING_IN_A_LOOP = 512, 48
 """Statements in a batch. A loop is cut between two of its turns, so that its batches repeat."""
-_SLACK_BYTES = 1 << 20
-"""Of arrays that only pending statements keep alive, so much is not worth a flush."""
 _MOST_CONSTANTS = 1024
 
 
@@ -76,15 +74,10 @@ class Trace:
 
     def _clear(self) -> None:
         self._pending: list[Pending] = []
-        self._buffers: list[Buffer] = []
-        self._new: dict[int, Buffer] = {}
-        """By the identity of the array, which may have died."""
-        self._existing: dict[tuple[int, Layout], Buffer] = {}
-        self._written: list[Buffer] = []
-        self._large: list[Buffer] = []
+        self.buffers = Buffers()
         self._modes: errors.Modes | None = None
         """Those of the pending statements that can meet a floating-point error."""
-        self._can_fail = self._has_new_large = False
+        self._can_fail = False
         self.selection: Selection | None = None
         """The mask that has been counted since the last flush, with what it has chosen."""
 
@@ -126,7 +119,7 @@ class Trace:
                 raise Refusal("np.errstate asks for a call at each error")
             if modes is not self._modes and self._modes:
                 self.flush()
-        if len(self._pending) >= _MOST_PENDING or self._has_new_large:
+        if len(self._pending) >= _MOST_PENDING or self.buffers.has_new_large:
             self._make_room()
         result = self.allocate(found.output) if out is None else self._announce_write(out)
         self._add(found, site, modes, result, operands)
@@ -152,15 +145,15 @@ class Trace:
         if out is None:
             found = self.resolve(rule, (1 << (length - 1).bit_length(), *parameters), operands)
             out = self.allocate(layout_of(found.output.view().section(0, 0, length)))
-            self._new[id(out)].layout = found.output
+            self.buffers.new[id(out)].layout = found.output
         else:
-            claimed = self._new[id(out)].layout.shape[0] if self.is_new(out) else length
+            claimed = self.buffers.new[id(out)].layout.shape[0] if self.buffers.is_new(out) else length
             found = self.resolve(rule, (claimed, *parameters), operands)
         self._add(found, site, None, self._announce_write(out), operands)
         return out
 
     def _make_room(self) -> None:
-        if len(self._pending) >= _MOST_PENDING or self._holds_too_much():
+        if len(self._pending) >= _MOST_PENDING or self.buffers.holds_too_much():
             self.cut()
 
     def resolve(
@@ -188,18 +181,19 @@ class Trace:
         if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
             if not (self.recorder and self.recorder.varies(things)):
                 raise Refusal("")
-        if self.backend == "auto" and not self.recorder and not any(map(self.is_stale, arrays)):
+        if self.backend == "auto" and not self.recorder and not any(map(self.buffers.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")
 
     def _add(
         self, found: Operation, site: Site, modes: errors.Modes | None, result: Array, operands: Sequence[Any]
     ) -> None:
-        op, journal, places = found.op, self.journal, [self._place(result, found.output)]
+        op, journal, place = found.op, self.journal, self.buffers.place
+        places = [place(result, found.output)]
         for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
-            places.append(self._place(each, layout))
+            places.append(place(each, layout))
         if not (written := places[0][0]).is_new and not written.is_written:
             written.is_written = True
-            self._written.append(written)
+            self.buffers.written.append(written)
         if modes:
             self._modes = modes
         if op.checks or op.may_fail or (modes and modes.raised):
@@ -221,29 +215,11 @@ class Trace:
         if self.tensors:
             self.tensors.inherit(things[0], things[1:])
 
-    def _place(self, thing: Any, layout: Layout) -> Place:
-        if (found := self._new.get(id(thing))) and found.content() is thing:
-            return found, 0
-        if type(thing) not in ARRAY_TYPES:
-            self._buffers.append(buffer := Buffer(layout, 0, thing))
-            return buffer, 0
-        if thing.base is not None and (found := self._new.get(id(owner := owner_of(thing)))):
-            if found.content() is owner:
-                return found, address_of(thing) - address_of(owner)
-        if not (found := self._existing.get(key := (address_of(thing), layout))):
-            self._buffers.append(found := Buffer(layout, key[0], thing))
-            self._existing[key] = found
-            if layout.nbytes >= POOLED_FROM:
-                self._large.append(found)
-                self._has_new_large = True
-        return found, 0
-
     def allocate(self, layout: Layout) -> Array:
         """An array that is held weakly, so that if it dies before the next flush, it is never written."""
         runtime = layout.nbytes >= POOLED_FROM and self._runtime(layout)
         array: Array = runtime.unfilled(layout.empty) if runtime else layout.empty()
-        self._buffers.append(buffer := Buffer(layout, 0, weakref.ref(array), True))
-        self._new[id(array)] = buffer
+        self.buffers.add_result(array, layout)
         if self.recorder:
             self.recorder.note_allocation(array, layout)
         return array
@@ -255,7 +231,7 @@ class Trace:
             return None
 
     def _announce_write(self, array: Array) -> Array:
-        if id(owner_of(array)) not in self._new:
+        if not self.buffers.is_new(array):
             self.journal.before_write(array)
         if self.tensors:
             self.tensors.before_write(array)
@@ -266,19 +242,6 @@ class Trace:
     def is_constant(self, array: Array) -> bool:
         return id(owner_of(array)) in self.constants
 
-    def is_new(self, array: Array) -> bool:
-        """Whether it lies in a result that is not filled yet, which no other thread can have."""
-        return bool((found := self._new.get(id(owner := owner_of(array)))) and found.content() is owner)
-
-    def is_stale(self, array: Array) -> bool:
-        """Whether its memory lacks something that is pending."""
-        if self.is_new(array):
-            return True
-        if not self._written:
-            return False
-        address, layout = address_of(array), layout_of(array)
-        return any(buffer.meets(address, layout) for buffer in self._written)
-
     def is_protected(self) -> bool:
         """Whether a `try` or an unknown `with` would see an error that is raised now."""
         if self.is_in_unknown_context or not self.handlers:
@@ -288,65 +251,42 @@ class Trace:
             frame = frame.f_back
         return frame is not None
 
-    def references_to(self, array: Array) -> int:
-        """How many references to an array exist only because statements are pending."""
-        if (found := self._new.get(id(array))) and found.content() is array:
-            return 0
-        return sum(
-            buffer.content is array or (buffer.content.base is array and sys.getrefcount(buffer.content) == HELD_ONCE)
-            for buffer in self._existing.values()
-        )
-
-    def _holds_too_much(self) -> bool:
-        """One such array is allowed for, as the plain function would have a temporary in its place."""
-        self._has_new_large = False
-        return len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES
-
-    def _orphans(self) -> list[int]:
-        """The sizes, in order, of the large arrays that the plain function would have freed by now."""
-        return sorted(
-            each.layout.nbytes
-            for each in self._large
-            if sys.getrefcount(each.content) == HELD_ONCE
-            and (each.content.base is None or sys.getrefcount(each.content.base) == HELD_ONCE)
-        )
-
     # Computing
 
     def flush_for(self, array: Array) -> None:
         """Compute a new array. Statements that have no result in common with its own stay pending, if they can."""
-        needed, now, later = {self._new.get(id(array))}, list[Pending](), list[Pending]()
+        needed, now, later = {self.buffers.new.get(id(array))}, list[Pending](), list[Pending]()
         for statement in reversed(self._pending):
             buffers = [buffer for buffer, _ in statement[2]]
             (now if buffers[0] in needed else later).insert(0, statement)
             needed.update([each for each in buffers if each.is_new and buffers[0] in needed])
         held = {buffer for statement in later for buffer, _ in statement[2]}
-        if not later or held & needed or self._written or self._can_fail or self.recorder:
+        if not later or held & needed or self.buffers.written or self._can_fail or self.recorder:
             return self.flush()
-        buffers, new, existing, large, modes = self._buffers, self._new, self._existing, self._large, self._modes
+        pending, everything, modes = self._pending, self.buffers, self._modes
+        first, rest = (
+            everything.only({each for each in everything.all if not (each.is_new and each in held)}),
+            everything.only(held),
+        )
         try:
-            self._pending, self._new = now, {key: each for key, each in new.items() if each not in held}
-            self._buffers = [each for each in buffers if not (each.is_new and each in held)]
+            self._pending, self.buffers = now, first
             return self.flush()
         finally:
-            if self._pending:  # An interrupt came before they were taken up.
-                held = set(buffers)
-            self._pending, self._modes = self._pending + later, modes
-            self._buffers, self._large = ([each for each in listed if each in held] for listed in (buffers, large))
-            self._new = {key: each for key, each in new.items() if each in held}
-            self._existing = {key: each for key, each in existing.items() if each in held}
+            # If anything is still pending, an interrupt came before the flush took it up.
+            self._pending, self.buffers = (pending, everything) if self._pending else (later, rest)
+            self._modes = modes
 
     def flush(self) -> None:
         """Compute every result that can still be seen, and make every write."""
         self.selection = None
         if not self._pending:
-            if self._buffers:
-                _commit([buffer.content() for buffer in self._new.values()])
+            if self.buffers.all:
+                _commit(self.buffers.living_results().values())
                 self._clear()
             return
         modes, pending = self._modes or self.modes, self._pending
-        alive = {buffer: array for buffer in self._new.values() if (array := buffer.content()) is not None}
-        batch, kept = linearise(pending, self._buffers, alive.__contains__, bool(self._modes and modes.raised))
+        alive = self.buffers.living_results()
+        batch, kept = linearise(pending, self.buffers.all, alive.__contains__, bool(self._modes and modes.raised))
         operands = [alive[buffer] if buffer.is_new else _plain(buffer.content) for buffer in kept]
         sites = [statement[1] for statement in pending]
         execution = Execution(batch, sites, modes, operands)
@@ -367,7 +307,7 @@ class Trace:
 
     def note_reduced(self, array: Array) -> None:
         """Right before the flush for a scalar. If its operand is a temporary, that counts as dead already."""
-        if self.temporary() is array and (found := self._new.get(id(array))) and found.content() is array:
+        if self.temporary() is array and (found := self.buffers.of_result(array)):
             found.content = _nothing
 
     def cut(self) -> None:
@@ -402,7 +342,7 @@ class Trace:
         if not is_value(value):
             self.has_escapes = True
             self.flush()
-        elif self._can_fail or self._written:
+        elif self._can_fail or self.buffers.written:
             self.flush()
 
     def foreign(self, site: Site | None, what: str, reason: str = "it could read or write any array") -> None:
@@ -433,9 +373,9 @@ class Trace:
             if not all(map(self.is_constant, arrays)):
                 if self.modes.calls_back:
                     return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
-                if self._large and sum(self._orphans()) > _SLACK_BYTES:
+                if self.buffers.holds_orphans():
                     self.cut()
-                elif call.writes or any(map(self.is_stale, arrays)):
+                elif call.writes or any(map(self.buffers.is_stale, arrays)):
                     self.flush()
                 journal.work_in_numpy += max([array.size for array in arrays])
                 journal.note_break(call.site, call.name, reason)
@@ -491,20 +431,15 @@ class Trace:
             self.recorder.pin(thing)
 
 
-HELD_ONCE = 2
-"""What `sys.getrefcount` gives for an attribute that is an object's only reference."""
-
-
 def _nothing() -> None:
     """Stands for a weak reference to what has died."""
 
 
-def _commit(arrays: Iterable[Array | None]) -> None:
+def _commit(arrays: Iterable[Array]) -> None:
     """Tell the pool that these new arrays are going to be written."""
     if runtime := loader.runtime:
         for array in arrays:
-            if array is not None:
-                runtime.commit(array)
+            runtime.commit(array)
 
 
 def _plain(content: Any) -> Any:
