@@ -280,3 +280,11 @@ def test_onednn_overwrites_nothing():
     with op.using(backend="onednn"), op.profile() as profile:
         op.fuse(lambda x, y: np.add(x, y, out=x))(ramp("f4"), ramp("f4"))
     assert [event.backend for event in profile.events] == ["jit"]
+
+
+@pytest.mark.parametrize("constant", [lambda: np.float64(1) / 0, lambda: np.log(np.zeros(1))])
+def test_arithmetic_on_constants_warns_every_time(constant):
+    fused = op.fuse(lambda x: x + constant())
+    for _ in range(3):
+        with op.using(backend="jit"), pytest.warns(RuntimeWarning, match="divide by zero"):
+            fused(ramp())

@@ -82,6 +82,7 @@ def _array(
     trace: Trace,
     site: Site,
     a: Any,
+    /,
     dtype: Any = None,
     *,
     copy: Any = True,

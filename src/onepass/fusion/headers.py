@@ -69,6 +69,7 @@ def address_of(array: Array) -> int:
 
 def owner_of(array: Array) -> Array:
     """The array that this is a view of, or else itself."""
+    base: Any
     while (base := array.base) is not None:
         if type(base) is DummyArray:  # It stands between a sliding window and its array.
             base = base.base

@@ -71,9 +71,9 @@ def compare_identities(left: Any, right: Any) -> None:
         trace.recorder.note_identity_test(left, right)
 
 
-def repeat() -> None:
+def repeat(is_numpys: bool) -> None:
     if trace := _trace():
-        trace.note_turn()
+        trace.note_turn(may_cut=not is_numpys)
 
 
 # Items and attributes

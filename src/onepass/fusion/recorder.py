@@ -142,7 +142,7 @@ class Recorder(Sources):
             if call.function is not np.errstate:
                 raise Unreplayable(f"{call.name} gives a {type(result).__name__}")
             return False
-        is_constant = has_only_constant_arrays and not self.varies(arguments)
+        is_constant = has_only_constant_arrays and not (self.varies(arguments) or _may_have_warned(call, result))
         if is_constant and all(map(self._is_constant_result, made)) and len(made) <= (type(result) in ARRAY_TYPES):
             self._note_constant(call, result)
             return True
@@ -269,6 +269,13 @@ def _asks_the_time(arguments: Iterable[Any]) -> bool:
         _asks_the_time(each) if type(each) in (tuple, list) else type(each) is str and each.lower() in ("now", "today")
         for each in arguments
     )
+
+
+def _may_have_warned(call: Call, result: Any) -> bool:
+    """Arithmetic of NumPy's that gave an infinity or a NaN has to warn at a replay too, even on constants."""
+    is_arithmetic = type(call.function) is np.ufunc or call.name in ("truediv", "mul", "pow", "add", "sub")
+    is_float = isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fc"
+    return is_arithmetic and is_float and not call.writes and not np.isfinite(result).all()
 
 
 def _is_shaped_by_values(call: Call, made: Sequence[Array]) -> bool:

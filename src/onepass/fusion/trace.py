@@ -316,11 +316,11 @@ class Trace:
             self.recorder.note_cut()
         self.flush()
 
-    def note_turn(self) -> None:
-        """At the end of each turn of a loop."""
+    def note_turn(self, may_cut: bool) -> None:
+        """At the end of each turn of a loop. A cut in one of NumPy's would store a statement's half-made results."""
         journal = self.journal
         journal.steps += 1
-        if len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
+        if may_cut and len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
             self.cut()
         if not (journal.helpers or self.tensors) and policy.is_hopeless(
             journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)
