@@ -9,6 +9,7 @@ from judging import LAYOUTS, assert_same, noise
 from lowered import compiled, run
 
 import onepass as op
+from onepass.backends.jit.kernels import skipping
 from onepass.graph.scatter import Combine, Subscript, scatter
 from onepass.graph.sources import Source
 from onepass.ir.problem import Table
@@ -94,6 +95,15 @@ def test_indices_that_broadcast(layout, dtype):
 
 def test_an_update_is_not_tried_on_another_threads_item():
     check(np.add, np.zeros(12_000, "f4"), np.full((4, 3000), 3e38, "f4").T, np.arange(12_000).reshape(3000, 4))
+
+
+@pytest.mark.parametrize("row", [(), (3,), (64,)])
+def test_a_thread_lists_its_own_updates_rather_than_branch_on_each(row, monkeypatch):
+    listed, list_rows = [], skipping._list_rows
+    monkeypatch.setattr(skipping, "_list_rows", lambda *given: listed.append(None) or list_rows(*given))
+    op.cache_clear()
+    check(np.add, numbers((999, *row), "f4"), numbers((5000, *row), "f4"), RANDOM.integers(0, 999, 5000))
+    assert listed
 
 
 def test_a_later_axis():

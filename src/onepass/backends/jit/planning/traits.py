@@ -69,8 +69,8 @@ def traits(formula: Formula) -> Traits:
 def common_mask(formula: Formula) -> int | None:
     """The instruction that masks every write, unless it is a constant, or a count of repeats."""
     mask, *others = {each.mask for each in formula if each.writes} or {None}
-    is_plain = mask is not None and formula[mask].opcode != "constant" and formula[mask].result.size == 1
-    return mask if is_plain and not others else None
+    repeats = any(each.opcode == "count" and each.reads.kind != "b" for each in formula)
+    return None if mask is None or others or repeats or formula[mask].opcode == "constant" else mask
 
 
 def is_bare_move(formula: Formula) -> bool:
