@@ -7,7 +7,7 @@ from random_passes import check_random_programs, random_array, random_axes
 
 import onepass as op
 from onepass.ir.builder import Expression, Index
-from onepass.ir.passes import passes_of
+from onepass.ir.passes import Fold, passes_of
 
 
 def random_view(choose, array):
@@ -146,3 +146,15 @@ def test_no_operand_is_written_after_a_bad_index():
     program.loop(np.sin, taken, out=target)
     assert program.compiled()() == 16
     assert np.array_equal(program.operands[1], before)
+
+
+@pytest.mark.parametrize(("overwritten", "folds"), [(None, 1), ("source", 2), ("result", 2)])
+def test_a_reduction_is_done_once_unless_something_has_changed(overwritten, folds):
+    program = Program()
+    arrays = {"source": floats(program, 300, 200)}
+    arrays["result"] = program.reduce(np.add, arrays["source"], 0, keep=True)
+    if overwritten:
+        program.apply(np.square, arrays[overwritten], out=arrays[overwritten])
+    program.reduce(np.add, arrays["source"], 0, keepdims=True, keep=True)
+    assert sum(isinstance(work, Fold) for stage in program.problem().stages for work in passes_of(stage)) == folds
+    program.check()

@@ -2,17 +2,14 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from onepass.ir.costs import LARGEST_TASK, MOST_TASKS, task_count
 from onepass.ir.cutting import Cut, Member
-from onepass.ir.opcodes import OPCODES
-from onepass.ir.passes import Chunks, Fold, LoopCall, Pass
-from onepass.ir.problem import Access, Region
+from onepass.ir.passes import Chunks, Fold
+from onepass.ir.problem import Region
 from onepass.support.hardware import cpus
-
-SMALLEST_TASK, LARGEST_TASK, TASKS = 64 << 10, 512 << 10, 256
-"""A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
 
 # These are set by benchmark list E.
 _CHUNK_BYTES = 256 << 10
@@ -22,10 +19,12 @@ _LARGEST_CHUNK = 2 << 20
 _FEWEST_CHUNKS = 8
 """Nor should sharing a stage keep a long pass from most of the cores."""
 _SHORTEST_RUN, _SHORTEST_SHARED_RUN, _LONG_RUN = 256, 2048, 4096
-"""A chunk of some columns reads memory in runs, which take more time for each byte the shorter they are."""
-_LOOP_COST = 12
-"""An inner loop such as `exp` takes as long over each byte as streaming takes over so many."""
+"""A chunk of some columns reads memory in runs, which take more time for each byte the shorter they are.
+
+A pass that is alone takes short ones for the sake of the cores; sharing a stage has to repay longer ones.
+"""
 _FEWEST_LANES, _FEWEST_FOLDED, _FEWEST_OVERLAPPING = 8, 32, 16
+"""A chunk has enough results to fill vectors, items for each partial result, and cells beside the one it shares."""
 
 _cpus = functools.cache(cpus)
 
@@ -46,42 +45,20 @@ class Chunking(NamedTuple):
         return min(-(-self.longest // cell) + _overlaps(self.chunks), self.cut.cells)
 
 
-def task_count(cost: int) -> int:
-    """A power of two, since a few tasks must divide evenly among the threads."""
-    return min(1 << max(cost // SMALLEST_TASK, 1).bit_length() - 1, TASKS)
-
-
-def cost(work: Pass) -> int:
-    """The time that a pass takes, in bytes of streaming."""
-    if isinstance(work, LoopCall):
-        return math.prod(work.shape) * max([access.size for access in work.accesses]) * _LOOP_COST
-    arithmetic = sum([OPCODES[each.opcode].cost for each in work.formula if each.opcode in OPCODES])
-    return math.prod(work.shape) * (arithmetic // 2 + 1) + sum([_bytes(work, each) for each in work.accesses])
-
-
-def footprint(passes: Iterable[Pass], scratch: Collection[int] = ()) -> int:
+def footprint(cut: Cut, scratch: Collection[int] = ()) -> int:
     """The bytes that the passes touch outside `scratch`."""
-    largest: dict[int, int] = {}
-    for work in passes:
-        for access in work.accesses:
-            if access.buffer not in scratch:
-                largest[access.buffer] = max(largest.get(access.buffer, 0), _bytes(work, access))
-    return sum(largest.values())
+    largest = dict(sorted([pair for member in cut.members for pair in member.sizes]))
+    return sum([size for buffer, size in largest.items() if buffer not in scratch])
 
 
-def _bytes(work: Pass, access: Access) -> int:
-    distinct = math.prod([extent for extent, stride in zip(work.shape, access.strides, strict=True) if stride])
-    return 0 if access.role == "position" else distinct * access.size
-
-
-def chunking(cut: Cut, scratch: Collection[int]) -> Chunking:
-    """`scratch` are the buffers that no other stage uses."""
-    passes, summing = [member.work for member in cut.members], cut.summing
+def chunking(cut: Cut, scratch: Callable[[Cut], Collection[int]]) -> Chunking:
+    """`scratch` gives the buffers that no other stage uses."""
+    summing, is_shared = cut.summing, len(cut.members) > 1
     extent = next((member.extent for member in cut.members if member.is_split), cut.cells)
-    cell, total = extent // cut.cells, max(footprint(passes), 1)
-    tasks = task_count(sum(map(cost, passes)))
-    pieces = max(tasks, -(-total // (_CHUNK_BYTES if len(passes) > 1 else LARGEST_TASK)))
-    pieces = pieces if pieces > TASKS else 1 << (pieces - 1).bit_length()
+    cell, total = extent // cut.cells, max(footprint(cut), 1)
+    tasks = task_count(cut.cost)
+    pieces = max(tasks, -(-total // (_CHUNK_BYTES if is_shared else LARGEST_TASK)))
+    pieces = pieces if pieces > MOST_TASKS else 1 << (pieces - 1).bit_length()
     least = max([_fewest_cells(member, cut, total) for member in cut.members]) * cell
 
     if summing and summing.run < extent:
@@ -93,13 +70,13 @@ def chunking(cut: Cut, scratch: Collection[int]) -> Chunking:
         halvings = min((pieces - 1).bit_length(), max(extent // least, 1).bit_length() - 1)
         chunks = Chunks(extent, 1 << halvings, summing.lanes, halves=True, cell=cell)
         longest = min((extent >> halvings) + 2 * summing.lanes, extent)
-        is_sound = len(passes) == 1 or summing.leaf * total <= _CHUNK_BYTES * extent
+        is_sound = not is_shared or summing.leaf * total <= _CHUNK_BYTES * extent
     else:
         longest = min(_rounded(max(-(-cut.cells // pieces), least // cell, _long_run_cells(cut, total))) * cell, extent)
         chunks, is_sound = Chunks(extent, -(-extent // longest), longest, cell=cell), True
 
     least_bytes = max(total * least // extent, _CHUNK_BYTES)
-    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch))
+    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut)))
     is_parallel = extent // least >= min(tasks, _FEWEST_CHUNKS) or tasks == 1
     return Chunking(cut, chunks, longest, least_bytes, is_sound and is_parallel and least_bytes <= _LARGEST_CHUNK)
 
@@ -146,13 +123,7 @@ def _long_run_cells(cut: Cut, total: int) -> int:
 
 
 def _inner_spans(member: Member, total: int) -> list[int]:
-    """The spans of the axis in those large accesses that have another axis outside it."""
-    spans = []
-    for access in member.work.accesses:
-        span = abs(access.strides[member.axis]) * member.extent
-        if 0 < span <= max(map(abs, access.strides)) and _bytes(member.work, access) * 16 >= total:
-            spans.append(span)
-    return spans
+    return [span for span, size in member.inner_spans if size * 16 >= total]  # A small array's runs cost little.
 
 
 def _rounded(cells: int) -> int:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from onepass.ir.allocation import Lifetime, allocate
-from onepass.ir.chunking import Chunking, cost, footprint
+from onepass.ir.chunking import Chunking, footprint
+from onepass.ir.costs import cost_of
 from onepass.ir.cutting import Cut, Member, Window
 from onepass.ir.passes import Advance, ChunkedPass, Chunks, Fold, Pairwise, Pass, Stage, buffers_of
 from onepass.ir.problem import Access, Instruction, Place, stores
@@ -24,7 +25,7 @@ class Staged(NamedTuple):
 
 def whole(work: Pass) -> Stage:
     """A stage of one chunk, for a pass that cannot be cut."""
-    return Stage(Chunks(1, 1, 1), (ChunkedPass(work, None, 0, (Advance(0),) * len(work.accesses), 0),), cost(work))
+    return Stage(Chunks(1, 1, 1), (ChunkedPass(work, None, 0, (Advance(0),) * len(work.accesses), 0),), cost_of(work))
 
 
 def can_shrink(cut: Cut, buffer: int) -> bool:
@@ -46,7 +47,7 @@ def stage(
         times = [time for time, work in enumerate(passes) if any(each.buffer == buffer for each in work.accesses)]
         lifetimes[buffer] = Lifetime(layout.size(sizes[buffer]), times[0], times[-1])
 
-    chunked, finishing, traffic = [], [], footprint(passes, private)
+    chunked, finishing, traffic = [], [], footprint(cut, private)
     for time, member in enumerate(cut.members):
         scale = 0 if member.is_split else member.extent // cut.cells
         length = chunking.longest if member.is_split else chunking.most_cells * scale
@@ -62,7 +63,7 @@ def stage(
         axis = member.axis if chunks.pieces > 1 and length > 1 else None
         chunked.append(ChunkedPass(work, axis, scale, tuple(advances), 0 if is_read_again else traffic))
     scratch = {buffer: Place(at, lifetimes[buffer].size, True) for buffer, at in allocate(lifetimes).items()}
-    return Staged(Stage(chunks, tuple(chunked), sum(map(cost, passes))), scratch, finishing)
+    return Staged(Stage(chunks, tuple(chunked), cut.cost), scratch, finishing)
 
 
 class _Scratch(NamedTuple):

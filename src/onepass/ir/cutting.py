@@ -8,27 +8,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from onepass.ir.axes import Axis, as_given, simplify
+from onepass.ir.costs import bytes_of, cost_of
 from onepass.ir.passes import Fold, LoopCall, Pairwise, Pass, buffers_of
 from onepass.ir.problem import Access
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True)
+class Member:
     """A pass, and which of its axes is cut."""
 
     work: Pass
     axis: int
 
-    @property
+    @cached_property
     def extent(self) -> int:
         return self.work.shape[self.axis]
 
-    @property
+    @cached_property
     def is_split(self) -> bool:
         """Whether it folds along that axis, so that each chunk gives a partial result."""
         return isinstance(self.work, Fold) and self.axis >= len(self.work.shape) - self.work.folded
+
+    @cached_property
+    def cost(self) -> int:
+        return cost_of(self.work)
+
+    @cached_property
+    def sizes(self) -> list[tuple[int, int]]:
+        """For each access, its buffer and the bytes that it touches."""
+        return [(access.buffer, bytes_of(self.work, access)) for access in self.work.accesses]
+
+    @cached_property
+    def inner_spans(self) -> list[tuple[int, int]]:
+        """For each access that has another axis outside the cut, the cut's span and the bytes that it touches."""
+        spans = [abs(access.strides[self.axis]) * self.extent for access in self.work.accesses]
+        triples = zip(spans, self.work.accesses, self.sizes, strict=True)
+        return [(span, size) for span, access, (_, size) in triples if 0 < span <= max(map(abs, access.strides))]
 
 
 class Window(NamedTuple):
@@ -55,7 +75,7 @@ class Cut(NamedTuple):
     def extended(self, work: Pass, at_front: bool = False) -> Cut | None:
         """The cut with one more pass, if that has the axis too and no cell then depends on another."""
         member = next(self._matches(work), None)
-        return member and self.with_member(member, at_front)
+        return self.with_member(member, at_front) if member else None
 
     def with_member(self, member: Member, at_front: bool = False) -> Cut | None:
         if member.is_split and not self._may_split(member):
@@ -91,6 +111,10 @@ class Cut(NamedTuple):
             return False
         others = [each for each in self.members if each.is_split]
         return all(each.extent == member.extent for each in others) and len(_summing([member, *others])) <= 1
+
+    @property
+    def cost(self) -> int:
+        return sum([member.cost for member in self.members])
 
     @property
     def summing(self) -> Pairwise | None:

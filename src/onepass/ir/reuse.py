@@ -8,18 +8,20 @@ from onepass.ir.problem import Instruction, Region
 
 
 def reuse_folds(phases: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
-    done: dict[Hashable, Fold] = {}
-    """Folds whose inputs and result have not been written to since."""
-    changed = []
-    for phase in phases:
-        folds = {place: _key(work) for place, work in enumerate(phase) if isinstance(work, Fold) and _is_plain(work)}
-        written = buffers_of(phase, "store") if done or folds else set()
-        done = {key: fold for key, fold in done.items() if not any(each.buffer in written for each in fold.accesses)}
-        changed.append(list(phase))
-        for place, (key, fold) in folds.items():
-            if key in done:
-                changed[-1][place] = _copy(done[key], fold)
-        done = {key: fold for key, fold in folds.values() if not buffers_of([fold], "load") & written} | done
+    done: dict[Hashable, tuple[int, Fold]] = {}
+    last_writes: dict[int, int] = {}
+    changed = [list(phase) for phase in phases]
+    for time, phase in enumerate(changed):
+        last_writes |= dict.fromkeys(buffers_of(phase, "store"), time)
+        for place, work in enumerate(phase):
+            if isinstance(work, Fold) and _is_plain(work):
+                key, fold = _key(work)
+                then, first = done.get(key, (time, fold))
+                *inputs, result = (last_writes.get(access.buffer, -1) for access in first.accesses)
+                if max(inputs, default=-1) < result == then < time:  # Nothing has been written to either since.
+                    phase[place] = _copy(first, fold)
+                else:
+                    done[key] = time, fold
     return changed
 
 

@@ -20,7 +20,8 @@ from onepass.ir.passes import LoopCall, Pass, Stage, buffers_of, passes_of
 from onepass.ir.problem import Form, Place, Problem, Region, View
 from onepass.ir.reuse import reuse_folds
 
-_MOST_PASSES = 32
+_MOST_PASSES = 24
+"""Adding a pass takes longer with each one that the stage has, and saves ever less."""
 _MOST_APART = 4
 """The regions of a phase may join stages one by one if there are no more than this."""
 
@@ -99,7 +100,7 @@ class _Stager:
         return found is not None
 
     def _best(self, candidates: Iterable[Cut]) -> Chunking | None:
-        options = [chunking.chunking(cut, self._private(cut)) for cut in candidates]
+        options = [chunking.chunking(cut, self._private) for cut in candidates]
         options = [each for each in options if each.is_worthwhile or len(each.cut.members) == 1]
         return min(options, key=lambda each: each.least_bytes, default=None)
 

@@ -19,7 +19,7 @@ from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.planning.nests import LoopNest
 from onepass.codegen.function import Module
 from onepass.codegen.target import host
-from onepass.ir.chunking import LARGEST_TASK, task_count
+from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import LoopCall, Pass, Stage
 from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
@@ -81,7 +81,7 @@ class WrittenRegion(NamedTuple):
 
 
 class Writer:
-    """An unrolled loop repeats its passes with other buffers and offsets. Those share their plans and grids."""
+    """Writes a Problem's executable. Passes that differ only in buffers and offsets, as a loop's do, share a plan."""
 
     def __init__(self, problem: Problem) -> None:
         loader.load()  # It refuses where generated code cannot run.

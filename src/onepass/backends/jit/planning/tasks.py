@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onepass.backends.jit.planning import nests, tiles
 from onepass.backends.jit.planning.grids import Grid, region_grid
 from onepass.backends.jit.planning.hazards import updates_in_place
-from onepass.ir.chunking import LARGEST_TASK, task_count
+from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import Pass
 from onepass.ir.problem import Region
 from onepass.support.hardware import CACHE_LINE
