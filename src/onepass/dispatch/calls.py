@@ -84,7 +84,8 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
     if repeats <= policy.REPEATS_FOR_A_PLAN and (result := families.run(operator, arguments)) is not None:
         profiling.note("jit")
         return result
-    if not (budget := policy.budgets[operator.name]).allows(size, repeats):
+    pieces = len(arguments[0]) if operator.roles[0].is_plural and type(arguments[0]) in (list, tuple) else 1
+    if not (budget := policy.budgets[operator.name]).allows(size, repeats, pieces):
         result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
         budget.note_numpy_done()
         return result

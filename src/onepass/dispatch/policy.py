@@ -16,6 +16,8 @@ REPEATS_FOR_A_PLAN = 16
 """A plan for many lengths takes some Python on each call. Lengths that come more often than this get their own."""
 
 _BURST, _SHARE = 32, 1 / 16
+_PIECES_PER_PLAN = 3
+"""Planning so many pieces of a join takes as long as planning another call."""
 
 
 def is_worth_planning(elements: int, repeats: int) -> bool:
@@ -35,22 +37,23 @@ class Budget:
     """
 
     def __init__(self) -> None:
-        self._plans, self._asked_at = float(_BURST), time.perf_counter()
+        self._plans, self._price, self._asked_at = float(_BURST), 1, time.perf_counter()
 
-    def allows(self, elements: int, repeats: int) -> bool:
+    def allows(self, elements: int, repeats: int, pieces: int = 1) -> bool:
         """Whether to plan a call now. If not, let NumPy run it, and then call `note_numpy_done`."""
         if repeats > 1 or elements >= ALWAYS_WORTH_PLANNING:
             return True
         before, self._asked_at = self._asked_at, time.perf_counter()
         self._plans = min(self._plans + (self._asked_at - before) * _SHARE / PLAN_SECONDS, _BURST)
-        if self._plans < 1:
+        self._price = min(1 + pieces // _PIECES_PER_PLAN, _BURST)
+        if self._plans < self._price:
             return False
-        self._plans -= 1
+        self._plans -= self._price
         return True
 
     def note_numpy_done(self) -> None:
         """Refill the budget if NumPy took so long that a kernel, at half its time, would have repaid the plan."""
-        if time.perf_counter() - self._asked_at > 3 * PLAN_SECONDS:
+        if time.perf_counter() - self._asked_at > 3 * PLAN_SECONDS * self._price:
             self._plans = _BURST
 
 
