@@ -466,3 +466,10 @@ def test_the_instruction_set_is_capped():
     assert kinds
     assert "SSE4.1" in log
     assert not executions(source, ONEPASS_MAX_ISA="sse2")[0]
+
+
+def test_a_fused_function_overwrites_nothing_through_onednn():
+    """Python could handle an interrupt after the write and before it was noted, and the write would be made again."""
+    with op.using(backend="onednn"), op.profile() as profile:
+        op.fuse(lambda x, y: np.add(x, y, out=x))(*np.ones((2, 2000), "f4"))
+    assert [event.backend for event in profile.events] == ["jit"]

@@ -1,7 +1,8 @@
-"""Programs that a replay or a trace could get wrong. Each is called with its first arguments, and then with others."""
+"""Programs that a trace or a replay could get wrong. Most are called with some arguments, and then with others."""
 
 import functools
 import operator
+import sys
 import types
 import warnings
 
@@ -230,7 +231,6 @@ CASES = {
         lambda: [ramp(), ramp(int)],
         lambda: [ramp(), ramp(int) % 2],
     ),
-    "resize": (resized, lambda: [ramp()], None),
 }
 
 
@@ -250,6 +250,12 @@ def test_it_does_what_the_plain_function_does(name):
         with op.using(backend="jit"):
             got = outcome(fused, make())
         assert got == outcome(function, make())
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a line tracer holds a reference of its own")
+def test_an_array_can_be_resized():
+    with op.using(backend="jit"):
+        assert outcome(op.fuse(resized), [ramp()]) == outcome(resized, [ramp()])
 
 
 def test_the_time_of_day_is_no_constant():
@@ -275,16 +281,35 @@ def test_a_deeply_nested_result():
             assert functools.reduce(operator.getitem, [0] * 250, fused(ramp()))[1] == 2
 
 
-def test_onednn_overwrites_nothing():
-    """Python could handle an interrupt after it had run and before that was noted."""
-    with op.using(backend="onednn"), op.profile() as profile:
-        op.fuse(lambda x, y: np.add(x, y, out=x))(ramp("f4"), ramp("f4"))
-    assert [event.backend for event in profile.events] == ["jit"]
-
-
 @pytest.mark.parametrize("constant", [lambda: np.float64(1) / 0, lambda: np.log(np.zeros(1))])
 def test_arithmetic_on_constants_warns_every_time(constant):
     fused = op.fuse(lambda x: x + constant())
     for _ in range(3):
         with op.using(backend="jit"), pytest.warns(RuntimeWarning, match="divide by zero"):
             fused(ramp())
+
+
+def test_looking_for_large_arrays_computes_no_cached_property():
+    class Grid:
+        @functools.cached_property
+        def points(self):
+            return np.full(9, self.start)
+
+    def function(grid):
+        grid.start = 2.0
+        return grid.points * 2
+
+    fused, warm, cold = op.fuse(function), Grid(), Grid()
+    function(warm)
+    for _ in range(3):
+        fused(warm)
+    cold.start = 1.0
+    assert fused(cold)[0] == 4
+
+
+def test_the_layout_of_a_sum_of_large_arrays():
+    def function(x):
+        return sum([x.T, x]), sum(each * 2 for each in (x.T, x))
+
+    with op.using(backend="jit"):
+        assert outcome(op.fuse(function), [np.ones((300, 300))]) == outcome(function, [np.ones((300, 300))])

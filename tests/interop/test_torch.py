@@ -412,3 +412,13 @@ def test_an_inference_tensor_is_written_only_in_inference_mode(write):
         with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
             write(a + 1, out)
     assert torch.equal(out, a + a)
+
+
+def test_torchs_spelling_is_refused_after_a_long_loop():
+    def function(x):
+        for _ in range(3000):
+            pass
+        return x.std()
+
+    with pytest.raises(TypeError, match="one thing in torch"):
+        op.fuse(function)(torch.ones(9))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import operator
 import sys
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -80,6 +82,18 @@ def name_of(instruction: Instr) -> str:
 def named_by(instruction: Instr) -> str:
     """The global or the attribute, which some instructions pair with a flag."""
     return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
+
+
+def needs_borrowed_references(code: types.CodeType) -> bool:
+    """From 3.14 `x.resize(...)` fails unless the call borrows `x`, and rewritten code counts every reference."""
+    return (
+        _VERSION >= (3, 14)
+        and "resize" in code.co_names
+        and any(
+            "_BORROW" in load.opname and (then.opname, then.argval) == ("LOAD_ATTR", "resize")
+            for load, then in itertools.pairwise(dis.get_instructions(code))
+        )
+    )
 
 
 def repeats_get_iter(previous: Instr) -> bool:

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from onepass.fusion.bytecodes import needs_borrowed_references
 from onepass.fusion.recorder import Recorder
 from onepass.fusion.rewriter import Rewritten, rewrite
 from onepass.fusion.sites import Site
@@ -54,6 +55,8 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
     """
     code, module = function.__code__, module_of(function)
     if code.co_flags & _RUNS_LATER or type(function.__globals__) is not dict:
+        return False
+    if needs_borrowed_references(code):
         return False
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or package == "onepass":

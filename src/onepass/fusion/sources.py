@@ -134,9 +134,12 @@ class Sources:
 
     @aborts
     def note_check(self, test: Callable[[Any, Any], bool], owner: object, key: object) -> None:
-        """A replay needs `test(owner, key)` to hold."""
+        """What is read from `owner` from now on is safe to read only if `test(owner, key)` holds."""
         if name := self._owner_name(owner):
-            self._guard(f"{self.recording.constant(test)}({name.text}, {self.recording.constant(key)})")
+            constant = self.recording.constant
+            line = f"if not {constant(test)}({name.text}, {constant(key)}): return MISS"
+            if line not in self.recording.guards:
+                self.recording.guards[line], name.path = None, (*name.path, line)
 
     @aborts
     def note_identity(self, thing: object) -> None:
