@@ -38,6 +38,12 @@ def windows_after_a_write(x):
     return windows[:, 0] + windows[:, 2]
 
 
+def write_under_a_read_only_view(x):
+    doubled = np.broadcast_to(x, x.shape) * 2
+    x += doubled
+    return x[ramp(int) + 1]
+
+
 def copy_into(target, source):
     target[:] = source
     return source * 2
@@ -172,6 +178,7 @@ def with_a_nested_list(shared=[]):  # noqa: B006
 CASES = {
     "windows of a pending result": (lambda x: sliding_window_view(x * 2, 3).sum(-1), lambda: [ramp()], None),
     "windows after a write": (windows_after_a_write, lambda: [ramp()], None),
+    "a read-only view": (write_under_a_read_only_view, lambda: [ramp()], None),
     "a copy onto itself": (copy_into, two_views, lambda: [ramp() + 1, ramp()]),
     "shared memory": (lambda x, y: x + np.may_share_memory(x, y), two_views, lambda: [ramp(), ramp()]),
     "max": (a_length_that_max_gives_back, lambda: [ramp(), 1500], lambda: [ramp(), 3000]),
@@ -309,7 +316,7 @@ def test_looking_for_large_arrays_computes_no_cached_property():
 
 def test_the_layout_of_a_sum_of_large_arrays():
     def function(x):
-        return sum([x.T, x]), sum(each * 2 for each in (x.T, x))
+        return sum([x.T, x]), sum(each * 2 for each in (x.T, x)), sum(each * 2 for each in (x.astype("f4"), x.T))
 
     with op.using(backend="jit"):
         assert outcome(op.fuse(function), [np.ones((300, 300))]) == outcome(function, [np.ones((300, 300))])

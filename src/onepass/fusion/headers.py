@@ -14,7 +14,7 @@ from numpy.lib._stride_tricks_impl import DummyArray
 from numpy.typing import NDArray
 
 from onepass import interop
-from onepass.dispatch.signature import dtype_key
+from onepass.dispatch.signature import dtype_key, is_writeable
 from onepass.ir.problem import DType, Shape, View
 
 Array: TypeAlias = NDArray[Any]
@@ -86,8 +86,11 @@ def is_private(array: Array) -> bool:
 
 
 def window(array: Array, offset: int, layout: Layout) -> Array:
-    """Another array over the same memory, starting `offset` bytes on. It may reach beyond `array`."""
-    if not offset and layout_of(array) is layout:
+    """Another array over the same memory, starting `offset` bytes on. It may reach beyond `array`.
+
+    It is writeable, since a read-only view may stand for another that is written.
+    """
+    if not offset and layout_of(array) is layout and is_writeable(array):
         return array
     interface = {
         "data": (address_of(array) + offset, False),

@@ -12,12 +12,14 @@ from onepass.ops import arithmetic, joining, splitting
 
 
 def add_up(finish: Callable[[Any, Any], Any], reuses: bool, items: Any, start: Any = 0) -> Any:
-    """The built-in `sum`, which has its own way with floats. If NumPy `reuses` its total, that must have no name."""
+    """The built-in `sum`, which has its own way with floats. If NumPy `reuses` what it adds, that must have no name."""
     total = [start]
     for item in items:
         if type(item) is not np.ndarray and type(total[0]) is not np.ndarray:
             return finish(item, total.pop())
-        total = [(total.pop() if reuses else total[0]) + item]
+        pair = [total.pop(), item]
+        del item
+        total = [pair.pop(0) + pair.pop() if reuses else pair[0] + pair[1]]
     return total.pop()
 
 
