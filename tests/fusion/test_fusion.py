@@ -587,7 +587,7 @@ def test_it_keeps_the_name_the_docstring_and_the_signature():
 
 
 def test_the_size_decides_whether_to_trace():
-    outer = op.fuse(lambda x: x[:, None] * x + 1)
+    outer, doubled = op.fuse(lambda x: x[:, None] * x + 1), op.fuse(lambda x: x * 2)
     with op.profile() as profile:
         doubled(np.ones(9))
         doubled(np.ones(1 << 20))

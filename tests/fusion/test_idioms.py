@@ -205,3 +205,30 @@ def test_an_array_with_another_use_is_written_though_it_is_reduced(place):
             lambda x, y, i: (np.max((row := (x * y)[0]).base), row),
         ][place]
     )
+
+
+def relaxed(u):
+    for _ in range(8):
+        u[1:-1] = (u[2:] + u[:-2]) * 0.5
+
+
+def test_a_long_helper_is_fused_by_itself_after_its_caller_is_given_up():
+    def solve(u):
+        for _ in range(40):
+            relaxed(u)
+            for place in range(0, len(u), 50):
+                u[place] += 1
+
+    fused, got, expected = op.fuse(solve), np.arange(9000.0), np.arange(9000.0)
+    fused(got)
+    solve(expected)
+    assert_same(got, expected)
+    assert any(payoff.players for payoff in fused._helpers[relaxed]._payoffs.values())
+
+
+def test_lengths_that_keep_changing_are_not_planned():
+    fused, x = op.fuse(lambda x: x * 2 + 1), np.ones(1 << 19)
+    with op.profile() as profile:
+        for length in (*range(300_000, 300_004), 300_003):
+            assert_same(fused(x[:length]), x[:length] * 3)
+    assert [event.backend for event in profile.events] == ["jit", "numpy", "numpy", "numpy", "jit"]

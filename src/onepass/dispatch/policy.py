@@ -82,6 +82,8 @@ SMALL = 1 << 12
 """NumPy is done with fewer elements before an operation could be recorded."""
 WORTH_OF_A_STEP = 1 << 15
 """What it costs to trace an operation, or a call that is left to NumPy."""
+WORTH_OF_A_HELPER = SMALL << 7
+"""What a long helper is taken to gain, each time that it is replayed from a traced caller."""
 CALLS_BETWEEN_TRIALS = 1 << 12
 _PATIENCE = 1 << 10
 """Steps that are traced before a loop is judged."""
@@ -91,39 +93,68 @@ def is_worth_tracing(work: int, steps: int, plans: int) -> bool | None:
     """Whether so much work repays so many steps and new plans on every call. None if only timing can tell."""
     if work < max(steps, 8) * SMALL:
         return False
-    return True if work >= max(steps, 16) * 4 * WORTH_OF_A_STEP + plans * 4 * ALWAYS_WORTH_PLANNING else None
+    return True if work >= max(steps, 16) * 16 * WORTH_OF_A_STEP + plans * 4 * ALWAYS_WORTH_PLANNING else None
 
 
 class Trials:
-    """Times a few calls traced and a few plain, keeps to the quicker way for a while, and then looks again."""
+    """Times calls traced and plain by turns, keeps to the quicker way for a while, and then looks again."""
 
-    _COUNT, _LONG_SECONDS, _MARGIN = 3, 0.02, 0.9
-    """A few timings are noisy, so tracing has to win clearly; but one timing of a long call is enough."""
+    _COUNT, _MARGIN = 3, 0.9
+    """A few timings are noisy, so tracing has to win clearly."""
+    _LONG_SECONDS, _SHORT_SECONDS, _CLEAR_RATIO = 0.02, 0.0005, 2
+    """One timing each way is enough for a long call; and for any but a short one, if they differ by this ratio."""
+    _WARM_UPS = 2
+    """So many calls may compile or record without counting against tracing."""
 
     def __init__(self) -> None:
         self._times: dict[bool, list[float]] = {True: [], False: []}
-        self._is_long, self._traced_calls, self._rest = False, 0, CALLS_BETWEEN_TRIALS // 16
+        self._traced_calls, self._rest, self._warm_ups = 0, CALLS_BETWEEN_TRIALS // 16, self._WARM_UPS
 
     @property
     def wants_plain(self) -> bool:
-        return self._has_enough(True)
+        return len(self._times[True]) > len(self._times[False])
 
-    def _has_enough(self, is_traced: bool) -> bool:
-        return len(self._times[is_traced]) >= (1 if self._is_long else self._COUNT)
+    def excuses_warm_up(self) -> bool:
+        self._warm_ups -= 1
+        return self._warm_ups >= 0
 
     def note(self, is_traced: bool, seconds: float, size: int) -> int:
         """Note a call on arguments of so many items. Gives how many of the next ones should run plain."""
         self._traced_calls -= 1
         if self._traced_calls >= 0:
             return 0
-        self._is_long = seconds > self._LONG_SECONDS
         (times := self._times)[is_traced].append(seconds / size)
-        if is_traced or not (times[True] and self._has_enough(False)):
+        if is_traced or not times[True]:
             return 0
-        traced, plain = (sorted(times[way])[len(times[way]) // 2] for way in (True, False))
+        traced, plain = (sorted(times[way])[(len(times[way]) - 1) // 2] for way in (True, False))
+        is_clear = seconds > self._SHORT_SECONDS and max(traced, plain) > self._CLEAR_RATIO * min(traced, plain)
+        if not (is_clear or seconds > self._LONG_SECONDS or len(times[False]) >= self._COUNT):
+            return 0
         self._times, self._rest = {True: [], False: []}, min(4 * self._rest, CALLS_BETWEEN_TRIALS)
         self._traced_calls = self._rest if traced < self._MARGIN * plain else 0
+        self._warm_ups = self._WARM_UPS
         return self._rest - self._traced_calls
+
+
+class Novelty:
+    """Notices that a function's arguments have other shapes on every call, so that no plan would be used again."""
+
+    _STREAK, _REPEATS, _MOST = 1, 4, 256
+
+    def __init__(self) -> None:
+        self.work_per_item = 0.0
+        """In the latest traced call that was worth a plan, for each item of its arguments."""
+        self._counts, self._streak = Counter[Hashable](), 0
+        self._latest: Hashable = None
+
+    def forbids_planning(self, shapes: Hashable, size: int) -> bool:
+        """Note a call that no replay has served, on arguments of so many items."""
+        self._streak, self._latest = 0 if shapes == self._latest else self._streak + 1, shapes
+        if len(self._counts) >= self._MOST:
+            self._counts.clear()
+        self._counts[shapes] += 1
+        is_rare = self._streak > self._STREAK and self._counts[shapes] < self._REPEATS
+        return is_rare and WORTH_PLANNING <= self.work_per_item * size < ALWAYS_WORTH_PLANNING
 
 
 def repeats_to_repay(elements: int) -> int:
@@ -131,17 +162,20 @@ def repeats_to_repay(elements: int) -> int:
     return -(-WORTH_PLANNING // (elements + WORTH_OF_A_CALL))
 
 
-def is_worth_replaying(work: int, statements: int, batches: int, calls: int) -> bool:
-    """Whether so many calls repay the planning of so many different batches. Guards cost about two calls to NumPy."""
-    saved = work + (statements - 2) * WORTH_OF_A_CALL
-    return (statements > 2 or work >= SMALL) and saved * calls >= batches * WORTH_PLANNING
+def is_worth_replaying(work: int, statements: int, launches: int, batches: int, calls: int) -> bool:
+    """Whether so many calls repay the planning of so many different batches.
+
+    The guards, and each launch after the first, cost about two calls to NumPy.
+    """
+    saved = work + (statements - 2 * launches) * WORTH_OF_A_CALL
+    return (statements > 2 * launches or work >= SMALL * launches) and saved * calls >= batches * WORTH_PLANNING
 
 
 def is_hopeless(work: int, statements: int, steps: int, backend: str, may_be_replayed: bool) -> bool:
     """Whether to stop tracing a loop. A replay gains on far smaller statements, but not on steps left to NumPy."""
-    if steps + statements < _PATIENCE or work >= (steps + statements) * SMALL:
+    if steps + statements < _PATIENCE:
         return False
     if may_be_replayed or backend != "auto":
         is_too_fine = backend == "auto" and statements > 4 * _PATIENCE + work // (WORTH_OF_A_CALL // 2)
-        return steps > _PATIENCE + 2 * statements or is_too_fine
-    return True
+        return work < (steps + statements) * SMALL and (steps > _PATIENCE + 2 * statements or is_too_fine)
+    return work < (steps + statements) * WORTH_OF_A_STEP // 2

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from numpy import memmap, ndarray
 
 from onepass import interop
-from onepass.dispatch.policy import WORTH_PLANNING
+from onepass.dispatch.policy import WORTH_PLANNING, Novelty
 from onepass.fusion.base import MISS, FusedBase
 from onepass.fusion.payoff import Payoff, module
 from onepass.fusion.tensors import Tensors, has_tensors
@@ -71,6 +71,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact = exact
+        self._novelty = Novelty()
         self._helpers: dict[object, Callable[..., Any]] = {}
         self._payoffs: dict[int, Payoff] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
@@ -107,7 +108,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     def _new_payoff(self, key: int) -> Payoff:
         if len(self._payoffs) >= _MOST_PAYOFFS:
             self._payoffs.clear()
-        return self._payoffs.setdefault(key, Payoff(settings.backend()))
+        return self._payoffs.setdefault(key, Payoff(settings.backend(), self._novelty))
 
     def _run(self, payoff: Payoff, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         if not profiling.active:

@@ -19,7 +19,7 @@ from onepass.fusion.headers import ARRAY_TYPES
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.rewriter import DECLINED
 from onepass.fusion.sites import Site
-from onepass.fusion.trace import current
+from onepass.fusion.trace import current, given_up
 
 _trace = current.get
 _count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
@@ -180,7 +180,9 @@ def set_cell(value: Any) -> None:
 def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) -> Any:
     """The callable to be called with the original arguments. The two first slots may hold a `self`."""
     function = first if second is NOTHING else second if first is NOTHING else functools.partial(first, second)
-    return function if (trace := _trace()) is None else calls.choose(trace, site, function, arguments, keywords)
+    if trace := _trace():
+        return calls.choose(trace, site, function, arguments, keywords)
+    return trace.stand_in(function) if type(function) is types.FunctionType and (trace := given_up.get()) else function
 
 
 def _references(first: Any, second: Any, values: tuple[Any, ...]) -> tuple[int, int, int]:

@@ -44,8 +44,8 @@ class Payoff:
     Otherwise its work says whether tracing each call pays; and where that is unclear, a few calls are timed each way.
     """
 
-    def __init__(self, backend: str) -> None:
-        self.backend = backend
+    def __init__(self, backend: str, novelty: policy.Novelty) -> None:
+        self.backend, self._novelty = backend, novelty
         self.plain_calls = 0
         """How many of the coming calls run the plain function."""
         self.probe: Player | None = None
@@ -147,21 +147,28 @@ class Payoff:
 
     def _timed(self, fused: FusedBase, arguments: Any, keywords: Any, plain: Callable[[str], Any]) -> Any:
         """Trace a call, or time the plain function against tracing; and decide how the next calls run."""
+        arrays = [each for each in (*arguments, *keywords.values()) if type(each) is np.ndarray]
+        size = sum([each.size for each in arrays]) or 1
+        if self._novelty.forbids_planning(tuple([each.shape for each in arrays]), size):
+            self._choose_allocator(int(self._novelty.work_per_item * size))
+            return plain("its arguments have other shapes on every call")
         trials, before, started = self._trials, (counters.misses, counters.compiles), time.perf_counter()
-        size = sum([each.size for each in arguments if type(each) is np.ndarray]) or 1
         if trials.wants_plain and not profiling.active:
             result = plain("")
             self._wait(trials.note(False, time.perf_counter() - started, size))
             return result
         result, journal, was_recorded, is_replayable = self._trace(fused, arguments, keywords, None)
+        if policy.is_worth_planning(journal.work, 1):
+            self._novelty.work_per_item = journal.work / size
         plans, compiles = counters.misses - before[0], counters.compiles - before[1]
         if is_replayable and self._wasted_recordings <= 1:
             self._wait(max(policy.repeats_to_repay(self._candidates[-1].work) - self._calls - 1, 0))
             return result
         verdict = policy.is_worth_tracing(journal.work, journal.steps + journal.statements, plans)
-        if journal.has_given_up or (verdict is False and not journal.helpers):
+        verdict = False if journal.has_given_up else verdict
+        if verdict is False and not journal.helpers:
             self._wait(policy.CALLS_BETWEEN_TRIALS)
-        elif not (verdict or was_recorded or compiles or profiling.active):
+        elif not (verdict or profiling.active or ((was_recorded or compiles) and trials.excuses_warm_up())):
             trials.note(True, time.perf_counter() - started, size)
         return result
 
@@ -183,11 +190,16 @@ class Payoff:
                 journal.clock()
                 profiling.note_parts(journal.parts)
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-        is_large = policy.is_worth_planning(journal.work + journal.work_in_numpy, 1)
-        self.call = loader.runtime.pooled if is_large and loader.runtime else operator.call
+        is_large = self._choose_allocator(journal.work + journal.work_in_numpy)
         if recorder and not is_large and self.backend == "auto":
             self.probe = module("replay").probe(recorder.recording)
         return result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors))
+
+    def _choose_allocator(self, work: int) -> bool:
+        """Gives whether the work is large."""
+        is_large = policy.is_worth_planning(work, 1)
+        self.call = loader.runtime.pooled if is_large and loader.runtime else operator.call
+        return is_large
 
     def _keep(self, recording: Any, journal: Any, tensors: Tensors | None) -> bool:
         """Whether the recording is a candidate for replay. Those that come to nothing are made ever more rarely."""

@@ -81,7 +81,8 @@ class Replay:
     def is_worth_compiling(self, calls: int) -> bool:
         batches = [segment.batch for segment in self._segments if segment.pending]
         statements = sum(len(batch.statements) for batch in batches)
-        return policy.is_worth_replaying(sum(batch.work for batch in batches), statements, len(set(batches)), calls)
+        work = sum(batch.work for batch in batches)
+        return policy.is_worth_replaying(work, statements, len(batches), len(set(batches)), calls)
 
     def compiled(self) -> Player:
         constant = self._recording.constant

@@ -39,6 +39,9 @@ if TYPE_CHECKING:
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
 """None once the trace has been given up: the hooks then leave everything to the original instructions."""
 
+given_up: ContextVar[Trace | None] = ContextVar("onepass.given_up", default=None)
+"""Such a trace still has the long helpers that it has met fused by themselves."""
+
 _MOST_PENDING, _MOST_PENDING_IN_A_LOOP = 512, 48
 """Statements in a batch. A loop is cut between two of its turns, so that its batches repeat."""
 _MOST_CONSTANTS = 1024
@@ -322,12 +325,21 @@ class Trace:
         journal.steps += 1
         if may_cut and len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
             self.cut()
-        if not (journal.helpers or self.tensors) and policy.is_hopeless(
-            journal.work, journal.statements, journal.steps, self.backend, bool(self.recorder)
+        work = journal.work + journal.helpers * policy.WORTH_OF_A_HELPER
+        if not self.tensors and policy.is_hopeless(
+            work, journal.statements, journal.steps, self.backend, bool(self.recorder)
         ):
             self.foreign(None, "a loop", "its steps are too small to trace, so the rest of the call is plain")
             journal.has_given_up = True
             current.set(None)
+            given_up.set(self)
+
+    def stand_in(self, function: Any) -> Any:
+        """What to call in place of `function`, once the trace has been given up."""
+        if function not in self.visits:
+            return function
+        self.journal.helpers += 1
+        return self.fuse_helper(function)
 
     def before_handlers(self, code: CodeType, site: Site, protect_operations: bool) -> None:
         """A `try` must not catch the error of a statement that came before it."""

@@ -10,7 +10,7 @@ from onepass.fusion.journal import Journal
 from onepass.fusion.recorder import Recorder
 from onepass.fusion.sites import Site
 from onepass.fusion.tensors import Tensors
-from onepass.fusion.trace import Trace, current
+from onepass.fusion.trace import Trace, current, given_up
 
 
 def run(
@@ -27,7 +27,7 @@ def run(
     code = getattr(function, "__code__", None)
     site = Site(getattr(code, "co_filename", "<fused>"), getattr(code, "co_firstlineno", 1), module if code else "")
     trace = Trace(fused, backend, journal, recorder, tensors)
-    token = current.set(trace)
+    tokens = current.set(trace), given_up.set(None)
     try:
         if recorder:
             recorder.note_source(recorder.recording.constant(function), function)
@@ -47,7 +47,8 @@ def run(
             raise earlier from earlier.__cause__
         raise
     finally:
-        current.reset(token)
+        current.reset(tokens[0])
+        given_up.reset(tokens[1])
         trace.failure = None  # Its traceback leads back to the trace.
         if recorder:
             recorder.close()

@@ -1,0 +1,37 @@
+"""The rules for when planning and tracing pay, on made-up times and sizes."""
+
+import pytest
+
+from onepass.dispatch import policy
+
+
+def calls_to_decide(traced, plain):
+    """How many calls are timed, and whether the next ones run plain."""
+    trials = policy.Trials()
+    for count in range(1, 9):
+        is_plain = trials.wants_plain
+        if trials.note(not is_plain, plain if is_plain else traced, 1):
+            return count, True
+    return None, False
+
+
+@pytest.mark.parametrize(
+    ("traced", "plain", "decision"),
+    [(0.03, 0.005, (2, True)), (0.1, 0.1, (2, True)), (0.005, 0.005, (6, True)), (0.001, 0.005, (None, False))],
+)
+def test_trials_stop_as_soon_as_the_difference_is_clear(traced, plain, decision):
+    assert calls_to_decide(traced, plain) == decision
+
+
+def test_shapes_that_keep_changing_are_planned_only_if_they_repeat_or_are_huge():
+    novelty, size = policy.Novelty(), policy.WORTH_PLANNING
+    novelty.work_per_item = 2
+    assert [novelty.forbids_planning(shape, size) for shape in "abccd"] == [False, True, True, False, False]
+    assert [novelty.forbids_planning(shape, size) for shape in "xyxyxyxy"] == [True] * 6 + [False] * 2
+    assert not novelty.forbids_planning("huge", policy.ALWAYS_WORTH_PLANNING)
+
+
+def test_a_plan_for_many_arrays_uses_up_the_budget(monkeypatch):
+    monkeypatch.setattr(policy.time, "perf_counter", lambda: 0.0)
+    few, many = policy.Budget(), policy.Budget()
+    assert [(few.allows(1000, 1, 2), many.allows(1000, 1, 64)) for _ in range(2)] == [(True, True), (True, False)]
