@@ -232,7 +232,7 @@ def test_refusals_say_why_and_go_to_the_jit(call, reason):
     [
         (lambda m, x, y: x + y + x, "onednn"),
         (lambda m, x, y: np.where(m, x, y), "onednn"),
-        (lambda m, x, y: x + (y + x), "jit"),
+        (lambda m, x, y: (x + y) + (x + x), "jit"),
         (lambda m, x, y: np.where(m, x + y, y), "jit"),
         (lambda m, x, y: np.where(x > y, x, y), "jit"),
         (lambda m, x, y: np.where(m, x, y) + x, "jit"),
@@ -249,11 +249,12 @@ def test_fused_functions_run_on_it_only_if_they_match(body, backend):
     assert {event.backend for event in profile.events} == {backend}
 
 
-def test_a_fused_update_of_the_second_term():
+def test_a_fused_update_in_place_is_left_to_the_jit():
     x, y = np.random.default_rng(0).standard_normal((2, LARGE), "f4")
     expected = x + y + y
-    with running_on("onednn"):
+    with op.using(backend="onednn"), op.profile() as profile:
         op.fuse(lambda x, y: np.add(x + y, y, out=y))(x, y)
+    assert [event.backend for event in profile.events] == ["jit"]
     assert_same(y, expected)
 
 
