@@ -71,7 +71,7 @@ def owner_of(array: Array) -> Array:
     """The array that this is a view of, or else itself."""
     base: Any
     while (base := array.base) is not None:
-        if type(base) is DummyArray:  # It stands between a sliding window and its array.
+        if isinstance(base, DummyArray):  # It stands between a sliding window and its array.
             base = base.base
         if not isinstance(base, np.ndarray):
             break
