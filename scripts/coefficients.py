@@ -83,6 +83,14 @@ FITS = {
 }
 
 
+def polynomial(coefficients, x):
+    """By Horner's rule, lowest power first. Releases of mpmath differ in the order that `polyval` takes."""
+    total = 0
+    for coefficient in coefficients[::-1]:
+        total = coefficient + x * total
+    return total
+
+
 def minimax(fit, bits):
     """Give the coefficients, lowest first, that make the largest weighted error least; and that error."""
     (low, high), terms = fit.interval(bits), fit.terms[bits]
@@ -93,7 +101,7 @@ def minimax(fit, bits):
         # Make the error alternate in sign, with equal size, at the reference points.
         rows = [[grid[i] ** k for k in range(terms)] + [(-1) ** n / weights[i]] for n, i in enumerate(reference)]
         *coefficients, _ = mp.lu_solve(rows, [values[i] for i in reference])
-        errors = [(mp.polyval(coefficients[::-1], x) - values[i]) * weights[i] for i, x in enumerate(grid)]
+        errors = [(polynomial(coefficients, x) - values[i]) * weights[i] for i, x in enumerate(grid)]
         # Then move those points to the error's peaks.
         runs = groupby(range(GRID_POINTS), lambda i, errors=errors: errors[i] > 0)
         peaks = [max(run, key=lambda i, errors=errors: abs(errors[i])) for _, run in runs]
