@@ -81,10 +81,11 @@ def _on_miss(repeats: int, operator: Operator, *arguments: Any) -> Any:
         size = policy.ALWAYS_WORTH_PLANNING  # The planner will find out what is wrong.
     if not policy.is_worth_planning(size, repeats):
         return _to_numpy(_TOO_SMALL, operator, arguments)
-    if repeats <= policy.REPEATS_FOR_A_PLAN and (result := families.run(operator, arguments)) is not None:
+    pieces = len(arguments[0]) if operator.roles[0].is_plural and type(arguments[0]) in (list, tuple) else 1
+    is_for_a_family = repeats <= policy.REPEATS_FOR_A_PLAN and pieces <= families.MOST_PIECES
+    if is_for_a_family and (result := families.run(operator, arguments)) is not None:
         profiling.note("jit")
         return result
-    pieces = len(arguments[0]) if operator.roles[0].is_plural and type(arguments[0]) in (list, tuple) else 1
     if not (budget := policy.budgets[operator.name]).allows(size, repeats, pieces):
         result = _to_numpy("new shapes are coming too quickly to plan each one", operator, arguments)
         budget.note_numpy_done()

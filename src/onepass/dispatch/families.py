@@ -15,7 +15,9 @@ from onepass.support import locks
 if TYPE_CHECKING:
     from onepass.backends.jit.stretching import Stretchable
 
-_MOST_FAMILIES, _MOST_OPERANDS = 64, 256
+MOST_PIECES = 16
+"""For a longer join, signing each call in Python and a trial plan for each piece cost more than the kernel saves."""
+_MOST_FAMILIES = 64
 _FEWEST_PLANNED = 32
 _SETTLED_AFTER = 2
 """Calls with new lengths that show nothing new of which lengths change, and which of them change together."""
@@ -81,8 +83,6 @@ def run(operator: Operator, arguments: Sequence[Any]) -> Any:
     try:
         key, operands, referents = sign(operator, arguments, any_length=True)
     except Refusal:
-        return None
-    if len(operands) > _MOST_OPERANDS:
         return None
     lengths = [len(each) if type(each) is np.ndarray and each.ndim else 0 for each in operands]
     if (family := families.get(key)) is None:
