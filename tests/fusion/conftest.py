@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onepass.fusion import headers
+from onepass.fusion.batches import headers
 
 
 def _poisoned(*layout):

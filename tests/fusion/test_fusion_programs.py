@@ -8,7 +8,7 @@ import random_programs
 
 import onepass as op
 from onepass import backends
-from onepass.fusion.replay import Replay
+from onepass.fusion.replay.compiler import Replay
 
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 2
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))

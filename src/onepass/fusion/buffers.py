@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Container
 from typing import Any
 
-from onepass.fusion.batch import Buffer, Place
-from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
+from onepass.fusion.batches.batch import Buffer, Place
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
 from onepass.runtime.handlers import POOLED_FROM
 
 HELD_ONCE = 2

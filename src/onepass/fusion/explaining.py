@@ -16,12 +16,12 @@ import numpy as np
 from onepass.dispatch import policy
 from onepass.fusion import tracing
 from onepass.fusion.base import MISS, FusedBase
-from onepass.fusion.batch import Batch
-from onepass.fusion.execution import Execution, problem
-from onepass.fusion.headers import ARRAY_TYPES, Array, address_of, layout_of
-from onepass.fusion.recorder import Recorder
-from onepass.fusion.replay import Replay
-from onepass.fusion.sites import Site
+from onepass.fusion.batches.batch import Batch
+from onepass.fusion.batches.execution import Execution, problem
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.replay.compiler import Replay
+from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.fusion.timeline import Timeline, listed
 from onepass.graph import dataflow

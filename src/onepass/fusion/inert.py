@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onepass.fusion.headers import ARRAY_TYPES, Array, owner_of
-from onepass.fusion.sites import Site
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, owner_of
+from onepass.fusion.batches.sites import Site
 from onepass.ops import arithmetic, gathering, joining, selection
 
 PYTHON_NUMBERS = frozenset({int, float, complex})

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onepass.fusion.batch import Batch
-from onepass.fusion.execution import Execution
-from onepass.fusion.headers import Array
-from onepass.fusion.sites import Site
+from onepass.fusion.batches.batch import Batch
+from onepass.fusion.batches.execution import Execution
+from onepass.fusion.batches.headers import Array
+from onepass.fusion.batches.sites import Site
 
 
 @dataclass(eq=False)

@@ -22,7 +22,7 @@ from onepass.runtime.state import counters
 from onepass.support import locks, profiling
 
 if TYPE_CHECKING:
-    from onepass.fusion.replay import Replay
+    from onepass.fusion.replay.compiler import Replay
 
 CHECKED_VERSIONS = range(11, 16)
 """The releases of Python 3 whose bytecode the rewriter knows."""
@@ -180,7 +180,7 @@ class Payoff:
         is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
         records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
         journal = module("timeline").Timeline() if profiling.active else module("journal").Journal()
-        recorder = module("recorder").Recorder() if records else None
+        recorder = module("replay.recorder").Recorder() if records else None
         try:
             result = self.call(
                 module("tracing").run, fused, arguments, keywords, self.backend, journal, recorder, tensors
@@ -192,7 +192,7 @@ class Payoff:
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
         is_large = self._choose_allocator(journal.work + journal.work_in_numpy)
         if recorder and not is_large and self.backend == "auto":
-            self.probe = module("replay").probe(recorder.recording)
+            self.probe = module("replay.compiler").probe(recorder.recording)
         return result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors))
 
     def _choose_allocator(self, work: int) -> bool:
@@ -210,7 +210,7 @@ class Payoff:
         if is_useful:
             work = journal.work + journal.statements * policy.WORTH_OF_A_CALL
             candidate = _Candidate(
-                module("replay").Replay(recording), work, frozenset(tensors.written if tensors else ())
+                module("replay.compiler").Replay(recording), work, frozenset(tensors.written if tensors else ())
             )
             self._candidates = [*self._candidates[1 - _MOST_CANDIDATES :], candidate]
         return is_useful

@@ -12,10 +12,10 @@ from typing import Any
 
 from onepass.fusion import tracing
 from onepass.fusion.base import Player
-from onepass.fusion.batch import Batch
-from onepass.fusion.execution import Execution
+from onepass.fusion.batches.batch import Batch
+from onepass.fusion.batches.execution import Execution
+from onepass.fusion.batches.sites import Site
 from onepass.fusion.journal import Journal
-from onepass.fusion.sites import Site
 from onepass.runtime import loader
 from onepass.support import profiling
 from onepass.support.profiling import Part

@@ -15,17 +15,17 @@ import numpy as np
 
 from onepass.dispatch import policy
 from onepass.dispatch.signature import is_writeable
-from onepass.fusion import errors
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batch import Pending, linearise
+from onepass.fusion.batches import errors
+from onepass.fusion.batches.batch import Pending, linearise
+from onepass.fusion.batches.execution import Execution
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, owner_of
+from onepass.fusion.batches.operations import Form, Operation, Rule, operation
+from onepass.fusion.batches.sites import Site, caller
 from onepass.fusion.buffers import Buffers
-from onepass.fusion.execution import Execution
-from onepass.fusion.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, owner_of
 from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Call, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
-from onepass.fusion.operations import Form, Operation, Rule, operation
-from onepass.fusion.recorder import Recorder
-from onepass.fusion.sites import Site, caller
+from onepass.fusion.replay.recorder import Recorder
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.handlers import POOLED_FROM
@@ -33,7 +33,7 @@ from onepass.runtime.handlers import POOLED_FROM
 if TYPE_CHECKING:
     from types import CodeType
 
-    from onepass.fusion.masks import Selection
+    from onepass.fusion.captures.masks import Selection
     from onepass.fusion.tensors import Tensors
 
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from onepass.fusion import calls, hooks
 from onepass.fusion.base import FusedBase
+from onepass.fusion.batches.sites import Site
 from onepass.fusion.journal import Journal
-from onepass.fusion.recorder import Recorder
-from onepass.fusion.sites import Site
+from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace import Trace, current, given_up
+from onepass.fusion.tracer import calls, hooks
 
 
 def run(

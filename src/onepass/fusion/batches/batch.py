@@ -1,0 +1,169 @@
+"""Pending statements, and the same written down without their data: the key to a cached primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from onepass.fusion.batches.headers import Layout
+from onepass.fusion.batches.operations import Operation
+from onepass.fusion.batches.sites import Site
+from onepass.graph import elementwise, indexing
+from onepass.graph.op import Graph, Statement
+from onepass.ir.problem import View
+
+
+class Buffer:
+    """An array or a scalar that pending statements use.
+
+    A new one has been allocated for a result, and holds nothing yet. Its views are places in it. Of an array that
+    existed before, each view is a buffer of its own, until `linearise` joins those that overlap a written one:
+    it gives each buffer the `number` of an operand, and its `start` there.
+    """
+
+    __slots__ = ("address", "content", "is_new", "is_written", "layout", "number", "start")
+
+    def __init__(self, layout: Layout, address: int, content: Any, is_new: bool = False) -> None:
+        self.layout = layout
+        self.address = address
+        self.content = content
+        self.is_new = is_new
+        self.is_written, self.number, self.start = False, 0, 0
+
+    def meets(self, address: int, layout: Layout) -> bool:
+        """Whether the spans of the two overlap."""
+        return (
+            address + layout.low < self.address + self.layout.high
+            and self.address + self.layout.low < address + layout.high
+        )
+
+
+Place: TypeAlias = tuple[Buffer, int]
+Pending: TypeAlias = tuple[Operation, Site, Sequence[Place]]
+"""A statement: its output's place comes first, and then each operand's."""
+
+
+class Batch(NamedTuple):
+    statements: tuple[tuple[Any, ...], ...]
+    """Each is an operation, and then the number of the buffer and the offset of each of its places."""
+    buffers: tuple[Layout, ...]
+    """Those that existed; the new ones that can still be seen; the other new ones."""
+    existing: int
+    kept: int
+    is_strict: bool
+
+    def places(self) -> Iterator[tuple[Operation, list[tuple[int, int]]]]:
+        for operation, *numbers in self.statements:
+            yield operation, list(zip(numbers[::2], numbers[1::2], strict=True))
+
+    @property
+    def can_fail(self) -> bool:
+        return any(
+            each[0].op.checks or each[0].op.may_fail or (self.is_strict and each[0].op.signals)
+            for each in self.statements
+        )
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it writes to memory that held something, and so cannot be run twice."""
+        return any(each[1] < self.existing for each in self.statements)
+
+    @property
+    def work(self) -> int:
+        return sum([each[0].work for each in self.statements])
+
+    def graph(self) -> Graph:
+        statements = []
+        for operation, (output, *operands) in self.places():
+            inputs = [
+                view._replace(buffer=operands[view.buffer][0], offset=operands[view.buffer][1] + view.offset)
+                if view.buffer >= 0
+                else view
+                for view in operation.op.inputs
+            ]
+            statements.append(Statement.of(operation.op, operation.output.view(*output), inputs))
+        temporaries = tuple([layout.view(number) for number, layout in enumerate(self.buffers) if number >= self.kept])
+        return Graph(statements, self.kept, temporaries, self.is_strict)
+
+    def trial(self) -> Graph:
+        """A graph that meets the same errors but writes to none of the operands."""
+        graph = self.graph()
+        temporaries, shadows, statements = list(graph.temporaries), dict[int, tuple[int, int]](), list[Statement]()
+
+        def temporary(like: View) -> View:
+            temporaries.append(like._replace(buffer=self.kept + len(temporaries), offset=0))
+            return temporaries[-1]
+
+        for buffer in dict.fromkeys(each.output.buffer for each in graph.statements if each.output.buffer < self.kept):
+            span = _span(
+                [view for each in graph.statements for view in (each.output, *each.inputs) if view.buffer == buffer]
+            )
+            shadow = temporary(span)
+            shadows[buffer] = shadow.buffer, span.offset
+            if buffer < self.existing:
+                statements.append(Statement.of(elementwise.assignment(span, shadow), shadow))
+
+        def moved(view: View) -> View:
+            buffer, start = shadows.get(view.buffer, (view.buffer, 0))
+            return view._replace(buffer=buffer, offset=view.offset - start)
+
+        for op, output, inputs, _ in graph.statements:
+            inputs = tuple(map(moved, inputs))
+            for place, extent in op.checks:
+                check = indexing.check(inputs[place], extent)
+                statements.append(Statement.of(check, temporary(check.result)))
+            statements.append(Statement(op, moved(output), inputs, is_checked=True))
+        return Graph(statements, self.kept, tuple(temporaries), self.is_strict)
+
+
+def _span(views: Sequence[View]) -> View:
+    """One row of items that has all the views in it."""
+    low, high = min(view.bounds[0] for view in views), max(view.bounds[1] for view in views)
+    dtype = views[0].dtype if not (high - low) % views[0].dtype.itemsize else np.dtype(np.uint8)
+    return View.dense(views[0].buffer, dtype, ((high - low) // dtype.itemsize,))._replace(offset=low)
+
+
+def linearise(
+    pending: Sequence[Pending], buffers: Sequence[Buffer], is_live: Callable[[Buffer], object], is_strict: bool
+) -> tuple[Batch, list[Buffer]]:
+    """The batch, and the buffers that are its operands."""
+    existing, live, dead = list[Buffer](), list[Buffer](), list[Buffer]()
+    is_anything_overwritten = False
+    for buffer in buffers:
+        if buffer.is_new:
+            (live if is_live(buffer) else dead).append(buffer)
+        else:
+            existing.append(buffer)
+            is_anything_overwritten |= buffer.is_written
+    leaders = overlapping(existing) if is_anything_overwritten else {}
+    if leaders:
+        existing = [buffer for buffer in existing if buffer not in leaders]
+    ordered = existing + live + dead
+    for number, buffer in enumerate(ordered):
+        buffer.number = number
+    for buffer, leader in leaders.items():
+        buffer.number, buffer.start = leader.number, buffer.address - leader.address
+    statements = []
+    for operation, _, places in pending:
+        statement: list[Any] = [operation]
+        for buffer, offset in places:
+            statement += buffer.number, buffer.start + offset
+        statements.append(tuple(statement))
+    layouts, kept = tuple([buffer.layout for buffer in ordered]), len(existing) + len(live)
+    return Batch(tuple(statements), layouts, len(existing), kept, is_strict), ordered[:kept]
+
+
+def overlapping(buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+    """In each run of buffers whose spans overlap, if one of them is written: the first, for each of the others."""
+    runs: list[list[Buffer]] = []
+    end = 0
+    for start, _, buffer in sorted(
+        [(each.address + each.layout.low, place, each) for place, each in enumerate(buffers) if each.address]
+    ):
+        if start >= end:
+            runs.append([])
+        runs[-1].append(buffer)
+        end = max(end, buffer.address + buffer.layout.high)
+    return {each: run[0] for run in runs if len(run) > 1 and any(each.is_written for each in run) for each in run[1:]}

@@ -1,0 +1,74 @@
+"""The graph's ops for the layouts that a trace meets, remembered so that recording one is a look-up."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onepass.dispatch.signature import dtype_key
+from onepass.fusion.batches.headers import Layout, layout_of
+from onepass.graph.op import Op, Operand, Pointwise, Statement
+from onepass.graph.scheduler import lone_region
+from onepass.ir.operators import Weak
+from onepass.ir.problem import DType, Refusal
+
+Rule: TypeAlias = Callable[..., Op]
+"""Takes its parameters, a list of operands, and the view that is written or None."""
+Form: TypeAlias = Layout | type
+"""An operand's layout, or the type of a Python number."""
+
+_REMEMBERED = 1 << 14
+_EXACT_INTEGERS = 2**53
+
+_lowered: set[Hashable] = set()
+"""The ops, by rule and dtypes, that kernels are known to have."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Operation:
+    op: Op
+    output: Layout
+    operands: tuple[Layout, ...]
+    """A Python number has the layout of the scalar that it is converted to."""
+    limits: tuple[tuple[int, Any, Any], ...]
+    """The places of the Python numbers, each with the range in which its conversion neither fails nor warns."""
+    work: int
+    """In elements."""
+
+
+@functools.lru_cache(_REMEMBERED)
+def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, *forms: Form) -> Operation | str:
+    """The operation, or the reason why it is left to NumPy."""
+    operands: list[Operand] = [
+        Weak(place, form) if isinstance(form, type) else form.view(place) for place, form in enumerate(forms)
+    ]
+    try:
+        for layout in (*forms, out):
+            if isinstance(layout, Layout) and (layout.dtype.metadata is not None or layout.dtype.hasobject):
+                raise Refusal(f"no kernel takes {layout.dtype} with what it carries")
+        op = rule(*parameters, operands, out and out.view(len(forms)))
+        kinds = rule, op.name, *[dtype_key(view.dtype) for view in (op.result, *op.inputs)]
+        if isinstance(op, Pointwise) and kinds not in _lowered:
+            lone_region(Statement.of(op, op.result))  # What no kernel can do must not spoil a whole batch.
+            _lowered.clear() if len(_lowered) >= _REMEMBERED else _lowered.add(kinds)
+    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Rules put questions to NumPy.
+        return str(error)
+    typed = {view.buffer: layout_of(view) for view in op.inputs}
+    layouts = tuple([form if isinstance(form, Layout) else typed[place] for place, form in enumerate(forms)])
+    limits = [
+        (place, *_range(form, layouts[place].dtype)) for place, form in enumerate(forms) if isinstance(form, type)
+    ]
+    work = max([op.result.size, *[view.size for view in op.inputs[getattr(op, "addressed", 0) :]]])
+    return Operation(op, out or layout_of(op.result), layouts, tuple(limits), work)
+
+
+def _range(kind: type, dtype: DType) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    most = float(np.finfo(dtype).max) if dtype.char in "efF" else np.inf
+    most = min(most, _EXACT_INTEGERS) if kind is int else most
+    return -most, most

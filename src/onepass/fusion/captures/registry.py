@@ -1,0 +1,89 @@
+"""The table of captures, which record NumPy's calls and onepass's own, and the checks of their arguments.
+
+A capture takes the trace, the site, and then the call's arguments: only values, arrays and containers of them. One
+that refuses leaves the call to NumPy, which then raises its own error if the arguments are wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind, is_value
+from onepass.fusion.trace import Trace
+from onepass.graph import rules
+from onepass.graph.op import Op, Operand
+from onepass.ir.problem import DType, Refusal, Shape, View
+
+Capture = Callable[..., Any]
+
+CAPTURES: dict[Any, Capture] = {}
+"""By the function, or the unbound method, that each one stands for."""
+
+OPERANDS = NUMBERS | ARRAY_TYPES
+
+
+def captures(*functions: Any) -> Callable[[Capture], Capture]:
+    def register(capture: Capture) -> Capture:
+        CAPTURES.update(dict.fromkeys(functions, capture))
+        return capture
+
+    return register
+
+
+def operand(trace: Trace, site: Site, thing: Any) -> Any:
+    """An array or a scalar."""
+    if (kind := type(thing)) in OPERANDS:
+        return thing
+    if kind is bool:
+        return np.bool(thing)
+    if kind in (list, tuple, range) and is_value(thing):
+        return trace.run(Call(site, np.array, (thing,), {}, [], Kind.COMPUTES))
+    raise Refusal(f"no kernel takes a {kind.__name__}")
+
+
+def array(thing: Any) -> Array:
+    if type(thing) not in ARRAY_TYPES:
+        raise Refusal(f"no kernel takes a {type(thing).__name__} in place of an array")
+    return thing  # type: ignore[no-any-return]
+
+
+def views(operands: Sequence[Operand]) -> list[View]:
+    return list(map(rules.array, operands))
+
+
+def integer(thing: Any) -> int:
+    if type(thing) not in INTEGERS:
+        raise Refusal(f"no kernel takes a {type(thing).__name__} in place of an integer")
+    return int(thing)
+
+
+def integers(thing: Any) -> Shape:
+    return tuple(map(integer, thing if type(thing) in (tuple, list) else (thing,)))
+
+
+def dtype_of(thing: Any) -> tuple[DType, type]:
+    """With its scalar type, which tells apart the dtypes that compare equal."""
+    if (dtype := np.dtype(thing)).metadata is not None or dtype.names or dtype.subdtype or dtype.kind in "OSUT":
+        raise Refusal(f"no fused kernel makes {dtype}")
+    return dtype, dtype.type
+
+
+def output(out: Any) -> Array | None:
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    return None if out is None else array(out)
+
+
+def like(trace: Trace, site: Site, result: Array, prototype: Array) -> Any:
+    """A copy of a mapped array keeps its class."""
+    return result if type(prototype) is np.ndarray else trace.view(site, np.ndarray.view, result, np.memmap)
+
+
+def with_axes(op: Op, out: View | None) -> Op:
+    if not (op.result.shape or out):
+        raise Refusal("the result is a scalar")
+    return op

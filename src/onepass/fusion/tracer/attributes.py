@@ -1,0 +1,180 @@
+"""Attributes under a trace: those that Python finds without running any code are inert."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onepass.fusion.base import FusedBase
+from onepass.fusion.batches.headers import ARRAY_TYPES
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.inert import CONTAINERS, VALUES
+from onepass.fusion.trace import Trace
+from onepass.fusion.tracer.rewriter import DECLINED
+
+ABSENT = object()
+
+_FLAGS = type(np.empty(0).flags)
+_HEADER = frozenset({"shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "device", "__class__"})
+_GUARDED_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "fnc", "forc", "writeable", "aligned"})
+_VIEWS = {name: getattr(np.ndarray, name).__get__ for name in ("T", "mT", "real", "imag")}
+_STANDARD = (object, type, types.ModuleType, types.SimpleNamespace, types.FunctionType, tuple, functools.partial)
+"""Their ways of getting and setting an attribute are Python's own."""
+_METHODS = frozenset(
+    {types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType}
+)
+_FIELDS = frozenset({types.MemberDescriptorType, staticmethod, type(collections.namedtuple("_", "field").field)})  # type: ignore[attr-defined]
+
+
+class Getter(NamedTuple):
+    """The function of a property."""
+
+    function: Callable[..., Any]
+
+
+def find(kind: type, name: str) -> Any:
+    """What a class or its bases have under a name, as it lies there; or None."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def _inherited(kind: type, after: type, name: str) -> Any:
+    """As `find`, but among the bases that `super` searches."""
+    bases = kind.__mro__
+    return next((vars(base)[name] for base in bases[bases.index(after) + 1 :] if name in vars(base)), None)
+
+
+def guard(trace: Trace, kind: type, name: str) -> None:
+    """A replay has to find the same thing in the class."""
+    if recorder := trace.recorder:
+        recorder.note_lookup(find, kind, name)
+        if type(found := find(kind, name)) in (classmethod, staticmethod):
+            recorder.note_read(found, "__func__", found.__func__, True)
+
+
+def _is_standard(kind: type, method: str) -> bool:
+    found = find(kind, method)
+    return type(found) is types.WrapperDescriptorType and found.__objclass__ in _STANDARD
+
+
+def _is_inert(descriptor: Any) -> bool:
+    """Whether getting an attribute through it runs no code."""
+    kind = type(descriptor)
+    if kind is classmethod:
+        return _is_inert(descriptor.__func__)
+    return kind in _METHODS or kind in _FIELDS or issubclass(kind, FusedBase) or find(kind, "__get__") is None
+
+
+def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
+    """The attribute; or `ABSENT`, a `Getter`, or `DECLINED` once the trace is ready for foreign code."""
+    kind = type(owner)
+    if kind in ARRAY_TYPES:
+        if name in _HEADER or type(found := find(kind, name)) is types.MethodDescriptorType:
+            return getattr(owner, name)
+        if name in _VIEWS and (name != "imag" or owner.dtype.kind == "c") and (name != "mT" or owner.ndim > 1):
+            return trace.view(site, _VIEWS[name], owner)
+        if found is None and kind is np.ndarray:
+            return ABSENT
+    elif kind in VALUES or kind in CONTAINERS or kind is slice or (kind is _FLAGS and name in _GUARDED_FLAGS):
+        return _of_a_value(trace, owner, name)
+    elif kind is np.broadcast and name in _HEADER and not (trace.recorder and trace.recorder.name_of(owner)):
+        return getattr(owner, name)
+    elif kind is super and name != "__class__" and (trace.recorder is None or not trace.recorder.name_of(owner)):
+        keys: tuple[Any, ...] = (
+            *[vars(super)[each].__get__(owner) for each in ("__self_class__", "__thisclass__")],
+            name,
+        )
+        if keys[0] and (type(found := _inherited(*keys)) is types.FunctionType or found is object.__init__):
+            if trace.recorder:
+                trace.recorder.note_lookup(_inherited, *keys)
+            return getattr(owner, name)
+    elif _is_standard(kind, "__getattribute__"):
+        if (value := _of_an_object(trace, owner, name)) is not DECLINED:
+            return value
+    trace.foreign(site, f"the attribute {name} of a {kind.__name__}")
+    return DECLINED
+
+
+def _of_a_value(trace: Trace, owner: Any, name: str) -> Any:
+    value = getattr(owner, name, ABSENT)
+    if (recorder := trace.recorder) and type(value) is not types.BuiltinFunctionType and type(owner) is not slice:
+        if name not in _HEADER:
+            recorder.pin(owner)
+        recorder.note_literal(value)
+    return value
+
+
+def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
+    kind, recorder = type(owner), trace.recorder
+    descriptor = find(kind, name)
+    if is_own := bool(recorder and recorder.has_made(owner)):  # What it holds itself has come from the trace.
+        guard(trace, kind, name)
+    if type(descriptor) is property and descriptor.fget and find(kind, "__getattr__") is None:
+        if recorder:
+            recorder.note_read(kind, name, descriptor, True)
+            recorder.note_read(descriptor, "fget", descriptor.fget, True)
+        return Getter(descriptor.fget)
+    is_cached = type(descriptor) is functools.cached_property and name in getattr(owner, "__dict__", ())
+    if not (_is_inert(descriptor) or is_cached or name in ("__class__", "__name__")) or type(descriptor) is property:
+        return DECLINED
+    if (
+        issubclass(kind, type)
+        and not _is_inert(find(owner, name))
+        and type(find(owner, name)) is not types.GetSetDescriptorType
+    ):
+        return DECLINED
+    if issubclass(kind, types.ModuleType) and name not in vars(owner):
+        return DECLINED
+    try:
+        value = find(kind, "__getattribute__")(owner, name)
+    except AttributeError:
+        if find(kind, "__getattr__") is not None:
+            return DECLINED
+        if recorder:
+            recorder.note_absence(owner, name, True)
+        return ABSENT
+    if recorder and not is_own:
+        if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
+            recorder.note_check(_is_at_hand, owner, name)
+        recorder.note_read(owner, name, value, True)
+    return value
+
+
+def _is_at_hand(owner: Any, name: str) -> bool:
+    """Whether getting the attribute would run neither a cached property nor `__getattr__`."""
+    kind = type(owner)
+    if type(find(kind, name)) is functools.cached_property:
+        return name in vars(owner)
+    try:
+        find(kind, "__getattribute__")(owner, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is_direct: bool = False) -> None:
+    """A store that `is_direct` passes over the class's own `__setattr__`."""
+    kind = type(owner)
+    descriptor = find(kind, name)
+    is_field = type(descriptor) is types.MemberDescriptorType or find(type(descriptor), "__set__") is None
+    if (
+        is_field
+        and (is_direct or _is_standard(kind, "__setattr__"))
+        and trace.recorder
+        and trace.recorder.has_made(owner)
+    ):
+        guard(trace, kind, name)
+    elif is_field and _is_standard(kind, "__setattr__") and not issubclass(kind, (type, types.ModuleType, np.ndarray)):
+        trace.before_store(value)
+        trace.journal.before_store(owner, name, True)
+        if trace.recorder:
+            trace.recorder.note_store(owner, name, value, True)
+    else:
+        trace.foreign(site, f"setting the attribute {name} of a {kind.__name__}")

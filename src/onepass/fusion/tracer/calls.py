@@ -1,0 +1,382 @@
+"""Calls under a trace. Each is an operation of the graph, or inert, or entered, or else foreign."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import itertools
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.dispatch import policy
+from onepass.fusion import inert
+from onepass.fusion.base import FusedBase
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.captures import joins, masks, reductions, registry, scattering, searches, ufuncs
+from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
+from onepass.fusion.trace import Trace
+from onepass.fusion.tracer import attributes, containers, elision, entering, operators, records, spellings
+from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.ir.problem import Refusal
+
+__all__ = [
+    "choose",
+    "consumes_generators",
+    "generator",
+    "inspect",
+    "joins",
+    "masks",
+    "reductions",
+    "scattering",
+    "searches",
+]
+
+Chosen = Callable[..., Any]
+"""What the original instruction calls, with the original arguments."""
+
+_DISPATCHER = type(np.pad)
+_LISTED_TYPES = (
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodDescriptorType,
+    _DISPATCHER,
+    type,
+    type(np.dtype),
+)
+"""Callables that hash by identity, so that looking one up runs no code."""
+_ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
+_STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
+_CONSUMERS = (tuple, list, sum, all, any, min, max, sorted, next)
+
+
+def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
+    kind = type(function)
+    if kind is np.ufunc:
+        return _listed(trace, site, function, arguments, keywords)
+    if kind is types.MethodType:
+        chosen = choose(trace, site, function.__func__, (function.__self__, *arguments), keywords)
+        return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
+    if kind is types.BuiltinFunctionType and not isinstance(owner := function.__self__, types.ModuleType | None):
+        return _method(trace, site, function, owner, arguments, keywords)
+    if kind in (type, abc.ABCMeta) and (maker := _making(trace, site, function, arguments)):
+        return maker
+    if kind in _LISTED_TYPES:
+        return _listed(trace, site, function, arguments, keywords)
+    if kind is _Unhooked:
+        return function  # type: ignore[no-any-return]
+    if (
+        function is object.__setattr__ and len(arguments) == 3 and type(arguments[1]) is str
+    ):  # As frozen dataclasses do.
+        owner, name, value = arguments  # A frozen dataclass sets its fields in this way.
+        attributes.before_store(trace, site, owner, name, value, is_direct=True)
+        return function
+    if kind is types.MethodWrapperType and function.__objclass__ is object and function.__name__ == "__init__":
+        return function  # type: ignore[no-any-return]
+    call = attributes.find(kind, "__call__")
+    if call is functools.partial.__call__:
+        chosen = choose(trace, site, function.func, (*function.args, *arguments), function.keywords | keywords)
+        return function if chosen is function.func else functools.partial(chosen, *function.args, **function.keywords)
+    if issubclass(kind, FusedBase):
+        if function._exact == trace.exact:
+            if recorder := trace.recorder:
+                recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
+                recorder.note_read(function, "_exact", function._exact, True)
+            return choose(trace, site, function.__wrapped__, arguments, keywords)
+    elif type(call) is types.FunctionType and not issubclass(kind, type):
+        if trace.recorder:
+            trace.recorder.note_read(kind, "__call__", call, True)
+        return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
+    return _foreign(trace, site, function)
+
+
+def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Chosen | None:
+    """A class whose instances can be made under the trace."""
+    if (cls in (dict, super) and not arguments) or (cls is super and is_instance_of(*arguments)):
+        return cls  # type: ignore[no-any-return]
+    if records.is_plain_tuple(cls):
+        records.note_making(trace, cls)
+        return cls  # type: ignore[no-any-return]
+    if trace.recorder and records.is_plain(cls):  # Only a recorder can tell that the instance stays private.
+        initialise = attributes.find(cls, "__init__")
+        if entering.should_enter(trace, initialise, False) and not entering.is_numpys(initialise):
+            records.note_making(trace, cls)
+            return records.constructor(cls, entering.enter(trace, site, initialise))
+    return None
+
+
+def is_instance_of(cls: Any, *things: Any) -> bool:
+    return len(things) == 1 and any(base is cls for base in type(things[0]).__mro__)
+
+
+def _foreign(trace: Trace, site: Site, function: Any) -> Chosen:
+    is_named = isinstance(function, (*_LISTED_TYPES, np.ufunc))
+    trace.foreign(site, function.__name__ if is_named else f"calling a {type(function).__name__}")
+    return function  # type: ignore[no-any-return]
+
+
+def _giving(result: Any) -> Chosen:
+    return lambda *arguments, **keywords: result
+
+
+def _method(
+    trace: Trace, site: Site, function: Chosen, owner: Any, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> Chosen:
+    """A compiled method, bound to `owner`."""
+    kind, name = type(owner), function.__name__
+    if kind in CONTAINERS and not keywords:
+        containers.before_method(trace, site, owner, name, arguments)
+        return function
+    if owner is dict and name == "fromkeys" and is_value(arguments):
+        trace.pin(arguments)
+        return function
+    unbound = attributes.find(kind, name)
+    if type(unbound) is not types.MethodDescriptorType:
+        return _foreign(trace, site, function)
+    if trace.tensors and not site.is_numpys:
+        trace.tensors.check_method(owner, name, arguments, keywords)
+    chosen = _listed(trace, site, unbound, (owner, *arguments), keywords)
+    return function if chosen is unbound else types.MethodType(chosen, owner)
+
+
+def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
+    kind = inert.FUNCTIONS.get(function)
+    if trace.recorder and type(function) is types.FunctionType and entering.is_librarys(function):
+        trace.recorder.note_identity(function)
+    if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
+        trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), "the result is a scalar")
+        return function  # type: ignore[no-any-return]
+    if function in _ERRSTATE:
+        if trace.recorder and trace.recorder.name_of(arguments[0]):
+            trace.prevent_replay(site, "its np.errstate comes from outside")
+        trace.forget_modes()
+        return function  # type: ignore[no-any-return]
+    if special := _SPECIAL.get(function) or _SPECIAL.get(kind):
+        if chosen := not keywords.keys() - {"strict", "start"} and special(trace, site, function, arguments):
+            if function is enumerate:
+                trace.pin(keywords)
+            return chosen
+    arrays = arrays_in((*arguments, *keywords.values()) if keywords else arguments)
+    if arrays is not None:
+        is_ufunc = type(function) is np.ufunc
+        if (is_ufunc or (arguments and type(arguments[0]) is np.ufunc)) and not inert.is_inert_ufunc(
+            function if is_ufunc else arguments[0]
+        ):
+            return _foreign(trace, site, function)
+        if trace.tensors and (untainted := trace.tensors.as_array(trace, site, function, arguments)):
+            return functools.partial(_with_first, _listed(trace, site, function, untainted, keywords), untainted[0])
+        reason = "no kernel has it"
+        if capture := ufuncs.ufunc_call if is_ufunc else registry.CAPTURES.get(function):
+            try:
+                return _giving(
+                    _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)
+                )
+            except (Refusal, TypeError, ValueError, OverflowError) as refusal:
+                if refusal is trace.failure:
+                    raise
+                reason = "no kernel takes these arguments" if isinstance(refusal, TypeError) else str(refusal)
+        if spelling := spellings.METHODS.get(function) or spellings.of_function(function, arguments, keywords):
+            return entering.enter(trace, site, spelling)  # type: ignore[arg-type]
+        if kind := Kind.INSPECTS if function is spellings.FORWARDER else kind or inert.kind_of(function, arguments):
+            trace.expect(_inert_call(trace, site, function, arguments, keywords, arrays, kind), reason)
+            return function  # type: ignore[no-any-return]
+        python = getattr(function, "_implementation", None) if type(function) is _DISPATCHER else None
+        if function in _STACKING and not (arguments and hasattr(arguments[0], "__getitem__")):
+            python = None  # It is their dispatchers that refuse a set or a number.
+        # A dispatcher for `like=` takes other arguments than its function does.
+        if type(python) is types.FunctionType and "like" not in (python.__kwdefaults__ or ()):
+            return _entered(trace, site, function, python, arguments, keywords)
+    if type(function) is types.FunctionType:
+        return _entered(trace, site, function, function, arguments, keywords)
+    return _foreign(trace, site, function)
+
+
+def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
+    """NumPy reduces it sooner than its Python could be traced, and its length, which may vary, then needs no plan."""
+    if trace.recorder or trace.tensors or trace.backend != "auto" or len(arguments) != 1:
+        return False
+    return type(array := arguments[0]) is np.ndarray and array.size < policy.SMALL and not array.dtype.hasobject
+
+
+def _with_first(function: Chosen, first: Any, _: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(first, *arguments, **keywords)
+
+
+def _entered(
+    trace: Trace, site: Site, function: Any, python: Any, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> Chosen:
+    if records.is_replacement(python, arguments):
+        containers.look_into(trace, arguments[0])
+        records.note_making(trace, type(arguments[0]))
+        return function  # type: ignore[no-any-return]
+    is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
+    if not entering.should_enter(trace, python, is_handed_an_array):
+        return _foreign(trace, site, function)
+    if is_handed_an_array and (fused := entering.fused_by_itself(trace, python)):
+        trace.foreign(site, python.__name__, "it is fused by itself, so that it can be replayed")
+        return fused
+    return entering.enter(trace, site, python)
+
+
+def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if trace.recorder:
+        trace.recorder.forget_operands()
+    result = capture(trace, site, *arguments, **keywords)
+    if trace.recorder:
+        trace.recorder.pin_parameters((*arguments, *keywords.values()))
+    return result
+
+
+def _overwrites_input(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    place = inert.OVERWRITE_PLACES.get(function, len(arguments))
+    return bool(arguments[place] if place < len(arguments) else keywords.get("overwrite_input"))
+
+
+def _inert_call(
+    trace: Trace,
+    site: Site,
+    function: Any,
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    arrays: list[Array],
+    kind: Kind,
+) -> Call:
+    is_ufunc = type(function) is np.ufunc
+    out_place = function.nin if is_ufunc else inert.OUT_PLACES.get(function, len(arguments))
+    writes = arrays_in((*arguments[out_place:], keywords.get("out"))) or []
+    if kind is Kind.UPDATES or _overwrites_input(function, arguments, keywords):
+        first = arguments[1:2] if function is np.ufunc.at else arguments[:1]
+        writes += arrays_in(first or map(keywords.get, ("dst", "a", "arr"))) or []
+        kind = Kind.COMPUTES if kind is Kind.UPDATES else kind
+    # A small array of integers may be a shape or a list of axes, and so decide the form of the result.
+    variables = [each for each in arrays if not trace.is_constant(each) and (not arguments or each is not arguments[0])]
+    if any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables) and not (
+        is_ufunc or writes
+    ):
+        kind = Kind.INSPECTS
+    if (
+        kind is Kind.HEADERS and not ARRAY_TYPES.issuperset(map(type, arguments[:1])) and variables
+    ) or function in inert.SHAPED_BY_FIRST:
+        kind = Kind.INSPECTS if arrays else kind
+    if len(arguments) == 1 and function.__name__ == "where":
+        kind = Kind.INSPECTS
+    return Call(site, function, arguments, keywords, arrays, kind, writes)
+
+
+def inspect(trace: Trace, site: Site, array: Array) -> None:
+    """Before an array's truth is asked."""
+    if arrays_in((array,)) is None:
+        trace.foreign(site, "the truth of an array of objects")
+    elif array.size == 1:
+        trace.run(Call(site, bool, (array,), {}, [array], Kind.COMPUTES), "the code branches on it")
+
+
+# Built-ins that take any object. Each gives None if it has nothing special to do.
+
+
+def _types(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    if function in (type, callable):
+        return function if len(arguments) == 1 else None
+    if len(arguments) != 2:
+        return None
+    thing, classes = arguments
+    if type(classes) is tuple:
+        containers.look_into(trace, classes)
+    listed = classes if type(classes) is tuple else (classes,)
+    is_honest = attributes.find(type(thing), "__class__") is object.__dict__["__class__"]
+    are_plain = all(type(each) in (type, abc.ABCMeta, type(np.dtype), types.UnionType) for each in listed)
+    has_no_proxy = type(attributes.find(type(thing), "__getattribute__")) is types.WrapperDescriptorType
+    return function if is_honest and are_plain and has_no_proxy else _foreign(trace, site, function)
+
+
+def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    if len(arguments) < 2 or type(arguments[1]) is not str:
+        return None
+    value = attributes.get(trace, site, *arguments[:2])
+    if type(value) is attributes.Getter:
+        return _foreign(trace, site, function)
+    return function if function is hasattr or value is DECLINED or value is attributes.ABSENT else _giving(value)
+
+
+def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    if len(arguments) == 1 and type(arguments[0]) in ARRAY_TYPES:
+        return _giving(operators.operate(trace, site, abs, arguments, must_run=True))
+    return None
+
+
+def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    """`np.roll` pairs its shifts with its axes by one. Of one of arrays, only the shape is inert."""
+    if not is_value(arguments):
+        return function if ARRAY_TYPES.issuperset(map(type, arguments)) else None
+    trace.pin(arguments)
+    return containers.trusting(trace, function, arguments)
+
+
+def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    """One that looks at the items of a generator which has been entered; or `sum` of arrays."""
+    if not arguments:
+        return None
+    items, inspected = arguments[0], functools.partial(_inspected, trace, site, function.__name__)
+    is_entered = type(items) is types.GeneratorType and trace.iterators.pop(id(items), None)
+    if function is sum and (is_entered or (type(items) in (list, tuple) and np.ndarray in map(type, items))):
+        if not is_entered:
+            containers.look_into(trace, items)
+        containers.trust(trace, rest := iter(items))
+
+        def finish(item: Any, start: Any) -> Any:
+            return _as_literal(trace, sum(map(inspected, itertools.chain([item], rest)), inspected(start)))
+
+        reuses = elision.is_reused_by_sum()
+        adding = entering.enter(trace, site, spellings.add_up)  # type: ignore[arg-type]
+        return lambda _, /, *start, **named: adding(_Unhooked(finish), reuses, rest, *start, **named)
+    if function is next:
+        return function if is_entered else None
+    return (lambda _: _as_literal(trace, function(map(inspected, items)))) if is_entered else None
+
+
+class _Unhooked(functools.partial[Any]):
+    """A function of the tracer's own, which traced code calls."""
+
+
+def _inspected(trace: Trace, site: Site, consumer: str, item: Any) -> Any:
+    if is_value(item):
+        trace.pin(item)
+    else:
+        trace.foreign(site, f"{consumer} of a {type(item).__name__}")
+    return item
+
+
+def _as_literal(trace: Trace, result: Any) -> Any:
+    if trace.recorder:
+        trace.recorder.note_literal(result)
+    return result
+
+
+_SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
+    Kind.TYPES: _types,
+    Kind.SHALLOW: containers.shallow,
+    **dict.fromkeys((getattr, hasattr), _attribute),
+    **dict.fromkeys(_CONSUMERS[2:], _consumer),
+    abs: _absolute,
+    typing.cast: lambda trace, site, function, arguments: function,
+    np.broadcast: _broadcast,
+}
+
+
+def consumes_generators(function: Any) -> bool:
+    return any(function is each for each in _CONSUMERS)
+
+
+def generator(trace: Trace, site: Site, function: types.FunctionType, items: Any) -> Chosen:
+    """Enter a generator expression. It is used up by an inert consumer, so foreign code never resumes it."""
+    entered = entering.enter(trace, site, function)
+
+    def start() -> Iterator[Any]:
+        containers.trust(trace, made := entered(items))
+        return made  # type: ignore[no-any-return]
+
+    return start

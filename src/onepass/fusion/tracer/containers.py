@@ -1,0 +1,199 @@
+"""Tuples, lists and dicts under a trace. They only hold references, so most of their uses need nothing computed."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion import inert
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
+from onepass.fusion.trace import Trace, current
+from onepass.fusion.tracer import subscripts
+from onepass.fusion.tracer.rewriter import DECLINED
+
+_FLAGS = type(np.empty(0).flags)
+_GRIDS = {type(np.mgrid): "sparse", type(np.ogrid): "sparse", type(np.s_): "maketuple"}
+"""NumPy's objects whose subscripts are pure functions, each with its one setting."""
+_MOST_ROWS = 1024
+"""A loop over a longer array is not worth following."""
+_MOST_ITERATORS = 16
+
+
+def look_into(trace: Trace, container: Any) -> None:
+    if trace.recorder:
+        trace.recorder.open(container)
+
+
+def is_own(trace: Trace, container: object) -> bool:
+    """Whether the traced frames made it, and nothing else can reach it. Only a recorder can tell."""
+    return bool(trace.recorder and not trace.recorder.name_of(container))
+
+
+def _key(trace: Trace, container: Any, key: Any) -> Any:
+    """A key as the recorder knows it. For a negative index or a slice, all the items are guarded."""
+    trace.pin(key)
+    if type(container) is dict:
+        return key
+    if type(key) not in INTEGERS or key < 0:
+        look_into(trace, container)
+    return int(key) % max(len(container), 1) if type(key) in INTEGERS else None
+
+
+def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
+    kind = type(container)
+    if kind is _FLAGS and key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F"):
+        return DECLINED
+    if kind in _GRIDS and is_value(key):
+        if trace.recorder:
+            trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
+        trace.expect(Call(site, operator.getitem, (container, key), {}, [], Kind.INSPECTS))
+    elif not (kind in (tuple, list, dict) or kind in VALUES or inert.is_named_tuple(kind)) or not is_value(key):
+        trace.foreign(site, f"indexing a {kind.__name__}")
+    elif trace.recorder and kind in VALUES:
+        trace.pin((container, key))
+    elif recorder := trace.recorder:
+        known = _key(trace, container, key)
+        try:
+            value = container[key]
+        except KeyError:
+            recorder.note_absence(container, known, False)
+        except (IndexError, TypeError, ValueError):
+            look_into(trace, container)
+        else:
+            if known is not None or kind is dict:
+                recorder.note_read(container, known, value, False)
+    return DECLINED
+
+
+def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> Any:
+    kind = type(container)
+    if not (kind is dict or (kind is list and type(key) in INTEGERS)) or not is_value(key):
+        trace.foreign(site, f"storing in a {kind.__name__}")
+        return DECLINED
+    known = _key(trace, container, key)
+    if not is_own(trace, container):
+        trace.before_store(value)
+        if kind is list:
+            look_into(trace, container)
+        if kind is dict or -len(container) <= key < len(container):
+            trace.journal.before_store(container, key, False)
+            if trace.recorder:
+                trace.recorder.note_store(container, known, value, False)
+    return DECLINED
+
+
+def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
+    """`item in container`."""
+    if type(container) is dict and is_value(item):
+        get_item(trace, site, container, item)
+    elif is_value((container, item)):
+        trace.pin((container, item))
+    else:
+        trace.foreign(site, f"searching a {type(container).__name__}")
+
+
+def before_method(trace: Trace, site: Site, container: Any, name: str, arguments: Sequence[Any]) -> None:
+    if name == "get" and type(container) is dict and arguments:
+        before_search(trace, site, container, arguments[0])
+    elif (
+        name in ("pop", "setdefault")
+        and type(container) is dict
+        and is_own(trace, container)
+        and is_value(arguments[:1])
+    ):
+        trace.pin(arguments[:1])
+    elif name in ("copy", "items", "keys", "values") and type(container) in (list, dict):
+        look_into(trace, container)
+    elif name in ("index", "count") and is_value((container, arguments)):
+        trace.pin((container, arguments))
+    elif type(container) is list and name in ("append", "insert", "pop", "reverse", "extend", "__iadd__"):
+        is_bulk = name in ("extend", "__iadd__")
+        if is_bulk and not CONTAINERS.issuperset(map(type, arguments)):
+            return trace.foreign(site, f"list.{name}")
+        if name in ("insert", "pop") and not is_value(arguments[:1]):
+            return trace.foreign(site, f"list.{name}")
+        if is_bulk and arguments:
+            look_into(trace, arguments[0])
+        elif name != "append":
+            trace.pin(arguments[:1])
+        if not is_own(trace, container):
+            trace.before_store(arguments)
+            trace.prevent_replay(site, f"it calls {name} on a list from outside")
+    else:
+        trace.foreign(site, f"{type(container).__name__}.{name}")
+    return None
+
+
+def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
+    """`thing`, or an equal iterable whose steps keep the invariant. Unless it `is_lazy`, it is used up at once."""
+    kind = type(thing)
+    if kind in CONTAINERS or inert.is_named_tuple(kind):
+        look_into(trace, thing)
+    elif kind in ARRAY_TYPES and thing.ndim and len(thing) <= _MOST_ROWS and not thing.dtype.hasobject:
+        return _rows(site, thing)
+    elif not (
+        kind in VALUES or trace.iterators.pop(id(thing), None) or (kind in inert.ITERATORS and is_own(trace, thing))
+    ):
+        what = f"iterating over a {kind.__name__}"
+        trace.foreign(site, what)
+        if is_lazy:  # Compiled code alone, so that the iterable's own frames follow the user's.
+            return map(
+                operator.itemgetter(1), zip(iter(functools.partial(_before_next, site, what), 0), thing, strict=False)
+            )
+    return thing
+
+
+def _before_next(site: Site, what: str) -> None:
+    if trace := current.get():
+        trace.foreign(site, what)
+
+
+def _rows(site: Site, array: Array) -> Iterator[Any]:
+    def row(index: int) -> Any:
+        trace = current.get()
+        return subscripts.get_item(trace, site, array, index, must_run=True) if trace else array[index]
+
+    return map(row, range(len(array)))
+
+
+def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
+    """The callable for one of `len`, `zip`, `list` and their kin."""
+    if function in (len, slice, reversed):
+        for each in arguments if function is not slice else ():
+            if type(each) in CONTAINERS:
+                look_into(trace, each)
+            elif type(each) not in VALUES and not (function is len and type(each) in ARRAY_TYPES):
+                trace.foreign(site, f"{function.__name__} of a {type(each).__name__}")
+                return function
+        given: Iterable[Any] = arguments
+    else:
+        count = 1 if function is enumerate else len(arguments)
+        if not is_value(arguments[count:]):
+            trace.foreign(site, function.__name__)
+        trace.pin(arguments[count:])
+        given = [*(iterable(trace, site, each, is_lazy=True) for each in arguments[:count]), *arguments[count:]]
+    return trusting(trace, function, given)
+
+
+def trusting(trace: Trace, function: Callable[..., Any], arguments: Iterable[Any]) -> Callable[..., Any]:
+    """Calls `function` on these arguments in place of the original ones, and trusts the iterator that it gives."""
+
+    def call(*_: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        if hasattr(type(result), "__next__"):
+            trust(trace, result)
+        return result
+
+    return call
+
+
+def trust(trace: Trace, iterator: object) -> None:
+    if len(trace.iterators) >= _MOST_ITERATORS:
+        trace.iterators.clear()
+    trace.iterators[id(iterator)] = iterator

@@ -1,0 +1,302 @@
+"""What rewritten code calls. Each hook gets its constants, and then the items of the stack in their order there."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion import inert
+from onepass.fusion.batches.headers import ARRAY_TYPES
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.buffers import HELD_ONCE
+from onepass.fusion.inert import CONTAINERS, VALUES, is_value
+from onepass.fusion.trace import current, given_up
+from onepass.fusion.tracer import attributes, calls, containers, elision, imports, operators, subscripts
+from onepass.fusion.tracer.bytecodes import NOTHING
+from onepass.fusion.tracer.elision import LEAST_BYTES
+from onepass.fusion.tracer.rewriter import DECLINED
+
+_trace = current.get
+_count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
+
+_ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
+"""The reference count that a hook sees for an operand that has no name."""
+
+
+def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    if (type(left) is _ARRAY and left.nbytes >= LEAST_BYTES) or (type(right) is _ARRAY and right.nbytes >= LEAST_BYTES):
+        names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
+        if in_place := elision.reuse(trace, function, left, right, names):
+            return operators.operate(trace, site, in_place[0], in_place[1:], must_run=True)
+    return operators.operate(trace, site, function, (left, right))
+
+
+def unary(site: Site, function: Callable[..., Any], operand: Any) -> Any:
+    return DECLINED if (trace := _trace()) is None else operators.operate(trace, site, function, (operand,))
+
+
+def observe(result: Any) -> None:
+    if (trace := _trace()) and trace.awaited:
+        trace.observe(result)
+
+
+def foreign(site: Site, what: str) -> None:
+    if trace := _trace():
+        trace.foreign(site, what)
+
+
+def test(site: Site, value: Any) -> None:
+    """Before a value's truth is asked."""
+    if type(value) is not bool and (trace := _trace()):
+        kind = type(value)
+        if kind in VALUES:
+            trace.pin(value)
+        elif kind in CONTAINERS:
+            containers.look_into(trace, value)
+        elif kind in ARRAY_TYPES:
+            calls.inspect(trace, site, value)
+        elif attributes.find(kind, "__bool__") is not None or attributes.find(kind, "__len__") is not None:
+            trace.foreign(site, f"the truth of a {kind.__name__}")
+
+
+def compare_identities(left: Any, right: Any) -> None:
+    if right is not None and (trace := _trace()) and trace.recorder:
+        trace.recorder.note_identity_test(left, right)
+
+
+def repeat(is_numpys: bool) -> None:
+    if trace := _trace():
+        trace.note_turn(may_cut=not is_numpys)
+
+
+# Items and attributes
+
+
+def get_item(site: Site, container: Any, key: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    return (subscripts if type(container) in ARRAY_TYPES else containers).get_item(trace, site, container, key)
+
+
+def set_item(site: Site, value: Any, container: Any, key: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    return (subscripts if type(container) in ARRAY_TYPES else containers).set_item(trace, site, container, key, value)
+
+
+def contains(site: Site, item: Any, container: Any) -> None:
+    if trace := _trace():
+        containers.before_search(trace, site, container, item)
+
+
+def iterate(site: Site, is_lazy: bool, iterable: Any) -> Any:
+    return iterable if (trace := _trace()) is None else containers.iterable(trace, site, iterable, is_lazy)
+
+
+def merge(site: Site, mapping: Any) -> None:
+    if trace := _trace():
+        if type(mapping) is dict:
+            containers.look_into(trace, mapping)
+        else:
+            trace.foreign(site, f"unpacking a {type(mapping).__name__}")
+
+
+def hash_keys(site: Site, step: int, *items: Any) -> None:
+    if trace := _trace():
+        if is_value(keys := items[::step]):
+            trace.pin(keys)
+        else:
+            trace.foreign(site, "hashing a key")
+
+
+def get_attribute(site: Site, name: str, owner: Any) -> Any:
+    if (trace := _trace()) is None:
+        return DECLINED
+    value = attributes.get(trace, site, owner, name)
+    if type(value) is attributes.Getter:
+        return calls.choose(trace, site, value.function, (owner,), {})(owner)
+    return DECLINED if value is attributes.ABSENT else value
+
+
+def get_inherited(site: Site, name: str, function: Any, cls: Any, instance: Any) -> Any:
+    """`super().name`, which is one instruction from Python 3.12."""
+    if trace := _trace():
+        if function is super and calls.is_instance_of(cls, instance):
+            return get_attribute(site, name, super(cls, instance))
+        trace.foreign(site, "super")
+    return DECLINED
+
+
+def import_module(site: Site, name: str, level: int, members: Any) -> None:
+    if trace := _trace():
+        imports.before_import(trace, site, sys._getframe(1), name, level, members)
+
+
+def import_member(site: Site, name: str, module: Any) -> None:
+    if trace := _trace():
+        if type(module) is types.ModuleType:
+            attributes.get(trace, site, module, name)
+        else:
+            trace.foreign(site, f"importing {name}")
+
+
+def format_value(site: Site, *value_and_spec: Any) -> None:
+    if trace := _trace():
+        if {str, int, float, bool}.issuperset(map(type, value_and_spec)):
+            trace.pin(value_and_spec)
+        else:
+            trace.foreign(site, "formatting a string")
+
+
+def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:
+    if trace := _trace():
+        attributes.before_store(trace, site, owner, name, value)
+
+
+def set_global(site: Site, name: str, value: Any) -> None:
+    if trace := _trace():
+        space = sys._getframe(1).f_globals
+        if trace.recorder and not trace.recorder.name_of(space):
+            trace.prevent_replay(site, f"it sets the global {name}")
+        containers.set_item(trace, site, space, name, value)
+
+
+def set_cell(value: Any) -> None:
+    """A closure that shares the cell may be held by foreign code."""
+    if (trace := _trace()) and trace.has_escapes and not trace.recorder:
+        trace.before_store(value)
+
+
+# Calls
+
+
+def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) -> Any:
+    """The callable to be called with the original arguments. The two first slots may hold a `self`."""
+    function = first if second is NOTHING else second if first is NOTHING else functools.partial(first, second)
+    if trace := _trace():
+        return calls.choose(trace, site, function, arguments, keywords)
+    return trace.stand_in(function) if type(function) is types.FunctionType and (trace := given_up.get()) else function
+
+
+def _references(first: Any, second: Any, values: tuple[Any, ...]) -> tuple[int, int, int]:
+    return _count(first), _count(second), _count(values[0]) if values else 0
+
+
+def _note_temporary(first: Any, second: Any, values: tuple[Any, ...], counts: tuple[int, int, int]) -> None:
+    """An unnamed array that is handed to `sum` or its kin dies with the call, so it need never be written."""
+    slot, function = (0, first) if second is NOTHING else (1, second if first is NOTHING else None)
+    if type(function) is types.BuiltinFunctionType and type(function.__self__) is _ARRAY:
+        is_unnamed = counts[slot] == _UNNAMED[slot] + 1 and _count(function.__self__) == HELD_ONCE
+        array, function = function.__self__, getattr(_ARRAY, function.__name__, None)
+    elif type(function) is _DISPATCHER and values and type(values[0]) is _ARRAY:
+        is_unnamed, array = counts[2] == _UNNAMED[2] + 1, values[0]
+    else:
+        return
+    if is_unnamed and function in inert.READ_ONCE and (trace := _trace()):
+        trace.temporary = weakref.ref(array)
+
+
+_UNNAMED = (lambda first, second, *values: _references(first, second, values))(object(), object(), object())
+"""What `_references` gives a hook for objects that are nowhere else. The caller's stack adds one to each."""
+
+
+def call(site: Site, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
+    counts = _references(first, second, values)
+    _note_temporary(first, second, values, counts)
+    if not names:
+        return _chosen(site, first, second, values, {})
+    return _chosen(site, first, second, values[: -len(names)], dict(zip(names, values[-len(names) :], strict=True)))
+
+
+def call_with_names(site: Site, first: Any, second: Any, *values: Any) -> Any:
+    counts = _references(first, second, values)
+    _note_temporary(first, second, values, counts)
+    return call(site, values[-1], first, second, *values[:-1])
+
+
+def call_unpacked(site: Site, first: Any, second: Any, arguments: Any, keywords: Any = NOTHING) -> Any:
+    if trace := _trace():
+        if type(arguments) in (tuple, list):
+            containers.look_into(trace, arguments)
+            return _chosen(site, first, second, tuple(arguments), {} if keywords is NOTHING else keywords)
+        trace.foreign(site, f"unpacking a {type(arguments).__name__}")
+    return first if second is NOTHING else second
+
+
+def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
+    """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
+    if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
+        if calls.consumes_generators(consumer):
+            return calls.generator(trace, site, first, second)
+    counts = _references(first, second, ())
+    _note_temporary(first, second, (), counts)
+    return _chosen(site, first, second, (), {})
+
+
+def call_to_unpack(site: Site, first: Any, second: Any) -> Any:
+    """As `call_for`, where the result becomes the arguments of the next call, which would make a tuple of it."""
+    chosen = call_for(site, first, second, tuple)
+    is_generator = type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>"
+    return (lambda: tuple(chosen())) if is_generator else chosen
+
+
+# Exceptions
+
+
+def enter_context(site: Site, manager: Any) -> None:
+    if trace := _trace():
+        if type(manager) is not np.errstate:
+            trace.foreign(site, f"entering a {type(manager).__name__}")
+            trace.is_in_unknown_context = True
+        trace.forget_modes()
+
+
+def special_methods(site: Site, name: str, manager: Any) -> Any:
+    enter_context(site, manager)
+    method = attributes.find(type(manager), name)
+    if method is None or type(method) in (types.FunctionType, types.MethodDescriptorType):
+        return manager
+    bound = method.__get__(manager, type(manager)) if hasattr(type(method), "__get__") else method
+    return _Bound(bound)
+
+
+class _Bound:
+    """A manager whose two methods both call one callable."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __enter__(self, *arguments: Any) -> Any:
+        return self._method(*arguments)
+
+    __exit__ = __enter__
+
+
+def leave() -> None:
+    """At the end of a protected block. An interrupt during its kernels has to find the handler still in place."""
+    if (trace := _trace()) and trace.is_protected():
+        trace.flush()
+
+
+def exit_context(site: Site) -> None:
+    if trace := _trace():
+        if trace.is_in_unknown_context:
+            trace.foreign(site, "leaving a with statement")
+        trace.forget_modes()
+
+
+def caught() -> None:
+    if (trace := _trace()) and trace.recorder:
+        trace.recorder.note_caught()
+    if trace and trace.awaited:
+        call, trace.awaited = trace.awaited, None
+        if call.arrays or (trace.recorder and trace.recorder.varies(call.arguments)):
+            trace.prevent_replay(call.site, f"it catches an error of {call.name}")

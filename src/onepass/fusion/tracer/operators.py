@@ -1,0 +1,145 @@
+"""Python's operators under a trace."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion.batches.headers import ARRAY_TYPES
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.captures import ufuncs
+from onepass.fusion.inert import CONTAINERS, NUMBERS, Call, Kind, arrays_in
+from onepass.fusion.trace import Trace
+from onepass.fusion.tracer import attributes, containers
+from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.ir.problem import DType, Refusal
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_IN_PLACE = {getattr(operator, f"__i{name}__"): ufunc for name, ufunc in _ARITHMETIC.items()}
+_UFUNCS: dict[Any, np.ufunc] = {
+    **{getattr(operator, f"__{name}__"): ufunc for name, ufunc in _ARITHMETIC.items()},
+    **_IN_PLACE,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    abs: np.absolute,
+}
+_LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
+"""With these, an array beside a list is more than a ufunc of the two."""
+_SPECIAL = frozenset({np.power, np.equal, np.not_equal})
+"""Their operators do more than call them."""
+_OPERANDS = NUMBERS | ARRAY_TYPES | {bool}
+
+
+def operate(
+    trace: Trace, site: Site, function: Callable[..., Any], operands: Sequence[Any], must_run: bool = False
+) -> Any:
+    """The result, or `DECLINED`. If it `must_run`, the original instruction would do something else."""
+    first, last, reason = type(operands[0]), type(operands[-1]), "no kernel has it"
+    has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
+    out = operands[0] if first in ARRAY_TYPES and function in _IN_PLACE else None
+    if (first in _OPERANDS and last in _OPERANDS) or (
+        has_arrays and list in (first, last) and function not in _LISTS_OWN
+    ):
+        if not has_arrays:
+            if trace.recorder:
+                trace.awaited = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
+            return DECLINED
+        try:
+            ufunc = _UFUNCS[function]
+            return (_capture if ufunc in _SPECIAL else ufuncs.ufunc)(trace, site, ufunc, operands, out)
+        except Refusal as refusal:
+            reason = str(refusal)
+    elif function in (operator.eq, operator.ne) and _compares_by_identity(first) and _compares_by_identity(last):
+        if trace.recorder:
+            for name in ("__eq__", "__ne__"):
+                attributes.guard(trace, first, name)
+                attributes.guard(trace, last, name)
+            trace.recorder.note_identity_test(*operands)
+        return DECLINED
+    elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):
+        return DECLINED
+    if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in _IN_PLACE):
+        trace.foreign(site, f"{function.__name__} of a {first.__name__} and a {last.__name__}")
+        return function(*operands) if must_run else DECLINED
+    kind = Kind.COMPUTES if has_arrays else Kind.INSPECTS
+    call = Call(site, function, operands, {}, arrays, kind, () if out is None else (out,))
+    if must_run:
+        return trace.run(call, reason)
+    trace.expect(call, reason)
+    return DECLINED
+
+
+def _compares_by_identity(kind: type) -> bool:
+    """As the members of an enum do."""
+    return attributes.find(kind, "__eq__") is object.__eq__ and attributes.find(kind, "__ne__") is object.__ne__
+
+
+def _is_shallow(trace: Trace, site: Site, function: Callable[..., Any], operands: Sequence[Any]) -> bool:
+    """Joining and repeating sequences does not look at their items."""
+    sequence, other = operands[0], operands[-1]
+    if function is operator.iadd and type(sequence) is list:
+        containers.before_method(trace, site, sequence, "__iadd__", (other,))
+        return True
+    is_join = function in (operator.add, operator.iadd) and type(other) is type(sequence)
+    if is_join or (function is operator.mul and type(other) is int):
+        containers.look_into(trace, sequence)
+        containers.look_into(trace, other) if is_join else trace.pin(other)
+        return True
+    return False
+
+
+def _capture(trace: Trace, site: Site, ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Any:
+    if ufunc is np.power and type(operands[0]) in ARRAY_TYPES:
+        base, exponent = operands
+        if type(exponent) in ARRAY_TYPES and not exponent.ndim:
+            raise Refusal("NumPy may look at the exponent")
+        if type(exponent) not in ARRAY_TYPES:
+            trace.pin(exponent)
+            if type(exponent) is not complex and exponent in (-1, 0, 0.5, 1, 2):
+                if (ufunc := _power_shortcut(base.dtype, exponent, out is not None)).nin == 1:
+                    operands = (base,)
+    if ufunc is np.equal or ufunc is np.not_equal:
+        kinds = {"i" if type(each) is int else np.result_type(each).kind for each in operands}
+        if not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
+            raise Refusal("the operator has rules of its own for such dtypes")
+    return ufuncs.ufunc(trace, site, ufunc, operands, out)
+
+
+class _Spy(np.ndarray[Any, Any]):
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return ufunc if inputs[0] is self else None
+
+
+@functools.lru_cache(256, typed=True)
+def _power_shortcut(dtype: DType, exponent: Any, is_in_place: bool) -> np.ufunc:
+    """The ufunc that NumPy's `**` calls for a few exponents, such as `square`. It varies by release."""
+    power: Any = operator.ipow if is_in_place else operator.pow
+    found = power(np.ones(1, dtype).view(_Spy), exponent)
+    if not isinstance(found, np.ufunc) or found.__name__.startswith("_"):
+        raise Refusal("no kernel has this power")
+    return found

@@ -1,0 +1,93 @@
+"""Subscripts of arrays under a trace."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of
+from onepass.fusion.batches.sites import Site
+from onepass.fusion.captures import keys, masks, registry, scattering, stores
+from onepass.fusion.inert import INTEGERS, Call, Kind, arrays_in
+from onepass.fusion.trace import Trace
+from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.graph import indexing
+from onepass.graph.op import Op, Operand
+from onepass.ir.problem import Refusal, View
+
+
+def _gives_a_view(array: Array, items: Sequence[Any]) -> bool:
+    """Given basic items. Integers alone, one for each axis, give a scalar."""
+    return len(items) != array.ndim or not INTEGERS.issuperset(map(type, items))
+
+
+def get_item(trace: Trace, site: Site, array: Array, key: Any, must_run: bool = False) -> Any:
+    items, reason = key if type(key) is tuple else (key,), "it reads one item"
+    try:
+        if not all(map(keys.is_basic, items)):
+            return _gather(trace, site, array, items)
+        if _gives_a_view(array, items):
+            return trace.view(site, operator.getitem, array, key)
+    except Refusal as refusal:
+        reason = str(refusal)
+    if call := _left_to_numpy(trace, site, operator.getitem, (array, key)):
+        if must_run:
+            return trace.run(call, reason)
+        trace.expect(call, reason)
+    return array[key] if must_run else DECLINED
+
+
+def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> Any:
+    items, reason = key if type(key) is tuple else (key,), "it writes one item"
+    try:
+        if not all(map(keys.is_basic, items)):
+            return _scatter(trace, site, array, items, value)
+        if _gives_a_view(array, items):
+            target = trace.view(site, operator.getitem, array, key)
+            is_array = type(value) in ARRAY_TYPES
+            # `a[i:j] += b` ends by storing the view in itself.
+            if not (is_array and address_of(value) == address_of(target) and layout_of(value) is layout_of(target)):
+                stores.assign(trace, site, target, value, "unsafe")
+            elif not target.flags.writeable:
+                raise Refusal("the array is read-only")
+            elif trace.recorder:  # So that a replay checks that the two are still the same memory.
+                trace.recorder.note_write(target)
+            return None
+    except Refusal as refusal:
+        reason = str(refusal)
+    if call := _left_to_numpy(trace, site, operator.setitem, (array, key, value)):
+        trace.expect(call._replace(writes=(array,), kind=Kind.COMPUTES), reason)
+    return DECLINED
+
+
+def _left_to_numpy(trace: Trace, site: Site, function: Any, arguments: tuple[Any, ...]) -> Call | None:
+    if (arrays := arrays_in(arguments)) is None or arguments[0].dtype.names:  # A record is a view that is no array.
+        trace.foreign(site, "indexing an array", "its items or its index may have code of their own")
+        return None
+    indices = arrays_in(arguments[1:2]) or ()
+    items = arguments[1] if type(arguments[1]) is tuple else arguments[1:2]
+    is_by_mask = any(each.dtype.kind == "b" or not each.ndim for each in indices) or any(
+        type(each) is list for each in items if indices
+    )
+    return Call(site, function, arguments, {}, arrays, Kind.INSPECTS if is_by_mask else Kind.COMPUTES)
+
+
+def _subscript(axis: int, operands: Sequence[Operand], out: View | None) -> Op:
+    table, *indices = registry.views(operands)
+    return indexing.subscript(table, indices, axis)
+
+
+def _gather(trace: Trace, site: Site, array: Array, items: Sequence[Any]) -> Any:
+    table, axis, indices = keys.parse(trace, site, array, items)
+    if indices[0].dtype.kind == "b":
+        return masks.selection(trace, site, indices[0], table).pack(site, table)
+    return trace.record(site, _subscript, (axis,), (table, *indices))
+
+
+def _scatter(trace: Trace, site: Site, array: Array, items: Sequence[Any], value: Any) -> None:
+    target, axis, indices = keys.parse(trace, site, array, items)
+    if indices[0].dtype.kind == "b":
+        masks.assign(trace, site, target, indices[0], value)
+    else:
+        scattering.assign(trace, site, target, axis, indices, value)
