@@ -71,7 +71,7 @@ def test_lengths_that_stop_matching_and_bad_indices_raise_numpys_errors():
 def test_joins_of_many_changing_pieces_are_left_to_numpy_after_a_few_plans(monkeypatch):
     monkeypatch.setattr(policy, "_SHARE", 0)
     monkeypatch.setattr(policy, "PLAN_SECONDS", 1e3)
-    for lengths in np.random.default_rng(0).integers(2, 99, (60, 45)):
+    for lengths in np.random.default_rng(0).integers(2, 99, (270, 45)):
         pieces = [TABLE[:length] for length in lengths]
         with op.profile() as profile:
             assert_same(op.concatenate(pieces), np.concatenate(pieces))

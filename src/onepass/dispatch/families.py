@@ -40,7 +40,8 @@ class Family:
             if lengths != [first if leader is None else lengths[leader] for leader, first in pairs]:
                 self._learn(lengths)
             self._confirmations += lengths != self._first
-            if not self._free or self._confirmations <= _SETTLED_AFTER + len(self._free):  # Each takes a trial plan.
+            # Each length takes a trial plan, which itself grows with their number: wait until the calls have cost that.
+            if not self._free or self._confirmations <= _SETTLED_AFTER + len(self._free) ** 2 // 8:
                 return None
             free = [lengths[leader] for leader in self._free]
             if (longest := 1 << (max(_FEWEST_PLANNED, *free) - 1).bit_length()) not in self._plans:
