@@ -24,6 +24,9 @@ _SCALAR = Layout.flat(Item.F32, 1)
 _TILE_ITEMS = 1 << 18
 """Work that needs scratch memory goes tile by tile, so that the scratch is small and stays in the cache."""
 
+_MOST_TERMS = 16
+"""Of one sum primitive. For more, oneDNN has only its reference kernel."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -68,12 +71,16 @@ class Lowering:
         if pattern.kind == "choice":
             shape, accesses = _in_words(shape, accesses)
         shape, accesses = _simplified(shape, accesses)
-        is_direct = pattern.kind == "sum" and all(self._is_flat(shape, access) for access in accesses)
+        # A long sum keeps its running total in scratch memory, since the output may be one of the later terms.
+        is_long = len(accesses) - 1 > _MOST_TERMS
+        is_direct = pattern.kind == "sum" and not is_long and all(self._is_flat(shape, access) for access in accesses)
         for tile, (output, *inputs) in [(shape, accesses)] if is_direct else _tiles(shape, accesses):
             self._scratch_used = 0
-            target = output if self._is_flat(tile, output) else self._reserve(tile, output.size)
+            target = output if self._is_flat(tile, output) and not is_long else self._reserve(tile, output.size)
             if pattern.kind == "sum":
-                self._sum(tile, target, inputs)
+                self._sum(tile, target, inputs[:_MOST_TERMS])
+                for start in range(_MOST_TERMS, len(inputs), _MOST_TERMS - 1):
+                    self._sum(tile, target, [target, *inputs[start : start + _MOST_TERMS - 1]])
             else:
                 choose = self._select if self._has_select else self._mask_and_sum
                 choose(tile, target, inputs, pattern.condition == patterns.FLOAT32)
@@ -103,7 +110,8 @@ class Lowering:
         self._emit(Kind.REORDER, *zip(layouts, places, strict=True))
 
     def _sum(self, shape: Shape, output: Access, terms: Sequence[Access]) -> None:
-        places = [output, self._flat(shape, terms[0]), *(self._flat(shape, term, output) for term in terms[1:])]
+        first = output if terms[0] is output else self._flat(shape, terms[0])
+        places = [output, first, *(self._flat(shape, term, output) for term in terms[1:])]
         floats = Layout.flat(Item.F32, math.prod(shape))
         if len(terms) > 2:
             self.aligned.update(place.buffer for place in places if place.buffer < self._operands)
