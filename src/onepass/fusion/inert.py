@@ -158,7 +158,6 @@ FUNCTIONS: dict[Any, Kind] = {
             *_named(np, "convolve correlate searchsorted broadcast_arrays take_along_axis select unravel_index"),
             *_named(np, "ndarray diag median"),
             *_named(np.linalg, "solve inv cholesky det slogdet eigh eigvalsh qr svd"),
-            *_named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
             *_named(np.ndarray, "astype copy take reshape ravel flatten dot argsort argmin argmax cumsum cumprod"),
             *_named(np.ndarray, "argpartition round conj conjugate trace searchsorted choose item"),
             *_named(np.ufunc, "reduce accumulate outer reduceat"),
@@ -193,20 +192,20 @@ _OPERATORS = {
     selection.where,
 }
 
-OUT_PLACES: dict[Any, int] = {
+_TRANSFORMS = {kind + axes for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")}
+
+_OUT_PLACES: dict[Any, int] = {
     **dict.fromkeys(_named(np.ndarray, "dot argmin argmax round choose"), 2),
     **dict.fromkeys([*_named(np, "dot concatenate median"), np.ndarray.compress], 2),
     **dict.fromkeys([*_named(np.ndarray, "take cumsum cumprod compress"), np.percentile, np.quantile], 3),
     **dict.fromkeys(_named(np.ufunc, "reduce accumulate"), 4),
     **dict.fromkeys([np.ndarray.trace, np.ufunc.reduceat], 5),
-    **dict.fromkeys(_named(np.fft, "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"), 4),
     **dict.fromkeys(_named(np.ndarray, "conj conjugate"), 1),
     **dict.fromkeys(
         _named(arithmetic, "add subtract multiply divide maximum minimum") + _named(joining, "concatenate stack"), 2
     ),
     gathering.take: 3,
 }
-"""Where `out` stands when it is given by position."""
 
 OVERWRITE_PLACES: dict[Any, int] = {np.median: 3, np.percentile: 4, np.quantile: 4}
 """Where `overwrite_input` stands when it is given by position."""
@@ -217,9 +216,22 @@ READ_ONCE = frozenset(each for space in (np, np.ndarray) for each in _named(spac
 """Reductions that go through their array once, and do not look at its values afterwards."""
 
 
+def _is_transform(function: Any) -> bool:
+    """Whether it is one of `np.fft`'s. That is not imported here: an interrupt meanwhile would break it for good."""
+    is_dispatcher = type(function) is type(np.dot)
+    return is_dispatcher and function.__name__ in _TRANSFORMS and function.__module__ == "numpy.fft"
+
+
+def out_place(function: Any) -> int | None:
+    """Where `out` stands when it is given by position."""
+    if type(function) is np.ufunc:
+        return function.nin
+    return 4 if _is_transform(function) else _OUT_PLACES.get(function)
+
+
 def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:
-    """For what `FUNCTIONS` does not list: ufuncs, onepass's operators, and the methods of values."""
-    if type(function) is np.ufunc or function in _OPERATORS:
+    """For what `FUNCTIONS` does not list: ufuncs, transforms, onepass's operators, and the methods of values."""
+    if type(function) is np.ufunc or function in _OPERATORS or _is_transform(function):
         return Kind.COMPUTES
     is_method = type(function) is types.MethodDescriptorType and arguments and type(arguments[0]) in VALUES
     return Kind.INSPECTS if is_method and function.__name__ not in ("tofile", "dump") else None

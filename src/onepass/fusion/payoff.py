@@ -244,4 +244,10 @@ def _can_trace() -> bool:
 def module(name: str) -> Any:
     """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
     with locks.building:
-        return importlib.import_module(f"onepass.fusion.{name}")
+        try:
+            return importlib.import_module(f"onepass.fusion.{name}")
+        except RuntimeError as error:
+            # Python 3.11 wraps an interrupt that comes while a class is being made.
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise

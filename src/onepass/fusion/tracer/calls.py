@@ -246,7 +246,7 @@ def _inert_call(
     kind: Kind,
 ) -> Call:
     is_ufunc = type(function) is np.ufunc
-    out_place = function.nin if is_ufunc else inert.OUT_PLACES.get(function, len(arguments))
+    out_place = inert.out_place(function) or len(arguments)
     writes = arrays_in((*arguments[out_place:], keywords.get("out"))) or []
     if kind is Kind.UPDATES or _overwrites_input(function, arguments, keywords):
         first = arguments[1:2] if function is np.ufunc.at else arguments[:1]
