@@ -175,7 +175,18 @@ def with_a_nested_list(shared=[]):  # noqa: B006
     return ramp(), (shared[-1],)
 
 
+def floats_as_bytes(offset, count=50_000):
+    octets = np.zeros(4 * count + 4, np.uint8)[offset:][: 4 * count]
+    octets[:] = np.random.default_rng(1).standard_normal(count, "f4").view(np.uint8)
+    return [octets]
+
+
 CASES = {
+    "bytes at an odd address": (
+        lambda octets: (octets.view("f4").sum(keepdims=True), octets.view("f4").reshape(2, -1).sum(1)),
+        lambda: floats_as_bytes(0),
+        lambda: floats_as_bytes(1),
+    ),
     "windows of a pending result": (lambda x: sliding_window_view(x * 2, 3).sum(-1), lambda: [ramp()], None),
     "windows after a write": (windows_after_a_write, lambda: [ramp()], None),
     "a read-only view": (write_under_a_read_only_view, lambda: [ramp()], None),

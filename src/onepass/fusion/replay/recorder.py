@@ -119,6 +119,8 @@ class Recorder(Sources):
         items = key if type(key) is tuple else (key,)
         if not (parent := self.name_of(array)) or len(parent.text) > _LONGEST_VIEW or self.name_of(key):
             return False
+        if _is_aligned_by_chance(view, array):
+            return False
         for item in items:
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
                 if id(part) in self._names:
@@ -183,6 +185,8 @@ class Recorder(Sources):
             return
         if not (parent := self.name_of(call.arguments[0])) or len(parent.text) > _LONGEST_VIEW:
             raise Unreplayable("a view comes from where the trace cannot follow")
+        if _is_aligned_by_chance(result, call.arguments[0]):
+            raise Unreplayable(f"a view as floats may not be aligned the next time ({call.site})")
         rest = [self.recording.constant(_frozen(each)) for each in call.arguments[1:]]
         if call.function is operator.getitem:
             text = f"{parent.text}[{rest[0]}]"
@@ -263,6 +267,12 @@ class Recorder(Sources):
     def finish(self, result: object) -> None:
         uses: list[Name] = []
         self._log(Store(f"return {escapes.returned(self, result, uses)}", tuple(uses)))
+
+
+def _is_aligned_by_chance(view: Array, parent: Array) -> bool:
+    """NumPy sums unaligned floats in another order, and a guard sees only the parent's alignment."""
+    is_assured = parent.flags.aligned and parent.dtype.alignment >= view.dtype.alignment
+    return view.dtype.kind in "fc" and view.flags.aligned and not is_assured
 
 
 def _asks_the_time(arguments: Iterable[Any]) -> bool:
