@@ -18,9 +18,8 @@ def arguments(name, shape):
     random = np.random.default_rng(0)
     x = random.uniform(0.99, 1.01, shape)
     special = {
-        **dict.fromkeys(("any", "count_nonzero", "nonzero"), (x > 1.009,)),
+        **dict.fromkeys(("count_nonzero", "nonzero"), (x > 1.009,)),
         **dict.fromkeys(("power", "arctan2"), (x, x[::-1].copy())),
-        "all": (x > 0,),
         "clip": (x, 1.0, 1.005),
         "roll": (x, 3, 1),
         "pad": (x, 2),

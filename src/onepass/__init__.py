@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 
 thread_limits.install(__version__)
 
-# The names of `functions` are left out, or a star import would hide the built-in `sum`, `min`, `max`, `any` and `all`.
+# The names of `functions` are left out, or a star import would hide the built-in `sum`, `min` and `max`.
 __all__ = [
     "add",
     "add_n",

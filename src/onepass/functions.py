@@ -16,11 +16,8 @@ def _fused(function: _Function) -> _Function:
 
 # Reductions
 sum = _fused(_np.sum)
-prod = _fused(_np.prod)
 min = _fused(_np.min)
 max = _fused(_np.max)
-any = _fused(_np.any)
-all = _fused(_np.all)
 argmin = _fused(_np.argmin)
 argmax = _fused(_np.argmax)
 count_nonzero = _fused(_np.count_nonzero)
