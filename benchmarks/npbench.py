@@ -49,6 +49,7 @@ def read_program(folder, case, port):
         return None
     values = dict(info["parameters"][case.keywords["preset"]])
     if setup := info.get("init"):
+        np.random.seed(0)  # `mlp` draws from the global generator, and each process must get the same data.
         made = runpy.run_path(f"{stem}.py")[setup["func_name"]](*(values[name] for name in setup["input_args"]))
         values.update(zip(setup["output_args"], arrays_in(made), strict=True))
     sys.path.insert(0, str(source.parent))
