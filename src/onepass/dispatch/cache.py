@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onepass import backends
 from onepass.ir.problem import Problem, Refusal
 from onepass.runtime.state import counters
-from onepass.support import locks, settings
+from onepass.support import interrupts, locks, settings
 
 MOST_BYTES = 256 << 20
 """The tables of all primitives. It binds only when calls have tens of thousands of pieces."""
@@ -78,7 +78,7 @@ def primitive(key: Hashable, plan: Callable[[], Problem], backend: settings.Back
     backend = backend or settings.backend()
     key = backend, key
     if (entry := _entries.get(key)) is None:
-        with locks.building:
+        with locks.building, interrupts.unwrapped():
             if (entry := _entries.get(key)) is None:
                 counters.misses += 1
                 try:

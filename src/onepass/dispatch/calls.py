@@ -14,7 +14,7 @@ from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.state import counters
-from onepass.support import locks, profiling, settings
+from onepass.support import interrupts, locks, profiling, settings
 
 _TOO_SMALL = "too small to plan until it has repeated"
 
@@ -35,7 +35,7 @@ class Dispatcher:
         """The elements of all calls since the last plan, while there is no native entry."""
 
     def go_native(self) -> None:
-        with locks.building:
+        with locks.building, interrupts.unwrapped():
             if not self.key:
                 from onepass.dispatch import entry
 

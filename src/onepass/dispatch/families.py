@@ -10,7 +10,7 @@ import numpy as np
 from onepass.dispatch.signature import describe, sign
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Problem, Refusal, View
-from onepass.support import locks
+from onepass.support import interrupts, locks
 
 if TYPE_CHECKING:
     from onepass.backends.jit.stretching import Stretchable
@@ -35,7 +35,7 @@ class Family:
         self._plans: dict[int, Stretchable | None] = {}
 
     def run(self, operator: Operator, arguments: Sequence[Any], lengths: list[int], operands: list[Any]) -> Any:
-        with locks.building:
+        with locks.building, interrupts.unwrapped():
             pairs = zip(self._leaders, self._first, strict=True)
             if lengths != [first if leader is None else lengths[leader] for leader, first in pairs]:
                 self._learn(lengths)

@@ -19,7 +19,7 @@ from onepass.fusion.tensors import Tensors
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.state import counters
-from onepass.support import locks, profiling
+from onepass.support import interrupts, locks, profiling
 
 if TYPE_CHECKING:
     from onepass.fusion.replay.compiler import Replay
@@ -72,7 +72,8 @@ class Payoff:
         if self.plain_calls <= 0:
             self._calls += 1
             if self._candidates:
-                with locks.building:  # Writing a replay's source changes its recording, so only one thread may.
+                # Writing a replay's source changes its recording, so only one thread may.
+                with locks.building, interrupts.unwrapped():
                     promoted = self._promote(arguments, keywords, may_wait=not tensors)
                 if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
                     return result
@@ -243,11 +244,9 @@ def _can_trace() -> bool:
 @functools.cache
 def module(name: str) -> Any:
     """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
-    with locks.building:
-        try:
-            return importlib.import_module(f"onepass.fusion.{name}")
-        except RuntimeError as error:
-            # Python 3.11 wraps an interrupt that comes while a class is being made.
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
-            raise
+    with locks.building, interrupts.unwrapped():
+        if "bytecode" not in sys.modules:
+            # An interrupted import leaves submodules that refer to the half-made package.
+            for orphan in [each for each in list(sys.modules) if each.startswith("bytecode.")]:
+                del sys.modules[orphan]
+        return importlib.import_module(f"onepass.fusion.{name}")

@@ -6,7 +6,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from onepass.ir.problem import Refusal
-from onepass.support import locks, platform
+from onepass.support import interrupts, locks, platform
 
 if TYPE_CHECKING:
     from onepass.runtime.native import Runtime
@@ -23,7 +23,7 @@ def load() -> Runtime:
     """It refuses if generated code can never run. After a MemoryError it may be tried again."""
     global runtime, failure
     if runtime is None:
-        with locks.building:
+        with locks.building, interrupts.unwrapped():
             if runtime is None and not failure:
                 platform.require_memory(_BYTES_TO_LOAD)
                 try:
