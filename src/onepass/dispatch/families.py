@@ -35,7 +35,7 @@ class Family:
         self._plans: dict[int, Stretchable | None] = {}
 
     def run(self, operator: Operator, arguments: Sequence[Any], lengths: list[int], operands: list[Any]) -> Any:
-        with locks.building, interrupts.unwrapped():
+        with locks.building:
             pairs = zip(self._leaders, self._first, strict=True)
             if lengths != [first if leader is None else lengths[leader] for leader, first in pairs]:
                 self._learn(lengths)
@@ -45,7 +45,8 @@ class Family:
                 return None
             free = [lengths[leader] for leader in self._free]
             if (longest := 1 << (max(_FEWEST_PLANNED, *free) - 1).bit_length()) not in self._plans:
-                self._plans[longest] = self._plan(operator, arguments, longest)
+                with interrupts.unwrapped():
+                    self._plans[longest] = self._plan(operator, arguments, longest)
             plan = self._plans[longest]
         return plan and plan.run(free, operands)
 
