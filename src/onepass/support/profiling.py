@@ -66,31 +66,18 @@ class Profile:
         """Write the events in the trace format that Chrome and Perfetto open."""
         import json
 
+        def span(name: str, category: str, timed: Event | Part, thread: int, **details: Any) -> dict[str, Any]:
+            times = {"ts": timed.start * 1e6, "dur": timed.seconds * 1e6}
+            return {"name": name, "cat": category, "ph": "X", **times, "pid": pid, "tid": thread, "args": details}
+
+        events, pid = list(self.events), os.getpid()
         spans = [
-            {
-                "name": event.op,
-                "cat": event.backend,
-                "ph": "X",
-                "ts": event.start * 1e6,
-                "dur": event.seconds * 1e6,
-                "pid": os.getpid(),
-                "tid": event.thread,
-                "args": {"backend": event.backend, "reason": event.reason, "bytes": event.bytes},
-            }
-            for event in list(self.events)
+            span(each.op, each.backend, each, each.thread, backend=each.backend, reason=each.reason, bytes=each.bytes)
+            for each in events
         ]
         spans += [
-            {
-                "name": part.name,
-                "cat": part.kind,
-                "ph": "X",
-                "ts": part.start * 1e6,
-                "dur": part.seconds * 1e6,
-                "pid": os.getpid(),
-                "tid": event.thread,
-                "args": {"line": part.line, "reason": part.reason},
-            }
-            for event in list(self.events)
+            span(part.name, part.kind, part, event.thread, line=part.line, reason=part.reason)
+            for event in events
             for part in event.parts
         ]
         with open(path, "w", encoding="utf-8") as file:
