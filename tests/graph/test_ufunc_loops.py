@@ -48,14 +48,6 @@ def test_a_power_takes_the_short_cuts_that_numpy_takes(exponent, shape):
     program.check()
 
 
-@pytest.mark.parametrize(("source", "target"), [np.s_[1:, :-1], np.s_[:-1, 1:], np.s_[::-1, :]])
-def test_an_output_may_overlap_an_input(source, target):
-    program = Program()
-    x = program.operand(np.linspace(-1, 1, 200_000))
-    program.loop(np.exp, x[source], out=x[target])
-    program.check()
-
-
 def test_scipy_runs_only_while_it_is_asked_for_no_reports():
     special = pytest.importorskip("scipy.special")
     program = Program()

@@ -84,7 +84,8 @@ class Program:
         result = self._numpy(ufunc, *inputs, **keywords)
         dtypes, views = [each.value.dtype for each in (*inputs, result)], [each.view for each in inputs]
         ufunc_loops.check(ufunc, dtypes)
-        self.phases += ufunc_loops.loop_passes(ufunc, dtypes, views, [result.view], self.temporary, np.getbufsize())
+        ufunc_loops.check_layouts(views, result.view, is_given=bool(keywords.get("out")))
+        self.phases += ufunc_loops.loop_passes(ufunc, dtypes, views, result.view, self.temporary, np.getbufsize())
         return result
 
     def reduce(self, ufunc, source, axis=None, *, where=None, out=None, keep=False, exact=True, **keywords):

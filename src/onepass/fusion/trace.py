@@ -19,7 +19,7 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.batches import errors
 from onepass.fusion.batches.batch import Pending, linearise
 from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, owner_of
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, overlaps_in_part, owner_of
 from onepass.fusion.batches.operations import Form, Operation, Rule, operation
 from onepass.fusion.batches.sites import Site, caller
 from onepass.fusion.buffers import Buffers
@@ -173,6 +173,8 @@ class Trace:
         if found.op.needs_alignment:
             if any(isinstance(each, np.ndarray) and not each.flags.aligned for each in (*operands, out)):
                 raise Refusal("an array is unaligned")
+        if found.op.is_inner_loop and out is not None and any(overlaps_in_part(out, each) for each in operands):
+            raise Refusal("an operand overlaps the array that is written")
         if found.work < self._least_work:
             self._refuse_if_small(found, [*operands, out])
         return found

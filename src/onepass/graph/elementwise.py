@@ -26,6 +26,7 @@ from onepass.graph.op import (
 from onepass.ir.builder import BOOL, INT64, Expression, Term, copy, number
 from onepass.ir.opcodes import MIXED, OPCODES, serves
 from onepass.ir.operators import Weak
+from onepass.ir.passes import Phases
 from onepass.ir.problem import DType, Refusal, View
 
 _NANOSECONDS = {
@@ -79,19 +80,10 @@ def ufunc(
     if buffer_size is None:
         raise Refusal(f"no kernel has {function.__name__} for {reads[0]}")
     ufunc_loops.check(function, dtypes)
+    ufunc_loops.check_layouts(inputs, result, is_given=out is not None)
 
-    def lower(output: View, sources: Sequence[View], temporary: Temporary) -> list[tuple[Any, ...]]:
-        def as_dtype(view: View, wanted: DType) -> View:
-            return view if view.dtype == wanted else temporary(wanted, view.shape)
-
-        given, given_back = list(map(as_dtype, sources, reads)), as_dtype(output, computed)
-        before = [(copy(source, cast),) for source, cast in zip(sources, given, strict=True) if cast is not source]
-        after = [(copy(given_back, output),)] if given_back is not output else []
-        return [
-            *before,
-            *ufunc_loops.loop_passes(function, dtypes, given, [given_back], temporary, buffer_size),
-            *after,
-        ]
+    def lower(output: View, sources: Sequence[View], temporary: Temporary) -> Phases:
+        return ufunc_loops.loop_passes(function, dtypes, sources, output, temporary, buffer_size)
 
     for source, target in (*zip([view.dtype for view in inputs], reads, strict=True), (computed, result.dtype)):
         copy(View(0, source, (), ()), View(1, target, (), ()))  # Refuses a cast that no kernel has.
@@ -104,7 +96,7 @@ def ufunc(
         needs_alignment=True,
         signals=True,
         lower=lower,
-        works_in_place=True,
+        is_inner_loop=True,
     )
 
 

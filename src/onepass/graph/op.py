@@ -42,6 +42,8 @@ class Op:
     """The inputs that are indices which may be out of bounds, each with the extent that it has to lie within."""
     needs_alignment: bool = False
     """Whether NumPy would take an unaligned operand through a buffer, which can change the result's bits."""
+    is_inner_loop: bool = False
+    """Whether it is a ufunc's own loop. An input may be the output itself, but any other overlap changes its bits."""
     updates: bool = False
     """Whether what the output held before still matters, as it does to a masked store."""
     may_fail: bool = False
@@ -78,8 +80,6 @@ class Routine(Op):
 
     lower: Callable[[View, Sequence[Any], Temporary], Sequence[tuple[Any, ...]]]
     """From the output and the inputs to phases of passes."""
-    works_in_place: bool = False
-    """Whether an input may be the output itself."""
     inlined: range = range(0)
     """The inputs that `lower` takes as a `Source`, so that its kernels can compute them."""
 

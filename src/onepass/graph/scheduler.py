@@ -115,7 +115,7 @@ class _Scheduler:
                 step.tables |= store.loads | store.tables
                 operands.append(_source(view, store.tree))
                 continue
-            if geometry.overlap(view, output) and not (op.works_in_place and view == output):
+            if geometry.overlap(view, output) and not (op.is_inner_loop and view == output):
                 copies.append(_copy_step(node, view, view := self._like(view)))
             step.tables.add(view)
             operands.append(Source(view) if place in op.inlined else view)

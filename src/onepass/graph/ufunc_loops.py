@@ -77,80 +77,57 @@ def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     return InnerLoop(info.function, info.context, info.data, not info.never_signals, capsule)
 
 
+def check_layouts(inputs: Sequence[View], result: View, is_given: bool) -> None:
+    """Refuse where NumPy's iterator turns strides round or sets them to 0. Its vector code takes neither kind."""
+    if result.size == 1:
+        raise Refusal("NumPy's loop may take another way for a single item")
+    if is_given and any(min(view.strides_in(view.shape), default=0) < 0 for view in (*inputs, result)):
+        raise Refusal("given an out, NumPy may go through a reversed axis from its other end")
+
+
 def loop_passes(
     ufunc: np.ufunc,
     dtypes: Sequence[DType],
     inputs: Sequence[View],
-    outputs: Sequence[View],
+    output: View,
     temporary: Temporary,
     buffer_size: int = buffering.BUFFER_SIZE,
 ) -> Phases:
-    """A call that has passed `check`. The loop is given the strides that NumPy would give it."""
+    """A call that has passed both checks. The loop is given the strides that NumPy would give it.
+
+    An input either is the output or lies apart from it. What NumPy would take through a buffer goes through a temporary.
+    """
     loop = _inner_loop(ufunc, *dtypes)
     assert isinstance(loop, InnerLoop)
-    if 0 in outputs[0].shape:
-        return []
-    given = _in_iterator_order([*inputs, *outputs], len(inputs))
-    axes = _axes(given) or [_only_item([*inputs, *outputs], len(outputs))]
+    order = rules.iterator_order(output.shape, [*inputs, output])
+    given = [view.broadcast(output.shape).permuted(order) for view in (*inputs, output)]
+    axes, used, before, after = _axes(given), list(given), [], []
     buffered = buffering.buffered(axes, buffering.runs(axes, 0, buffer_size).axes)
-    used, before, after = list(given), [], []
-    for index, view in enumerate(given):
+    for index, (view, dtype) in enumerate(zip(given, dtypes, strict=True)):
         is_like_a_buffer = axes[-1].strides[index] == view.dtype.itemsize and axes[-1].extent >= _SHORTEST_ROW
-        if index >= len(inputs):
-            if buffered[index] and not is_like_a_buffer:
-                used[index] = temporary(view.dtype, view.shape)
-                after.append(copy(used[index], view))
-        elif buffered[index] and not is_like_a_buffer:
-            used[index] = temporary(view.dtype, view.shape)
-            before.append(copy(view, used[index]))
-        elif any(_may_overwrite(output, view) for output in given[len(inputs) :]):
-            distinct = tuple([extent if stride else 1 for extent, stride in zip(view.shape, view.strides, strict=True)])
-            aside = temporary(view.dtype, distinct)
-            used[index] = aside.broadcast(view.shape)
-            before.append(copy(view._replace(shape=distinct), aside))
-    call = _call(loop, used, _axes(used) or axes, len(inputs))
-    return [phase for phase in (tuple(before), (call,), tuple(after)) if phase]
+        if view.dtype == dtype and (is_like_a_buffer or not buffered[index]):
+            continue
+        source = view if buffered[index] else _unbroadcast(view)
+        aside = temporary(dtype, source.shape)
+        used[index] = aside.broadcast(view.shape)
+        before += [copy(source, aside)] if index < len(inputs) else []
+        after += [copy(aside, view)] if index == len(inputs) else []
+    return [phase for phase in (tuple(before), (_call(loop, used),), tuple(after)) if phase]
 
 
-def _call(loop: InnerLoop, operands: Sequence[View], axes: Sequence[Axis], inputs: int) -> LoopCall:
+def _call(loop: InnerLoop, operands: Sequence[View]) -> LoopCall:
+    axes = _axes(operands)
     strides = zip(*(axis.strides for axis in axes), strict=True)
-    accesses = [
-        Access(view.buffer, view.offset, view.dtype.itemsize, along, role="load" if index < inputs else "store")
-        for index, (view, along) in enumerate(zip(operands, strides, strict=True))
+    *loads, store = [
+        Access(view.buffer, view.offset, view.dtype.itemsize, along)
+        for view, along in zip(operands, strides, strict=True)
     ]
-    return LoopCall(loop, tuple([axis.extent for axis in axes]), tuple(accesses))
+    return LoopCall(loop, tuple([axis.extent for axis in axes]), (*loads, store._replace(role="store")))
 
 
-def _in_iterator_order(operands: Sequence[View], inputs: int) -> list[View]:
-    """The operands with one shape, their axes outermost first, and reversed wherever all of them run backward."""
-    shape = operands[inputs].shape
-    order = rules.iterator_order(shape, operands)
-    views = [view.broadcast(shape).permuted(order) for view in operands]
-    for axis in range(len(shape)) if len(shape) > 1 else ():  # Vectors bypass the iterator.
-        if all(view.strides[axis] <= 0 for view in views):
-            views = [_reversed(view, axis) for view in views]
-    return views
-
-
-def _reversed(view: View, axis: int) -> View:
-    strides = (*view.strides[:axis], -view.strides[axis], *view.strides[axis + 1 :])
-    return view._replace(strides=strides, offset=view.offset + (view.shape[axis] - 1) * view.strides[axis])
+def _unbroadcast(view: View) -> View:
+    return view._replace(shape=tuple([n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)]))
 
 
 def _axes(operands: Sequence[View]) -> list[Axis]:
     return as_given(operands[0].shape, [view.strides for view in operands], ())
-
-
-def _only_item(operands: Sequence[View], outputs: int) -> Axis:
-    """The strides for a call on one item. They are 0 unless NumPy bypasses its iterator, and 0 for a scalar input."""
-    bypasses = outputs == 1 and len({view.shape for view in operands} - {()}) <= 1
-    has_stride = [bypasses and (bool(view.shape) or view is operands[-1]) for view in operands]
-    return Axis(1, tuple([view.dtype.itemsize * has for view, has in zip(operands, has_stride, strict=True)]))
-
-
-def _may_overwrite(output: View, source: View) -> bool:
-    """Whether writing an item of `output` might change an item of `source` other than the matching one."""
-    if output.buffer != source.buffer or output[2:] == source[2:]:
-        return False
-    (low, high), (source_low, source_high) = output.bounds, source.bounds
-    return low < source_high and source_low < high

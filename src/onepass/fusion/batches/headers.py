@@ -79,6 +79,15 @@ def owner_of(array: Array) -> Array:
     return array
 
 
+def is_same_view(first: Array, second: Array) -> bool:
+    return address_of(first) == address_of(second) and layout_of(first) is layout_of(second)
+
+
+def overlaps_in_part(array: Array, thing: Any) -> bool:
+    """Whether `thing` is another view whose span meets the array's."""
+    return type(thing) in ARRAY_TYPES and not is_same_view(array, thing) and np.may_share_memory(array, thing)
+
+
 def is_private(array: Array) -> bool:
     """Whether the memory is known to have no second address, as a file that is mapped twice has."""
     base: Any = (owner := owner_of(array)).base

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, is_same_view, layout_of, owner_of
 from onepass.fusion.batches.operations import Rule
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures import registry, stores, ufuncs
@@ -48,8 +48,7 @@ class Selection:
         self._unpacked: dict[int, tuple[weakref.ref[Array], Array]] = {}
 
     def is_of(self, mask: Array) -> bool:
-        is_same = address_of(mask) == address_of(self._mask) and layout_of(mask) is layout_of(self._mask)
-        return is_same and not self._trace.buffers.is_stale(mask)
+        return is_same_view(mask, self._mask) and not self._trace.buffers.is_stale(mask)
 
     def unpacked(self, thing: Any) -> Array | None:
         found = self._unpacked.get(id(thing))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, is_same_view
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures import keys, masks, registry, scattering, stores
 from onepass.fusion.inert import INTEGERS, Call, Kind, arrays_in
@@ -45,9 +45,8 @@ def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> An
             return _scatter(trace, site, array, items, value)
         if _gives_a_view(array, items):
             target = trace.view(site, operator.getitem, array, key)
-            is_array = type(value) in ARRAY_TYPES
             # `a[i:j] += b` ends by storing the view in itself.
-            if not (is_array and address_of(value) == address_of(target) and layout_of(value) is layout_of(target)):
+            if not (type(value) in ARRAY_TYPES and is_same_view(value, target)):
                 stores.assign(trace, site, target, value, "unsafe")
             elif not target.flags.writeable:
                 raise Refusal("the array is read-only")
