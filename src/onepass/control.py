@@ -15,7 +15,7 @@ from onepass.backends.jit import kernel_cache
 from onepass.dispatch import cache, families, policy
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader, state
-from onepass.support import hardware, locks, profiling, settings
+from onepass.support import hardware, interrupts, locks, profiling, settings
 from onepass.support.settings import BackendName
 
 _COMPANIONS = ("torch", "ml_dtypes", "pandas", "xarray", "dask", "numba", "threadpoolctl", "joblib")
@@ -46,7 +46,7 @@ class PoolInfo(NamedTuple):
 def _checked(**given: Any) -> dict[str, Any]:
     changes = {name: settings.checked(name, value) for name, value in given.items() if value is not None}
     if changes.get("backend") == "onednn":
-        with locks.building:
+        with locks.building, interrupts.in_imports():
             from onepass.backends.onednn import library
 
             library.load()  # If it is missing, say so now.

@@ -261,6 +261,42 @@ def test_a_warning_and_a_traceback_show_the_users_line():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+class Complaining:
+    def __init__(self, x):
+        complain(x)
+
+    @property
+    def value(self):
+        complain(None)
+
+
+def complain(x):
+    for level in (2, 3, 4):
+        warnings.warn(str(level), stacklevel=level)
+        log.warning("complaint", stacklevel=level)
+
+
+@pytest.mark.parametrize("backend", ["auto", "jit", "numpy"])
+@pytest.mark.parametrize("size", [4, SIZE * 8])
+def test_stacklevel_counts_only_the_users_frames(size, backend, caplog):
+    def function(x):
+        complain(x + 1)
+        return Complaining(x * 2).value
+
+    def places(call):
+        caplog.clear()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            (lambda: call(np.ones(size)))()
+        return [(each.filename, each.lineno) for each in (*caught, *caplog.records) if "promise" in each.filename]
+
+    expected, fused = places(function), op.fuse(function)
+    with op.using(backend=backend):
+        assert len(expected) == 18
+        assert [places(fused), places(fused)] == [expected] * 2
+        with op.profile():
+            assert places(fused) == expected
+
+
 def test_an_interrupt_neither_loses_a_write_nor_repeats_one():
     run_python("""
         import signal, sys, types, numpy as np, onepass as op

@@ -271,6 +271,22 @@ def test_it_does_what_the_plain_function_does(name):
 
 
 @pytest.mark.skipif(sys.gettrace() is not None, reason="a line tracer holds a reference of its own")
+@pytest.mark.parametrize("depth", [0, 1])
+def test_an_attribute_that_has_become_a_property_is_read_at_its_statement(depth):
+    class Model(type("Base", (), {})):
+        @op.fuse
+        def step(self, x):
+            x += 1
+            return x * self.scale + self.scale
+
+    model, x, seen = Model(), ramp(), []
+    model.scale = 2.0
+    with op.using(backend="jit"):
+        model.step(x), model.step(x)
+        Model.__mro__[depth].scale = property(lambda self: seen.append(x[0]) or 3.0)
+        assert (model.step(x)[0], seen) == (12, [3, 3])
+
+
 def test_an_array_can_be_resized():
     with op.using(backend="jit"):
         assert outcome(op.fuse(resized), [ramp()]) == outcome(resized, [ramp()])

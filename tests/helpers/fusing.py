@@ -16,6 +16,7 @@ import numpy as np
 from judging import assert_same
 
 import onepass as op
+from onepass.support.frames import uncounted
 
 UNDER_TEST = (
     *(f"numpy.lib._{name}_impl" for name in ("nanfunctions", "arraypad", "function_base", "shape_base")),
@@ -75,6 +76,7 @@ def _fused(plain):
     fused, name = op.fuse(plain), plain.__name__
 
     @functools.wraps(plain)
+    @uncounted
     def call(*arguments, **keywords):
         with op.using(backend="jit"):
             _compare(plain, fused, arguments, keywords)

@@ -23,8 +23,6 @@ SUITES = {
     "skimage.exposure.tests": (None, 140),
     "skimage.util.tests": (None, 850),
 }
-# These check whose line a warning names. Any decorator comes between a function and its caller.
-DESELECTED = ["test_warning_stacklevel", "test_lab_full_gamut", "test_compare_images_replaced_param"]
 
 
 @pytest.mark.parametrize("suite", [name for name, (one_in, _) in SUITES.items() if one_in or SCIKIT_IMAGE])
@@ -42,7 +40,6 @@ def test_their_tests_pass_under_fuse(suite, tmp_path):
         sys.exit(pytest.main(options))
         """,
         *(tmp_path, SCIKIT_IMAGE or "", "--pyargs", suite, f"--one-in={one_in}"),
-        *("-k", " and ".join(f"not {name}" for name in DESELECTED)),
     )
     counts = {name: sum(each.values()) for name, each in json.loads(printed.splitlines()[-1]).items()}
     print(suite, counts)

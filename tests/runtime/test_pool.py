@@ -208,8 +208,8 @@ def test_under_a_limit_on_addresses_numpy_still_finds_room():
 def test_arrays_that_are_never_filled_leave_the_warm_blocks_alone():
     runtime, address = loader.load(), op.add(X, 1).ctypes.data
     before = op.pool_info()
-    for size in [X.nbytes, *range(100 * MIB, 1000 * MIB, 100 * MIB)]:
-        pending = runtime.unfilled_cold(np.empty, size, np.uint8)
+    for size in range(100 * MIB, 1000 * MIB, 100 * MIB):
+        pending = runtime.unfilled(np.empty, size, np.uint8)
         assert pending.flags.owndata and handler_name(pending) == "onepass"
     del pending
     assert op.pool_info() == before
@@ -267,7 +267,7 @@ def test_blocks_never_overlap_whatever_the_order_of_events():
         elif turn % 97 == 0:
             op.pool_clear()
         else:
-            allocate = (runtime.pooled, runtime.unfilled, runtime.unfilled_cold)[turn % 3]
+            allocate = (runtime.pooled, runtime.unfilled)[turn % 2]
             live[place] = allocate(np.empty, size, np.uint8), turn % 251
             runtime.commit(live[place][0])
             live[place][0][::4001] = live[place][0][-1] = turn % 251

@@ -78,7 +78,7 @@ def primitive(key: Hashable, plan: Callable[[], Problem], backend: settings.Back
     backend = backend or settings.backend()
     key = backend, key
     if (entry := _entries.get(key)) is None:
-        with locks.building, interrupts.unwrapped():
+        with locks.building, interrupts.in_imports():
             if (entry := _entries.get(key)) is None:
                 counters.misses += 1
                 try:

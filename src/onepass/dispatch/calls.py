@@ -35,7 +35,7 @@ class Dispatcher:
         """The elements of all calls since the last plan, while there is no native entry."""
 
     def go_native(self) -> None:
-        with locks.building, interrupts.unwrapped():
+        with locks.building, interrupts.in_imports():
             if not self.key:
                 from onepass.dispatch import entry
 
@@ -58,7 +58,7 @@ def _on_other_types(operator: Operator, *arguments: Any) -> Any:
         return interop.call_adapted(operator, arguments, dispatcher.call_unrecorded, _on_plain_types)
     except interop.NeedsGradient:
         pass
-    with locks.building:  # A fork in mid-import would leave the child waiting for the import's lock.
+    with locks.building, interrupts.in_imports():
         from onepass import gradients
     return gradients.call(operator, arguments)
 

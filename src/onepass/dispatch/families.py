@@ -45,7 +45,7 @@ class Family:
                 return None
             free = [lengths[leader] for leader in self._free]
             if (longest := 1 << (max(_FEWEST_PLANNED, *free) - 1).bit_length()) not in self._plans:
-                with interrupts.unwrapped():
+                with interrupts.in_imports():
                     self._plans[longest] = self._plan(operator, arguments, longest)
             plan = self._plans[longest]
         return plan and plan.run(free, operands)

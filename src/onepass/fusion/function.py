@@ -17,6 +17,7 @@ from onepass.fusion.base import MISS, FusedBase
 from onepass.fusion.payoff import Payoff, module
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.support import profiling, settings
+from onepass.support.frames import uncounted
 from onepass.support.settings import BACKENDS, defaults
 
 _Parameters = ParamSpec("_Parameters")
@@ -76,6 +77,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self._payoffs: dict[int, Payoff] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
+    @uncounted
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         key = _BACKEND_CODES[_overrides().backend or defaults.backend]
         result: Any
@@ -110,12 +112,14 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
             self._payoffs.clear()
         return self._payoffs.setdefault(key, Payoff(settings.backend(), self._novelty))
 
+    @uncounted
     def _run(self, payoff: Payoff, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         if not profiling.active:
             return payoff.run(self, arguments, keywords, tensors)
         inputs = (*arguments, *keywords.values())
         return profiling.record(self.__name__, inputs, payoff.run, self, arguments, keywords, tensors)
 
+    @uncounted
     def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors = Tensors(arguments, keywords)
         key = -(tensors.key << 3 | _BACKEND_CODES[_overrides().backend or defaults.backend])

@@ -20,6 +20,7 @@ from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, profiling
+from onepass.support.frames import uncounted
 
 if TYPE_CHECKING:
     from onepass.fusion.replay.compiler import Replay
@@ -62,6 +63,7 @@ class Payoff:
         """The work has grown, though the arguments have not."""
         self.plain_calls, self.probe = 0, None
 
+    @uncounted
     def run(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         """A call that the quick paths of `Fused.__call__` have not served."""
         plain = functools.partial(_plain, functools.partial(self.call, fused.__wrapped__), arguments, keywords, tensors)
@@ -73,7 +75,7 @@ class Payoff:
             self._calls += 1
             if self._candidates:
                 # Writing a replay's source changes its recording, so only one thread may.
-                with locks.building, interrupts.unwrapped():
+                with locks.building, interrupts.in_imports():
                     promoted = self._promote(arguments, keywords, may_wait=not tensors)
                 if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
                     return result
@@ -146,6 +148,7 @@ class Payoff:
 
     # Tracing
 
+    @uncounted
     def _timed(self, fused: FusedBase, arguments: Any, keywords: Any, plain: Callable[[str], Any]) -> Any:
         """Trace a call, or time the plain function against tracing; and decide how the next calls run."""
         arrays = [each for each in (*arguments, *keywords.values()) if type(each) is np.ndarray]
@@ -173,6 +176,7 @@ class Payoff:
             trials.note(True, time.perf_counter() - started, size)
         return result
 
+    @uncounted
     def _trace(
         self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None
     ) -> tuple[Any, Any, bool, bool]:
@@ -217,6 +221,7 @@ class Payoff:
         return is_useful
 
 
+@uncounted
 def _plain(function: Callable[..., Any], arguments: Any, keywords: Any, tensors: Tensors | None, reason: str) -> Any:
     profiling.note("numpy", reason)
     if tensors:
@@ -244,9 +249,5 @@ def _can_trace() -> bool:
 @functools.cache
 def module(name: str) -> Any:
     """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
-    with locks.building, interrupts.unwrapped():
-        if "bytecode" not in sys.modules:
-            # An interrupted import leaves submodules that refer to the half-made package.
-            for orphan in [each for each in list(sys.modules) if each.startswith("bytecode.")]:
-                del sys.modules[orphan]
+    with locks.building, interrupts.in_imports():
         return importlib.import_module(f"onepass.fusion.{name}")

@@ -11,8 +11,10 @@ from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace import Trace, current, given_up
 from onepass.fusion.tracer import calls, hooks
+from onepass.support.frames import uncounted
 
 
+@uncounted
 def run(
     fused: FusedBase,
     arguments: tuple[Any, ...],

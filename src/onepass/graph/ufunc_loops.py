@@ -95,7 +95,7 @@ def loop_passes(
 ) -> Phases:
     """A call that has passed both checks. The loop is given the strides that NumPy would give it.
 
-    An input either is the output or lies apart from it. What NumPy would take through a buffer goes through a temporary.
+    An input either is the output or lies apart from it. What NumPy would buffer goes through a temporary.
     """
     loop = _inner_loop(ufunc, *dtypes)
     assert isinstance(loop, InnerLoop)

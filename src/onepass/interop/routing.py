@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onepass.interop.adapter import Adapter
-from onepass.support import locks
+from onepass.support import interrupts, locks
 
 _MOST_ROUTES = 256
 
@@ -59,7 +59,7 @@ def route(kind: type) -> Any:
 def _adapter_by_name(kind: type) -> Adapter | None:
     name = f"{kind.__module__}.{kind.__qualname__}"
     if name in _TENSORS:
-        with locks.building:  # A fork in mid-import would leave the child waiting for the import's lock.
+        with locks.building, interrupts.in_imports():
             from onepass.interop import tensors
         _tensor_types.add(kind)
         return tensors.ADAPTER

@@ -27,8 +27,7 @@ class Use(enum.IntEnum):
     """When a new array will be written. There is a handler for each, with this as its context."""
 
     NOW = 0
-    PROBABLY = 1
-    PROBABLY_NEVER = 2
+    PERHAPS = 1
 
 
 class _Handler(ctypes.Structure):
@@ -85,7 +84,7 @@ def _malloc(code: Function) -> None:
         _give_prefixed(code, _call_default(code, "malloc", POINTER, size + _PREFIX), size)
     with code.when(use == Use.NOW):
         code.give(code.call("pool_malloc", POINTER, code.null, size))
-    code.give(code.call("pool_reserve", POINTER, size, (use == Use.PROBABLY).to(I64)))
+    code.give(code.call("pool_reserve", POINTER, size))
 
 
 def _calloc(code: Function) -> None:
@@ -123,8 +122,8 @@ def _free(code: Function) -> None:
 
 
 def _is_ours(code: Function, capsule: Value) -> Value:
-    now, probably, never = (capsule == abi.constant(code, each) for each in capsules)
-    return now | probably | never
+    now, perhaps = (capsule == abi.constant(code, each) for each in capsules)
+    return now | perhaps
 
 
 def _call_with_handler(code: Function, start_threads: Callable[[int], None]) -> None:

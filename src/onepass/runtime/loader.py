@@ -23,7 +23,7 @@ def load() -> Runtime:
     """It refuses if generated code can never run. After a MemoryError it may be tried again."""
     global runtime, failure
     if runtime is None:
-        with locks.building, interrupts.unwrapped():
+        with locks.building, interrupts.in_imports():
             if runtime is None and not failure:
                 platform.require_memory(_BYTES_TO_LOAD)
                 try:

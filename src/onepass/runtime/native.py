@@ -78,14 +78,13 @@ class Runtime:
         self.address = self._code.address
         self.launch = builtin("launch", self._code.address("launch"))
         """`launch(executable, operands)`, for a list of operands that the caller has matched with the executable."""
-        self.pooled, self.unfilled, self.unfilled_cold = (
+        self.pooled, self.unfilled = (
             builtin("call_with_handler", self.address("call_with_handler"), capsule, takes_keywords=True)
             for capsule in handlers.capsules
         )
         """Each makes the call `(function, *arguments, **keywords)` with NumPy's large arrays coming from the pool.
 
         `unfilled` is for the likes of `np.empty`: its arrays must be committed before they are written.
-        `unfilled_cold` is the same for arrays that will probably never be written. It takes no warm block.
         """
         self.commit = builtin("commit", self.address("commit_array"))
         """`commit(array)`, for the array that owns the memory. On any other, or a second time, it does nothing."""

@@ -54,7 +54,7 @@ def emit(module: Module) -> None:
     _shrink(module.function("pool_shrink", VOID, I64))
     _tick(module.function("pool_tick", I64))
     _wake_timer(module.function("pool_wake_timer", VOID))
-    _reserve(module.function("pool_reserve", POINTER, I64, I64))
+    _reserve(module.function("pool_reserve", POINTER, I64))
     _commit(module.function("pool_commit", VOID, POINTER))
     _malloc(module.function("pool_malloc", POINTER, POINTER, I64))
     _free(module.function("pool_free", VOID, POINTER, POINTER, I64))
@@ -155,8 +155,8 @@ def _wake_timer(code: Function) -> None:
 
 
 def _reserve(code: Function) -> None:
-    """A block for so many bytes, or null. It is cold unless a warm one is wanted, and is to be had."""
-    (size, wants_warm), pool = code.arguments, Memory.of(code, state.pool)
+    """A block for so many bytes, or null. It is cold unless a warm one is to be had."""
+    (size,), pool = code.arguments, Memory.of(code, state.pool)
     code.give_if(size.bits >= _LARGEST, code.null)
     first, needed = size_class(size)
     old_peak, warm, found = pool.peak_bytes, pool.shelves[state.WARM], code.variable(code.null)
@@ -168,7 +168,7 @@ def _reserve(code: Function) -> None:
 
     reach = (warm.spare_bytes + needed <= _room(pool)).select(_NEAR_CLASSES, _FAR_CLASSES)
     index = code.variable(first)
-    with code.when(wants_warm != 0), code.loop() as search:
+    with code.loop() as search:
         take_from(warm.by_class[index.value])
         index.value += 1
         search.leave_if((found.value != 0) | (index.value == first + reach))
@@ -219,7 +219,7 @@ def _commit(code: Function) -> None:
 
 def _malloc(code: Function) -> None:
     """`pool_malloc(unused, size)`: a committed block, or null."""
-    data = code.call("pool_reserve", POINTER, code.arguments[1], 1)
+    data = code.call("pool_reserve", POINTER, code.arguments[1])
     with code.when(data != 0):
         code.call("pool_commit", VOID, data)
     code.give(data)

@@ -13,7 +13,10 @@ class Lock(Protocol):
 
 
 building = RLock()
-"""Held to plan, to compile, and to import whatever those need, so that each happens once."""
+"""Held to plan, to compile, and to import whatever those need, so that each happens once.
+
+A fork waits for it: one in mid-import would leave the child waiting for the import's own lock.
+"""
 
 pauses: list[Lock] = []
 """Acquiring one stops threads for a fork. It comes ahead of the locks that a finalizer on those threads may take."""

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onepass.support.frames import uncounted
+
 
 class Part(NamedTuple):
     """A kernel or a break inside a fused call."""
@@ -99,6 +101,7 @@ def note_parts(parts: Sequence[Part]) -> None:
     _route.get([]).extend(parts)
 
 
+@uncounted
 def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as one event. Unless it leaves a note, it was a warm call that never left native code."""
     route: list[Any] = ["jit", ""]

@@ -11,7 +11,7 @@ import functools
 import keyword
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -138,9 +138,20 @@ class Sources:
         """What is read from `owner` from now on is safe to read only if `test(owner, key)` holds."""
         if name := self._owner_name(owner):
             constant = self.recording.constant
-            line = f"if not {constant(test)}({name.text}, {constant(key)}): return MISS"
-            if line not in self.recording.guards:
-                self.recording.guards[line], name.path = None, (*name.path, line)
+            self._guard_path(name, f"{constant(test)}({name.text}, {constant(key)})")
+
+    @aborts
+    def note_class_entry(self, owner: object, space: Mapping[str, Any], key: str) -> None:
+        """The same, if one of the owner's classes still has the same kind of thing under `key`, or still has none."""
+        if name := self._owner_name(owner):
+            mapping, word, kind = map(self.recording.constant, (space, key, type(space.get(key))))
+            self._guard_path(
+                name, f"type({mapping}.get({word})) is {kind}" if key in space else f"{word} not in {mapping}"
+            )
+
+    def _guard_path(self, name: Name, condition: str) -> None:
+        if (line := f"if not {condition}: return MISS") not in name.path:
+            self.recording.guards[line], name.path = None, (*name.path, line)
 
     @aborts
     def note_identity(self, thing: object) -> None:

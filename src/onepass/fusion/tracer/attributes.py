@@ -14,11 +14,14 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import CONTAINERS, VALUES
+from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import Trace
 from onepass.fusion.tracer.rewriter import DECLINED
 
 ABSENT = object()
 
+_IMMUTABLE_TYPE = 1 << 8
+"""The flag of a class whose attributes cannot be set."""
 _FLAGS = type(np.empty(0).flags)
 _HEADER = frozenset({"shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "device", "__class__"})
 _GUARDED_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "fnc", "forc", "writeable", "aligned"})
@@ -138,13 +141,24 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         if find(kind, "__getattr__") is not None:
             return DECLINED
         if recorder:
+            _guard_against_getters(recorder, owner, name)
             recorder.note_absence(owner, name, True)
         return ABSENT
     if recorder and not is_own:
+        _guard_against_getters(recorder, owner, name)
         if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
             recorder.note_check(_is_at_hand, owner, name)
         recorder.note_read(owner, name, value, True)
     return value
+
+
+def _guard_against_getters(recorder: Recorder, owner: Any, name: str) -> None:
+    """A replay reads the attribute ahead of its statement, so it must not run a property that was added since."""
+    for base in type(owner).__mro__:
+        if not base.__flags__ & _IMMUTABLE_TYPE:
+            recorder.note_class_entry(owner, vars(base), name)
+        if name in vars(base):
+            break
 
 
 def _is_at_hand(owner: Any, name: str) -> bool:

@@ -23,6 +23,7 @@ from onepass.fusion.trace import Trace
 from onepass.fusion.tracer import attributes, containers, elision, entering, operators, records, spellings
 from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.ir.problem import Refusal
+from onepass.support.frames import uncounted
 
 __all__ = [
     "choose",
@@ -202,6 +203,7 @@ def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
     return type(array := arguments[0]) is np.ndarray and array.size < policy.SMALL and not array.dtype.hasobject
 
 
+@uncounted
 def _with_first(function: Chosen, first: Any, _: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return function(first, *arguments, **keywords)
 
@@ -316,6 +318,7 @@ def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
     return containers.trusting(trace, function, arguments)
 
 
+@uncounted
 def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
     """One that looks at the items of a generator which has been entered; or `sum` of arrays."""
     if not arguments:

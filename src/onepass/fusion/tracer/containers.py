@@ -16,6 +16,7 @@ from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_va
 from onepass.fusion.trace import Trace, current
 from onepass.fusion.tracer import subscripts
 from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.support.frames import uncounted
 
 _FLAGS = type(np.empty(0).flags)
 _GRIDS = {type(np.mgrid): "sparse", type(np.ogrid): "sparse", type(np.s_): "maketuple"}
@@ -181,6 +182,7 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
     return trusting(trace, function, given)
 
 
+@uncounted
 def trusting(trace: Trace, function: Callable[..., Any], arguments: Iterable[Any]) -> Callable[..., Any]:
     """Calls `function` on these arguments in place of the original ones, and trusts the iterator that it gives."""
 

@@ -21,6 +21,7 @@ from onepass.fusion.tracer import attributes, calls, containers, elision, import
 from onepass.fusion.tracer.bytecodes import NOTHING
 from onepass.fusion.tracer.elision import LEAST_BYTES
 from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.support.frames import uncounted
 
 _trace = current.get
 _count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
@@ -117,6 +118,7 @@ def hash_keys(site: Site, step: int, *items: Any) -> None:
             trace.foreign(site, "hashing a key")
 
 
+@uncounted
 def get_attribute(site: Site, name: str, owner: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
@@ -126,6 +128,7 @@ def get_attribute(site: Site, name: str, owner: Any) -> Any:
     return DECLINED if value is attributes.ABSENT else value
 
 
+@uncounted
 def get_inherited(site: Site, name: str, function: Any, cls: Any, instance: Any) -> Any:
     """`super().name`, which is one instruction from Python 3.12."""
     if trace := _trace():
@@ -241,6 +244,7 @@ def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
     return _chosen(site, first, second, (), {})
 
 
+@uncounted
 def call_to_unpack(site: Site, first: Any, second: Any) -> Any:
     """As `call_for`, where the result becomes the arguments of the next call, which would make a tuple of it."""
     chosen = call_for(site, first, second, tuple)
@@ -274,6 +278,7 @@ class _Bound:
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method
 
+    @uncounted
     def __enter__(self, *arguments: Any) -> Any:
         return self._method(*arguments)
 

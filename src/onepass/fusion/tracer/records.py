@@ -11,6 +11,7 @@ from typing import Any, cast
 from onepass.fusion.inert import is_named_tuple
 from onepass.fusion.trace import Trace
 from onepass.fusion.tracer import attributes
+from onepass.support.frames import uncounted
 
 _SAMPLE = cast(Any, collections.namedtuple("_SAMPLE", ()))
 _HEAP_TYPE = 1 << 9
@@ -58,6 +59,7 @@ def note_making(trace: Trace, cls: Any) -> None:
                 recorder.open(cls.__new__.__defaults__)
 
 
+@uncounted
 def constructor(cls: type, initialise: Callable[..., Any]) -> Callable[..., Any]:
     """Does what calling a plain class does, with `initialise` in place of its `__init__`."""
 
