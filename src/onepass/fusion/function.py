@@ -29,6 +29,7 @@ _call = operator.call
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
 _MOST_PAYOFFS, _MOST_HELPERS = 256, 32
+_NO_REPLAY: tuple[str | None, Any] = None, None
 
 
 @overload
@@ -71,17 +72,24 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     def __init__(self, function: Callable[_Parameters, _Result], exact: bool = True) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
-        self._exact = exact
+        self._exact, self._binds = exact, hasattr(function, "__get__")
         self._novelty = Novelty()
         self._helpers: dict[object, Callable[..., Any]] = {}
+        self._latest = _NO_REPLAY
+        """The replay that served the last call, with its back end. It is tried before the arguments are looked at."""
         self._payoffs: dict[int, Payoff] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
     @uncounted
     def __call__(self, /, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        key = _BACKEND_CODES[_overrides().backend or defaults.backend]
         result: Any
         each: Any
+        backend, (latest_backend, latest) = _overrides().backend or defaults.backend, self._latest
+        if backend is latest_backend and not profiling.active:
+            if (result := latest(arguments, keywords)) is not MISS:
+                return result  # type: ignore[no-any-return]
+            self._latest = _NO_REPLAY
+        key = _BACKEND_CODES[backend]
         for each in (*arguments, *keywords.values()) if keywords else arguments:
             if (kind := type(each)) is ndarray or kind is memmap:
                 key = key << 6 | each.size.bit_length()
@@ -91,7 +99,8 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
                 return self._on_tensors(arguments, keywords)  # type: ignore[no-any-return]
         payoff = self._payoffs.get(key) or self._new_payoff(key)
         for player in () if profiling.active else payoff.players:
-            if (result := player(arguments, keywords)) is not MISS:
+            if player is not latest and (result := player(arguments, keywords)) is not MISS:
+                self._latest = backend, player
                 return result  # type: ignore[no-any-return]
         if payoff.plain_calls > 0 and payoff.probe and payoff.probe(arguments, keywords) >= WORTH_PLANNING // 4:
             payoff.look_again()
@@ -148,7 +157,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self: Fused[Concatenate[Any, _Rest], _Result], instance: object, owner: type | None = None
     ) -> Fused[_Rest, _Result]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None or not hasattr(self.__wrapped__, "__get__") else _Method(self, instance)
+        return self if instance is None or not self._binds else _Method(self, instance)
 
     def __repr__(self) -> str:
         return f"<fused function {self.__qualname__}>"

@@ -175,7 +175,7 @@ class Trace:
                 raise Refusal("an array is unaligned")
         if found.op.is_inner_loop and out is not None and any(overlaps_in_part(out, each) for each in operands):
             raise Refusal("an operand overlaps the array that is written")
-        if found.work < self._least_work:
+        if found.work < self._least_work and (self.constants or self.backend in ("auto", "numpy")):
             self._refuse_if_small(found, [*operands, out])
         return found
 

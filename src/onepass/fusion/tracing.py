@@ -32,10 +32,7 @@ def run(
     tokens = current.set(trace), given_up.set(None)
     try:
         if recorder:
-            recorder.note_source(recorder.recording.constant(function), function)
-            for text, container in (("arguments", arguments), ("keywords", keywords)):
-                recorder.note_source(text, container)
-                recorder.open(container)
+            recorder.note_given(function, arguments, keywords)
         result = calls.choose(trace, site, function, arguments, keywords)(*arguments, **keywords)
         hooks.observe(result)
         if trace.recorder:

@@ -101,7 +101,7 @@ class Replay:
 
 def probe(recording: Recording) -> Player | None:
     """Gives the size of the largest array that the call found outside its arguments, as things stand now."""
-    hidden = [source.name for source in recording.sources if len(source.name.path) > 2][:4]
+    hidden = [source.name for source in recording.sources if len(source.name.path) > 1][:4]
     if not hidden:
         return None
     lines = dict.fromkeys(line.replace("MISS", "0") for name in hidden for line in name.path)

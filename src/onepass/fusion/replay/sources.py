@@ -120,8 +120,14 @@ class Sources:
             raise Unreplayable("it has too many steps")
 
     @aborts
-    def note_source(self, text: str, value: object) -> None:
-        self._source(text, value, ())
+    def note_given(self, function: object, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if type(function) is types.FunctionType:
+            self._name(function, Name(self.recording.constant(function), is_early=True))
+        else:
+            self._source(self.recording.constant(function), function, ())
+        for text, container in (("arguments", arguments), ("keywords", keywords)):
+            self._name(container, Name(text, is_early=True))
+            self._open(container)
 
     @aborts
     def note_builtin(self, builtins: dict[str, Any], name: str) -> None:
