@@ -49,4 +49,5 @@ def _bind(pattern: AccessPattern, pointer: Value, item: Type, words: Iterator[Va
 
     cursor = Cursor(pointer, item, stride(pattern.row), stride(pattern.column))
     tables = [(next(words), stride(known)) for known in pattern.tables]
-    return BoundAccess(cursor, [table[0] for table in tables], [table[1] for table in tables], carried=pattern.carried)
+    extents, strides = [table[0] for table in tables], [table[1] for table in tables]
+    return BoundAccess(cursor, extents, strides, carried=pattern.carried, next_tile=pattern.next_tile)

@@ -35,6 +35,7 @@ class BoundAccess:
     """The table itself, if it is small and the same throughout the tile."""
     transposed: bool = False
     carried: bool = False
+    next_tile: tuple[int, int] | None = None
 
     @property
     def varies(self) -> int:

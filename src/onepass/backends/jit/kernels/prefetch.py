@@ -36,14 +36,18 @@ class Prefetcher:
         return distance.value
 
     def coming_rows(self, start: Block, row: Value, distance: Value) -> list[Cursor]:
-        """Where the rows that are read whole will be, `distance` rows on."""
+        """Where the rows that are read whole will be, `distance` rows on or else in the next chunk."""
         kernel = self.kernel
         loads = [
             instruction
             for instruction in kernel.formula
             if instruction.opcode == "load" and not kernel.access(instruction).transposed
         ]
-        cursors = [start.cursor(instruction).moved(distance, 0) for instruction in loads]
+        cursors = [
+            start.cursor(each).moved(self.rows * tiles[0], self.columns * tiles[1])
+            for each in loads
+            if (tiles := kernel.access(each).next_tile)
+        ] or [start.cursor(each).moved(distance, 0) for each in loads]
         cursors += self._gathered(start.at_row((row + distance).minimum(self.rows - 1)), ROWS)
         return [cursor for cursor in cursors if cursor.is_dense(1, 2)]
 

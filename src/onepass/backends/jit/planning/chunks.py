@@ -9,7 +9,8 @@ from onepass.ir.cutting import axes_of
 from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
 from onepass.ir.problem import Refusal, Region
 from onepass.runtime.executable import COLUMNS, PLANES, ROWS, SIGNALS
-from onepass.runtime.kernel_abi import RESUME
+from onepass.runtime.kernel_abi import PREFETCH, RESUME
+from onepass.support.hardware import cache_sizes
 
 
 def plan_pass(chunked: ChunkedPass, vector_bytes: int) -> Grid:
@@ -47,7 +48,21 @@ def _region(region: Region, cut: Axis | None, chunked: ChunkedPass, vector_bytes
         return grid
     coordinate, axis = coordinate_of(nest, cut)
     loops = [loop._replace(planes=coordinate == PLANES and loop.strides == axis.strides) for loop in grid.loops]
-    return grid._replace(loops=loops, cut=coordinate, scale=chunked.scale * axis.extent // cut.extent)
+    grid = grid._replace(loops=loops, cut=coordinate, scale=chunked.scale * axis.extent // cut.extent)
+    is_last = chunked.footprint and coordinate != PLANES and not nest.schedule.short_rows
+    return _prefetching(grid, region, nest, chunked) if is_last else grid
+
+
+def _prefetching(grid: Grid, region: Region, nest: nests.LoopNest, chunked: ChunkedPass) -> Grid:
+    """The pass that writes a chunk out asks for the next one. Reading and writing then overlap, as in a single pass."""
+    step = (1, 0) if grid.cut == ROWS else (0, 1)
+    patterns = [
+        pattern._replace(next_tile=step) if access.role == "load" and advance.per_cell and pattern.column else pattern
+        for pattern, access, advance in zip(nest.schedule.patterns, region.accesses, chunked.advances, strict=True)
+    ]
+    is_wanted = any(pattern.next_tile for pattern in patterns) and chunked.footprint > cache_sizes()[-1] // 4
+    schedule = nest.schedule._replace(patterns=tuple(patterns))
+    return grid._replace(kernel=(region.formula, schedule), flags=grid.flags | PREFETCH * is_wanted)
 
 
 def coordinate_of(nest: nests.LoopNest, cut: Axis) -> tuple[int, Axis]:

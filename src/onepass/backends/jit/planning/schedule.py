@@ -31,6 +31,8 @@ class AccessPattern(NamedTuple):
     """An earlier access with the same row stride, as the shifted views of a stencil have. They share its products."""
     carried: bool = False
     """The access loads what an earlier element of its ordered region may have stored."""
+    next_tile: tuple[int, int] | None = None
+    """For a load in a stage's last pass: how many tiles down and across its next chunk lies, which is prefetched."""
 
 
 class Schedule(NamedTuple):
