@@ -28,6 +28,8 @@ arc_distance azimint_naive cavity_flow channel_flow compute conv2d_bias fdtd_2d 
 hdiff heat_3d jacobi_1d jacobi_2d mandelbrot1 nbody softmax vadv
 """
 """Those that spend their time in whole-array operations."""
+SLOW_SECONDS = 2
+"""Any quicker call is timed three times at least."""
 PRESETS = ("S", "M", "L", "paper")
 
 
@@ -89,7 +91,7 @@ class ProgramWorker:
 
     def time(self, mode, seconds):
         samples = [self.time_once(mode)]
-        while mode == "hot" and sum(samples) < seconds:
+        while mode == "hot" and (sum(samples) < seconds or (len(samples) < 3 and samples[0] < SLOW_SECONDS)):
             samples.append(self.time_once(mode))
         return median(samples)
 

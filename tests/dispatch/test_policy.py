@@ -9,15 +9,17 @@ def calls_to_decide(traced, plain):
     """How many calls are timed, and whether the next ones run plain."""
     trials = policy.Trials()
     for count in range(1, 9):
-        is_plain = trials.wants_plain
-        if trials.note(not is_plain, plain if is_plain else traced, 1):
+        if trials.note_plain(plain, 1) if trials.wants_plain else trials.note_traced(traced, 1, 10, False):
             return count, True
     return None, False
 
 
 @pytest.mark.parametrize(
     ("traced", "plain", "decision"),
-    [(0.03, 0.005, (2, True)), (0.1, 0.1, (2, True)), (0.005, 0.005, (6, True)), (0.001, 0.005, (None, False))],
+    [
+        *((0.03, 0.005, (3, True)), (0.1, 0.1, (3, True)), (0.005, 0.005, (7, True))),
+        *((0.001, 0.005, (None, False)), (0.001, 0.00005, (2, True))),
+    ],
 )
 def test_trials_stop_as_soon_as_the_difference_is_clear(traced, plain, decision):
     assert calls_to_decide(traced, plain) == decision

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import onepass as op
+from onepass.fusion import tracing
 from onepass.fusion.batches import headers
 
 
@@ -14,3 +16,12 @@ def _poisoned(*layout):
 def _poison_unfilled_arrays(monkeypatch):
     """So that reading a result before it is computed shows, even where its block held the right values."""
     monkeypatch.setattr(headers, "_NEW_ARRAY", _poisoned)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Grows with each call that runs the body."""
+    calls, run = [], tracing.run
+    monkeypatch.setattr(tracing, "run", lambda *arguments: calls.append(None) or run(*arguments))
+    op.config(backend="jit")
+    return calls

@@ -12,18 +12,8 @@ from judging import assert_same
 from test_fusion import ONE_KERNEL, operands
 
 import onepass as op
-from onepass.fusion import tracing
 
 TABLE, RATE = np.arange(99.0), 0.5
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """Grows with each call that runs the body."""
-    calls, run = [], tracing.run
-    monkeypatch.setattr(tracing, "run", lambda *arguments: calls.append(None) or run(*arguments))
-    op.config(backend="jit")
-    return calls
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)

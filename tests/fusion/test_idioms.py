@@ -226,9 +226,21 @@ def test_a_long_helper_is_fused_by_itself_after_its_caller_is_given_up():
     assert any(payoff.players for payoff in fused._helpers[relaxed]._payoffs.values())
 
 
-def test_lengths_that_keep_changing_are_not_planned():
-    fused, x = op.fuse(lambda x: x * 2 + 1), np.ones(1 << 19)
+def test_lengths_that_keep_changing_and_matter_are_not_planned():
+    fused, x = op.fuse(lambda x: x[::-1] * 2 + 1), np.ones(1 << 19)
     with op.profile() as profile:
         for length in (*range(300_000, 300_004), 300_003):
             assert_same(fused(x[:length]), x[:length] * 3)
     assert [event.backend for event in profile.events] == ["jit", "numpy", "numpy", "numpy", "jit"]
+
+
+def test_a_loop_that_makes_ever_new_lengths_is_given_up():
+    def shrink(x):
+        for step in range(100):
+            x = np.sqrt(x[x > step % 2] * 1.5)[1:]
+        return x
+
+    fused, x, before = op.fuse(shrink), np.arange(400_000.0), op.cache_info().misses
+    for _ in range(3):
+        assert_same(fused(x), shrink(x))
+    assert 0 < op.cache_info().misses - before < 30

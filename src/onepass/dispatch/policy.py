@@ -84,9 +84,11 @@ WORTH_OF_A_STEP = 1 << 15
 """What it costs to trace an operation, or a call that is left to NumPy."""
 WORTH_OF_A_HELPER = SMALL << 7
 """What a long helper is taken to gain, each time that it is replayed from a traced caller."""
+WORTH_OF_ANY_LENGTH = WORTH_PLANNING // 2
+"""A replay for any length makes several launches from Python, which less work does not repay."""
 CALLS_BETWEEN_TRIALS = 1 << 12
-_PATIENCE = 1 << 10
-"""Steps that are traced before a loop is judged."""
+_PATIENCE, _PATIENCE_FOR_PLANS = 1 << 10, 12
+"""Steps that are traced, and plans that are made again, before a loop is judged."""
 
 
 def is_worth_tracing(work: int, steps: int, plans: int) -> bool | None:
@@ -97,7 +99,7 @@ def is_worth_tracing(work: int, steps: int, plans: int) -> bool | None:
 
 
 class Trials:
-    """Times calls traced and plain by turns, keeps to the quicker way for a while, and then looks again."""
+    """Times calls plain and traced by turns, keeps to the quicker way for a while, and then looks again."""
 
     _COUNT, _MARGIN = 3, 0.9
     """A few timings are noisy, so tracing has to win clearly."""
@@ -105,34 +107,44 @@ class Trials:
     """One timing each way is enough for a long call; and for any but a short one, if they differ by this ratio."""
     _WARM_UPS = 2
     """So many calls may compile or record without counting against tracing."""
+    _STEP_SECONDS = 10e-6
+    """No step is traced sooner. A plain call that takes less than that for each needs no traced one to be timed."""
 
     def __init__(self) -> None:
-        self._times: dict[bool, list[float]] = {True: [], False: []}
-        self._traced_calls, self._rest, self._warm_ups = 0, CALLS_BETWEEN_TRIALS // 16, self._WARM_UPS
+        self._plain: list[float] = []
+        self._traced: list[float] = []
+        """Both in seconds for each item of the arguments."""
+        self._steps = self._traced_calls = 0
+        self._rest, self._warm_ups = CALLS_BETWEEN_TRIALS // 16, self._WARM_UPS
 
     @property
     def wants_plain(self) -> bool:
-        return len(self._times[True]) > len(self._times[False])
+        return self._steps > 0 and self._traced_calls <= 0 and len(self._plain) <= len(self._traced)
 
-    def excuses_warm_up(self) -> bool:
-        self._warm_ups -= 1
-        return self._warm_ups >= 0
-
-    def note(self, is_traced: bool, seconds: float, size: int) -> int:
+    def note_plain(self, seconds: float, size: int) -> int:
         """Note a call on arguments of so many items. Gives how many of the next ones should run plain."""
-        self._traced_calls -= 1
-        if self._traced_calls >= 0:
+        self._plain.append(seconds / size)
+        return self._settle(on_tracing=False) if seconds < self._steps * self._STEP_SECONDS else 0
+
+    def note_traced(self, seconds: float, size: int, steps: int, is_warm_up: bool) -> int:
+        """The same, for a call that took so many steps to trace."""
+        self._steps, self._traced_calls = max(steps, 1), self._traced_calls - 1
+        if len(self._plain) <= len(self._traced):
             return 0
-        (times := self._times)[is_traced].append(seconds / size)
-        if is_traced or not times[True]:
+        if is_warm_up and self._warm_ups:
+            self._warm_ups -= 1
             return 0
-        traced, plain = (sorted(times[way])[(len(times[way]) - 1) // 2] for way in (True, False))
+        self._traced.append(seconds / size)
+        traced, plain = (sorted(times)[(len(times) - 1) // 2] for times in (self._traced, self._plain))
         is_clear = seconds > self._SHORT_SECONDS and max(traced, plain) > self._CLEAR_RATIO * min(traced, plain)
-        if not (is_clear or seconds > self._LONG_SECONDS or len(times[False]) >= self._COUNT):
-            return 0
-        self._times, self._rest = {True: [], False: []}, min(4 * self._rest, CALLS_BETWEEN_TRIALS)
-        self._traced_calls = self._rest if traced < self._MARGIN * plain else 0
-        self._warm_ups = self._WARM_UPS
+        if is_clear or max(seconds, plain * size) > self._LONG_SECONDS or len(self._traced) >= self._COUNT:
+            return self._settle(on_tracing=traced < self._MARGIN * plain)
+        return 0
+
+    def _settle(self, on_tracing: bool) -> int:
+        self._plain, self._traced, self._warm_ups = [], [], self._WARM_UPS
+        self._rest = min(4 * self._rest, CALLS_BETWEEN_TRIALS)
+        self._traced_calls = self._rest * on_tracing
         return self._rest - self._traced_calls
 
 
@@ -169,6 +181,11 @@ def is_worth_replaying(work: int, statements: int, launches: int, batches: int, 
     """
     saved = work + (statements - 2 * launches) * WORTH_OF_A_CALL
     return (statements > 2 * launches or work >= SMALL * launches) and saved * calls >= batches * WORTH_PLANNING
+
+
+def is_worth_replanning(work: int, plans: int) -> bool:
+    """Whether to go on tracing a loop whose statements have needed so many further plans, for new shapes."""
+    return plans < _PATIENCE_FOR_PLANS or work >= plans * ALWAYS_WORTH_PLANNING // 2
 
 
 def is_hopeless(work: int, statements: int, steps: int, backend: str, may_be_replayed: bool) -> bool:

@@ -6,15 +6,16 @@ import functools
 import operator
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import memmap, ndarray
 
 from onepass import interop
-from onepass.dispatch.policy import WORTH_PLANNING, Novelty
+from onepass.dispatch.policy import WORTH_PLANNING
 from onepass.fusion.base import MISS, FusedBase
-from onepass.fusion.payoff import Payoff, module
+from onepass.fusion.payoff import Payoff, Shared, module
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.support import profiling, settings
 from onepass.support.frames import uncounted
@@ -73,7 +74,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact, self._binds = exact, hasattr(function, "__get__")
-        self._novelty = Novelty()
+        self._shared: dict[str, Shared] = defaultdict(Shared)
         self._helpers: dict[object, Callable[..., Any]] = {}
         self._latest = _NO_REPLAY
         """The replay that served the last call, with its back end. It is tried before the arguments are looked at."""
@@ -119,7 +120,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     def _new_payoff(self, key: int) -> Payoff:
         if len(self._payoffs) >= _MOST_PAYOFFS:
             self._payoffs.clear()
-        return self._payoffs.setdefault(key, Payoff(settings.backend(), self._novelty))
+        return self._payoffs.setdefault(key, Payoff(backend := settings.backend(), self._shared[backend]))
 
     @uncounted
     def _run(self, payoff: Payoff, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:

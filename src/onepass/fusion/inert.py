@@ -212,6 +212,8 @@ OVERWRITE_PLACES: dict[Any, int] = {np.median: 3, np.percentile: 4, np.quantile:
 
 SHAPED_BY_FIRST = frozenset({np.empty, np.zeros, np.ndarray})
 
+BLIND_TO_LENGTHS = frozenset(_named(np, "result_type can_cast ndim isscalar iscomplexobj isrealobj"))
+
 READ_ONCE = frozenset(each for space in (np, np.ndarray) for each in _named(space, "sum prod mean min max any all"))
 """Reductions that go through their array once, and do not look at its values afterwards."""
 

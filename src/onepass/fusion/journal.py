@@ -24,6 +24,8 @@ class Journal:
     helpers: int = 0
     """Calls of helpers that were fused by themselves, whose work is not counted here."""
     work_in_numpy: int = 0
+    replans: int = 0
+    """Plans for statements that had been planned earlier in the call, on other shapes."""
     has_given_up: bool = False
     backend: str = ""
     reason: str = ""

@@ -39,14 +39,23 @@ class _Candidate(NamedTuple):
     written_tensors: frozenset[int]
 
 
+class Shared:
+    """What a function's payoffs have in common, under one back end: what is known of calls on ever-new shapes."""
+
+    def __init__(self) -> None:
+        self.novelty = policy.Novelty()
+        self.any_length: list[tuple[Replay, Player | None]] = []
+        """Recordings that may serve other lengths than their own, each with its player once that is needed."""
+
+
 class Payoff:
     """A call is traced and recorded. It is replayed from then on if it can be and has come often enough to pay.
 
     Otherwise its work says whether tracing each call pays; and where that is unclear, a few calls are timed each way.
     """
 
-    def __init__(self, backend: str, novelty: policy.Novelty) -> None:
-        self.backend, self._novelty = backend, novelty
+    def __init__(self, backend: str, shared: Shared) -> None:
+        self.backend, self._shared, self._novelty = backend, shared, shared.novelty
         self.plain_calls = 0
         """How many of the coming calls run the plain function."""
         self.probe: Player | None = None
@@ -82,6 +91,8 @@ class Payoff:
         if self.plain_calls > 0:
             self.plain_calls -= 1
             return plain("it gains nothing from tracing at this size")
+        if (result := self._at_any_length(arguments, keywords)) is not MISS:
+            return result
         if self.backend != "auto" or tensors:
             return self._trace(fused, arguments, keywords, tensors)[0]
         return self._timed(fused, arguments, keywords, plain)
@@ -103,10 +114,19 @@ class Payoff:
             return MISS
         if tensors and candidate.written_tensors:
             tensors.mark(candidate.written_tensors)
-        profiling.note(candidate.replay.backend, candidate.replay.reason)
-        if profiling.active:
-            player = module("timeline").timed(player, candidate.replay.batches)
-        return player(arguments, keywords)
+        return _profiled(player, candidate.replay)(arguments, keywords)
+
+    def _at_any_length(self, arguments: Any, keywords: Any) -> Any:
+        replays = self._shared.any_length
+        for replay, player in replays:
+            if player is None:
+                with locks.building, interrupts.in_imports():
+                    if (replay, None) not in replays or not (player := _compiled(replay, arguments, keywords)):
+                        continue
+                    replays[replays.index((replay, None))] = replay, player
+            if (result := _profiled(player, replay)(arguments, keywords)) is not MISS:
+                return result
+        return MISS
 
     def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> Player | None:
         """Compile the recording that fits this call, if there is one and it has come often enough.
@@ -159,7 +179,7 @@ class Payoff:
         trials, before, started = self._trials, (counters.misses, counters.compiles), time.perf_counter()
         if trials.wants_plain and not profiling.active:
             result = plain("")
-            self._wait(trials.note(False, time.perf_counter() - started, size))
+            self._wait(trials.note_plain(time.perf_counter() - started, size))
             return result
         result, journal, was_recorded, is_replayable = self._trace(fused, arguments, keywords, None)
         if policy.is_worth_planning(journal.work, 1):
@@ -168,12 +188,13 @@ class Payoff:
         if is_replayable and self._wasted_recordings <= 1:
             self._wait(max(policy.repeats_to_repay(self._candidates[-1].work) - self._calls - 1, 0))
             return result
-        verdict = policy.is_worth_tracing(journal.work, journal.steps + journal.statements, plans)
-        verdict = False if journal.has_given_up else verdict
+        steps = journal.steps + journal.statements
+        verdict = False if journal.has_given_up else policy.is_worth_tracing(journal.work, steps, plans)
         if verdict is False and not journal.helpers:
             self._wait(policy.CALLS_BETWEEN_TRIALS)
-        elif not (verdict or profiling.active or ((was_recorded or compiles) and trials.excuses_warm_up())):
-            trials.note(True, time.perf_counter() - started, size)
+        elif not (verdict or profiling.active):
+            seconds, is_warm_up = time.perf_counter() - started, bool(was_recorded or compiles)
+            self._wait(trials.note_traced(seconds, size, steps, is_warm_up))
         return result
 
     @uncounted
@@ -217,8 +238,23 @@ class Payoff:
             candidate = _Candidate(
                 module("replay.compiler").Replay(recording), work, frozenset(tensors.written if tensors else ())
             )
+            if self.backend != "onednn" and (replay := module("replay.lengths").for_any_length(recording)):
+                compiled = [pair for pair in self._shared.any_length if pair[1]]
+                self._shared.any_length = [*compiled[1 - _MOST_CANDIDATES :], (replay, None)]
             self._candidates = [*self._candidates[1 - _MOST_CANDIDATES :], candidate]
         return is_useful
+
+
+def _compiled(replay: Replay, arguments: Any, keywords: Any) -> Player | None:
+    try:
+        return None if replay.fits(arguments, keywords) is MISS else replay.compiled()
+    except (Refusal, MemoryError):  # There can be no generated code.
+        return None
+
+
+def _profiled(player: Player, replay: Replay) -> Player:
+    profiling.note(replay.backend, replay.reason)
+    return module("timeline").timed(player, replay.batches) if profiling.active else player
 
 
 @uncounted

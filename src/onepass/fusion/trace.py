@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -23,12 +24,14 @@ from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_privat
 from onepass.fusion.batches.operations import Form, Operation, Rule, operation
 from onepass.fusion.batches.sites import Site, caller
 from onepass.fusion.buffers import Buffers
+from onepass.fusion.conditions import Conditions
 from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Call, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
 from onepass.fusion.replay.recorder import Recorder
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.handlers import POOLED_FROM
+from onepass.runtime.state import counters
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -68,6 +71,10 @@ class Trace:
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.has_escapes = False
+        self._has_unreplayed_work = False
+        """Since the last cut. It has flushed, so the number of pending statements says little of a replay's batch."""
+        self._planned: set[tuple[Site, ...]] = set()
+        self.conditions = Conditions()
         self.failure: BaseException | None = None
         """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
         self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
@@ -238,6 +245,9 @@ class Trace:
     def _announce_write(self, array: Array) -> Array:
         if not self.buffers.is_new(array):
             self.journal.before_write(array)
+            self.conditions.clear()
+        elif self.conditions:
+            self.conditions.forget_uses_of(owner_of(array))
         if self.tensors:
             self.tensors.before_write(array)
         return array
@@ -266,7 +276,7 @@ class Trace:
             (now if buffers[0] in needed else later).insert(0, statement)
             needed.update([each for each in buffers if each.is_new and buffers[0] in needed])
         held = {buffer for statement in later for buffer, _ in statement[2]}
-        if not later or held & needed or self.buffers.written or self._can_fail or self.recorder:
+        if not later or held & needed or self.buffers.written or self._can_fail:
             return self.flush()
         pending, everything, modes = self._pending, self.buffers, self._modes
         first, rest = (
@@ -301,7 +311,7 @@ class Trace:
             _commit(alive.values())
             started = self.journal.clock()
             if self.backend != "auto" or policy.repeats.is_worth_planning(batch, batch.work):
-                execution.launch()
+                self._launch(execution, sites)
             execution.finish()
         except BaseException as error:
             self._clear()
@@ -309,6 +319,13 @@ class Trace:
             execution.finish()
             raise
         self.journal.note_batch(batch, sites, execution, started)
+
+    def _launch(self, execution: Execution, sites: Sequence[Site]) -> None:
+        plans = counters.misses
+        execution.launch()
+        if counters.misses != plans:
+            self.journal.replans += (key := tuple(sites)) in self._planned
+            self._planned.add(key)
 
     def note_reduced(self, array: Array) -> None:
         """Right before the flush for a scalar. If its operand is a temporary, that counts as dead already."""
@@ -319,22 +336,29 @@ class Trace:
         """Flush in order to bound the batch, as a replay has to do too."""
         if self.recorder:
             self.recorder.note_cut()
+        self._has_unreplayed_work = False
         self.flush()
 
     def note_turn(self, may_cut: bool) -> None:
         """At the end of each turn of a loop. A cut in one of NumPy's would store a statement's half-made results."""
         journal = self.journal
         journal.steps += 1
-        if may_cut and len(self._pending) >= _MOST_PENDING_IN_A_LOOP:
+        if may_cut and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
             self.cut()
         work = journal.work + journal.helpers * policy.WORTH_OF_A_HELPER
-        if not self.tensors and policy.is_hopeless(
-            work, journal.statements, journal.steps, self.backend, bool(self.recorder)
-        ):
-            self.foreign(None, "a loop", "its steps are too small to trace, so the rest of the call is plain")
-            journal.has_given_up = True
-            current.set(None)
-            given_up.set(self)
+        if self.tensors:
+            return
+        if policy.is_hopeless(work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
+            self._give_up("its steps are too small to trace")
+        elif journal.replans and self.backend == "auto" and not self.recorder:
+            if not policy.is_worth_replanning(work, journal.replans):
+                self._give_up("its arrays have other shapes on every turn")
+
+    def _give_up(self, reason: str) -> None:
+        self.foreign(None, "a loop", f"{reason}, so the rest of the call is plain")
+        self.journal.has_given_up = True
+        current.set(None)
+        given_up.set(self)
 
     def stand_in(self, function: Any) -> Any:
         """What to call in place of `function`, once the trace has been given up."""
@@ -364,6 +388,7 @@ class Trace:
         self.journal.steps += 1
         self.flush()
         self.forget_modes()
+        self.conditions.clear()
         self.has_escapes, self.awaited = True, None
         if self.constants:
             self.constants.clear()
@@ -438,6 +463,25 @@ class Trace:
             self.awaited = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
             self.observe(result)
         return result
+
+    def note_lengths(self, *arrays: Array) -> None:
+        """What happens next may depend on how long these are."""
+        if self.recorder:
+            self.recorder.note_lengths(arrays)
+
+    @contextlib.contextmanager
+    def unreplayed(self, *operands: Array) -> Iterator[None]:
+        """For work that a replay leaves out. Its results get no names, so any use of one ends the recording."""
+        for array in operands:
+            if self.recorder:
+                self.recorder.note_use(array)
+        before = self.recorder, self._least_work
+        try:
+            if self.recorder:
+                self.recorder, self._least_work, self._has_unreplayed_work = None, 0, True
+            yield
+        finally:
+            self.recorder, self._least_work = before
 
     def pin(self, thing: object) -> None:
         """What happens next depends on this value, so a replay has to find the same one."""

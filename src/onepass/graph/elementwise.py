@@ -97,6 +97,7 @@ def ufunc(
         signals=True,
         lower=lower,
         is_inner_loop=True,
+        works_by_rows=ufunc_loops.ignores_length(inputs, result),
     )
 
 

@@ -44,6 +44,8 @@ class Op:
     """Whether NumPy would take an unaligned operand through a buffer, which can change the result's bits."""
     is_inner_loop: bool = False
     """Whether it is a ufunc's own loop. An input may be the output itself, but any other overlap changes its bits."""
+    works_by_rows: bool = False
+    """For a routine: whether a row of the result comes from that row of the inputs, the same for any number of rows."""
     updates: bool = False
     """Whether what the output held before still matters, as it does to a masked store."""
     may_fail: bool = False

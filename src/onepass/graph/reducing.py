@@ -24,6 +24,7 @@ def _routine(name: str, fold: Any, inputs: Sequence[View], bind: Bind, signals: 
         bind=bind,
         signals=signals,
         needs_alignment=True,
+        works_by_rows=0 not in fold.axes,
         lower=lower,
     )
 

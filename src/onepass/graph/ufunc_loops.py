@@ -85,6 +85,12 @@ def check_layouts(inputs: Sequence[View], result: View, is_given: bool) -> None:
         raise Refusal("given an out, NumPy may go through a reversed axis from its other end")
 
 
+def ignores_length(inputs: Sequence[View], result: View) -> bool:
+    """Longer arrays may be buffered, unless dense; and as temporaries they swap the factors of a complex product."""
+    are_dense = all(not view.shape or (view.shape == result.shape and rules.is_contiguous(view)) for view in inputs)
+    return are_dense and (len(inputs) == 1 or result.dtype.kind != "c")
+
+
 def loop_passes(
     ufunc: np.ufunc,
     dtypes: Sequence[DType],

@@ -38,6 +38,16 @@ class Operation:
     """The places of the Python numbers, each with the range in which its conversion neither fails nor warns."""
     work: int
     """In elements."""
+    request: tuple[Any, ...]
+    """The arguments of `operation` that gave it."""
+
+    def on_layouts(self, change: Callable[[Layout], Layout]) -> Operation:
+        """The same operation with each of its layouts changed. It refuses unless the result's changes alike."""
+        rule, parameters, *forms = self.request
+        found = operation(rule, parameters, *[change(form) if isinstance(form, Layout) else form for form in forms])
+        if not isinstance(found, Operation) or found.output is not change(self.output):
+            raise Refusal("the result would have another layout")
+        return found
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -63,7 +73,7 @@ def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, 
         (place, *_range(form, layouts[place].dtype)) for place, form in enumerate(forms) if isinstance(form, type)
     ]
     work = max([op.result.size, *[view.size for view in op.inputs[getattr(op, "addressed", 0) :]]])
-    return Operation(op, out or layout_of(op.result), layouts, tuple(limits), work)
+    return Operation(op, out or layout_of(op.result), layouts, tuple(limits), work, (rule, parameters, out, *forms))
 
 
 def _range(kind: type, dtype: DType) -> tuple[Any, Any]:

@@ -143,7 +143,8 @@ def _allocate(trace: Trace, dtype: Any, shape: Shape, order: Sequence[int]) -> A
     view = new_array(dtype_of(dtype)[0], shape, order)
     if min(shape, default=0) < 0 or view.size <= LARGEST_CONSTANT or not view.dtype.itemsize:
         raise Refusal("")
-    return trace.allocate(layout_of(view))
+    trace.note_lengths(result := trace.allocate(layout_of(view)))
+    return result
 
 
 @captures(np.ndarray)

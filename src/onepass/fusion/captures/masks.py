@@ -4,10 +4,14 @@
 something reads it. Beside it the trace keeps its *unpacked* form: an array of the full shape, of use only where the
 mask is true. Arithmetic on packed arrays is recorded on their unpacked forms, with the mask as a predicate. So
 `c[m] = a[m] + b[m]` ends as one masked store, and the packed arrays die unwritten.
+
+Only the unpacked forms are recorded for replay. So a call that makes no other use of its packed arrays, nor looks at
+their length, is replayed with no count at all.
 """
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Hashable, Sequence
@@ -20,35 +24,42 @@ from onepass.fusion.batches.operations import Rule
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures import registry, stores, ufuncs
 from onepass.fusion.captures.registry import CAPTURES, array, integer, views
-from onepass.fusion.inert import INTEGERS, Call, Kind
+from onepass.fusion.inert import INTEGERS
 from onepass.fusion.trace import Trace
 from onepass.graph import masking, rules
 from onepass.graph.compress import Chunking
 from onepass.graph.op import Op
-from onepass.ir.problem import Refusal, View
+from onepass.ir.problem import DType, Refusal, View
 
 _FEWEST_COUNTED = 1 << 16
 """NumPy is done with a smaller mask in the time that it takes to launch the count and then the move."""
+_SPARSE = 4
+"""An inner loop runs on every element if one in so many is chosen. Packing them would take as long."""
 
 
 class Selection:
     """A mask that has been counted. It lasts until the next flush, or until the mask is written."""
 
     def __init__(self, trace: Trace, site: Site, mask: Array, row: int, repeats: bool = False) -> None:
-        if not mask.size or not mask.ndim or (trace.backend == "auto" and mask.size * row < _FEWEST_COUNTED):
+        is_small = trace.backend == "auto" and not trace.recorder and mask.size * row < _FEWEST_COUNTED
+        if not mask.size or not mask.ndim or is_small:
             raise Refusal("it is too small to gain from a kernel")
         self._trace: Trace = weakref.proxy(trace)
         self._mask, self._repeats = mask, repeats
         self._chunking = Chunking.of(mask.shape, row)
-        trace.prevent_replay(site, "the length of a result depends on a mask")
-        self._offsets = trace.record(site, _offsets, (self._chunking, repeats), (mask,))
+        if trace.recorder:
+            trace.recorder.unfollowed = f"the length of a result depends on a mask ({site})"
+        with trace.unreplayed(mask):
+            self._offsets = trace.record(site, _offsets, (self._chunking, repeats), (mask,))
         trace.flush_for(self._offsets)
-        total = Call(site, np.ndarray.item, (self._offsets, -1), {}, [self._offsets], Kind.INSPECTS)
-        self.length: int = trace.run(total, "the length of its result depends on the data")
+        trace.journal.note_break(site, "a mask", "the length of its result depends on the data")
+        self.length: int = self._offsets.item(-1)
         self._unpacked: dict[int, tuple[weakref.ref[Array], Array]] = {}
 
     def is_of(self, mask: Array) -> bool:
-        return is_same_view(mask, self._mask) and not self._trace.buffers.is_stale(mask)
+        trace = self._trace
+        is_same = is_same_view(mask, self._mask) and (not trace.recorder or trace.recorder.are_one(mask, self._mask))
+        return (is_same and not trace.buffers.is_stale(mask)) or trace.conditions.are_equal(mask, self._mask)
 
     def unpacked(self, thing: Any) -> Array | None:
         found = self._unpacked.get(id(thing))
@@ -74,7 +85,8 @@ class Selection:
         if not self.length:
             raise Refusal("the result is empty")
         operands = (*values, self._mask, self._offsets)
-        return self._trace.record_packed(site, rule, (self._chunking, *parameters), operands, self.length, out)
+        with self._trace.unreplayed(*values):
+            return self._trace.record_packed(site, rule, (self._chunking, *parameters), operands, self.length, out)
 
     def unpack(self, site: Site, target: Array, values: Array) -> None:
         self._trace.record(site, _unpack, (self._chunking,), (values, self._mask, self._offsets), target)
@@ -90,16 +102,49 @@ class Selection:
         forms = {id(each): form for each in arrays if (form := self.unpacked(each)) is not None}
         if not arrays or any(id(each) not in forms or each.shape != arrays[0].shape for each in arrays):
             return None
-        trace, like = self._trace, forms[id(arrays[-1])]
-        given = (*[forms.get(id(each), each) for each in operands], _over_rows(trace, site, self._mask, like))
         try:
-            target = None if out is None else trace.allocate(layout_of(like))
-            unpacked = trace.record(site, _predicated, (rule, parameters), given, target)
+            found = self._trace.resolve(rule, parameters, operands, out)
+            if not rules.is_contiguous(found.output.view()):
+                return None
+            given, like = [forms.get(id(each), each) for each in operands], forms[id(arrays[-1])]
+            mask = _over_rows(self._trace, site, self._mask, like)
+            if found.op.is_inner_loop:
+                unpacked = self._inner_loop(site, rule, parameters, given, mask, out)
+            else:
+                target = None if out is None else self._trace.allocate(layout_of(like))
+                unpacked = self._trace.record(site, _predicated, (rule, parameters), (*given, mask), target)
         except Refusal:
             return None
         packed = self.packed(site, _pack_in_c_order, (), unpacked, out=out)
         self._unpacked[id(packed)] = weakref.ref(packed), unpacked
         return packed
+
+    def _inner_loop(
+        self, site: Site, rule: Rule, parameters: tuple[Any, ...], operands: Sequence[Any], mask: Array, out: Any
+    ) -> Array:
+        """NumPy's own loop takes no mask. It runs on every element, with a 1 in place of those that are not chosen."""
+        (first, *others), (function, dtype, *_) = operands, parameters
+        if self.length * _SPARSE < self._mask.size or dtype or np.ndim(first) == 0 or any(map(np.ndim, others)):
+            raise Refusal("the chosen elements are few, or are not those of the first operand alone")
+        # In place on one element, the loops for the other dtypes give other bits.
+        if first.dtype.char not in ("fdFD" if out is None else "fd") or not _is_quiet_on_one(function, first.dtype):
+            raise Refusal("the elements that are not chosen might raise an error")
+        harmless = CAPTURES[np.where](self._trace, site, mask, first, 1)
+        if self._trace.resolve(rule, parameters, (harmless, *others)).output.dtype != first.dtype and out is not None:
+            raise Refusal("the result would be cast")
+        return self._trace.record(site, rule, parameters, (harmless, *others))
+
+
+@functools.lru_cache(256)
+def _is_quiet_on_one(function: np.ufunc, dtype: DType) -> bool:
+    if function.nin > 1:
+        return function is np.power and dtype.kind == "f"  # Any power of 1 is 1, even with a NaN for the exponent.
+    try:
+        with np.errstate(all="raise"):
+            function(np.ones(2, dtype))
+    except FloatingPointError:
+        return False
+    return True
 
 
 def _over_rows(trace: Trace, site: Site, mask: Array, like: Array) -> Array:
@@ -168,6 +213,7 @@ def nonzero(trace: Trace, site: Site, a: Any) -> tuple[Array, ...]:
     """NumPy's results are the columns of one array, too."""
     if type(a) is not np.ndarray:
         raise Refusal("NumPy decides the class of the result")
+    trace.prevent_replay(site, "the length of a result depends on a mask")
     places = selection(trace, site, a, a).packed(site, _nonzero, ())
     return tuple([trace.view(site, operator.getitem, places, (slice(None), axis)) for axis in range(a.ndim)])
 
@@ -215,6 +261,7 @@ def _repeat(trace: Trace, site: Site, a: Any, repeats: Any, axis: Any = None) ->
         return result
     if array(repeats).shape != (extent,):
         raise Refusal("the counts have another shape than the axis")
+    trace.prevent_replay(site, "the length of a result depends on the counts")
     counted = Selection(trace, site, repeats, a.size // max(extent, 1) or 1, repeats=True)
     if a.ndim == 1 and masking.is_one_word(a.dtype):
         return counted.pack(site, a)

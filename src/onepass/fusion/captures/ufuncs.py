@@ -27,6 +27,7 @@ from onepass.fusion.captures.stores import assign_where, check_apart, masked_ass
 from onepass.fusion.trace import Trace
 from onepass.graph import elementwise, masking, ufunc_loops
 from onepass.graph.op import Op, Pointwise
+from onepass.ir.builder import BOOL
 from onepass.ir.problem import Refusal, View
 from onepass.ops import arithmetic, selection
 
@@ -65,7 +66,10 @@ def ufunc(
         trace.pin(operands[1])
         operands = [out, int(operands[1])]
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
-    return trace.record(site, _ufunc, parameters, operands, out)
+    result = trace.record(site, _ufunc, parameters, operands, out)
+    if out is None and result.dtype is BOOL:
+        trace.conditions.define(result, parameters, operands)
+    return result
 
 
 def _is_a_float32_mean(total: Any, count: Any, out: Any) -> bool:

@@ -19,7 +19,7 @@ from onepass.fusion.batches.batch import Batch, Buffer, Pending, linearise, over
 from onepass.fusion.batches.execution import Execution
 from onepass.fusion.batches.headers import Layout, is_private
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.replay.recording import Cut, Line, Name, Recording, Step, Store
+from onepass.fusion.replay.recording import Cut, Line, Name, Recording, Source, Step, Store
 from onepass.runtime import guards, loader
 from onepass.runtime.handlers import POOLED_FROM
 
@@ -35,33 +35,41 @@ class Replay:
         """What each executable computes, for a profile."""
         self.is_speculative = any(isinstance(each, Line) and each.text.endswith("MISS") for each in recording.entries)
 
-    @functools.cached_property
-    def _guards(self) -> list[str]:
-        recording = self._recording
-        constant, sources = recording.constant, recording.sources
+    def _guarded(self, source: Source) -> tuple[str, Layout]:
+        """An array whose header is checked, and the layout that it must have."""
+        return source.name.text, source.layout
+
+    def _conditions(self) -> list[str]:
+        """On the arrays' headers and overlaps."""
+        constant, sources = self._recording.constant, self._recording.sources
+        guarded = list(map(self._guarded, sources))
         buffers = [Buffer(each.layout, each.address, each.name) for each in sources]
         for buffer, source in zip(buffers, sources, strict=True):
             buffer.is_written = source.is_written
         leaders, places = overlapping(buffers), {buffer: place for place, buffer in enumerate(buffers)}
         headers = [
             guards.Header(
-                buffer.layout.view(), source.flags, source.is_written, places[leader], buffer.address - leader.address
+                layout.view(), source.flags, source.is_written, places[leader], buffer.address - leader.address
             )
-            for buffer, source in zip(buffers, sources, strict=True)
+            for buffer, source, (_, layout) in zip(buffers, sources, guarded, strict=True)
             for leader in [leaders.get(buffer, buffer)]
         ]
-        arrays = "".join(f", {source.name.text}" for source in sources)
+        constant(guarded)  # The table mentions the layouts' dtypes by address.
+        arrays = "".join(f", {text}" for text, _ in guarded)
         written = [source.name.text for source in sources if source.is_written]
-        conditions = [
+        return [
             f"{constant(guards.matches())}({constant(guards.table(headers))}{arrays})",
             *(f"({text}.base is None or {constant(is_private)}({text}))" for text in written),
         ]
-        constant([source.layout for source in sources])  # The table mentions their dtypes by address.
+
+    @functools.cached_property
+    def _guards(self) -> list[str]:
+        recording, constant = self._recording, self._recording.constant
         lines = [
             # This comes first, since the recorded guards do arithmetic, which may warn or raise.
             f"if {constant(errors.current)}() is not {constant(recording.modes)}: return MISS",
             *recording.guards,
-            *(f"if not {condition}: return MISS" for condition in conditions),
+            *(f"if not {condition}: return MISS" for condition in self._conditions()),
         ]
         return [
             "try:",
@@ -75,26 +83,29 @@ class Replay:
         return _function(self._guards, self._recording)
 
     @functools.cached_property
-    def _segments(self) -> list[_Segment]:
+    def segments(self) -> list[_Segment]:
         return _segments(self._recording)
 
     def is_worth_compiling(self, calls: int) -> bool:
-        batches = [segment.batch for segment in self._segments if segment.pending]
+        batches = [segment.batch for segment in self.segments if segment.pending]
         statements = sum(len(batch.statements) for batch in batches)
         work = sum(batch.work for batch in batches)
         return policy.is_worth_replaying(work, statements, len(batches), len(set(batches)), calls)
 
     def compiled(self) -> Player:
-        constant = self._recording.constant
-        body = [f"if {constant(cache.epoch)}[0] != {cache.epoch[0]}: return MISS"]
-        for segment in self._segments:
+        body: list[str] = []
+        for segment in self.segments:
             body += segment.lines(self._recording)
             if segment.entry and segment.entry.backend == "jit":
                 self.batches[id(segment.entry.primitive.executable)] = segment.batch, segment.pending[-1][1]
             if self.backend == "numpy" and segment.entry:
                 self.backend, self.reason = segment.entry.backend, segment.entry.reason
-        player = _function([*self._guards, *body], self._recording)
-        del self._segments
+        return self._player(body)
+
+    def _player(self, body: list[str]) -> Player:
+        is_current = f"if {self._recording.constant(cache.epoch)}[0] != {cache.epoch[0]}: return MISS"
+        player = _function([*self._guards, is_current, *body], self._recording)
+        del self.segments
         self._recording.entries.clear()
         return player
 
@@ -115,6 +126,13 @@ def probe(recording: Recording) -> Player | None:
         ],
         recording,
     )
+
+
+def operand_texts(recording: Recording, buffers: Sequence[Buffer]) -> str:
+    """The list that a launch takes."""
+    mapped, plain = {source.name for source in recording.sources if source.is_mapped}, recording.constant(np.asarray)
+    names = [buffer.content for buffer in buffers]
+    return f"[{', '.join(f'{plain}({name.text})' if name.root in mapped else name.text for name in names)}]"
 
 
 def _function(body: Sequence[str], recording: Recording) -> Player:
@@ -209,18 +227,14 @@ class _Segment:
 
     def _launch(self, recording: Recording) -> Iterator[str]:
         constant, batch, entry = recording.constant, self.batch, execution.primitive(self.batch)
-        mapped = {source.name for source in recording.sources if source.is_mapped}
-        texts = [
-            f"{constant(np.asarray)}({name.text})" if name.root in mapped else name.text
-            for name in [buffer.content for buffer in self.operands]
-        ]
+        operands = operand_texts(recording, self.operands)
         start = functools.partial(Execution, batch, [each[1] for each in self.pending], self.modes or recording.modes)
         self.entry = entry
         if entry.backend != "jit" or (batch.can_fail and batch.overwrites):
-            yield f"{constant(start)}([{', '.join(texts)}]).run()"
+            yield f"{constant(start)}({operands}).run()"
             return
         constant(entry)  # It keeps the machine code alive.
-        yield f"operands = [{', '.join(texts)}]"
+        yield f"operands = {operands}"
         launch = f"{constant(loader.load().launch)}({constant(entry.primitive.executable)}, operands)"
         yield f"if (outcome := {launch}) != {constant(_CLEAN)}: {constant(start)}(operands).finish(outcome)"
         yield "del operands"

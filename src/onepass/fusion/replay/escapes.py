@@ -42,6 +42,7 @@ class _Speller(NamedTuple):
         if (depth := depth + 1) > _DEEPEST:
             raise Unreplayable("what leaves the call is nested too deeply")
         if kind is tuple:
+            sources.open(thing)
             return f"({self._items(thing, depth)})"
         is_instance = sources.has_made(thing)
         if is_instance and issubclass(kind, tuple):

@@ -125,6 +125,8 @@ class Recorder(Sources):
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
                 if id(part) in self._names:
                     return False
+        if not _keeps_every_row(items, array.ndim):
+            self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
         text = f"{parent.text}[{self.recording.constant(key)}]"
         self._name(view, Name(text, viewed=parent.root, space=parent.space))
         return True
@@ -133,6 +135,9 @@ class Recorder(Sources):
     def note_call(self, call: Call, result: Any, has_only_constant_arrays: bool) -> bool:
         """Note an inert call that has been made. Gives whether its result is a constant."""
         arguments = (*call.arguments, *call.keywords.values())
+        if call.function not in inert.BLIND_TO_LENGTHS:
+            self._see_lengths(call.arrays)
+            self.recording.seen_lengths.update(result.shape[:1] if type(result) in ARRAY_TYPES else ())
         if _asks_the_time(arguments):
             raise Unreplayable("it asks for the time of day")
         is_arithmetic = call.kind in (Kind.ARITHMETIC, Kind.COMPUTES) and type(result) in NUMBERS | {bool}
@@ -267,6 +272,13 @@ class Recorder(Sources):
     def finish(self, result: object) -> None:
         uses: list[Name] = []
         self._log(Store(f"return {escapes.returned(self, result, uses)}", tuple(uses)))
+
+
+def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:
+    """Whether a basic subscript leaves the first axis alone."""
+    if items and items[0] is Ellipsis:
+        return sum([item is not None for item in items[1:]]) < rank
+    return bool(items) and items[0] == slice(None)
 
 
 def _is_aligned_by_chance(view: Array, parent: Array) -> bool:

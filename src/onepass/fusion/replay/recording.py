@@ -91,6 +91,8 @@ class Recording:
     sources: list[Source] = field(default_factory=list)
     entries: list[Step | Line | Store | Cut] = field(default_factory=list)
     namespace: dict[str, Any] = field(default_factory=dict)
+    seen_lengths: set[int] = field(default_factory=set)
+    """The extents of first axes that may have steered the call."""
     obstacle: str = ""
     """Why the call cannot be replayed."""
     _constants: dict[int | str, str] = field(default_factory=dict)

@@ -11,7 +11,7 @@ import functools
 import keyword
 import types
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layou
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, VALUES
 from onepass.fusion.replay.recording import Cut, Line, Name, Recording, Source, Step, Store
+from onepass.ir.problem import Shape
 
 _MOST_ENTRIES, _MOST_GUARDS = 1 << 17, 1 << 14
 _FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, type(np.pad))
@@ -82,7 +83,11 @@ class Sources:
     _stores: dict[Any, list[_Holder]] = field(default_factory=dict)
     """By key or attribute, the objects that it was read from or stored in. `_ANY_KEY` is for whole dicts."""
     _sources_by_owner: dict[int, list[Source]] = field(default_factory=dict)
+    _shapes: dict[int, Shape] = field(default_factory=dict)
+    """The tuples that `shape` has given, by identity. The code has not seen a length until it takes it out of one."""
     _has_effects: bool = False
+    unfollowed: str = "an array comes from where the trace cannot follow"
+    """Why the call cannot be replayed if it uses an array that has no name."""
 
     def abort(self, reason: str, site: Site | None) -> None:
         if self.is_active:
@@ -276,6 +281,8 @@ class Sources:
         self._read(owner, key, value, is_attribute)
 
     def _read(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
+        if id(owner) in self._shapes and key == 0:
+            self._open(owner)
         if name := self._owner_name(owner):
             if self._is_new_read(owner, name, key, is_attribute):
                 self._source(self._spelled(name, key, is_attribute), value, name.path)
@@ -295,6 +302,8 @@ class Sources:
 
     def _open(self, container: Any) -> None:
         kind = type(container)
+        if id(container) in self._shapes:
+            self.recording.seen_lengths.update(container[:1])
         if kind is slice or not (name := self.name_of(container)) or id(container) in self._opened:
             return
         self._opened.add(id(container))
@@ -312,6 +321,12 @@ class Sources:
             raise Unreplayable(f"it goes through a {kind.__name__}")
         for key, item in container.items() if kind is dict else enumerate(container):
             self._read(container, key, item, False)
+
+    @aborts
+    def note_size(self, sequence: Sequence[Any]) -> None:
+        """Guard how many items a list or a tuple has."""
+        if name := self.name_of(sequence):
+            self._guard(f"len({name.text}) == {len(sequence)}")
 
     @aborts
     def note_identity_test(self, left: object, right: object) -> None:
@@ -368,11 +383,38 @@ class Sources:
 
     # Arrays
 
+    def _followed(self, array: Array) -> Name:
+        if not (name := self.name_of(array)):
+            raise Unreplayable(self.unfollowed)
+        return name
+
+    @aborts
+    def note_lengths(self, arrays: Iterable[Array]) -> None:
+        """What happens next may depend on how long these are."""
+        self._see_lengths(arrays)
+
+    def _see_lengths(self, arrays: Iterable[Array]) -> None:
+        for array in arrays:
+            self._followed(array)
+            self.recording.seen_lengths.update(array.shape[:1])
+
+    @aborts
+    def note_shape(self, array: Array, shape: Shape) -> None:
+        self._followed(array)
+        self._shapes[id(shape)] = shape
+
+    def are_one(self, first: Array, second: Array) -> bool:
+        """For equal views: whether they are of one array. Two sources that coincide now may not at a replay."""
+        one, other = self.name_of(first), self.name_of(second)
+        return bool(one and other and one.root is other.root)
+
+    @aborts
+    def note_use(self, array: Array) -> None:
+        self._array_name(array)
+
     def _array_name(self, array: Array) -> Name:
         """The name of an array that is about to be used. A constant then becomes a variable like any other."""
-        if not (name := self.name_of(array)):
-            raise Unreplayable("an array comes from where the trace cannot follow")
-        if name.root.is_constant:
+        if (name := self._followed(array)).root.is_constant:
             name.root.is_constant = False
             copy = self.recording.constant(self.constants.pop(id(owner_of(array))).copy("K"))
             self._log(Line(f"{name.root.text} = {copy}.copy('K')", (name.root,), is_independent=True))

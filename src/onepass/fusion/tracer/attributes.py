@@ -23,7 +23,8 @@ ABSENT = object()
 _IMMUTABLE_TYPE = 1 << 8
 """The flag of a class whose attributes cannot be set."""
 _FLAGS = type(np.empty(0).flags)
-_HEADER = frozenset({"shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags", "device", "__class__"})
+_BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})
+_HEADER = _BY_LENGTH | {"ndim", "dtype", "itemsize", "device", "__class__"}
 _GUARDED_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "fnc", "forc", "writeable", "aligned"})
 _VIEWS = {name: getattr(np.ndarray, name).__get__ for name in ("T", "mT", "real", "imag")}
 _STANDARD = (object, type, types.ModuleType, types.SimpleNamespace, types.FunctionType, tuple, functools.partial)
@@ -79,6 +80,10 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
     """The attribute; or `ABSENT`, a `Getter`, or `DECLINED` once the trace is ready for foreign code."""
     kind = type(owner)
     if kind in ARRAY_TYPES:
+        if name in _BY_LENGTH and trace.recorder:
+            value = getattr(owner, name)
+            trace.recorder.note_shape(owner, value) if name == "shape" else trace.note_lengths(owner)
+            return value
         if name in _HEADER or type(found := find(kind, name)) is types.MethodDescriptorType:
             return getattr(owner, name)
         if name in _VIEWS and (name != "imag" or owner.dtype.kind == "c") and (name != "mT" or owner.ndim > 1):

@@ -52,6 +52,11 @@ _LISTED_TYPES = (
 """Callables that hash by identity, so that looking one up runs no code."""
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
 _STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
+_BY_ROWS = frozenset(
+    {np.where, np.array, np.asarray, np.asanyarray, np.ufunc.reduce, np.ufunc.accumulate, np.count_nonzero}
+    | {np.ndarray.astype, np.ndarray.copy, np.ndarray.argmin, np.ndarray.argmax, np.ndarray.cumsum, np.ndarray.take}
+)
+"""Like those of ufuncs, their captures do nothing with an array's length but record a statement or make a view."""
 _CONSUMERS = (tuple, list, sum, all, any, min, max, sorted, next)
 
 
@@ -172,6 +177,8 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             return functools.partial(_with_first, _listed(trace, site, function, untainted, keywords), untainted[0])
         reason = "no kernel has it"
         if capture := ufuncs.ufunc_call if is_ufunc else registry.CAPTURES.get(function):
+            if not (is_ufunc or function in _BY_ROWS):
+                trace.note_lengths(*arrays)
             try:
                 return _giving(
                     _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)
@@ -313,7 +320,10 @@ def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
 def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
     """`np.roll` pairs its shifts with its axes by one. Of one of arrays, only the shape is inert."""
     if not is_value(arguments):
-        return function if ARRAY_TYPES.issuperset(map(type, arguments)) else None
+        if not ARRAY_TYPES.issuperset(map(type, arguments)):
+            return None
+        trace.note_lengths(*arguments)
+        return function  # type: ignore[no-any-return]
     trace.pin(arguments)
     return containers.trusting(trace, function, arguments)
 

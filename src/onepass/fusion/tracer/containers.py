@@ -37,12 +37,14 @@ def is_own(trace: Trace, container: object) -> bool:
 
 
 def _key(trace: Trace, container: Any, key: Any) -> Any:
-    """A key as the recorder knows it. For a negative index or a slice, all the items are guarded."""
+    """A key as the recorder knows it. For a slice, all the items are guarded."""
     trace.pin(key)
     if type(container) is dict:
         return key
-    if type(key) not in INTEGERS or key < 0:
+    if type(key) not in INTEGERS:
         look_into(trace, container)
+    elif key < 0 and trace.recorder:
+        trace.recorder.note_size(container)
     return int(key) % max(len(container), 1) if type(key) in INTEGERS else None
 
 
@@ -137,6 +139,7 @@ def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
     if kind in CONTAINERS or inert.is_named_tuple(kind):
         look_into(trace, thing)
     elif kind in ARRAY_TYPES and thing.ndim and len(thing) <= _MOST_ROWS and not thing.dtype.hasobject:
+        trace.note_lengths(thing)
         return _rows(site, thing)
     elif not (
         kind in VALUES or trace.iterators.pop(id(thing), None) or (kind in inert.ITERATORS and is_own(trace, thing))
@@ -169,7 +172,9 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
         for each in arguments if function is not slice else ():
             if type(each) in CONTAINERS:
                 look_into(trace, each)
-            elif type(each) not in VALUES and not (function is len and type(each) in ARRAY_TYPES):
+            elif function is len and type(each) in ARRAY_TYPES:
+                trace.note_lengths(each)
+            elif type(each) not in VALUES:
                 trace.foreign(site, f"{function.__name__} of a {type(each).__name__}")
                 return function
         given: Iterable[Any] = arguments

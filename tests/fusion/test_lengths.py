@@ -1,0 +1,181 @@
+"""Replay where lengths vary: those of the arguments, and those that a mask gives."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+from judging import assert_same
+from random_passes import CASES, SEED
+from random_programs import describe
+
+import onepass as op
+from onepass.dispatch import policy
+
+WIDTH = 40
+GAIN, TABLE = np.linspace(1, 2, WIDTH), np.random.default_rng(0).random((48, WIDTH))
+
+BY_ROWS = [
+    *(
+        "(E + E)",
+        "(E * 2.5)",
+        "(E * GAIN)",
+        "np.where(E > 0.5, E, 0)",
+        "np.exp(E % 2)",
+        "E.astype('f4')",
+        "(abs(E) ** 1.5)",
+    ),
+    *("(E - E.mean(axis=-1, keepdims=True))", "(E / E.std(1)[:, None])", "(E + v[:, None])", "np.cumsum(E, 1)"),
+    *("(E + TABLE[i])", "(E * E.shape[-1])", "E[:, ::-1]", "(E - np.max(E, axis=1)[..., None])", "np.clip(E, 0, 1)"),
+    *("np.asarray(E)", "(E * (GAIN + 1))", "(E + E.argmin(1)[:, None])", "E.take(i0, 1)"),
+]
+BY_LENGTH = [
+    *("(E * len(E))", "(E + E.size)", "(E * E.shape[0])", "(E * E.shape[-2])", "(E * sum(E.shape))", "(E + E.nbytes)"),
+    *("(E - E.mean(0))", "np.cumsum(E, 0)", "E[::-1]", "np.roll(E, 1, 0)", "(E + E[0])", "(E + E[-1:])", "E[i % 32]"),
+    *("(E + np.zeros((48, 1)))", "(E + np.arange(48)[:, None])", "(E + TABLE)", "E[:48]", "E[..., :48, :]", "(E + v)"),
+    *("E.reshape(48, -1)", "E.reshape(-1, WIDTH)", "(E if x.shape == (48, WIDTH) else -E)", "(E * np.size(v))"),
+    *("(E + v[..., :48][:, None])", "(E * [n for n in v.shape][0])", "(E + (v[:, None] * v).sum(1, keepdims=True))"),
+    *("(E + np.broadcast(v, v).size)", "(E + len([0 for _ in v]))", "(E + np.cumsum(v)[:, None])", "E.T.T", "E[:, i0]"),
+    *("(E + np.ones_like(v)[:, None])", "(E * np.shape(v)[0])", "(E + np.take(v, i % 32)[:, None])", "(E + E.sum())"),
+]
+
+
+def arguments(length, seed=0):
+    numbers = np.random.default_rng(seed)
+    x, y = numbers.random((2, length, WIDTH))
+    return x, y, numbers.random(length), numbers.integers(0, len(TABLE), length), numbers.integers(0, 32, WIDTH)
+
+
+def function_of(text):
+    return eval(f"lambda x, y, v, i, i0: {text}")
+
+
+def outcome(function, *given):
+    try:
+        return describe([function(*given), given], [])
+    except (IndexError, ValueError, FloatingPointError, RuntimeWarning) as error:
+        return repr(error)
+
+
+@pytest.fixture(autouse=True)
+def _small_calls_are_worth_it(monkeypatch):
+    monkeypatch.setattr(policy, "WORTH_OF_ANY_LENGTH", 1)
+
+
+def compare(text, lengths):
+    fused = op.fuse(plain := function_of(text))
+    for length in lengths:
+        assert outcome(fused, *arguments(length)) == outcome(plain, *arguments(length)), (text, length)
+
+
+@pytest.mark.parametrize("text", BY_ROWS)
+def test_a_call_that_works_by_rows_is_traced_once(text, traces):
+    compare(text.replace("E", "(x + y)").replace("TABL(x + y)", "TABLE"), [50, 77, 33, 1000, 1023])
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("text", BY_LENGTH)
+def test_a_call_that_depends_on_its_length(text, traces):
+    compare(text.replace("E", "x").replace("TABLx", "TABLE") + " + y", [48, 64, 40, 33])
+
+
+def test_random_expressions(traces):
+    def expression(choose, depth):
+        if not depth:
+            return choose.choice("xy")
+        first, *rest = choose.choice(BY_ROWS * 8 + BY_LENGTH).replace("TABLE", "@").split("E")
+        return (first + "".join(expression(choose, depth - 1) + part for part in rest)).replace("@", "TABLE")
+
+    for seed in range(SEED, SEED + CASES // 2):
+        choose = random.Random(seed)
+        with warnings.catch_warnings(action="ignore"):
+            compare(f"{expression(choose, 2)} * 2", choose.sample([40, 48, 48, 64, 70, 900], 4))
+
+
+def test_errors_and_warnings_at_another_length(traces):
+    fused = op.fuse(function := lambda x, i: TABLE[i] / x)
+    with warnings.catch_warnings(action="always"):
+        for length in (64, 99):
+            fused(np.ones((length, 1)), np.zeros(length, int))
+    x, i = np.arange(70.0).reshape(-1, 1), np.arange(70) % 49
+    with pytest.warns(RuntimeWarning, match="divide by zero") as caught:
+        assert np.isinf(fused(x, i // 2)[0]).all()
+    assert (len(traces), len(caught), caught[0].filename) == (1, 1, __file__)
+    assert outcome(fused, x + 1, i) == outcome(function, x + 1, i)
+    assert outcome(fused, x[1:], i // 2) == outcome(function, x[1:], i // 2)
+
+
+def test_a_shape_that_is_returned(traces):
+    compare("(x + y, x.shape)", [48, 64])
+
+
+def test_a_frequent_length_gets_a_replay_of_its_own(traces):
+    compare("x * 2 + y", [48, *[99] * 2 * policy.REPEATS_FOR_A_PLAN, 77])
+    assert len(traces) == 2
+
+
+def test_new_lengths_are_not_planned():
+    fused, x = op.fuse(lambda x: 2 * x + 1), np.arange(1_000_000.0)
+    with op.profile() as profile:
+        for length in range(300_000, 1_000_000, 7001):
+            assert_same(fused(x[:length]), 2 * x[:length] + 1)
+    assert {event.backend for event in profile.events} == {"jit"}
+    before = op.cache_info().misses
+    assert all(len(fused(x[:length])) == length for length in range(300_001, 1_000_000, 7001))
+    assert op.cache_info().misses == before
+
+
+# Masks
+
+WITHOUT_A_COUNT = [
+    "y[m] = x[m] + y[m]",
+    "x[m] *= 2",
+    "x[x > 0] = 1 / x[x > 0]",
+    "y[(x > 0) & (y < 1)] = np.log(x[(x > 0) & (y < 1)])",
+    "x[x > 0] **= 1.5",
+    "y[m] = np.exp(-x[m] ** 2) * np.where(y[m] > 0, 1, x[m])",
+    "z[m] = z[m] ** 2 + z[m]; y[m] = abs(z[m])",
+    "x.T[m.T] = y.T[m.T] - 1",
+    "y[m] = np.clip(x[m], 0, 1).astype('f4')",
+]
+WITH_A_COUNT = [
+    *("return x[m]", "return len(x[m]) + y", "return x[m].size * y", "return x[m].shape, y + 1", "y[m] = x[m].mean()"),
+    *("return np.zeros_like(x[m]), y + 1", "y[m] = x[m][::-1]", "w = x[m]; w[7]; y += 1", "y[m] = x[x > 0]"),
+    *("return np.size(x[m]) + y", "w = x[m]; return [y + 1 for _ in w[:3]]", "y[m] = x[m] + y[y > 0]", "y[m] = x[0]"),
+    *("w = x[x > 0]; x -= 1; y[x > 0] = w", "p = x > 0; w = y[p]; p[0] ^= True; y[x > 0] = w + y[p]"),
+    *("w = x[x > 0]; y[x > 1] = w", "w = x + 1; u = w[w > 1]; w *= -1; y[w > 1] = u", "z[m] *= z[m] + 1"),
+    *("y[m] = np.arctanh(x[m] % 1)", "y[m] = 2 ** x[m]", "return x[m[:, 0]].astype('f4', order='F') + 1"),
+]
+
+
+def compare_masked(source):
+    exec(f"def function(x, y, z, m): {source}", space := {"np": np})
+    fused = op.fuse(plain := space["function"])
+
+    def given(seed, chosen):
+        numbers = np.random.default_rng(seed)
+        x, y = numbers.uniform(-1, 2, (2, 30, WIDTH))
+        return x, y, x + 1j * y, numbers.permutation(x.size).reshape(x.shape) < chosen
+
+    for seed, chosen in enumerate([600, 500, 0, 1, WIDTH, 1200]):
+        assert outcome(fused, *given(seed, chosen)) == outcome(plain, *given(seed, chosen))
+
+
+@pytest.mark.parametrize("source", WITHOUT_A_COUNT)
+def test_a_mask_that_is_only_a_predicate_is_replayed(source, traces):
+    compare_masked(source)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("source", WITH_A_COUNT)
+def test_a_mask_whose_count_matters(source, traces):
+    compare_masked(source)
+
+
+def test_masks_that_coincide_only_at_first(traces):
+    def function(x, first, second):
+        x[first] = x[second] + 1
+
+    fused, mask = op.fuse(function), np.arange(200) % 2 == 0
+    for masks in [(mask[:], mask[:]), (mask[:], mask[:]), (mask, ~mask)]:
+        assert outcome(fused, np.arange(200.0), *masks) == outcome(function, np.arange(200.0), *masks)
