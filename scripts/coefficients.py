@@ -20,6 +20,8 @@ TANH_LIMIT, ERF_LIMIT = {32: 10.0, 64: 20.0}, {32: 4.0, 64: 6.0}
 """From here on each function rounds to 1."""
 REDUCED = 1.001 * mp.ln2 / 2
 """The most that is left of a number after taking away a multiple of ln 2, if that multiple was found with rounding."""
+OCTANT = 1.001 * mp.pi / 4
+"""The same, for a multiple of pi / 2."""
 
 
 class Fit(NamedTuple):
@@ -80,6 +82,27 @@ FITS = {
         lambda bits: (-0.5, 0.5),
         {32: 5, 64: 11},
     ),
+    "SIN": Fit(
+        "sin(r) = r + r**3 P(r**2), for |r| <= pi / 4",
+        over_root(lambda r: (mp.sin(r) - r) / r**3),
+        over_root(lambda r: r**3 / mp.sin(r)),
+        lambda bits: (0, OCTANT**2),
+        {64: 6},
+    ),
+    "COS": Fit(
+        "cos(r) = 1 - r**2 / 2 + r**4 P(r**2), for |r| <= pi / 4",
+        over_root(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4),
+        over_root(lambda r: r**4 / mp.cos(r)),
+        lambda bits: (0, OCTANT**2),
+        {64: 6},
+    ),
+    "ARCSIN": Fit(
+        "arcsin(s) = s + s**3 P(s**2), for |s| <= 1 / 2",
+        over_root(lambda s: (mp.asin(s) - s) / s**3),
+        over_root(lambda s: s**3 / mp.asin(s)),
+        lambda bits: (0, 0.25),
+        {32: 5, 64: 12},
+    ),
 }
 
 
@@ -119,7 +142,8 @@ def source():
         yield f"{name} = {globals()[name]}"
     for name, fit in FITS.items():
         yield f"\n# {fit.meaning}.\n{name} = {{"
-        for bits, kind in ((32, np.float32), (64, np.float64)):
+        for bits in fit.terms:
+            kind = {32: np.float32, 64: np.float64}[bits]
             coefficients, error = minimax(fit, bits)
             yield f"    {bits}: (  # Before rounding, its relative error is at most {float(error):.1e}."
             yield from (f"        {float(kind(float(each)))!r}," for each in coefficients)

@@ -24,7 +24,7 @@ from onepass.graph.op import (
     pointwise,
 )
 from onepass.ir.builder import BOOL, INT64, Expression, Term, copy, number
-from onepass.ir.opcodes import MIXED, OPCODES, serves
+from onepass.ir.opcodes import INEXACT, MIXED, OPCODES, serves
 from onepass.ir.operators import Weak
 from onepass.ir.passes import Phases
 from onepass.ir.problem import DType, Refusal, View
@@ -119,7 +119,7 @@ def _read_as(expression: Expression, term: Term, dtype: DType) -> Term:
 def opcode_of(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:
     """The kernels' name for a ufunc on these dtypes; empty if they lack it."""
     name, first = function.__name__, reads[0]
-    if not exact and first.char in "fd" and f"fast_{name}" in OPCODES:
+    if not exact and name in INEXACT and first.char in INEXACT[name][0]:
         if getattr(umath, name, None) is function or ufunc_loops.is_special(function):
             return f"fast_{name}"
     if getattr(umath, name, None) is not function or first.char in "gG" or first.kind in "OSUT":

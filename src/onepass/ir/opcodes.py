@@ -14,6 +14,17 @@ COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_e
 MIXED = "_mixed"
 """Ends the name of a comparison's row for an int64 beside a uint64."""
 
+INEXACT = {
+    "exp": ("fd", 14),
+    "log": ("fd", 20),
+    "tanh": ("fd", 24),
+    "erf": ("fd", 30),
+    "arcsin": ("fd", 26),
+    "sin": ("d", 26),
+    "cos": ("d", 26),  # For float32 NumPy has vector code of its own on every CPU.
+}
+"""The math functions of `exact=False`, each with its dtypes and its cost."""
+
 
 @dataclass(frozen=True)
 class Opcode:
@@ -39,12 +50,9 @@ OPCODES: dict[str, Opcode] = {
     **dict.fromkeys(("deg2rad", "radians", "rad2deg", "degrees"), Opcode("f", signals="f")),
     "square": Opcode(_REALS, signals=FLOATS),
     "sqrt": Opcode(FLOATS, signals=FLOATS, cost=4),
-    # These five do not give NumPy's bits, and serve only `exact=False`.
+    # These do not give NumPy's bits, and serve only `exact=False`.
     "fma": Opcode("f", signals="f"),
-    "fast_exp": Opcode("f", signals="f", cost=14),
-    "fast_log": Opcode("f", signals="f", cost=20),
-    "fast_tanh": Opcode("f", signals="f", cost=24),
-    "fast_erf": Opcode("f", signals="f", cost=30),
+    **{f"fast_{name}": Opcode("f", signals="f", cost=cost) for name, (_, cost) in INEXACT.items()},
     "positive": Opcode(_ALL, cost=0),
     "conjugate": Opcode("iuf", cost=0),
     "negative": Opcode(_REALS),

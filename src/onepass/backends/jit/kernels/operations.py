@@ -20,7 +20,7 @@ from onepass.backends.jit.kernels.numbers import (
     with_sign,
 )
 from onepass.codegen.values import I64, Value, signed
-from onepass.ir.opcodes import COMPARISONS, FLOATS, MIXED
+from onepass.ir.opcodes import COMPARISONS, FLOATS, INEXACT, MIXED
 from onepass.ir.problem import Number
 from onepass.runtime.kernel_abi import BAD_INDEX
 
@@ -194,7 +194,7 @@ OPERATIONS: dict[str, Operation] = {
     "square": {"iufB": _formula(lambda x: x * x)},
     "sqrt": {"fB": _formula(lambda x: x.intrinsic("sqrt"))},
     "fma": {"f": _routine(transcendental.multiply_add)},
-    **{f"fast_{name}": {"f": _routine(getattr(transcendental, name))} for name in ("exp", "log", "tanh", "erf")},
+    **{f"fast_{name}": {"f": _routine(getattr(transcendental, name))} for name in INEXACT},
     "positive": {"b": _SAME, "iufB": _on_bits(lambda item: item)},
     "conjugate": {"iuf": _on_bits(lambda item: item)},
     "negative": {"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: with_sign(item, ~item))},

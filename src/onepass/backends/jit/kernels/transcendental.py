@@ -1,4 +1,4 @@
-"""Vector `exp`, `log`, `tanh` and `erf` for `exact=False`: within 2 ULP of the true value, with or without FMA.
+"""Vector math functions for `exact=False`: within 2 ULP of the true value, with or without FMA.
 
 Each reduces its argument to a short interval, and evaluates a polynomial there. Arguments are classified by their
 bits, because the hardware's comparisons raise "invalid" for a NaN. The few that need more care, such as those whose
@@ -16,10 +16,11 @@ import numpy as np
 from onepass.backends.jit.kernels import coefficients
 from onepass.backends.jit.kernels.numbers import Numbers, magnitude, sign_bit
 from onepass.codegen.function import Function
-from onepass.codegen.values import Operand, Value
+from onepass.codegen.values import F64, Operand, Value
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, INVALID
 
 _LN2 = Fraction("0.6931471805599453094172321214581765680755")
+_HALF_PI = Fraction("1.5707963267948966192313216916397514420986")
 _HORNER_TERMS = 7
 """A longer polynomial is evaluated as a tree, by Estrin's scheme: one long chain would keep the multipliers waiting."""
 
@@ -181,3 +182,55 @@ def erf(numbers: Numbers, x: Value) -> Value:
     large = floats.fma(near_minus_one, floats.power_of_two(biased), 1)
     chosen = (size > floats.encode(coefficients.ERF_SPLIT)).select(large, small)
     return floats.decode(chosen.bits | (sign_bit(x.bits) | floats.is_nan(size)))
+
+
+def sin(numbers: Numbers, x: Value) -> Value:
+    return _circular(numbers, x, "sin")
+
+
+def cos(numbers: Numbers, x: Value) -> Value:
+    return _circular(numbers, x, "cos")
+
+
+def _circular(numbers: Numbers, x: Value, name: str) -> Value:
+    """For float64. With |x| = n pi / 2 + r, the quadrant n chooses between sin(r) and cos(r), and gives the sign.
+
+    Two parts of pi / 2 leave too few bits of r if x is huge or next to a multiple. The C library takes those lanes.
+    """
+    floats, size = _Floats(numbers, x), magnitude(x.bits)
+    high = Fraction(round(_HALF_PI * 2**32), 2**32)  # Any n below 2**20 times this is exact.
+    a = floats.decode(size.minimum(floats.encode(2.0**20)))
+    n, biased = floats.nearest_whole(a, 2 / math.pi)
+    r = floats.fma(n, float(high - _HALF_PI), floats.fma(n, float(-high), a))
+    square, quadrant = floats.square(r), biased + (int(name == "cos") - floats.bias)
+    sine = floats.fma(r, square * floats.polynomial(square, coefficients.SIN[64]), r)
+    cosine = floats.fma(square, floats.polynomial(square, (-0.5, *coefficients.COS[64])), 1)
+    sign = sign_bit(quadrant << 62) ^ (sign_bit(x.bits) if name == "sin" else 0)
+    result = floats.code.variable(
+        floats.decode((quadrant & 1 == 0).select(sine, cosine).bits ^ sign | floats.is_nan(size))
+    )
+
+    has_cancelled = magnitude(r.bits) + (28 << floats.fraction) < size
+    is_unusual = (has_cancelled | (size >= floats.encode(2.0**20))) & (size <= floats.infinity)
+    with floats.code.when(is_unusual.any(), rarely=True):
+        lanes = floats.code.stack(x.type.size)
+        lanes.store(is_unusual.select(x, 1.0))
+        with floats.code.count(x.type.size, 0, F64.size) as at:
+            lanes.at(at).store(floats.code.call(name, F64, lanes.at(at).load(F64)))
+        result.value = is_unusual.select(lanes.load(x.type), result.value)
+    return result.value
+
+
+def arcsin(numbers: Numbers, x: Value) -> Value:
+    """A polynomial up to 1 / 2, and from there pi / 2 - 2 arcsin(s), where s**2 = (1 - |x|) / 2."""
+    floats, size = _Floats(numbers, x), magnitude(x.bits)
+    numbers.status.flag(INVALID, (size > floats.encode(1)) & (size <= floats.infinity))
+    a, is_large = floats.decode(size.minimum(floats.encode(1))), size > floats.encode(0.5)
+    square = is_large.select(floats.fma(a, -0.5, 0.5), floats.square(a))
+    s = is_large.select(square.intrinsic("sqrt"), a)
+    rest = square * floats.polynomial(square, coefficients.ARCSIN[floats.bits])
+    # Adding pi / 2 in two halves keeps the sums small, and so nearly exact.
+    quarter = float(np.array(math.pi / 4, f"f{floats.bits // 8}"))
+    large = floats.fma(s, -2, quarter) + floats.fma(s * -2.0, rest, float(_HALF_PI - 2 * Fraction(quarter))) + quarter
+    chosen = is_large.select(large, floats.fma(s, rest, s))
+    return (size > floats.encode(1)).select(math.nan, floats.decode(chosen.bits | sign_bit(x.bits)))
