@@ -15,7 +15,7 @@ PLAN_SECONDS = 300e-6
 REPEATS_FOR_A_PLAN = 16
 """A plan for many lengths takes some Python on each call. Lengths that come more often than this get their own."""
 
-_BURST, _SHARE = 32, 1 / 32
+_BURST, _SHARE = 32, 1 / 128
 _PIECES_PER_PLAN = 3
 """Planning so many pieces of a join takes as long as planning another call."""
 

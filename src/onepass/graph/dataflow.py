@@ -11,6 +11,7 @@ from onepass.graph import geometry
 from onepass.graph.geometry import Box
 from onepass.graph.op import Graph, Pointwise, Statement
 from onepass.ir.problem import Shape, View
+from onepass.support.hardware import cache_sizes
 
 MOST_PIECES = 64
 """A region is split into no more than this. Six rolls of a volume make 27."""
@@ -18,8 +19,8 @@ MOST_INLINED = 128
 """Statements in one kernel. It keeps a compile short."""
 MOST_LOADS = 24
 """Arrays that one kernel reads. More streams than this outrun the hardware's prefetchers."""
-_STORE_COST = 12
-"""Writing an element and reading it back, in additions."""
+_STORE_COST, _DISTANT_STORE_COST = 12, 32
+"""Writing an element and reading it back, in additions: within the caches, and beyond. Set by benchmark list G."""
 _FEWEST_TRIMMED = 1 << 16
 """Leaving out the part of a smaller store that is overwritten saves less than the kernels for its rim cost."""
 _LONG_ROW = 32
@@ -189,12 +190,19 @@ def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
             for (phase, shape, shifts), count in uses[reader].items():
                 found[phase, shape, shifts + shift] = count * share
         repeats = sum(found.values()) / size
-        if not node.is_constant and (len(found) > MOST_PIECES or (repeats - 1) * max(costs[node], 1) > _STORE_COST):
+        store_cost = _store_cost(node.output, is_shifted=any(shifts for _, _, shifts in found))
+        if not node.is_constant and (len(found) > MOST_PIECES or (repeats - 1) * max(costs[node], 1) > store_cost):
             node.fate = Fate.SPILLED
         is_root = node.fate is not Fate.INLINED or not node.readers
         if not isinstance(node.statement.op, Pointwise):
             size = max([node.reads[place].size for place in node.loaded], default=size)
         uses[node] = {(phases[node.time], node.output.shape, ()): size} if is_root else found
+
+
+def _store_cost(output: View, is_shifted: bool) -> int:
+    """A temporary that is read at shifts, as by a stencil, cannot shrink to a chunk in the cache."""
+    is_distant = is_shifted and output.size * output.dtype.itemsize > cache_sizes()[-1] // 4
+    return _DISTANT_STORE_COST if is_distant else _STORE_COST
 
 
 def _hoisted(reader: Node, read: View) -> int:
