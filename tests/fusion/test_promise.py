@@ -352,6 +352,39 @@ def test_accumulating_takes_no_more_memory(function):
     assert max(peaks) <= 1.25 * peaks[0] + x.nbytes * (sys.platform == "win32")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "total += np.roll(np.cumsum(x + step, 1), step, 0)",
+        "total = total + np.cumsum(x * step, 0)",
+        "total = np.cumsum(total, step % 2)",
+        "total = np.roll(np.cumsum(total, 0), 3); total *= 0.5",
+    ],
+)
+def test_the_temporaries_of_kernels_take_no_more_memory(body):
+    """They lie in a workspace, which `tracemalloc` does not see."""
+    run_python(f"""
+        import pathlib, re, numpy as np, onepass as op
+        def function(x):
+            total = x + 1
+            for step in range(8):
+                {body}
+            return total
+        def peak(call):
+            def status(name):
+                return int(re.search(name + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+            op.pool_clear()
+            pathlib.Path("/proc/self/clear_refs").write_text("5")
+            before, result = status("VmRSS"), call(x)
+            return status("VmHWM") - before, result
+        x = np.random.default_rng(0).random((2100, 2100))
+        op.fuse(function)(x)
+        (plain, expected), (fused, got) = peak(function), peak(op.fuse(function))
+        assert np.array_equal(got, expected) and fused < 1.25 * plain, (fused, plain)
+    """)
+
+
 def test_very_many_arguments():
     parts = [np.ones(99) for _ in range(3000)]
     with running_on("jit"):

@@ -107,7 +107,7 @@ def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
                 items = min(view.size, output.size) if isinstance(op, Pointwise) else view.size
                 read[view] = max(read.get(view, 0), items * view.dtype.itemsize)
     written = {box.of(node.output) for node in nodes if node.output.buffer < batch.kept for box in node.visible}
-    return sum(read.values()), sum(view.size * view.dtype.itemsize for view in written)
+    return sum(read.values()), sum(view.nbytes for view in written)
 
 
 def _arrays(things: Sequence[Any]) -> Iterator[Array]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from onepass.graph import geometry
 from onepass.graph.geometry import Box
 from onepass.graph.op import Graph, Pointwise, Statement
+from onepass.ir.costs import LARGE_TEMPORARY
 from onepass.ir.problem import Shape, View
 from onepass.support.hardware import cache_sizes
 
@@ -79,6 +80,7 @@ def analyse(graph: Graph) -> Dataflow:
         _decide_whether_stored(node, graph, flow, needed_in_memory)
     _spill_what_is_costly_to_repeat(flow.nodes)
     _spill_what_is_too_long(flow.nodes)
+    _store_what_would_keep_temporaries_alive(flow.nodes, graph.kept)
     return flow
 
 
@@ -201,7 +203,7 @@ def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
 
 def _store_cost(output: View, is_shifted: bool) -> int:
     """A temporary that is read at shifts, as by a stencil, cannot shrink to a chunk in the cache."""
-    is_distant = is_shifted and output.size * output.dtype.itemsize > cache_sizes()[-1] // 4
+    is_distant = is_shifted and output.nbytes > cache_sizes()[-1] // 4
     return _DISTANT_STORE_COST if is_distant else _STORE_COST
 
 
@@ -231,3 +233,28 @@ def _spill_what_is_too_long(nodes: list[Node]) -> None:
             if not sources or (len(inlined[node]) <= MOST_INLINED and len(loads[node]) <= MOST_LOADS):
                 break
             max(sources, key=lambda source: len(inlined[source])).fate = Fate.SPILLED
+
+
+def _store_what_would_keep_temporaries_alive(nodes: list[Node], kept: int) -> None:
+    """Put off to its end, a running total of large temporaries would need them all at once."""
+
+    def is_large_temporary(node: Node) -> bool:
+        is_temporary = node.fate is Fate.SPILLED or (node.fate is Fate.STORED and node.output.buffer >= kept)
+        return is_temporary and node.output.nbytes >= LARGE_TEMPORARY
+
+    times = [node.time for node in nodes if is_large_temporary(node)]
+    held: dict[Node, set[Node]] = defaultdict(set)
+    for node in nodes if len(times) > 2 else ():
+        if node.fate is not Fate.INLINED or not node.readers:
+            continue
+        for source in (each for sources in node.sources for each in sources):
+            held[node] |= (
+                held[source] if source.fate is Fate.INLINED else {source} if is_large_temporary(source) else set()
+            )
+        last_read = max([reader.time for reader, _ in node.readers])
+        saves = len(held[node]) > 1 and node.output.nbytes < sum([each.output.nbytes for each in held[node]])
+        if saves and any(node.time < time < last_read for time in times):
+            if node.output.buffer < kept:
+                node.fate, node.visible = Fate.STORED, [Box.whole(node.output.shape)]
+            else:
+                node.fate = Fate.SPILLED

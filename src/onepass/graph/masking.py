@@ -132,6 +132,7 @@ def pack(length: int, chunking: Chunking, values: View, mask: View, starts: View
         inputs=(values, mask, starts),
         result=result,
         bind=_filling(np.repeat if repeats else operator.getitem),
+        claims_more=True,
         skips=True,
         lower=lower,
         inlined=range(1),
@@ -149,6 +150,7 @@ def nonzero(length: int, chunking: Chunking, mask: View, starts: View) -> Routin
         inputs=(mask, starts),
         result=new_array(np.dtype(np.intp), (length, len(mask.shape))),
         bind=_filling(np.argwhere),
+        claims_more=True,
         lower=lambda output, inputs, temporary: compress.nonzero(
             chunking, Source(inputs[0]), inputs[1], output, temporary
         ),

@@ -50,6 +50,8 @@ class Op:
     """Whether what the output held before still matters, as it does to a masked store."""
     may_fail: bool = False
     """Whether its kernel can meet other data that it has to leave to NumPy, such as a table that is not sorted."""
+    claims_more: bool = False
+    """Whether the array that it writes may have fewer rows than its `result`, as many as the data gives."""
     skips: bool = False
     """Whether it may leave some elements of its inputs unread."""
 
@@ -148,7 +150,7 @@ def new_array(dtype: DType, shape: Shape, order: Sequence[int] | None = None) ->
     view = View.dense(0, dtype, shape, order)
     if 0 in shape:
         raise Refusal("the result is empty")
-    if view.size * dtype.itemsize >= 2**62 or len(shape) > 64:
+    if view.nbytes >= 2**62 or len(shape) > 64:
         raise Refusal("the result is too large for an array")
     return view
 

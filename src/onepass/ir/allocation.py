@@ -28,3 +28,13 @@ def allocate(lifetimes: Mapping[int, Lifetime]) -> dict[int, int]:
         bisect.insort(live, (offset, offset + size, last))
         offsets[buffer] = offset
     return offsets
+
+
+def guests(host: Lifetime, lifetimes: Mapping[int, Lifetime]) -> list[int]:
+    """The large buffers that can take turns in the memory of `host` before its own life begins."""
+    found, free_until = [], host.first
+    for buffer, (size, first, last) in sorted(lifetimes.items(), key=lambda pair: -pair[1].last):
+        if last < free_until and host.size // 2 < size <= host.size:
+            found.append(buffer)
+            free_until = first
+    return found

@@ -8,6 +8,8 @@ from onepass.ir.problem import Access
 
 _SMALLEST_TASK, LARGEST_TASK, MOST_TASKS = 64 << 10, 512 << 10, 256
 """A task is large beside the cost of claiming it, and small enough for 64 threads to share a stage evenly."""
+LARGE_TEMPORARY = 1 << 20
+"""In bytes. Keeping smaller ones alive for longer adds little to the peak of memory."""
 _LOOP_COST = 12
 """An inner loop such as `exp` takes as long over each byte as streaming takes over so many."""
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from onepass.ir.axes import simplify
+from onepass.ir.costs import LARGE_TEMPORARY, bytes_of
 from onepass.ir.opcodes import OPCODES, can_fail, sets_hardware_flags
 from onepass.ir.passes import Fold, LoopCall, Pass, buffers_of
 from onepass.ir.problem import Access, Instruction, Region
@@ -56,6 +57,10 @@ class _Program:
         inputs = buffers_of([value], "load")
         if any(_between(self._writers[each], source[0], targets[-1][0]) for each in inputs):
             return  # An input is overwritten before it would be read.
+        loads = [each for each in value.accesses if each.buffer >= self._first_temporary and each.role == "load"]
+        large = {each.buffer for each in loads if bytes_of(value, each) >= LARGE_TEMPORARY}
+        if len(large) > 1 and targets[-1][0] > source[0] + 1:
+            return  # Several temporaries would stay alive in place of one.
         if not (merged := _merged_into([self.passes[target] for target in targets], value, buffer)):
             return
         self.passes.update(zip(targets, merged, strict=True))

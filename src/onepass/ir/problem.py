@@ -45,6 +45,10 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """The first byte that the view covers, and the one after its last."""
         low = high = self.offset
@@ -198,6 +202,8 @@ class Place(NamedTuple):
     offset: int
     size: int
     is_scratch: bool = False
+    host: int | None = None
+    """Or else in this buffer, which is not written until the temporary is dead."""
 
 
 Form = Literal["array", "scalar", "list", "batch"]

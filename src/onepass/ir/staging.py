@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from onepass.ir import chunking, contraction
-from onepass.ir.allocation import Lifetime, allocate
+from onepass.ir.allocation import Lifetime, allocate, guests
 from onepass.ir.chunking import Chunking
 from onepass.ir.cutting import Cut, cuts, simplified
 from onepass.ir.inlining import inline
@@ -34,14 +34,19 @@ def assemble(
     phases: Sequence[Sequence[Pass]],
     returns: Sequence[int],
     form: Form = "batch",
+    unfilled: Sequence[int] = (),
 ) -> Problem:
-    """Buffers are numbered through the operands, the results and the temporaries."""
+    """Buffers are numbered through the operands, the results and the temporaries.
+
+    The `unfilled` operands are dense and hold nothing yet, so temporaries may lie in them until they are written.
+    """
     first = len(operands) + len(results)
     phases = [[work for work in phase if 0 not in work.shape] for phase in phases]
     phases = reuse_folds(inline(phases, first)) if len(phases) > 1 else phases
-    sizes = {first + index: view.size * view.dtype.itemsize for index, view in enumerate(temporaries)}
+    sizes = {first + index: view.nbytes for index, view in enumerate(temporaries)}
     stager = _Stager(len(operands), first, sizes, phases)
-    return Problem(name, tuple(operands), tuple(results), tuple(stager.stages), tuple(returns), form, stager.places())
+    places = stager.places({buffer: operands[buffer].nbytes for buffer in unfilled})
+    return Problem(name, tuple(operands), tuple(results), tuple(stager.stages), tuple(returns), form, places)
 
 
 class _Stager:
@@ -65,12 +70,17 @@ class _Stager:
                 self._add(work)
         self._close()
 
-    def places(self) -> dict[int, Place]:
+    def places(self, hosts: dict[int, int]) -> dict[int, Place]:
+        """`hosts` has the sizes of the unfilled operands."""
         lifetimes: dict[int, Lifetime] = {}
+        sizes, places = self._sizes | hosts, dict(self._scratch)
         for time, stage in enumerate(self.stages if self._sizes else ()):
-            for buffer in _users(passes_of(stage)).keys() & self._sizes.keys() - self._scratch.keys():
-                lifetimes[buffer] = lifetimes.get(buffer, Lifetime(self._sizes[buffer], time, time))._replace(last=time)
-        return {buffer: Place(at, self._sizes[buffer]) for buffer, at in allocate(lifetimes).items()} | self._scratch
+            for buffer in _users(passes_of(stage)).keys() & sizes.keys() - places.keys():
+                lifetimes[buffer] = lifetimes.get(buffer, Lifetime(sizes[buffer], time, time))._replace(last=time)
+        for host, lifetime in [(host, lifetimes.pop(host)) for host in hosts if host in lifetimes]:
+            for buffer in guests(lifetime, lifetimes):
+                places[buffer] = Place(0, lifetimes.pop(buffer).size, host=host)
+        return places | {buffer: Place(at, sizes[buffer]) for buffer, at in allocate(lifetimes).items()}
 
     def _stay_together(self, regions: Sequence[Region]) -> bool:
         """Whether these cannot be cut, or are pieces of one array, which are best planned as a whole."""

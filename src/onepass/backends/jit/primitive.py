@@ -97,7 +97,7 @@ class Writer:
         for stage in stages:
             stage.wakes = self._cost >= _COST_TO_WAKE
         overlaps = [_overlap(problem, hazard) for hazard in self.hazards]
-        total = sum(view.size * view.dtype.itemsize for view in problem.results)
+        total = sum(view.nbytes for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
         workspace, scratch = (_room(problem.temporaries.values(), is_scratch) for is_scratch in (False, True))
         is_pooled = total >= _POOLED_FROM or workspace + scratch > executable.STACK_WORKSPACE
@@ -135,7 +135,7 @@ class Writer:
         return offset
 
     def _result(self, view: View, total: int) -> executable.Result:
-        size = view.size * view.dtype.itemsize
+        size = view.nbytes
         pooled = size if total >= _POOLED_FROM and size >= _POOLED_PIECE_FROM else 0
         strides = view.strides if size else (0,) * len(view.shape)
         return executable.Result(id(view.dtype), len(view.shape), self._words(view.shape), self._words(strides), pooled)
@@ -185,10 +185,8 @@ class Writer:
 
     def _start(self, access: Access, shift: int) -> tuple[int, int]:
         if place := self._temporaries.get(access.buffer):
-            return (
-                executable.SCRATCH if place.is_scratch else executable.WORKSPACE,
-                place.offset + access.offset + shift,
-            )
+            space = executable.SCRATCH if place.is_scratch else executable.WORKSPACE
+            return space if place.host is None else place.host, place.offset + access.offset + shift
         return access.buffer, access.offset + shift
 
     def _grid(self, grid: Grid, work: Pass) -> int:
@@ -219,7 +217,8 @@ class Writer:
 
 def _room(places: Iterable[Place], is_scratch: bool) -> int:
     """The bytes that the workspace or one thread's scratch takes, in pairs of lines, which CPUs fetch together."""
-    end = max([place.offset + place.size for place in places if place.is_scratch == is_scratch], default=0)
+    ends = [each.offset + each.size for each in places if each.is_scratch == is_scratch and each.host is None]
+    end = max(ends, default=0)
     return end + -end % (2 * CACHE_LINE)
 
 

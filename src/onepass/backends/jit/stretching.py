@@ -91,7 +91,7 @@ def _words(
     (result,), place = problem.results, executable.Launch.from_buffer(writer.data).results
     record = executable.Result.from_buffer(writer.data, place)
     yield record.shape, result.shape[0]
-    yield place + executable.Result.pooled_bytes.offset, result.size * result.dtype.itemsize * bool(record.pooled_bytes)
+    yield place + executable.Result.pooled_bytes.offset, result.nbytes * bool(record.pooled_bytes)
     for written, cut, region in zip(writer.regions, cuts, regions, strict=True):
         if cut:
             yield written.record + _WORD, region.shape[cut[0]] * cut[1]

@@ -74,6 +74,11 @@ class Batch(NamedTuple):
     def work(self) -> int:
         return sum([each[0].work for each in self.statements])
 
+    def unfilled(self) -> list[int]:
+        """The new buffers that can still be seen, but for those that may be shorter than they claim."""
+        claiming = {output for operation, output, *_ in self.statements if operation.op.claims_more}
+        return [buffer for buffer in range(self.existing, self.kept) if buffer not in claiming]
+
     def graph(self) -> Graph:
         statements = []
         for operation, (output, *operands) in self.places():

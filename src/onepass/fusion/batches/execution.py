@@ -32,17 +32,17 @@ def primitive(batch: Batch) -> cache.Entry:
     backend = settings.backend()
     if backend == "onednn" and batch.overwrites:
         backend = "jit"
-    return cache.primitive(batch, lambda: problem(batch, batch.graph()), backend)
+    return cache.primitive(batch, lambda: problem(batch, batch.graph(), batch.unfilled()), backend)
 
 
 def _trial(batch: Batch) -> cache.Entry:
     return cache.primitive((batch, "trial"), lambda: problem(batch, batch.trial()))
 
 
-def problem(batch: Batch, graph: Graph) -> Problem:
+def problem(batch: Batch, graph: Graph, unfilled: Sequence[int] = ()) -> Problem:
     operands = tuple([layout.view(number) for number, layout in enumerate(batch.buffers[: batch.kept])])
     phases, temporaries = schedule(graph)
-    return assemble("fuse", operands, (), temporaries, phases, (), "batch")
+    return assemble("fuse", operands, (), temporaries, phases, (), "batch", unfilled)
 
 
 class Execution:

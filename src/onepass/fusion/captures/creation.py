@@ -182,7 +182,7 @@ def empty_like(
 @captures(np.zeros)
 def _zeros(trace: Trace, site: Site, shape: Any, dtype: Any = float, order: Any = "C") -> Any:
     dtype = dtype_of(dtype)[0]
-    if dtype.kind not in "biufc" or new_array(dtype, integers(shape)).size * dtype.itemsize >= _FRESH_PAGES_FROM:
+    if dtype.kind not in "biufc" or new_array(dtype, integers(shape)).nbytes >= _FRESH_PAGES_FROM:
         raise Refusal("fresh pages hold zeros already")
     assign(trace, site, result := _empty(trace, site, shape, dtype, order), 0, "unsafe")
     return result
