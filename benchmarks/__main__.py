@@ -67,7 +67,8 @@ def save_and_show(name, rows, runner, options, is_whole):
     directory = options.results if is_whole else options.results / "partial"
     run = results.save(directory / f"{name}.json", runner.versions, rows=rows)
     show(report.list_sections(name, rows, options.show, options.verbose))
-    if targets := [target for target in targets_of(name, rows) if target.measured is not None]:
+    has_every_peer = options.borrow or not (options.libraries or getattr(options, "quick", False))
+    if has_every_peer and (targets := [each for each in targets_of(name, rows) if each.measured is not None]):
         show([tables.target_table(targets)])
     return run
 
