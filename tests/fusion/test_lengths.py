@@ -30,7 +30,15 @@ BY_ROWS = [
     *("np.asarray(E)", "(E * (GAIN + 1))", "(E + E.argmin(1)[:, None])", "E.take(i0, 1)"),
 ]
 BY_LENGTH = [
-    *("(E * len(E))", "(E + E.size)", "(E * E.shape[0])", "(E * E.shape[-2])", "(E * sum(E.shape))", "(E + E.nbytes)"),
+    *(
+        "(E * len(E))",
+        "(E + TABLE[v.shape])",
+        "(E + E.size)",
+        "(E * E.shape[0])",
+        "(E * E.shape[-2])",
+        "(E * sum(E.shape))",
+        "(E + E.nbytes)",
+    ),
     *("(E - E.mean(0))", "np.cumsum(E, 0)", "E[::-1]", "np.roll(E, 1, 0)", "(E + E[0])", "(E + E[-1:])", "E[i % 32]"),
     *("(E + np.zeros((48, 1)))", "(E + np.arange(48)[:, None])", "(E + TABLE)", "E[:48]", "E[..., :48, :]", "(E + v)"),
     *("E.reshape(48, -1)", "E.reshape(-1, WIDTH)", "(E if x.shape == (48, WIDTH) else -E)", "(E * np.size(v))"),
@@ -105,6 +113,22 @@ def test_errors_and_warnings_at_another_length(traces):
     assert outcome(fused, x[1:], i // 2) == outcome(function, x[1:], i // 2)
 
 
+@pytest.mark.parametrize("text", ["TABLE.astype('>f8')[i] * 2", "(i[:, None] + i0) + i.astype('q')[:, None]"])
+def test_lengths_on_both_sides_of_numpys_reuse_of_temporaries(text, traces):
+    fused = op.fuse(plain := function_of(text))
+    for length in (1000, 600, 1001):
+        assert_same(fused(*arguments(length)), plain(*arguments(length)))
+
+
+def test_the_first_rows_of_a_fortran_array(traces):
+    def function(x):
+        return np.asarray(x, order="F"), x[:, 0] * 2
+
+    fused, x = op.fuse(function), np.ones((64, 3), order="F")
+    for length in (64, 40):
+        assert outcome(fused, x[:length]) == outcome(function, x[:length])
+
+
 def test_a_shape_that_is_returned(traces):
     compare("(x + y, x.shape)", [48, 64])
 
@@ -144,7 +168,13 @@ WITH_A_COUNT = [
     *("return np.size(x[m]) + y", "w = x[m]; return [y + 1 for _ in w[:3]]", "y[m] = x[m] + y[y > 0]", "y[m] = x[0]"),
     *("w = x[x > 0]; x -= 1; y[x > 0] = w", "p = x > 0; w = y[p]; p[0] ^= True; y[x > 0] = w + y[p]"),
     *("w = x[x > 0]; y[x > 1] = w", "w = x + 1; u = w[w > 1]; w *= -1; y[w > 1] = u", "z[m] *= z[m] + 1"),
-    *("y[m] = np.arctanh(x[m] % 1)", "y[m] = 2 ** x[m]", "return x[m[:, 0]].astype('f4', order='F') + 1"),
+    *(
+        "y[m] = np.arctanh(x[m] % 1)",
+        "y[m] = 2 ** x[m]",
+        "u = y.astype('f4')[m]; np.exp(x[m], out=u); y[m] = u; return u",
+        "u = y[m]; np.exp(x.astype('f4')[m], out=u); return u",
+        "return x[m[:, 0]].astype('f4', order='F') + 1",
+    ),
 ]
 
 

@@ -209,6 +209,29 @@ def test_numpys_quirks():
 # Errors
 
 
+def test_a_byte_swapped_temporary_keeps_its_order():
+    def function(x):
+        return -x.copy(), +x.copy(), abs(x.copy()), x.copy() ** 2, x.copy() ** 0.5, -x, x**2
+
+    same(function, lambda: [np.ones(SIZE, ">f8")])
+
+
+def test_a_gather_of_columns_is_not_reused_as_a_temporary():
+    same(lambda x, i: x + x[:, i], lambda: [np.ones((256, 256)), np.arange(256)])
+
+
+def test_list_asks_for_the_length():
+    class Sized:
+        def __len__(self):
+            TABLE[...] += 1
+            return 0
+
+        def __iter__(self):
+            return iter(())
+
+    same(lambda x: (x * 2, list(Sized()), x * 3), reset_table)
+
+
 def test_a_deferred_error_comes_before_later_writes_and_handlers():
     def guarded(x):
         try:
@@ -281,6 +304,7 @@ def complain(x):
 def test_stacklevel_counts_only_the_users_frames(size, backend, caplog):
     def function(x):
         complain(x + 1)
+        sum(complain(each) or each for each in [x])
         return Complaining(x * 2).value
 
     def places(call):
@@ -291,7 +315,7 @@ def test_stacklevel_counts_only_the_users_frames(size, backend, caplog):
 
     expected, fused = places(function), op.fuse(function)
     with op.using(backend=backend):
-        assert len(expected) == 18
+        assert len(expected) == 24
         assert [places(fused), places(fused)] == [expected] * 2
         with op.profile():
             assert places(fused) == expected

@@ -314,7 +314,7 @@ def describe(thing, seen):
             return type(thing).__name__, bits
         relations = [(place, each is thing) for place, each in enumerate(seen) if np.may_share_memory(each, thing)]
         seen.append(thing)
-        return array.dtype.str, array.shape, array.strides, bits, relations[:4]
+        return array.dtype.str, array.shape, array.strides, array.flags.owndata, bits, relations[:4]
     if isinstance(thing, list | tuple):
         return [describe(each, seen) for each in thing]
     if isinstance(thing, dict) or hasattr(thing, "__dict__"):

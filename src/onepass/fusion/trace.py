@@ -159,6 +159,7 @@ class Trace:
         else:
             claimed = self.buffers.new[id(out)].layout.shape[0] if self.buffers.is_new(out) else length
             found = self.resolve(rule, (claimed, *parameters), operands)
+            assert found.output.dtype == out.dtype and found.output.shape[1:] == out.shape[1:]
         self._add(found, site, None, self._announce_write(out), operands)
         return out
 

@@ -44,6 +44,8 @@ def _convert(trace: Trace, site: Site, a: Any, dtype: Any, order: Any, copy: Any
     """`copy` is as `np.array` takes it."""
     dtype, order = array(a).dtype if dtype is None else np.dtype(dtype), str.upper(order or "K")
     copy = _COPY_MODES[copy] if type(copy) is np._CopyMode else copy
+    if order in "FA":  # The first rows of a Fortran array are not contiguous.
+        trace.note_lengths(a)
     flags = a.flags
     is_in_order = {"K": True, "C": flags.c_contiguous, "F": flags.f_contiguous, "A": flags.forc}.get(order)
     if copy is not True and dtype == array(a).dtype and is_in_order is not False:

@@ -130,7 +130,7 @@ class Selection:
         if first.dtype.char not in ("fdFD" if out is None else "fd") or not _is_quiet_on_one(function, first.dtype):
             raise Refusal("the elements that are not chosen might raise an error")
         harmless = CAPTURES[np.where](self._trace, site, mask, first, 1)
-        if self._trace.resolve(rule, parameters, (harmless, *others)).output.dtype != first.dtype and out is not None:
+        if out is not None and self._trace.resolve(rule, parameters, (harmless, *others)).output.dtype != out.dtype:
             raise Refusal("the result would be cast")
         return self._trace.record(site, rule, parameters, (harmless, *others))
 

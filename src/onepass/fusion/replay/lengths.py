@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def for_any_length(recording: Recording) -> AnyLength | None:
     length, *_ = max(operations, key=lambda each: each.work).output.shape or (0,)
     if length < _FEWEST_ROWS or length in recording.seen_lengths:
         return None
-    if not all(_works_by_rows(each, length) for each in operations):
+    if not all(_works_by_rows(each, length) for each in operations) or _has_twin_dtypes(operations):
         return None
     replay = AnyLength(dataclasses.replace(recording, entries=list(entries)), length)
     return replay if len(replay.segments) == 1 else None
@@ -67,6 +67,13 @@ def _works_by_rows(operation: Operation, length: int) -> bool:
     # In C order the layout is the same whether or not NumPy reuses a temporary, which depends on the length.
     is_in_order = rules.is_contiguous(output.view()) and all(_rows_lie_apart(operation.operands[each]) for each in long)
     return bool(long) and long == walked and is_in_order
+
+
+def _has_twin_dtypes(operations: Sequence[Operation]) -> bool:
+    """A temporary that NumPy reuses keeps its dtype, where a new array might get an equivalent one."""
+    dtypes = [layout.dtype for each in operations for layout in (each.output, *each.operands)]
+    are_distinct = len({each.type for each in dtypes}) == len({(each.kind, each.itemsize) for each in dtypes})
+    return not (are_distinct and all(each.output.dtype.isnative for each in operations))
 
 
 def _rows_lie_apart(layout: Layout) -> bool:

@@ -119,7 +119,7 @@ class Recorder(Sources):
         items = key if type(key) is tuple else (key,)
         if not (parent := self.name_of(array)) or len(parent.text) > _LONGEST_VIEW or self.name_of(key):
             return False
-        if _is_aligned_by_chance(view, array):
+        if id(key) in self._shapes or _is_aligned_by_chance(view, array):
             return False
         for item in items:
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):

@@ -313,6 +313,8 @@ def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
 
 def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
     if len(arguments) == 1 and type(arguments[0]) in ARRAY_TYPES:
+        if elision.may_keep_byte_order(trace, arguments[0], names=0):
+            return _foreign(trace, site, function)
         return _giving(operators.operate(trace, site, abs, arguments, must_run=True))
     return None
 

@@ -183,7 +183,10 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
         if not is_value(arguments[count:]):
             trace.foreign(site, function.__name__)
         trace.pin(arguments[count:])
-        given = [*(iterable(trace, site, each, is_lazy=True) for each in arguments[:count]), *arguments[count:]]
+        given = [
+            *(iterable(trace, site, each, function not in (list, tuple)) for each in arguments[:count]),
+            *arguments[count:],
+        ]
     return trusting(trace, function, given)
 
 

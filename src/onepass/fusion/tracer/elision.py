@@ -50,6 +50,12 @@ def reuse(trace: Trace, function: Any, left: Any, right: Any, names: tuple[int, 
     return None
 
 
+def may_keep_byte_order(trace: Trace, operand: Any, names: int) -> bool:
+    """For a power or a unary operator, whose result is otherwise the same whether or not NumPy reuses the operand."""
+    is_swapped = type(operand) is np.ndarray and not operand.dtype.isnative and operand.nbytes >= LEAST_BYTES
+    return is_swapped and operand.base is None and names <= trace.buffers.references_to(operand)
+
+
 @functools.lru_cache(1024)
 def _is_reused(function: Callable[..., Any], side: int, dtype: DType, form: Any) -> bool:
     """Asked of NumPy, since its rules for dtypes vary by release, and on some systems it reuses nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import types
 import weakref
@@ -16,7 +17,7 @@ from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.buffers import HELD_ONCE
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
-from onepass.fusion.trace import current, given_up
+from onepass.fusion.trace import Trace, current, given_up
 from onepass.fusion.tracer import attributes, calls, containers, elision, imports, operators, subscripts
 from onepass.fusion.tracer.bytecodes import NOTHING
 from onepass.fusion.tracer.elision import LEAST_BYTES
@@ -37,11 +38,23 @@ def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> A
         names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
         if in_place := elision.reuse(trace, function, left, right, names):
             return operators.operate(trace, site, in_place[0], in_place[1:], must_run=True)
+        if function is operator.pow and elision.may_keep_byte_order(trace, left, names[0]):
+            return _left_to_the_instruction(trace, site, function)
     return operators.operate(trace, site, function, (left, right))
 
 
 def unary(site: Site, function: Callable[..., Any], operand: Any) -> Any:
-    return DECLINED if (trace := _trace()) is None else operators.operate(trace, site, function, (operand,))
+    if (trace := _trace()) is None:
+        return DECLINED
+    names = _count(operand) - _ONLY_ON_THE_STACK
+    if elision.may_keep_byte_order(trace, operand, names):
+        return _left_to_the_instruction(trace, site, function)
+    return operators.operate(trace, site, function, (operand,))
+
+
+def _left_to_the_instruction(trace: Trace, site: Site, function: Callable[..., Any]) -> Any:
+    trace.foreign(site, function.__name__, "NumPy may reuse its byte-swapped operand")
+    return DECLINED
 
 
 def observe(result: Any) -> None:

@@ -9,8 +9,10 @@ import numpy as np
 from numpy._core import _methods, fromnumeric
 
 from onepass.ops import arithmetic, joining, splitting
+from onepass.support.frames import uncounted
 
 
+@uncounted
 def add_up(finish: Callable[[Any, Any], Any], reuses: bool, items: Any, start: Any = 0) -> Any:
     """The built-in `sum`, which has its own way with floats. If NumPy `reuses` what it adds, that must have no name."""
     total = [start]

@@ -81,7 +81,9 @@ def _gather(trace: Trace, site: Site, array: Array, items: Sequence[Any]) -> Any
     table, axis, indices = keys.parse(trace, site, array, items)
     if indices[0].dtype.kind == "b":
         return masks.selection(trace, site, indices[0], table).pack(site, table)
-    return trace.record(site, _subscript, (axis,), (table, *indices))
+    result = trace.record(site, _subscript, (axis,), (table, *indices))
+    # NumPy gathers along the first axis and then transposes. That gives a view, which it never reuses as a temporary.
+    return trace.view(site, operator.getitem, result, slice(None)) if axis else result
 
 
 def _scatter(trace: Trace, site: Site, array: Array, items: Sequence[Any], value: Any) -> None:
