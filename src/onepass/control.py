@@ -92,6 +92,7 @@ def cache_clear() -> None:
         cache.clear()
         kernel_cache.clear()
         policy.budgets.clear()
+        policy.repeats.clear()
         families.families.clear()
 
 

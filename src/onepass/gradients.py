@@ -46,7 +46,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         kept = [each if place in read else None for place, each in enumerate(operands)]
         context.save_for_backward(*[each if torch.is_tensor(each) else None for each in kept])
         context.others, context.parameters = [_snapshot(each) for each in kept], parameters
-        context.shapes = tuple([tuple(np.shape(each)) for each in operands])
+        context.shapes = tuple([() if isinstance(each, type) else tuple(np.shape(each)) for each in operands])
         context.is_real = tuple([want and not each.is_complex() for each, want in zip(operands, wanted, strict=True)])
         return tuple(result) if type(result) is list else result
 

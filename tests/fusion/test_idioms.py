@@ -223,7 +223,7 @@ def test_a_long_helper_is_fused_by_itself_after_its_caller_is_given_up():
     fused(got)
     solve(expected)
     assert_same(got, expected)
-    assert any(payoff.players for payoff in fused._helpers[relaxed]._payoffs.values())
+    assert any(strategy.players for strategy in fused._helpers[relaxed]._strategies.values())
 
 
 def test_lengths_that_keep_changing_and_matter_are_not_planned():

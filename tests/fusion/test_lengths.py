@@ -171,6 +171,7 @@ WITH_A_COUNT = [
     *(
         "y[m] = np.arctanh(x[m] % 1)",
         "y[m] = 2 ** x[m]",
+        "z.view('S16')[m]",
         "u = y.astype('f4')[m]; np.exp(x[m], out=u); y[m] = u; return u",
         "u = y[m]; np.exp(x.astype('f4')[m], out=u); return u",
         "return x[m[:, 0]].astype('f4', order='F') + 1",

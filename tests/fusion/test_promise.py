@@ -19,7 +19,7 @@ import pytest
 from judging import assert_same, run_python, running_on
 
 import onepass as op
-from onepass.fusion import payoff
+from onepass.fusion import strategy
 
 SIZE = 1 << 16
 TABLE, COUNT = np.ones(SIZE), 0
@@ -442,8 +442,8 @@ def test_under_a_profiler_and_a_line_tracer():
 
 
 def test_an_unknown_python_runs_the_plain_function_after_one_warning(monkeypatch):
-    monkeypatch.setattr(payoff, "CHECKED_VERSIONS", ())
-    payoff._is_known_python.cache_clear()
+    monkeypatch.setattr(strategy, "CHECKED_VERSIONS", ())
+    strategy._is_known_python.cache_clear()
     try:
         with (
             op.using(backend="jit"),
@@ -452,7 +452,7 @@ def test_an_unknown_python_runs_the_plain_function_after_one_warning(monkeypatch
         ):
             assert [op.fuse(np.negative)(np.ones(99))[0] for _ in range(2)] == [-1, -1]
     finally:
-        payoff._is_known_python.cache_clear()
+        strategy._is_known_python.cache_clear()
     assert (len(caught), profile.events[0].backend) == (1, "numpy")
 
 

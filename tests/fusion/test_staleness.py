@@ -347,3 +347,11 @@ def test_the_layout_of_a_sum_of_large_arrays():
 
     with op.using(backend="jit"):
         assert outcome(op.fuse(function), [np.ones((300, 300))]) == outcome(function, [np.ones((300, 300))])
+
+
+def test_dtypes_that_differ_only_in_a_parameter():
+    scaled, indices = np._core._multiarray_umath._get_sfloat_dtype(), ramp(int)
+    fused = op.fuse(lambda x, i: (x[i], i + 1))
+    with op.using(backend="jit"):
+        for factor in (1.0, 1.0, 1.0, 2.0):
+            assert fused(ramp().view(scaled(factor)), indices)[0].dtype == scaled(factor)

@@ -12,7 +12,7 @@ from test_targets import FOREIGN, compile_for
 import onepass as op
 from onepass.backends.jit.kernels import packing, tile
 from onepass.graph import compress
-from onepass.graph.compress import Chunking
+from onepass.graph.compress import MaskChunking
 from onepass.graph.sources import Source
 from onepass.ir.builder import BOOL
 
@@ -52,7 +52,7 @@ def compressor(chunking, mask, values, repeats=False):
 
 def check_compress(values, rank, layout="c"):
     values, shape = guarded(LAYOUTS[layout](values), True), values.shape[:rank]
-    chunking = Chunking.of(shape, math.prod(values.shape[rank:]))
+    chunking = MaskChunking.of(shape, math.prod(values.shape[rank:]))
     masks = [guarded(LAYOUTS[layout](random_mask(shape, density)), True) for density in DENSITIES]
     call = compressor(chunking, masks[0], values)
     for mask in masks:
@@ -89,7 +89,7 @@ def test_rows(shape, rank, dtype, layout):
 @pytest.mark.parametrize(("counted", "later"), [(0.01, 1), (0.5, 0.99), (0.99, 0.01), (0, 1)])
 @pytest.mark.parametrize("shape", [(50_001,), (999, 77)])
 def test_a_mask_that_changes_after_it_is_counted_stays_inside(shape, counted, later):
-    values, chunking = noise(shape, "u4") | 1, Chunking.of(shape[:1], math.prod(shape[1:]))
+    values, chunking = noise(shape, "u4") | 1, MaskChunking.of(shape[:1], math.prod(shape[1:]))
     offsets, mask = offsets_of(chunking, random_mask(shape[0], counted)), random_mask(shape[0], later)
     packed = compressor(chunking, mask, values)(mask, offsets)
     assert np.count_nonzero(packed) == packed.size or later < counted
@@ -97,7 +97,7 @@ def test_a_mask_that_changes_after_it_is_counted_stays_inside(shape, counted, la
 
 def test_the_mask_and_the_values_are_computed_in_the_kernels():
     x = np.random.default_rng(0).normal(size=(300, 211))
-    chunking, expected = Chunking.of(x.shape), np.square(x)[x > 0.5]
+    chunking, expected = MaskChunking.of(x.shape), np.square(x)[x > 0.5]
 
     def lower(x, packed, temporary):
         mask = Source(x, lambda e: e.apply("greater", e.load(x), e.constant(0.5, x.dtype), result=BOOL))
@@ -113,7 +113,7 @@ def test_the_mask_and_the_values_are_computed_in_the_kernels():
 @pytest.mark.parametrize("dtype", ["?", "f4"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nonzero(shape, dtype):
-    mask, chunking = guarded(random_mask(shape, 0.6).astype(dtype), True), Chunking.of(shape)
+    mask, chunking = guarded(random_mask(shape, 0.6).astype(dtype), True), MaskChunking.of(shape)
     offsets = offsets_of(chunking, mask)
     for lower, expected in ((compress.nonzero, np.argwhere(mask)), (compress.flatnonzero, np.flatnonzero(mask))):
         packed = guarded(np.zeros(expected.shape, "i8"), True)
@@ -122,7 +122,7 @@ def test_nonzero(shape, dtype):
 
 
 def expanding(target, mask, values, temporary):
-    chunking = Chunking.of(mask.shape, target.size // mask.size)
+    chunking = MaskChunking.of(mask.shape, target.size // mask.size)
     offsets = temporary(*chunking.offsets[1:3])
     counting = compress.count(chunking, Source(mask), offsets, temporary)
     return counting + compress.expand(chunking, Source(mask), Source(values), offsets, target, temporary)
@@ -151,7 +151,7 @@ def test_expand_casts_and_broadcasts_into_a_strided_target():
 @pytest.mark.parametrize("dtype", ["u1", "f4", "c8"])
 def test_repeat(dtype, most):
     values, times = noise(20_003, dtype), np.random.default_rng(0).integers(0, most, 20_003).astype("i4")
-    chunking = Chunking.of(times.shape)
+    chunking = MaskChunking.of(times.shape)
     offsets, call = offsets_of(chunking, times, repeats=True), compressor(chunking, times, values, repeats=True)
     assert_same(call(times, offsets), np.repeat(values, times))
     assert call(times * 3, offsets).shape == (times.sum(),)

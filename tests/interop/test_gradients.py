@@ -59,6 +59,10 @@ CALLS = {
     "stack": (lambda a, b: op.stack([a, b], -1), lambda a, b: torch.stack([a, b], -1)),
     "stack scalars": (lambda a, b: op.stack([a[0, 0], b[1, 1]]), lambda a, b: torch.stack([a[0, 0], b[1, 1]])),
     "ascontiguousarray": (lambda a, b: op.ascontiguousarray(a.T), lambda a, b: a.T),
+    "ascontiguousarray with a dtype": (
+        lambda a, b: op.ascontiguousarray(a.T, a.detach().numpy().dtype.type),
+        lambda a, b: a.T,
+    ),
     "ascontiguousarray of a scalar": (lambda a, b: op.ascontiguousarray(a[0, 0]), lambda a, b: a[0, :1]),
     "add_n": (lambda a, b: op.add_n([a, b[0], 2, a]), lambda a, b: a + b[0] + 2 + a),
     "add": (lambda a, b: op.add(a[:, :1], b.real[0]), lambda a, b: a[:, :1] + b.real[0]),

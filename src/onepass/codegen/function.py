@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from onepass.codegen.values import I64, POINTER, VOID, Emitter, Operand, Type, Value
+from onepass.codegen.values import I64, POINTER, VOID, Emitter, Type, Value, ValueLike
 
 
 class Variable:
@@ -21,7 +21,7 @@ class Variable:
         return self.code.current[self]
 
     @value.setter
-    def value(self, new: Operand) -> None:
+    def value(self, new: ValueLike) -> None:
         self.code.current[self] = self.code.coerce(new, self.type)
 
 
@@ -110,12 +110,12 @@ class Function(Emitter):
         weights = ', !prof !{!"branch_weights", i32 1, i32 100}' if rarely else ""
         self._leave(f"br {condition}, label %{taken}, label %{other}{weights}", taken, other)
 
-    def give(self, value: Operand | None = None) -> None:
+    def give(self, value: ValueLike | None = None) -> None:
         """Return from the function."""
         self.lines.append("ret void" if value is None else f"ret {self.coerce(value, self.result)}")
         self.begin(self.label())
 
-    def give_if(self, condition: Value, value: Operand | None = None) -> None:
+    def give_if(self, condition: Value, value: ValueLike | None = None) -> None:
         with self.when(condition):
             self.give(value)
 

@@ -54,7 +54,7 @@ I32, I64 = signed(32), signed(64)
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
 POINTER, VOID = Type("pointer", 64), Type("void", 0)
 
-Operand: TypeAlias = "Value | int | float"
+ValueLike: TypeAlias = "Value | int | float"
 
 
 class Emitter:
@@ -84,7 +84,7 @@ class Emitter:
             text = spell(number) if of.lanes == 1 else f"splat ({element} {spell(number)})"
         return Value(self, of, text)
 
-    def coerce(self, operand: Operand, like: Type) -> Value:
+    def coerce(self, operand: ValueLike, like: Type) -> Value:
         """`operand` with the type `like`: a number becomes a constant, and a scalar fills every lane."""
         return operand.splat(like.lanes) if isinstance(operand, Value) else self.constant(like, operand)
 
@@ -98,10 +98,10 @@ class Emitter:
         return self.emit(result, f"call {result} {name}({', '.join(map(str, values))})")
 
 
-def _arithmetic(on_signed: str, on_unsigned: str = "", on_float: str = "") -> Callable[[Value, Operand], Value]:
+def _arithmetic(on_signed: str, on_unsigned: str = "", on_float: str = "") -> Callable[[Value, ValueLike], Value]:
     names = {"signed": on_signed, "unsigned": on_unsigned or on_signed, "float": on_float}
 
-    def method(self: Value, other: Operand) -> Value:
+    def method(self: Value, other: ValueLike) -> Value:
         right = self.code.coerce(other, self.type)
         return self.code.emit(self.type, f"{names[self.type.kind]} {self}, {right.name}")
 
@@ -160,18 +160,18 @@ class Value:
     def like(self, number: int | float) -> Value:
         return self.code.constant(self.type, number)
 
-    def intrinsic(self, name: str, *others: Operand) -> Value:
+    def intrinsic(self, name: str, *others: ValueLike) -> Value:
         """`llvm.<name>`, whose arguments and result all have this value's type."""
         arguments = [self.code.coerce(other, self.type) for other in others]
         return self.code.call(f"llvm.{name}.{self.type.suffix}", self.type, self, *arguments)
 
-    def minimum(self, other: Operand) -> Value:
+    def minimum(self, other: ValueLike) -> Value:
         return self.intrinsic("smin" if self.type.kind == "signed" else "umin", other)
 
-    def maximum(self, other: Operand) -> Value:
+    def maximum(self, other: ValueLike) -> Value:
         return self.intrinsic("smax" if self.type.kind == "signed" else "umax", other)
 
-    def select(self, chosen: Operand, other: Operand) -> Value:
+    def select(self, chosen: ValueLike, other: ValueLike) -> Value:
         """`chosen` where this mask is set, else `other`. Two plain numbers give 64-bit integers."""
         like = next((each.type for each in (chosen, other) if isinstance(each, Value)), I64)
         like = like.times(max(like.lanes, self.type.lanes))

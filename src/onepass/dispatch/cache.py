@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass import backends
-from onepass.ir.problem import Problem, Refusal
+from onepass.ir.problem import REFUSALS, Problem
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, settings
 
@@ -96,7 +96,7 @@ def primitive(key: Hashable, plan: Callable[[], Problem], backend: settings.Back
 def _build(plan: Callable[[], Problem], backend: settings.BackendName) -> Entry:
     try:
         problem = plan()
-    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Planners put questions to NumPy.
+    except REFUSALS as error:
         return Entry("numpy", str(error))
     name, built, reason = backends.build(problem, backend)
     return Entry(name, reason, built, built.size if built else 0)

@@ -95,12 +95,12 @@ def _call_unrecorded(code: Function, slow_paths: SlowPaths) -> None:
     hand_to_numpy_if(key.verdict >= keys.FOREIGN)
     with code.when(key.verdict != keys.PLAIN):
         give_call(abi.constant(code, slow_paths.on_other_types), arguments, count)
-    hand_to_numpy_if(backend == abi.constant(code, settings.BACKENDS[-1]))
+    hand_to_numpy_if(backend == abi.constant(code, settings.checked("backend", "numpy")))
 
     record = _look_up(code, key)
     for found in code.either(record != 0):
         if not found:
-            with code.when(backend == abi.constant(code, settings.BACKENDS[0])):
+            with code.when(backend == abi.constant(code, settings.checked("backend", "auto"))):
                 repeats.value = _count_repeat(code, key.hash)
                 hand_to_numpy_if((keys.most_elements(code, key) + WORTH_OF_A_CALL) * repeats.value < WORTH_PLANNING)
             continue

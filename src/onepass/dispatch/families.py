@@ -9,7 +9,7 @@ import numpy as np
 
 from onepass.dispatch.signature import describe, sign
 from onepass.ir.operators import Operator
-from onepass.ir.problem import Problem, Refusal, View
+from onepass.ir.problem import REFUSALS, Problem, Refusal, View
 from onepass.support import interrupts, locks
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ MOST_PIECES = 16
 """For a longer join, signing each call in Python and a trial plan for each piece cost more than the kernel saves."""
 _MOST_FAMILIES = 64
 _FEWEST_PLANNED = 32
-_SETTLED_AFTER = 2
+_FEWEST_CONFIRMATIONS = 2
 """Calls with new lengths that show nothing new of which lengths change, and which of them change together."""
 
 
@@ -41,7 +41,7 @@ class Family:
                 self._learn(lengths)
             self._confirmations += lengths != self._first
             # Each length takes a trial plan, which itself grows with their number: wait until the calls have cost that.
-            if not self._free or self._confirmations <= _SETTLED_AFTER + len(self._free) ** 2 // 8:
+            if not self._free or self._confirmations <= _FEWEST_CONFIRMATIONS + len(self._free) ** 2 // 8:
                 return None
             free = [lengths[leader] for leader in self._free]
             if (longest := 1 << (max(_FEWEST_PLANNED, *free) - 1).bit_length()) not in self._plans:
@@ -73,7 +73,7 @@ class Family:
         try:
             described = describe(operator, arguments)
             return Stretchable(plan, len(self._free), longest)
-        except (Refusal, TypeError, ValueError, IndexError, OverflowError, MemoryError):
+        except (*REFUSALS, MemoryError):
             return None
 
 

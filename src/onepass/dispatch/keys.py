@@ -108,8 +108,7 @@ def _describe(code: Function) -> None:
     flags = is_output.select(array.flags.to(I64) & (abi.WRITEABLE | abi.WARNS_ON_WRITE), 0)
     writer.add(rank << 3 | flags | _ARRAY)
     # Unpickling makes a new dtype object for every array, so plain numbers go by value.
-    number = dtype.number.to(I64)
-    is_number = ((number.bits <= np.dtype("G").num) | (number == np.dtype("e").num)) & (dtype.metadata == 0)
+    number, is_number = dtype.number.to(I64), abi.is_plain_number(dtype)
     is_swapped = (dtype.byteorder == ord(">")).to(I64)
     writer.add(is_number.select(number << 2 | is_swapped << 1 | 1, dtype.pointer.address))
     with code.count(rank) as axis:

@@ -108,7 +108,7 @@ class Trials:
     _WARM_UPS = 2
     """So many calls may compile or record without counting against tracing."""
     _STEP_SECONDS = 10e-6
-    """No step is traced sooner. A plain call that takes less than that for each needs no traced one to be timed."""
+    """The least that tracing a step takes. If a plain call takes less for each step, tracing loses without a trial."""
 
     def __init__(self) -> None:
         self._plain: list[float] = []
@@ -124,7 +124,7 @@ class Trials:
     def note_plain(self, seconds: float, size: int) -> int:
         """Note a call on arguments of so many items. Gives how many of the next ones should run plain."""
         self._plain.append(seconds / size)
-        return self._settle(on_tracing=False) if seconds < self._steps * self._STEP_SECONDS else 0
+        return self._decide(on_tracing=False) if seconds < self._steps * self._STEP_SECONDS else 0
 
     def note_traced(self, seconds: float, size: int, steps: int, is_warm_up: bool) -> int:
         """The same, for a call that took so many steps to trace."""
@@ -138,10 +138,10 @@ class Trials:
         traced, plain = (sorted(times)[(len(times) - 1) // 2] for times in (self._traced, self._plain))
         is_clear = seconds > self._SHORT_SECONDS and max(traced, plain) > self._CLEAR_RATIO * min(traced, plain)
         if is_clear or max(seconds, plain * size) > self._LONG_SECONDS or len(self._traced) >= self._COUNT:
-            return self._settle(on_tracing=traced < self._MARGIN * plain)
+            return self._decide(on_tracing=traced < self._MARGIN * plain)
         return 0
 
-    def _settle(self, on_tracing: bool) -> int:
+    def _decide(self, on_tracing: bool) -> int:
         self._plain, self._traced, self._warm_ups = [], [], self._WARM_UPS
         self._rest = min(4 * self._rest, CALLS_BETWEEN_TRIALS)
         self._traced_calls = self._rest * on_tracing

@@ -2,8 +2,8 @@
 
 One invariant keeps that exact: foreign code runs only when nothing is pending.
 
-- `function` is the decorator, and `payoff` decides whether a call is plain, traced or replayed.
+- `function` is the decorator, and `strategy` decides whether a call is plain, traced or replayed.
 - `tracing` runs a call under the `tracer`. What that meets is one of the `captures`, or `inert`, or foreign.
-- The `trace` holds what is pending, in its `buffers`, until it has to run as one of the `batches`.
+- The `trace` holds what is `pending`, in its `buffers`, until it has to run as one of the `batches`.
 - `replay` repeats a call for as long as all that it read is unchanged.
 """

@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Container
 from typing import Any
 
-from onepass.fusion.batches.batch import Buffer, Place
+from onepass.fusion.batches.batch import Buffer, BufferOffset
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
-from onepass.runtime.handlers import POOLED_FROM
+from onepass.runtime.state import POOLED_FROM
 
 HELD_ONCE = 2
 """What `sys.getrefcount` gives for an attribute that is an object's only reference."""
 _SLACK_BYTES = 1 << 20
-"""Of arrays that only pending statements keep alive, so much is not worth a flush."""
+"""Pending statements may keep this many bytes of otherwise dead arrays alive before that is worth a flush."""
 
 
 class Buffers:
@@ -23,7 +23,7 @@ class Buffers:
     def __init__(self) -> None:
         self.all: list[Buffer] = []
         self.new: dict[int, Buffer] = {}
-        """Those of results, by the identity of the array, which may have died."""
+        """The buffers of pending results, by the `id` of each result's array. That array may have died since."""
         self.written: list[Buffer] = []
         """Those that existed, and that a statement writes to."""
         self.has_new_large = False
@@ -52,7 +52,7 @@ class Buffers:
     def living_results(self) -> dict[Buffer, Array]:
         return {buffer: array for buffer in self.new.values() if (array := buffer.content()) is not None}
 
-    def place(self, thing: Any, layout: Layout) -> Place:
+    def place(self, thing: Any, layout: Layout) -> BufferOffset:
         if (found := self.new.get(id(thing))) and found.content() is thing:
             return found, 0
         if type(thing) not in ARRAY_TYPES:
@@ -91,7 +91,7 @@ class Buffers:
         )
 
     def holds_too_much(self) -> bool:
-        """One such array is allowed for, as the plain function would have a temporary in its place."""
+        """Whether only pending statements keep large arrays alive. The largest is free: NumPy needs a temporary too."""
         self.has_new_large = False
         return len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES
 

@@ -20,6 +20,7 @@ from onepass.fusion.batches.batch import Batch
 from onepass.fusion.batches.execution import Execution, problem
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of
 from onepass.fusion.batches.sites import Site
+from onepass.fusion.journal import IS_A_SCALAR
 from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors, has_tensors
@@ -31,7 +32,6 @@ from onepass.support import settings
 from onepass.support.profiling import Part
 
 _MOST_LINES = 60
-_SCALAR = "the result is a scalar"
 _ADVICE = {
     "vectorize": "write the formula on whole arrays",
     "apply_along_axis": "use the axis keyword of the reduction",
@@ -112,7 +112,10 @@ def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
 
 def _arrays(things: Sequence[Any]) -> Iterator[Array]:
     for thing in things:
-        yield from _arrays(thing) if type(thing) is tuple else [thing] * (type(thing) in ARRAY_TYPES)
+        if type(thing) is tuple:
+            yield from _arrays(thing)
+        elif type(thing) in ARRAY_TYPES:
+            yield thing
 
 
 def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
@@ -165,8 +168,8 @@ def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], argument
 def _described(part: Part) -> str:
     if part.kind == "kernel":
         return part.name
-    if part.reason == _SCALAR:
-        return f"break at a reduction: {_SCALAR}, which is computed at once (keepdims=True would put it off)"
+    if part.reason == IS_A_SCALAR:
+        return f"break at a reduction: {IS_A_SCALAR}, which is computed at once (keepdims=True would put it off)"
     return f"break at {part.name}: {part.reason}" + (f" ({_ADVICE[part.name]})" if part.name in _ADVICE else "")
 
 

@@ -15,7 +15,7 @@ from numpy import memmap, ndarray
 from onepass import interop
 from onepass.dispatch.policy import WORTH_PLANNING
 from onepass.fusion.base import MISS, FusedBase
-from onepass.fusion.payoff import Payoff, Shared, module
+from onepass.fusion.strategy import ShapeHistory, Strategy, module
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.support import profiling, settings
 from onepass.support.frames import uncounted
@@ -25,11 +25,11 @@ _Parameters = ParamSpec("_Parameters")
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
-_overrides = settings.overrides.get  # `settings.backend` is written out, since a call is much of a small call's time.
+_overrides = settings.overrides.get  # For an inline `settings.backend()`: calling that would slow small calls.
 _call = operator.call
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
-_MOST_PAYOFFS, _MOST_HELPERS = 256, 32
+_MOST_STRATEGIES, _MOST_HELPERS = 256, 32
 _NO_REPLAY: tuple[str | None, Any] = None, None
 
 
@@ -74,11 +74,11 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact, self._binds = exact, hasattr(function, "__get__")
-        self._shared: dict[str, Shared] = defaultdict(Shared)
+        self._shared: dict[str, ShapeHistory] = defaultdict(ShapeHistory)
         self._helpers: dict[object, Callable[..., Any]] = {}
         self._latest = _NO_REPLAY
         """The replay that served the last call, with its back end. It is tried before the arguments are looked at."""
-        self._payoffs: dict[int, Payoff] = {}
+        self._strategies: dict[int, Strategy] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
     @uncounted
@@ -90,7 +90,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
             if (result := latest(arguments, keywords)) is not MISS:
                 return result  # type: ignore[no-any-return]
             self._latest = _NO_REPLAY
-        key = _BACKEND_CODES[backend]
+        key, has_tuple = _BACKEND_CODES[backend], False
         for each in (*arguments, *keywords.values()) if keywords else arguments:
             if (kind := type(each)) is ndarray or kind is memmap:
                 key = key << 6 | each.size.bit_length()
@@ -98,18 +98,20 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
                 key = key << 6 | (each >> 9).bit_length() & 63
             elif kind is not float and _route(kind, kind) is not None and has_tensors((each,)):
                 return self._on_tensors(arguments, keywords)  # type: ignore[no-any-return]
-        payoff = self._payoffs.get(key) or self._new_payoff(key)
-        for player in () if profiling.active else payoff.players:
+            elif kind is tuple:  # The next call may have a tensor in it, which no guard need notice.
+                has_tuple = True
+        strategy = self._strategies.get(key) or self._new_strategy(key)
+        for player in () if profiling.active else strategy.players:
             if player is not latest and (result := player(arguments, keywords)) is not MISS:
-                self._latest = backend, player
+                self._latest = _NO_REPLAY if has_tuple else (backend, player)
                 return result  # type: ignore[no-any-return]
-        if payoff.plain_calls > 0 and payoff.probe and payoff.probe(arguments, keywords) >= WORTH_PLANNING // 4:
-            payoff.look_again()
-        if payoff.plain_calls <= 0 or profiling.active:
-            return self._run(payoff, arguments, keywords, None)  # type: ignore[no-any-return]
-        payoff.plain_calls -= 1
-        if keywords or payoff.call is not _call:
-            return payoff.call(self.__wrapped__, *arguments, **keywords)  # type: ignore[no-any-return]
+        if strategy.plain_calls > 0 and strategy.probe and strategy.probe(arguments, keywords) >= WORTH_PLANNING // 4:
+            strategy.look_again()
+        if strategy.plain_calls <= 0 or profiling.active:
+            return self._run(strategy, arguments, keywords, None)  # type: ignore[no-any-return]
+        strategy.plain_calls -= 1
+        if keywords or strategy.call is not _call:
+            return strategy.call(self.__wrapped__, *arguments, **keywords)  # type: ignore[no-any-return]
         return self.__wrapped__(*arguments)
 
     def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -117,26 +119,26 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
             self._helpers.clear()
         return self._helpers.get(function) or self._helpers.setdefault(function, Fused(function, self._exact))
 
-    def _new_payoff(self, key: int) -> Payoff:
-        if len(self._payoffs) >= _MOST_PAYOFFS:
-            self._payoffs.clear()
-        return self._payoffs.setdefault(key, Payoff(backend := settings.backend(), self._shared[backend]))
+    def _new_strategy(self, key: int) -> Strategy:
+        if len(self._strategies) >= _MOST_STRATEGIES:
+            self._strategies.clear()
+        return self._strategies.setdefault(key, Strategy(backend := settings.backend(), self._shared[backend]))
 
     @uncounted
-    def _run(self, payoff: Payoff, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
+    def _run(self, strategy: Strategy, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         if not profiling.active:
-            return payoff.run(self, arguments, keywords, tensors)
+            return strategy.run(self, arguments, keywords, tensors)
         inputs = (*arguments, *keywords.values())
-        return profiling.record(self.__name__, inputs, payoff.run, self, arguments, keywords, tensors)
+        return profiling.record(self.__name__, inputs, strategy.run, self, arguments, keywords, tensors)
 
     @uncounted
     def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors = Tensors(arguments, keywords)
         key = -(tensors.key << 3 | _BACKEND_CODES[_overrides().backend or defaults.backend])
-        payoff = self._payoffs.get(key) or self._new_payoff(key)
+        strategy = self._strategies.get(key) or self._new_strategy(key)
         try:
-            if profiling.active or (result := payoff.replay(tensors.arguments, tensors.keywords, tensors)) is MISS:
-                result = self._run(payoff, tensors.arguments, tensors.keywords, tensors)
+            if profiling.active or (result := strategy.replay(tensors.arguments, tensors.keywords, tensors)) is MISS:
+                result = self._run(strategy, tensors.arguments, tensors.keywords, tensors)
         except (AttributeError, TypeError) as error:
             tensors.explain_error(error)
             raise

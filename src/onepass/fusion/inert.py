@@ -34,6 +34,8 @@ VALUES = NUMBERS | {
 
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())})
 ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}.items()))))
+DISPATCHER = type(np.sum)
+"""The type of NumPy's functions that honour `__array_function__`."""
 _TUPLES_OWN = ("__getitem__", "__iter__", "__len__", "__getattribute__", "__getattr__", "__del__")
 _DEEPEST = 8
 LARGEST_CONSTANT = 64
@@ -196,7 +198,7 @@ _TRANSFORMS = {kind + axes for kind in ("fft", "ifft", "rfft", "irfft") for axes
 
 _OUT_PLACES: dict[Any, int] = {
     **dict.fromkeys(_named(np.ndarray, "dot argmin argmax round choose"), 2),
-    **dict.fromkeys([*_named(np, "dot concatenate median"), np.ndarray.compress], 2),
+    **dict.fromkeys(_named(np, "dot concatenate median"), 2),
     **dict.fromkeys([*_named(np.ndarray, "take cumsum cumprod compress"), np.percentile, np.quantile], 3),
     **dict.fromkeys(_named(np.ufunc, "reduce accumulate"), 4),
     **dict.fromkeys([np.ndarray.trace, np.ufunc.reduceat], 5),
@@ -220,7 +222,7 @@ READ_ONCE = frozenset(each for space in (np, np.ndarray) for each in _named(spac
 
 def _is_transform(function: Any) -> bool:
     """Whether it is one of `np.fft`'s. That is not imported here: an interrupt meanwhile would break it for good."""
-    is_dispatcher = type(function) is type(np.dot)
+    is_dispatcher = type(function) is DISPATCHER
     return is_dispatcher and function.__name__ in _TRANSFORMS and function.__module__ == "numpy.fft"
 
 

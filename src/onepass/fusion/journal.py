@@ -11,6 +11,9 @@ from onepass.fusion.batches.execution import Execution
 from onepass.fusion.batches.headers import Array
 from onepass.fusion.batches.sites import Site
 
+IS_A_SCALAR = "the result is a scalar"
+"""The reason for the commonest break, to which `explain` adds a hint."""
+
 
 @dataclass(eq=False)
 class Journal:

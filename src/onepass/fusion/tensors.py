@@ -96,7 +96,7 @@ class Tensors:
         self.written = self.written.union(places)
 
     def before_foreign_code(self) -> None:
-        """Only a comparison can tell whether it has written to a tensor."""
+        """Copy the tensors' bytes: only comparing them afterwards can tell whether foreign code has written to one."""
         if self._snapshots is None:
             self._snapshots = {place: array.tobytes() for place, array in self._unwritten()}
 
@@ -124,7 +124,7 @@ class Tensors:
 
     def as_array(self, trace: Any, site: Site, function: Any, arguments: Sequence[Any]) -> tuple[Any, ...] | None:
         """For `np.asarray(x)` and its kin, the arguments with a view of `x` that does not count as a tensor."""
-        if function not in _CONVERSIONS or site.is_numpys or not (arguments and self._is_derived(arguments[0])):
+        if function not in _CONVERSIONS or site.is_from_numpy or not (arguments and self._is_derived(arguments[0])):
             return None
         del self._derived[id(view := trace.view(site, np.ndarray.view, arguments[0]))]
         return view, *arguments[1:]

@@ -28,16 +28,16 @@ def listed(words: Sequence[str]) -> str:
 
 
 def _name(batch: Batch) -> str:
-    return listed([statement[0].op.name for statement in batch.statements])
+    return listed([op.name for op in batch.ops])
 
 
 def users_line(site: Site) -> Site:
     """The user's line, even for what NumPy's own Python does."""
     frame: Any = sys._getframe(1)
-    while (site.is_numpys or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
+    while (site.is_from_numpy or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
         frame = frame.f_back
         found = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))
-        if not (found.is_numpys or found.module.startswith("onepass.")):
+        if not (found.is_from_numpy or found.module.startswith("onepass.")):
             return found
     return site
 

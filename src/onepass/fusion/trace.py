@@ -1,351 +1,64 @@
-"""The state of one traced call: what is pending, and when it has to be computed."""
+"""The state of one traced call: what has to be computed before each thing that its Python does."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import math
 import operator
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from onepass.dispatch import policy
-from onepass.dispatch.signature import is_writeable
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.batch import Pending, linearise
-from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, overlaps_in_part, owner_of
-from onepass.fusion.batches.operations import Form, Operation, Rule, operation
+from onepass.fusion.batches.headers import Array, owner_of
 from onepass.fusion.batches.sites import Site, caller
-from onepass.fusion.buffers import Buffers
-from onepass.fusion.conditions import Conditions
-from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS, Call, Kind, can_be_constant, is_value
+from onepass.fusion.inert import Call, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
+from onepass.fusion.pending import PendingWork
 from onepass.fusion.replay.recorder import Recorder
 from onepass.ir.problem import Refusal
-from onepass.runtime import loader
-from onepass.runtime.handlers import POOLED_FROM
-from onepass.runtime.state import counters
 
 if TYPE_CHECKING:
     from types import CodeType
 
-    from onepass.fusion.captures.masks import Selection
     from onepass.fusion.tensors import Tensors
 
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
 """None once the trace has been given up: the hooks then leave everything to the original instructions."""
 
 given_up: ContextVar[Trace | None] = ContextVar("onepass.given_up", default=None)
-"""Such a trace still has the long helpers that it has met fused by themselves."""
+"""The trace that was given up. Long helpers that it had met are still called under a `fuse` of their own."""
 
-_MOST_PENDING, _MOST_PENDING_IN_A_LOOP = 512, 48
-"""Statements in a batch. A loop is cut between two of its turns, so that its batches repeat."""
+_MOST_PENDING_IN_A_LOOP = 48
+"""With so many statements pending, a loop's batch ends between two of its turns, so that its batches repeat."""
 _MOST_CONSTANTS = 1024
 
 
-class Trace:
+class Trace(PendingWork):
     def __init__(
         self, fused: FusedBase, backend: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None
     ) -> None:
-        self.backend, self.journal, self.recorder, self.tensors = backend, journal, recorder, tensors
+        super().__init__(backend, journal, recorder, tensors)
         self.exact, self.fuse_helper = fused._exact, fused._helper
         self.visits: defaultdict[object, int] = defaultdict(int)
         """How often each long helper has been called."""
         self.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
         """The package of the fused function."""
-        self.constants: dict[int, Array] = recorder.constants if recorder else {}
-        """Small arrays that were made from constants alone, by the identity of their owners."""
         self.iterators: dict[int, object] = {}
-        """Those that are known to be inert, from their making until their use."""
+        """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""
         self.awaited: Call | None = None
         """What the original instruction is doing, if its result has to be seen."""
-        self.temporary: Callable[[], Array | None] = _nothing
-        """A weak reference to the last array that was handed to a reduction with no other use."""
-        self.handlers: set[int] = set()
-        """The code objects with a `try` that have been entered, by identity."""
-        self.is_in_unknown_context = self.has_escapes = False
-        self._has_unreplayed_work = False
-        """Since the last cut. It has flushed, so the number of pending statements says little of a replay's batch."""
-        self._planned: set[tuple[Site, ...]] = set()
-        self.conditions = Conditions()
-        self.failure: BaseException | None = None
-        """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
-        self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
-        self._clear()
-        if recorder:
-            recorder.on_abort = functools.partial(setattr, self, "recorder", None)
+        self.has_escapes = False
+        """Whether code outside the traced frames may hold something that the call has made."""
 
-    def _clear(self) -> None:
-        self._pending: list[Pending] = []
-        self.buffers = Buffers()
-        self._modes: errors.Modes | None = None
-        """Those of the pending statements that can meet a floating-point error."""
-        self._can_fail = False
-        self.selection: Selection | None = None
-        """The mask that has been counted since the last flush, with what it has chosen."""
+    # Loops, handlers and foreign code
 
-    @functools.cached_property
-    def modes(self) -> errors.Modes:
-        return errors.current()
-
-    def forget_modes(self) -> None:
-        """Before code runs that may change them."""
-        vars(self).pop("modes", None)
-
-    # Recording
-
-    def record(
-        self,
-        site: Site,
-        rule: Rule,
-        parameters: tuple[Hashable, ...],
-        operands: Sequence[Any],
-        out: Array | None = None,
-    ) -> Array:
-        """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet.
-
-        It runs for every operation of a traced call, so the usual case makes few calls.
-        """
-        if self.selection and (packed := self.selection.instead(site, rule, parameters, operands, out)) is not None:
-            return packed
-        found = self.resolve(rule, parameters, operands, out)
-        for place, low, high in found.limits:
-            number = operands[place]
-            if (type(number) is complex or not low <= number <= high) and not _is_within(number, low, high):
-                raise Refusal("a number is out of its dtype's range")
-        if out is not None and not (is_writeable(out) and (out.flags.owndata or is_private(out))):
-            raise Refusal("the array is read-only, or a mapped file")
-        modes = None
-        if found.op.signals:
-            modes = self.modes
-            if modes.calls_back:
-                raise Refusal("np.errstate asks for a call at each error")
-            if modes is not self._modes and self._modes:
-                self.flush()
-        if len(self._pending) >= _MOST_PENDING or self.buffers.has_new_large:
-            self._make_room()
-        result = self.allocate(found.output) if out is None else self._announce_write(out)
-        self._add(found, site, modes, result, operands)
-        if self._can_fail and self.is_protected():
-            self.flush()
-        return result
-
-    def record_packed(
-        self,
-        site: Site,
-        rule: Rule,
-        parameters: tuple[Hashable, ...],
-        operands: Sequence[Any],
-        length: int,
-        out: Array | None = None,
-    ) -> Array:
-        """As `record`, for a result whose length comes from the data. The rule takes a length as its first parameter.
-
-        The statement claims the next power of two, so that one plan serves many lengths. Its kernel stops at the true
-        one, and no other statement reaches beyond that.
-        """
-        self._make_room()
-        if out is None:
-            found = self.resolve(rule, (1 << (length - 1).bit_length(), *parameters), operands)
-            out = self.allocate(layout_of(found.output.view().section(0, 0, length)))
-            self.buffers.new[id(out)].layout = found.output
-        else:
-            claimed = self.buffers.new[id(out)].layout.shape[0] if self.buffers.is_new(out) else length
-            found = self.resolve(rule, (claimed, *parameters), operands)
-            assert found.output.dtype == out.dtype and found.output.shape[1:] == out.shape[1:]
-        self._add(found, site, None, self._announce_write(out), operands)
-        return out
-
-    def _make_room(self) -> None:
-        if len(self._pending) >= _MOST_PENDING or self.buffers.holds_too_much():
-            self.cut()
-
-    def resolve(
-        self, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None = None
-    ) -> Operation:
-        """The operation that `record` would put off."""
-        forms: list[Form] = []
-        for each in operands:
-            kind = type(each)
-            forms.append(kind if kind in PYTHON_NUMBERS else layout_of(each))
-        found = operation(rule, parameters, None if out is None else layout_of(out), *forms)
-        if type(found) is not Operation:
-            raise Refusal(found)
-        if found.op.needs_alignment:
-            if any(isinstance(each, np.ndarray) and not each.flags.aligned for each in (*operands, out)):
-                raise Refusal("an array is unaligned")
-        if found.op.is_inner_loop and out is not None and any(overlaps_in_part(out, each) for each in operands):
-            raise Refusal("an operand overlaps the array that is written")
-        if found.work < self._least_work and (self.constants or self.backend in ("auto", "numpy")):
-            self._refuse_if_small(found, [*operands, out])
-        return found
-
-    def _refuse_if_small(self, found: Operation, things: Sequence[Any]) -> None:
-        arrays = [each for each in things if type(each) in ARRAY_TYPES]
-        if self.backend == "numpy":
-            raise Refusal("")
-        if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
-            if not (self.recorder and self.recorder.varies(things)):
-                raise Refusal("")
-        if self.backend == "auto" and not self.recorder and not any(map(self.buffers.is_stale, arrays)):
-            raise Refusal("it is too small to gain from a kernel")
-
-    def _add(
-        self, found: Operation, site: Site, modes: errors.Modes | None, result: Array, operands: Sequence[Any]
-    ) -> None:
-        op, journal, place = found.op, self.journal, self.buffers.place
-        places = [place(result, found.output)]
-        for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
-            places.append(place(each, layout))
-        if not (written := places[0][0]).is_new and not written.is_written:
-            written.is_written = True
-            self.buffers.written.append(written)
-        if modes:
-            self._modes = modes
-        if op.checks or op.may_fail or (modes and modes.raised):
-            self._can_fail = True
-        if self.recorder or self.constants or self.tensors or self.selection:
-            self._announce(found, site, modes, (result, *operands))
-        journal.statements += 1
-        journal.work += found.work
-        self._pending.append((found, journal.locate(site) if journal.locate else site, places))
-
-    def _announce(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
-        if self.selection:
-            self.selection.note_write(things[0])
-        if self.recorder:
-            self.recorder.note_statement(found, site, modes, things)
-        for each in things if self.constants else ():
-            if type(each) in ARRAY_TYPES:
-                self.constants.pop(id(owner_of(each)), None)
-        if self.tensors:
-            self.tensors.inherit(things[0], things[1:])
-
-    def allocate(self, layout: Layout) -> Array:
-        """An array that is held weakly, so that if it dies before the next flush, it is never written."""
-        runtime = layout.nbytes >= POOLED_FROM and self._runtime(layout)
-        array: Array = runtime.unfilled(layout.empty) if runtime else layout.empty()
-        self.buffers.add_result(array, layout)
-        if self.recorder:
-            self.recorder.note_allocation(array, layout)
-        return array
-
-    def _runtime(self, layout: Layout) -> Any:
-        try:
-            return loader.runtime or (policy.is_worth_planning(layout.size, 1) and loader.load())
-        except (Refusal, MemoryError):
-            return None
-
-    def _announce_write(self, array: Array) -> Array:
-        if not self.buffers.is_new(array):
-            self.journal.before_write(array)
-            self.conditions.clear()
-        elif self.conditions:
-            self.conditions.forget_uses_of(owner_of(array))
-        if self.tensors:
-            self.tensors.before_write(array)
-        return array
-
-    # What is pending
-
-    def is_constant(self, array: Array) -> bool:
-        return id(owner_of(array)) in self.constants
-
-    def is_protected(self) -> bool:
-        """Whether a `try` or an unknown `with` would see an error that is raised now."""
-        if self.is_in_unknown_context or not self.handlers:
-            return self.is_in_unknown_context
-        frame: Any = sys._getframe()
-        while frame and id(frame.f_code) not in self.handlers:
-            frame = frame.f_back
-        return frame is not None
-
-    # Computing
-
-    def flush_for(self, array: Array) -> None:
-        """Compute a new array. Statements that have no result in common with its own stay pending, if they can."""
-        needed, now, later = {self.buffers.new.get(id(array))}, list[Pending](), list[Pending]()
-        for statement in reversed(self._pending):
-            buffers = [buffer for buffer, _ in statement[2]]
-            (now if buffers[0] in needed else later).insert(0, statement)
-            needed.update([each for each in buffers if each.is_new and buffers[0] in needed])
-        held = {buffer for statement in later for buffer, _ in statement[2]}
-        if not later or held & needed or self.buffers.written or self._can_fail:
-            return self.flush()
-        pending, everything, modes = self._pending, self.buffers, self._modes
-        first, rest = (
-            everything.only({each for each in everything.all if not (each.is_new and each in held)}),
-            everything.only(held),
-        )
-        try:
-            self._pending, self.buffers = now, first
-            return self.flush()
-        finally:
-            # If anything is still pending, an interrupt came before the flush took it up.
-            self._pending, self.buffers = (pending, everything) if self._pending else (later, rest)
-            self._modes = modes
-
-    def flush(self) -> None:
-        """Compute every result that can still be seen, and make every write."""
-        self.selection = None
-        if not self._pending:
-            if self.buffers.all:
-                _commit(self.buffers.living_results().values())
-                self._clear()
-            return
-        modes, pending = self._modes or self.modes, self._pending
-        alive = self.buffers.living_results()
-        batch, kept = linearise(pending, self.buffers.all, alive.__contains__, bool(self._modes and modes.raised))
-        operands = [alive[buffer] if buffer.is_new else _plain(buffer.content) for buffer in kept]
-        sites = [statement[1] for statement in pending]
-        execution = Execution(batch, sites, modes, operands)
-        try:
-            self._pending = []  # No call comes between the `try` and this, so no interrupt can.
-            self._clear()
-            _commit(alive.values())
-            started = self.journal.clock()
-            if self.backend != "auto" or policy.repeats.is_worth_planning(batch, batch.work):
-                self._launch(execution, sites)
-            execution.finish()
-        except BaseException as error:
-            self._clear()
-            self.failure = error
-            execution.finish()
-            raise
-        self.journal.note_batch(batch, sites, execution, started)
-
-    def _launch(self, execution: Execution, sites: Sequence[Site]) -> None:
-        plans = counters.misses
-        execution.launch()
-        if counters.misses != plans:
-            self.journal.replans += (key := tuple(sites)) in self._planned
-            self._planned.add(key)
-
-    def note_reduced(self, array: Array) -> None:
-        """Right before the flush for a scalar. If its operand is a temporary, that counts as dead already."""
-        if self.temporary() is array and (found := self.buffers.of_result(array)):
-            found.content = _nothing
-
-    def cut(self) -> None:
-        """Flush in order to bound the batch, as a replay has to do too."""
-        if self.recorder:
-            self.recorder.note_cut()
-        self._has_unreplayed_work = False
-        self.flush()
-
-    def note_turn(self, may_cut: bool) -> None:
-        """At the end of each turn of a loop. A cut in one of NumPy's would store a statement's half-made results."""
+    def note_turn(self, may_end_batch: bool) -> None:
+        """At the end of each turn of a loop. A flush in a loop of NumPy's own would store its half-made results."""
         journal = self.journal
         journal.steps += 1
-        if may_cut and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
-            self.cut()
+        if may_end_batch and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
+            self.end_batch()
         work = journal.work + journal.helpers * policy.WORTH_OF_A_HELPER
         if self.tensors:
             return
@@ -414,7 +127,7 @@ class Trace:
                 if self.modes.calls_back:
                     return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
                 if self.buffers.holds_orphans():
-                    self.cut()
+                    self.end_batch()
                 elif call.writes or any(map(self.buffers.is_stale, arrays)):
                     self.flush()
                 journal.work_in_numpy += max([array.size for array in arrays])
@@ -470,42 +183,7 @@ class Trace:
         if self.recorder:
             self.recorder.note_lengths(arrays)
 
-    @contextlib.contextmanager
-    def unreplayed(self, *operands: Array) -> Iterator[None]:
-        """For work that a replay leaves out. Its results get no names, so any use of one ends the recording."""
-        for array in operands:
-            if self.recorder:
-                self.recorder.note_use(array)
-        before = self.recorder, self._least_work
-        try:
-            if self.recorder:
-                self.recorder, self._least_work, self._has_unreplayed_work = None, 0, True
-            yield
-        finally:
-            self.recorder, self._least_work = before
-
     def pin(self, thing: object) -> None:
         """What happens next depends on this value, so a replay has to find the same one."""
         if self.recorder:
             self.recorder.pin(thing)
-
-
-def _nothing() -> None:
-    """Stands for a weak reference to what has died."""
-
-
-def _commit(arrays: Iterable[Array]) -> None:
-    """Tell the pool that these new arrays are going to be written."""
-    if runtime := loader.runtime:
-        for array in arrays:
-            runtime.commit(array)
-
-
-def _plain(content: Any) -> Any:
-    return np.asarray(content) if type(content) is np.memmap else content
-
-
-def _is_within(number: Any, low: Any, high: Any) -> bool:
-    if type(number) is complex:
-        return _is_within(number.real, low, high) and _is_within(number.imag, low, high)
-    return bool(low <= number <= high or (type(number) is float and type(low) is float and not math.isfinite(number)))

@@ -25,7 +25,7 @@ _MOST_REPEATS = 1 << 31
 """With more, the total could overflow."""
 
 
-class Chunking(NamedTuple):
+class MaskChunking(NamedTuple):
     """Cuts `shape` along `axis` into runs of `length`. Each run at each place on the earlier axes is a chunk."""
 
     shape: Shape
@@ -33,7 +33,7 @@ class Chunking(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, shape: Shape, row: int = 1) -> Chunking:
+    def of(cls, shape: Shape, row: int = 1) -> MaskChunking:
         """For a mask of this shape, each element of which stands for `row` items."""
         wanted = max(_SMALLEST_CHUNK // row, math.prod(shape) // _MOST_CHUNKS, 1)
         axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= wanted)
@@ -61,7 +61,7 @@ class Chunking(NamedTuple):
         return cells._replace(shape=self.grid, strides=tuple(strides)).splice(self.axis, 1, rank - self.axis)
 
 
-def count(chunking: Chunking, mask: Source, offsets: View, temporary: Temporary, repeats: bool = False) -> Phases:
+def count(chunking: MaskChunking, mask: Source, offsets: View, temporary: Temporary, repeats: bool = False) -> Phases:
     """Writes the chunks' `offsets`. If `repeats`, the mask is of integers that say how often an element is chosen."""
     chunks, phases = offsets.size - 1, Phases()
     mask, counts = _in_c_order(mask, phases, temporary), _counters(chunks, temporary)
@@ -76,7 +76,7 @@ def count(chunking: Chunking, mask: Source, offsets: View, temporary: Temporary,
 
 
 def compress(
-    chunking: Chunking,
+    chunking: MaskChunking,
     mask: Source,
     values: Source,
     offsets: View,
@@ -97,7 +97,7 @@ def compress(
     return [*phases, chunking.regions(expression, *cells)]
 
 
-def nonzero(chunking: Chunking, mask: Source, offsets: View, packed: View, temporary: Temporary) -> Phases:
+def nonzero(chunking: MaskChunking, mask: Source, offsets: View, packed: View, temporary: Temporary) -> Phases:
     """The coordinates of each chosen element, side by side."""
     shape, rank = chunking.shape, len(chunking.shape)
     if rank == 1:
@@ -118,7 +118,7 @@ def nonzero(chunking: Chunking, mask: Source, offsets: View, packed: View, tempo
     return compress(chunking, mask, values, offsets, packed, temporary)
 
 
-def flatnonzero(chunking: Chunking, mask: Source, offsets: View, packed: View, temporary: Temporary) -> Phases:
+def flatnonzero(chunking: MaskChunking, mask: Source, offsets: View, packed: View, temporary: Temporary) -> Phases:
     return compress(chunking, mask, places(chunking.shape), offsets, packed, temporary)
 
 
@@ -128,12 +128,12 @@ def places(shape: Shape) -> Source:
 
 
 def expand(
-    chunking: Chunking, mask: Source, values: Source, offsets: View, target: View, temporary: Temporary
+    chunking: MaskChunking, mask: Source, values: Source, offsets: View, target: View, temporary: Temporary
 ) -> Phases:
     """`target[mask] = values`, where the last offset is the number of values."""
     phases = Phases()
     dense = View.dense(0, target.dtype, (values.layout.shape[0], *target.shape[len(chunking.shape) :]))
-    if values.formula or values.layout[1:4] != dense[1:4]:
+    if values.formula or values.layout._replace(buffer=0, offset=0) != dense:
         values = Source(Source(dense, values.read).copied(target.dtype, phases, temporary))
     values, target = values.moved_to(target)
 
@@ -145,7 +145,7 @@ def expand(
 
 
 def _resume(
-    chunking: Chunking, expression: Expression, mask: Term, offsets: View, phases: Phases, temporary: Temporary
+    chunking: MaskChunking, expression: Expression, mask: Term, offsets: View, phases: Phases, temporary: Temporary
 ) -> tuple[Counter, list[View]]:
     """A counter that starts at each chunk's offset and ends at the next one's, and the two arrays that it uses."""
     chunks, rank = offsets.size - 1, len(expression.shape)

@@ -133,8 +133,9 @@ def _visible(node: Node, flow: Dataflow) -> list[Box]:
     if any(geometry.is_inside(node.output, each) for each in later):
         return []
     left = geometry.uncovered(node.output, later, MOST_PIECES // 4) if later else None
-    is_worth_trimming = left is not None and (not left or node.output.size >= _FEWEST_TRIMMED)
-    return left if is_worth_trimming and left is not None else [Box.whole(node.output.shape)]
+    if left is None or (left and node.output.size < _FEWEST_TRIMMED):
+        return [Box.whole(node.output.shape)]
+    return left
 
 
 def _is_all_read(node: Node) -> bool:
@@ -236,7 +237,7 @@ def _spill_what_is_too_long(nodes: list[Node]) -> None:
 
 
 def _store_what_would_keep_temporaries_alive(nodes: list[Node], kept: int) -> None:
-    """Put off to its end, a running total of large temporaries would need them all at once."""
+    """Store a running total of large temporaries as it goes. Inlined into its last use, it needs them all at once."""
 
     def is_large_temporary(node: Node) -> bool:
         is_temporary = node.fate is Fate.SPILLED or (node.fate is Fate.STORED and node.output.buffer >= kept)
@@ -248,9 +249,10 @@ def _store_what_would_keep_temporaries_alive(nodes: list[Node], kept: int) -> No
         if node.fate is not Fate.INLINED or not node.readers:
             continue
         for source in (each for sources in node.sources for each in sources):
-            held[node] |= (
-                held[source] if source.fate is Fate.INLINED else {source} if is_large_temporary(source) else set()
-            )
+            if source.fate is Fate.INLINED:
+                held[node] |= held[source]
+            elif is_large_temporary(source):
+                held[node].add(source)
         last_read = max([reader.time for reader, _ in node.readers])
         saves = len(held[node]) > 1 and node.output.nbytes < sum([each.output.nbytes for each in held[node]])
         if saves and any(node.time < time < last_read for time in times):

@@ -16,7 +16,6 @@ from onepass.graph.op import (
     Operand,
     Pointwise,
     Routine,
-    Temporary,
     assigning,
     casts_signal,
     destination,
@@ -26,7 +25,7 @@ from onepass.graph.op import (
 from onepass.ir.builder import BOOL, INT64, Expression, Term, copy, number
 from onepass.ir.opcodes import INEXACT, MIXED, OPCODES, serves
 from onepass.ir.operators import Weak
-from onepass.ir.passes import Phases
+from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import DType, Refusal, View
 
 _NANOSECONDS = {

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from onepass.graph import rules
 from onepass.ir.axes import as_given
-from onepass.ir.builder import BOOL, INT32, INT64, Expression, Term, copy, number
+from onepass.ir.builder import BOOL, INT32, INT64, Expression, Term, as_int64, copy, number
 from onepass.ir.passes import Fold, Pairwise, Pass, Phases, Temporary
 from onepass.ir.problem import NOWHERE, DType, Shape, View
 
@@ -125,7 +126,7 @@ class _Work(NamedTuple):
 
     def new(self, dtype: DType, shape: Shape) -> View:
         """A temporary whose axes lie in memory as the source's do."""
-        order = sorted(range(len(shape)), key=lambda axis: -abs(self.source.strides[axis]))
+        order = rules.by_stride(self.source.strides[: len(shape)])
         view = self.temporary(dtype, tuple([shape[axis] for axis in order]))
         return view.permuted([order.index(axis) for axis in range(len(shape))])
 
@@ -195,7 +196,8 @@ class _Work(NamedTuple):
             expression.store(output, self._item(expression, self.source, self.extra))
         region, kind = expression.region(), number(np.dtype(np.uint8) if rule.dtype == BOOL else rule.dtype)
         neutral = identity(rule.opcode, rule.dtype)
-        return Fold(*region[:3], self.folded, rule.opcode, kind, neutral, rule.start, rule.order)
+        formula, shape, accesses, _ = region
+        return Fold(formula, shape, accesses, self.folded, rule.opcode, kind, neutral, rule.start, rule.order)
 
     def _unrolled(self, output: View) -> Pass:
         expression, rule = Expression(self.kept), self.rule
@@ -255,13 +257,14 @@ class _Work(NamedTuple):
         expression.store(keys, key)
         expression.store(places, position)
         greatest = identity("argmin", key.dtype)
-        fold = Fold(*expression.region()[:3], self.folded, "argmin", number(key.dtype), greatest, greatest, "any")
+        formula, shape, accesses, _ = expression.region()
+        fold = Fold(formula, shape, accesses, self.folded, "argmin", number(key.dtype), greatest, greatest, "any")
         return [(fold,), (copy(places, output),)]
 
 
 def _number(expression: Expression, bits: int, dtype: DType) -> Term:
     """The number with these bits. It is part of the plan, so that another needs no other machine code."""
-    word = expression.integer(bits - (bits >> 63 << 64))
+    word = expression.integer(as_int64(bits))
     return expression.cast(word, np.dtype(f"u{dtype.itemsize}"))._replace(dtype=dtype)
 
 
@@ -274,8 +277,9 @@ def _key(expression: Expression, item: Term, is_reversed: bool) -> Term:
         return expression.apply("invert", key) if is_reversed else key
     whole = np.dtype(f"i{item.dtype.itemsize}")
     size = expression.apply("absolute", item)._replace(dtype=whole)
-    choices = (size, expression.apply("negative", size))  # Both zeros come to 0.
-    key = expression.select(expression.apply("signbit", item, result=BOOL), *choices[:: 1 if is_reversed else -1])
+    negated = expression.apply("negative", size)  # Both zeros come to 0.
+    if_negative, if_positive = (size, negated) if is_reversed else (negated, size)
+    key = expression.select(expression.apply("signbit", item, result=BOOL), if_negative, if_positive)
     least = expression.constant(np.iinfo(whole).min, whole)
     key = expression.select(expression.apply("isnan", item, result=BOOL), least, key)
     return expression.cast(key, whole if whole.itemsize >= 4 else INT32)

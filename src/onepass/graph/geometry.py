@@ -75,7 +75,7 @@ def follow(view: View, frame: View, companions: Sequence[View] = ()) -> list[Vie
     """
     if view.dtype != frame.dtype:
         return None
-    if view[2:] == frame[2:]:
+    if (view.shape, view.strides, view.offset) == (frame.shape, frame.strides, frame.offset):
         return list(companions)
     axes = _merged_axes(frame, companions)
     low = frame.offset + sum([(extent - 1) * strides[0] for extent, strides in axes if strides[0] < 0])

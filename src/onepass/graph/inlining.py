@@ -44,7 +44,7 @@ class _Edge(Exception):
 
 
 class _Obstacle(Exception):
-    """A statement cannot be inlined. The outermost one that comes before `time` is spilled in its place."""
+    """Inlining has failed. Of the statements being inlined, the outermost from before `time` is spilled."""
 
     def __init__(self, time: int, culprit: Node | None = None) -> None:
         self.time, self.culprit = time, culprit

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from onepass.graph import compress, elementwise, rules
-from onepass.graph.compress import Chunking
-from onepass.graph.op import Bind, Op, Operand, Pointwise, Routine, Temporary, assigning, casts_signal, new_array
+from onepass.graph.compress import MaskChunking
+from onepass.graph.op import Bind, Op, Operand, Pointwise, Routine, assigning, casts_signal, new_array
 from onepass.graph.sources import Source
 from onepass.ir.builder import BOOL, Expression, Term, copy, opaque
-from onepass.ir.passes import Phases
+from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import DType, Refusal, Shape, View
 
 
@@ -89,7 +89,7 @@ def _copying(target: Any, value: Any, mask: Any, *_: Any) -> Any:
     return functools.partial(np.copyto, target, value, "unsafe", mask.copy())
 
 
-def offsets(chunking: Chunking, mask: View, repeats: bool) -> Routine:
+def offsets(chunking: MaskChunking, mask: View, repeats: bool) -> Routine:
     """Where each chunk's chosen elements start in a packed array, and last of all how long that is."""
     if mask.dtype.kind not in "biuf" or mask.dtype.char == "g" or (repeats and not np.can_cast(mask.dtype, np.intp)):
         raise Refusal(f"no kernel counts by {mask.dtype}")
@@ -119,7 +119,7 @@ def _filling(compute: Callable[..., Any]) -> Bind:
     )
 
 
-def pack(length: int, chunking: Chunking, values: View, mask: View, starts: View, repeats: bool) -> Routine:
+def pack(length: int, chunking: MaskChunking, values: View, mask: View, starts: View, repeats: bool) -> Routine:
     """`values[mask]`, or `np.repeat`."""
     result = new_array(values.dtype, (length, *values.shape[len(mask.shape) :]))
     copy(values, values)  # Refuses items that no kernel moves.
@@ -143,7 +143,7 @@ def is_one_word(dtype: DType) -> bool:
     return Expression((), opaque(View(0, dtype, (), ())).dtype).words == 1
 
 
-def nonzero(length: int, chunking: Chunking, mask: View, starts: View) -> Routine:
+def nonzero(length: int, chunking: MaskChunking, mask: View, starts: View) -> Routine:
     """`np.argwhere`, in C order."""
     return Routine(
         name="nonzero",
@@ -157,14 +157,13 @@ def nonzero(length: int, chunking: Chunking, mask: View, starts: View) -> Routin
     )
 
 
-def unpack(chunking: Chunking, values: View, mask: View, starts: View, out: View) -> Routine:
+def unpack(chunking: MaskChunking, values: View, mask: View, starts: View, out: View) -> Routine:
     """`out[mask] = values`, which has an item or a row for each chosen element."""
     row = out.shape[len(mask.shape) :]
     if rules.broadcast((values.shape[1:], row)) != row:
         raise Refusal("the values' rows have another shape")
-    copy(
-        values, values._replace(dtype=rules.writable(out, out.shape, out.dtype).dtype)
-    )  # Refuses what no kernel casts.
+    rules.writable(out, out.shape, out.dtype)
+    copy(values, values._replace(dtype=out.dtype))  # Refuses what no kernel casts.
 
     def lower(output: View, inputs: Sequence[Any], temporary: Temporary) -> Phases:
         return compress.expand(chunking, Source(inputs[1]), inputs[0], inputs[2], output, temporary)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from onepass.graph import rules
-from onepass.graph.op import Pointwise, Routine, Temporary, assigning, casts_signal, destination, new_array, pointwise
+from onepass.graph.op import Pointwise, Routine, assigning, casts_signal, destination, new_array, pointwise
 from onepass.ir.builder import INT64, Expression, copy
-from onepass.ir.problem import NOWHERE, DType, Refusal, View
+from onepass.ir.passes import Temporary
+from onepass.ir.problem import NOWHERE, DType, Refusal, View, c_strides
 
 
 def join(pieces: Sequence[View], axis: Any, out: View | None, dtype: Any, casting: Any) -> Routine:
@@ -58,8 +58,7 @@ def sections(output: View, pieces: Sequence[View], axis: int | None) -> list[Vie
     for piece in pieces:
         if axis is None:
             step, shape = output.strides[0], piece.shape
-            strides = tuple([step * math.prod(shape[each + 1 :]) for each in range(len(shape))])
-            found.append(View(output.buffer, output.dtype, shape, strides, output.offset + start * step))
+            found.append(View(output.buffer, output.dtype, shape, c_strides(shape, step), output.offset + start * step))
             start += piece.size
         else:
             found.append(output.section(axis % len(output.shape), start, piece.shape[axis]))

@@ -12,11 +12,10 @@ from onepass.graph import rules
 from onepass.ir.builder import Term, number, opaque
 from onepass.ir.opcodes import cast_signals
 from onepass.ir.operators import Weak
+from onepass.ir.passes import Temporary
 from onepass.ir.problem import DType, Refusal, Shape, View
 
 Operand: TypeAlias = View | Weak
-Temporary: TypeAlias = Callable[[DType, Shape], View]
-"""Gives a new array in C order, for a lowering's own use."""
 Bind: TypeAlias = Callable[..., Callable[[], object]]
 """Takes the output array and the operands, and gives the one call of NumPy's that writes the output.
 
@@ -51,7 +50,7 @@ class Op:
     may_fail: bool = False
     """Whether its kernel can meet other data that it has to leave to NumPy, such as a table that is not sorted."""
     claims_more: bool = False
-    """Whether the array that it writes may have fewer rows than its `result`, as many as the data gives."""
+    """Whether `result` is only an upper bound: the data decides how many rows the array really has."""
     skips: bool = False
     """Whether it may leave some elements of its inputs unread."""
 
@@ -101,10 +100,8 @@ class Statement(NamedTuple):
     def of(cls, op: Op, output: View, inputs: Sequence[View] | None = None) -> Statement:
         inputs = op.inputs if inputs is None else inputs
         if isinstance(op, Pointwise) and op.moved:
-            output, inputs = (
-                opaque(output),
-                [opaque(each) if at in op.moved else each for at, each in enumerate(inputs)],
-            )
+            output = opaque(output)
+            inputs = [opaque(each) if at in op.moved else each for at, each in enumerate(inputs)]
         return cls(op, output, tuple(inputs))
 
     @property

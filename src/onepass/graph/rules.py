@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from onepass.ir.operators import Weak
-from onepass.ir.problem import DType, Refusal, Shape, View
+from onepass.ir.problem import DType, Refusal, Shape, View, c_strides
 
 
 def array(operand: object) -> View:
@@ -99,7 +98,7 @@ def like_order(prototype: View, order: str) -> Sequence[int]:
 def flattened(view: View) -> View | None:
     """The view as one axis, if its items are evenly spaced."""
     step = next((stride for stride, extent in zip(view.strides[::-1], view.shape[::-1], strict=True) if extent > 1), 0)
-    even = tuple(step * math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
+    even = c_strides(view.shape, step)
     is_even = view.strides_in(view.shape) == view._replace(strides=even).strides_in(view.shape)
     return view._replace(shape=(view.size,), strides=(step,)) if is_even else None
 

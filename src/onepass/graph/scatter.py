@@ -110,7 +110,7 @@ def _owners(subscript: Subscript) -> int:
     Every owner streams through all the updates, so dividing pays only for a target that crowds one core's cache.
     Nor is there a need if the axes before the indices occupy all threads.
     """
-    shape, start, tables = subscript[:3]
+    shape, start, tables = subscript.shape, subscript.start, subscript.tables
     independent = math.prod(shape[: subscript.ordered[0]]) if subscript.ordered else settings.threads()
     items = min(math.prod(shape), start.size * math.prod([table.extent for table in tables]))
     shares = items * start.dtype.itemsize // (cache_sizes()[1] // 4)
@@ -126,7 +126,7 @@ def _into_copies(
     parts: int,
     temporary: Temporary,
 ) -> Phases:
-    shape, start, tables = subscript[:3]
+    shape, start, tables = subscript.shape, subscript.start, subscript.tables
     axis = next(axis for axis, extent in enumerate(shape) if extent >= parts)
     length, extents = -(-shape[axis] // parts), tuple([table.extent for table in tables])
     dtype, entries = start.dtype.newbyteorder("="), math.prod(extents)
@@ -139,10 +139,8 @@ def _into_copies(
 
     merging = Expression((padded.shape[0], *extents))
     copies = padded._replace(shape=merging.shape, strides=(padded.strides[0], *strides))
-    target, update = (
-        start._replace(shape=extents, strides=tuple([table.stride for table in tables])),
-        merging.load(copies),
-    )
+    target = start._replace(shape=extents, strides=tuple([table.stride for table in tables]))
+    update = merging.load(copies)
     changes = merging.apply("not_equal", update, merging.constant(identity, dtype), result=BOOL)
     merging.store(target, combine.apply(merging, merging.load(target), update), where=changes)
     return [(fill(padded, identity),), updates, (merging.region([0]),)]

@@ -33,17 +33,16 @@ class Step:
     phases: Sequence[tuple[Any, ...]] = ()
 
     def depends_on(self, earlier: Step) -> bool:
-        return _meet(earlier.outputs, [*self.loads, *self.tables, *self.outputs]) or _meet(
-            self.outputs, [*earlier.loads, *earlier.tables]
-        )
+        overwrites_an_input = _meet(self.outputs, [*earlier.loads, *earlier.tables])
+        return overwrites_an_input or _meet(earlier.outputs, [*self.loads, *self.tables, *self.outputs])
 
 
-class Schedule(NamedTuple):
+class Lowered(NamedTuple):
     phases: list[tuple[Any, ...]]
     temporaries: list[View]
 
 
-def schedule(graph: Graph) -> Schedule:
+def schedule(graph: Graph) -> Lowered:
     return _Scheduler(graph).run()
 
 
@@ -52,15 +51,15 @@ class _Scheduler:
         self._graph, self._temporaries = graph, list(graph.temporaries)
         self._spaces: dict[Node, View] = {}
 
-    def run(self) -> Schedule:
+    def run(self) -> Lowered:
         if len(self._graph.statements) == 1 and (phases := self._alone(self._graph.statements[0])):
-            return Schedule(list(phases), self._temporaries)
+            return Lowered(list(phases), self._temporaries)
         flow = dataflow.analyse(self._graph)
         inliner, steps = Inliner(flow, self._spill_space), list[Step]()
         backward = [self._steps(node, inliner) for node in reversed(flow.nodes)]
         for step in (step for of_node in reversed(backward) for step in of_node):
             _append(steps, step)
-        return Schedule(_phases(steps), self._temporaries)
+        return Lowered(_phases(steps), self._temporaries)
 
     def _alone(self, statement: Statement) -> Sequence[tuple[Any, ...]]:
         """A statement that has its graph to itself, as an operator's has, needs no analysis."""
@@ -116,7 +115,8 @@ class _Scheduler:
                 operands.append(_source(view, store.tree))
                 continue
             if geometry.overlap(view, output) and not (op.is_inner_loop and view == output):
-                copies.append(_copy_step(node, view, view := self._like(view)))
+                original, view = view, self._like(view)
+                copies.append(_copy_step(node, original, view))
             step.tables.add(view)
             operands.append(Source(view) if place in op.inlined else view)
         step.phases = op.lower(output, operands, self._temporary)
@@ -161,7 +161,9 @@ def _append(steps: list[Step], step: Step) -> None:
 
 
 def _can_join(region: Step, step: Step) -> bool:
-    """They have to share some memory to gain from it, and may meet only element for element."""
+    """Stores join if they share an array or a statement, and each view that one writes is equal to or apart from
+    each view that the other touches.
+    """
     if not region.stores:
         return False
     (output,), first = step.outputs, region.outputs[0]

@@ -86,7 +86,10 @@ def check_layouts(inputs: Sequence[View], result: View, is_given: bool) -> None:
 
 
 def ignores_length(inputs: Sequence[View], result: View) -> bool:
-    """Longer arrays may be buffered, unless dense; and as temporaries they swap the factors of a complex product."""
+    """Whether the bits of a row are the same for any number of rows.
+
+    NumPy buffers long arrays unless they are dense, and swaps a complex product's factors to reuse a large temporary.
+    """
     are_dense = all(not view.shape or (view.shape == result.shape and rules.is_contiguous(view)) for view in inputs)
     return are_dense and (len(inputs) == 1 or result.dtype.kind != "c")
 
@@ -116,8 +119,10 @@ def loop_passes(
         source = view if buffered[index] else _unbroadcast(view)
         aside = temporary(dtype, source.shape)
         used[index] = aside.broadcast(view.shape)
-        before += [copy(source, aside)] if index < len(inputs) else []
-        after += [copy(aside, view)] if index == len(inputs) else []
+        if index < len(inputs):
+            before.append(copy(source, aside))
+        else:
+            after.append(copy(aside, view))
     return [phase for phase in (tuple(before), (_call(loop, used),), tuple(after)) if phase]
 
 

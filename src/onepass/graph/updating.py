@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from onepass.graph import elementwise, indexing, rules
-from onepass.graph.op import Bind, Operand, Routine, Temporary, assigning, casts_signal, new_array
+from onepass.graph.op import Bind, Operand, Routine, assigning, casts_signal, new_array
 from onepass.graph.scatter import Combine, Subscript, scatter
 from onepass.graph.sources import Source
 from onepass.ir.builder import Expression, fill, number
 from onepass.ir.opcodes import OPCODES
 from onepass.ir.operators import Weak
-from onepass.ir.passes import Phases
+from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import NOWHERE, Refusal, Table, View
 
 _BINS_FOR_A_LABEL = 64

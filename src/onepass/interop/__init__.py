@@ -1,8 +1,8 @@
 """How types other than `ndarray` get to the kernels: one table of adapters, for operators and fusion alike."""
 
 from onepass.interop.adapter import Adapter, NeedsGradient
-from onepass.interop.calls import call_adapted, call_numpy
 from onepass.interop.routing import is_tensor, register, route, routes
+from onepass.interop.unwrapping import call_adapted, call_numpy
 
 __all__ = [
     "Adapter",

@@ -12,7 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from onepass.ir.opcodes import FLOATS, OPCODES, cast_signals, serves
-from onepass.ir.problem import NOWHERE, Access, DType, Instruction, Number, Refusal, Region, Role, Shape, Table, View
+from onepass.ir.problem import (
+    NOWHERE,
+    Access,
+    AccessRole,
+    DType,
+    Instruction,
+    Number,
+    Refusal,
+    Region,
+    Shape,
+    Table,
+    View,
+)
 
 BOOL, INT16, INT32, INT64 = (np.dtype(name) for name in ("bool", "int16", "int32", "int64"))
 
@@ -36,6 +48,11 @@ def number(dtype: DType) -> Number:
     if dtype.name == "bfloat16":
         return Number("B", 2)
     raise Refusal(f"no kernel computes with {dtype}")
+
+
+def as_int64(bits: int) -> int:
+    """The signed integer that has these 64 bits, as an executable stores it."""
+    return bits - (1 << 64) if bits >> 63 else bits
 
 
 def _word(dtype: DType) -> int:
@@ -285,7 +302,7 @@ class Expression:
         """For each chosen element, the next item of the dense array that starts where `packed` does."""
         return self._term(packed.dtype, _move("expand", packed.dtype, *counter, access=self._packed(packed, "load")))
 
-    def _packed(self, view: View, role: Role) -> int:
+    def _packed(self, view: View, role: AccessRole) -> int:
         word, strides = _word(view.dtype), (0,) * (len(self.shape) + (self.words > 1))
         return self._add(Access(view.buffer, view.offset, word, strides, (Table(view.size * self.words, word),), role))
 
@@ -305,7 +322,7 @@ class Expression:
     def _term(self, dtype: DType, instruction: Instruction) -> Term:
         return Term(self._instructions.setdefault(instruction, len(self._instructions)), dtype)
 
-    def _access(self, view: View, role: Role = "load", tables: tuple[Table, ...] = ()) -> int:
+    def _access(self, view: View, role: AccessRole = "load", tables: tuple[Table, ...] = ()) -> int:
         word, strides = _word(view.dtype), view.strides_in(self.shape)
         words = view.dtype.itemsize // word
         if words not in (1, self.words):

@@ -17,14 +17,15 @@ _CHUNK_BYTES = 256 << 10
 _LARGEST_CHUNK = 2 << 20
 """Passes that could only share chunks larger than this are better off in stages of their own."""
 _FEWEST_CHUNKS = 8
-"""Nor should sharing a stage keep a long pass from most of the cores."""
+"""Passes share a stage only if it can still be cut into this many chunks, so that a long pass keeps the cores busy."""
 _SHORTEST_RUN, _SHORTEST_SHARED_RUN, _LONG_RUN = 256, 2048, 4096
 """A chunk of some columns reads memory in runs, which take more time for each byte the shorter they are.
 
 A pass that is alone takes short ones for the sake of the cores; sharing a stage has to repay longer ones.
 """
 _FEWEST_LANES, _FEWEST_FOLDED, _FEWEST_OVERLAPPING = 8, 32, 16
-"""A chunk has enough results to fill vectors, items for each partial result, and cells beside the one it shares."""
+"""The fewest that a chunk may have: results of a sequential fold, to fill a vector; items for each partial result;
+and cells, if it shares one with the next chunk and so computes that twice."""
 
 _cpus = functools.cache(cpus)
 

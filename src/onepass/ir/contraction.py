@@ -9,7 +9,7 @@ from onepass.ir.chunking import Chunking, footprint
 from onepass.ir.costs import cost_of
 from onepass.ir.cutting import Cut, Member, Window
 from onepass.ir.passes import Advance, ChunkedPass, Chunks, Fold, Pairwise, Pass, Stage, buffers_of
-from onepass.ir.problem import Access, Instruction, Place, stores
+from onepass.ir.problem import Access, Instruction, Place, c_strides, stores
 from onepass.support.hardware import CACHE_LINE
 
 _HALVING = Pairwise(run=1 << 62, lanes=1, leaf=1)
@@ -106,7 +106,7 @@ def _split(
     for store in stores(fold.formula):
         assert store.access is not None
         result = accesses[store.access]
-        strides = tuple([result.size * math.prod(kept[axis + 1 :]) for axis in range(len(kept))])
+        strides = c_strides(kept, result.size)
         pitch = result.size * math.prod(kept)
         buffer = new_temporary(pitch * chunks.pieces)
         accesses[store.access] = Access(buffer, 0, result.size, strides + (0,) * fold.folded, role="store")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from onepass.ir.problem import Access, DType, Formula, Number, Region, Role, Shape, View
+from onepass.ir.problem import Access, AccessRole, DType, Formula, Number, Region, Shape, View
 
 
 class InnerLoop(NamedTuple):
@@ -127,5 +127,5 @@ def passes_of(stage: tuple[Region, ...] | Stage) -> Sequence[Pass]:
     return [each.work for each in stage.passes] if isinstance(stage, Stage) else stage
 
 
-def buffers_of(passes: Iterable[Pass], role: Role) -> set[int]:
+def buffers_of(passes: Iterable[Pass], role: AccessRole) -> set[int]:
     return {access.buffer for work in passes for access in work.accesses if access.role == role}

@@ -15,11 +15,20 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 NOWHERE = -1
-"""A buffer that every call has, at the null address. An access's place in it is a number: see "position"."""
+"""A buffer at the null address, which is never read. An address in it is just a number: see "position"."""
+
+
+def c_strides(shape: Shape, step: int) -> Shape:
+    """The strides of an array in C order whose items are `step` bytes apart."""
+    return tuple([step * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 class Refusal(Exception):
     """This call is left to the next back end. The message says why, and the profile shows it."""
+
+
+REFUSALS = (Refusal, TypeError, ValueError, IndexError, OverflowError)
+"""What planning may raise for an irregular call: a rule puts questions to NumPy, which raises its own errors."""
 
 
 class View(NamedTuple):
@@ -158,7 +167,7 @@ class Table(NamedTuple):
     stride: int
 
 
-Role = Literal["load", "store", "position"]
+AccessRole = Literal["load", "store", "position"]
 """A "position" touches no memory."""
 
 
@@ -170,7 +179,7 @@ class Access(NamedTuple):
     size: int
     strides: Shape
     tables: tuple[Table, ...] = ()
-    role: Role = "load"
+    role: AccessRole = "load"
 
     @property
     def entries(self) -> int:
@@ -203,7 +212,7 @@ class Place(NamedTuple):
     size: int
     is_scratch: bool = False
     host: int | None = None
-    """Or else in this buffer, which is not written until the temporary is dead."""
+    """If set, it lies in this operand instead: a result that is not written until the temporary is dead."""
 
 
 Form = Literal["array", "scalar", "list", "batch"]

@@ -14,7 +14,7 @@ from onepass.ir import chunking, contraction
 from onepass.ir.allocation import Lifetime, allocate, guests
 from onepass.ir.chunking import Chunking
 from onepass.ir.cutting import Cut, cuts, simplified
-from onepass.ir.inlining import inline
+from onepass.ir.forwarding import inline
 from onepass.ir.opcodes import can_fail
 from onepass.ir.passes import LoopCall, Pass, Stage, buffers_of, passes_of
 from onepass.ir.problem import Form, Place, Problem, Region, View

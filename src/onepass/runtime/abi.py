@@ -26,15 +26,6 @@ _NUMPY_FUNCTIONS = {
     "PyArray_Pack": ("_ARRAY_API", 65),
     "PyArray_Return": ("_ARRAY_API", 76),
     "PyArray_NewFromDescr": ("_ARRAY_API", 94),
-    "PyArray_RegisterDataType": ("_ARRAY_API", 192),
-    "PyArray_RegisterCastFunc": ("_ARRAY_API", 193),
-    "PyArray_RegisterCanCast": ("_ARRAY_API", 194),
-    "PyArray_PyLongDType": ("_ARRAY_API", 355),
-    "PyArray_PyFloatDType": ("_ARRAY_API", 356),
-    "PyArray_CommonDType": ("_ARRAY_API", 363),
-    "_PyDataType_GetArrFuncs": ("_ARRAY_API", 365),
-    "PyUFunc_RegisterLoopForType": ("_UFUNC_API", 2),
-    "PyUFunc_AddPromoter": ("_UFUNC_API", 44),
     "PyDataMem_SetHandler": ("_ARRAY_API", 304),
     "PyDataMem_DefaultHandler": ("_ARRAY_API", 306),
     "PyUFunc_GiveFloatingpointErrors": ("_UFUNC_API", 46),
@@ -144,6 +135,12 @@ def drop(code: Function, thing: Value) -> None:
 
 def type_of(thing: Value) -> Value:
     return Memory(thing, Object).type  # type: ignore[no-any-return]
+
+
+def is_plain_number(dtype: Memory) -> Value:
+    """Whether a `Descriptor` is one of NumPy's own numbers, with no metadata. A user's dtype may have the number -1."""
+    is_number = (dtype.number.bits <= np.dtype("G").num) | (dtype.number == np.dtype("e").num)
+    return is_number & (dtype.metadata == 0)  # type: ignore[no-any-return]
 
 
 def member(thing: Value, kind: Any, name: str) -> Value:

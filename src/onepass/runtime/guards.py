@@ -89,10 +89,9 @@ def emit(module: Module) -> None:
 
 def _is_same_number(code: Function, given: Memory, expected: Memory) -> Value:
     """Unpickling makes a new dtype object for every array, so plain numbers are compared by value."""
-    is_number = (given.number <= np.dtype("G").num) | (given.number == np.dtype("e").num)
     is_swapped, was_swapped = (each.byteorder == ord(">") for each in (given, expected))
-    is_bare = (given.metadata == 0) & (expected.metadata == 0)
-    return is_number & is_bare & (given.number == expected.number) & (is_swapped == was_swapped)  # type: ignore[no-any-return]
+    is_alike: Value = (given.number == expected.number) & (is_swapped == was_swapped)
+    return abi.is_plain_number(given) & abi.is_plain_number(expected) & is_alike
 
 
 @functools.cache

@@ -14,9 +14,7 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, VOID, Type, Value
 from onepass.runtime import abi, pool, state
-
-POOLED_FROM = 64 << 10
-"""`malloc` keeps the pages of smaller arrays mapped by itself."""
+from onepass.runtime.state import POOLED_FROM
 
 _PREFIX = ctypes.sizeof(pool.Header) - pool.Header.needed.offset
 _FUNCTIONS = ("malloc", "calloc", "realloc", "free")
@@ -83,7 +81,7 @@ def _malloc(code: Function) -> None:
     with code.when(size.bits < POOLED_FROM):
         _give_prefixed(code, _call_default(code, "malloc", POINTER, size + _PREFIX), size)
     with code.when(use == Use.NOW):
-        code.give(code.call("pool_malloc", POINTER, code.null, size))
+        code.give(code.call("pool_malloc", POINTER, size))
     code.give(code.call("pool_reserve", POINTER, size))
 
 
@@ -105,7 +103,7 @@ def _realloc(code: Function) -> None:
         data.value = code.call("handler_malloc", POINTER, code.null, size)
         with code.when(data.value != 0):
             code.call("memcpy", POINTER, data.value, old, size.minimum(header.needed))
-            code.call("pool_free", VOID, code.null, old, 0)
+            code.call("pool_free", VOID, old)
     code.call("PyGILState_Release", VOID, gil)
     code.give(data.value)
 
@@ -116,7 +114,7 @@ def _free(code: Function) -> None:
     header = pool.header_of(data)
     for is_pooled in code.either(header.capacity != 0):
         if is_pooled:
-            code.call("pool_free", VOID, code.null, data, 0)
+            code.call("pool_free", VOID, data)
         else:
             _call_default(code, "free", VOID, data.at(-_PREFIX), header.needed + _PREFIX)
 

@@ -16,7 +16,7 @@ from onepass.runtime.kernel_abi import BAD_INDEX, IN_PLACE
 from onepass.support.hardware import CACHE_LINE
 
 FOR_NUMPY, OVERLAPPING = None, False
-"""Returned in place of a result, with no output touched: a bad index or scalar, and a hazard come true."""
+"""Returned with no output touched: the first if an index or a scalar is out of range, the second if `out` overlaps."""
 
 _SCALAR_BYTES, _USUAL_BUFFERS = 32, 32
 _OWN_BUFFERS = -executable.SCRATCH
@@ -66,11 +66,8 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
 
 def _run(code: Function) -> None:
     start, held, addresses, scalars, threads = code.arguments
-    launch, objects, buffers = (
-        Memory(start, executable.Launch),
-        Memory(held, ctypes.c_void_p),
-        Memory(addresses, ctypes.c_void_p),
-    )
+    launch = Memory(start, executable.Launch)
+    objects, buffers = Memory(held, ctypes.c_void_p), Memory(addresses, ctypes.c_void_p)
     buffers[NOWHERE] = code.null
     _find_operands(code, launch, objects, buffers, scalars)
     job = Memory.on_stack(code, Job)
@@ -102,13 +99,13 @@ def _workspace(code: Function, launch: Memory, buffers: Memory, threads: Value) 
     is_pooled = size > executable.STACK_WORKSPACE
     memory = code.variable(code.stack(executable.STACK_WORKSPACE, CACHE_LINE))
     with code.when(is_pooled):
-        memory.value = code.call("pool_malloc", POINTER, code.null, size)
+        memory.value = code.call("pool_malloc", POINTER, size)
         with code.when(memory.value == 0):
             code.give(code.call("PyErr_NoMemory", POINTER))
     buffers[executable.WORKSPACE], buffers[executable.SCRATCH] = memory.value, memory.value.at(launch.workspace_bytes)
     yield
     with code.when(is_pooled):
-        code.call("pool_free", VOID, code.null, memory.value, 0)
+        code.call("pool_free", VOID, memory.value)
 
 
 def _run_stages(code: Function, launch: Memory, job: Memory, threads: Value) -> Value:
@@ -180,7 +177,7 @@ def _new_array(code: Function, handler: object) -> None:
     start, result = code.arguments[0], Memory(code.arguments[1], executable.Result)
     data = code.variable(code.null)
     with code.when(result.pooled_bytes != 0):
-        data.value = code.call("pool_malloc", POINTER, code.null, result.pooled_bytes)
+        data.value = code.call("pool_malloc", POINTER, result.pooled_bytes)
     # With no data NumPy allocates, and so it is NumPy that reports a lack of memory.
     pooled = data.value != 0
     layout = (abi.hold(result.dtype), result.rank.to(I32), start.at(result.shape), start.at(result.strides))
@@ -188,7 +185,7 @@ def _new_array(code: Function, handler: object) -> None:
     new = abi.call_numpy(code, "PyArray_NewFromDescr", POINTER, abi.constant(code, np.ndarray), *layout, *rest)
     with code.when(pooled):
         with code.when(new == 0):
-            code.call("pool_free", VOID, code.null, data.value, 0)
+            code.call("pool_free", VOID, data.value)
             code.give(code.null)
         # What NumPy does under `PyDataMem_SetHandler`, without two changes of a context variable on each call.
         array = Memory(new, abi.Array)

@@ -56,8 +56,8 @@ def emit(module: Module) -> None:
     _wake_timer(module.function("pool_wake_timer", VOID))
     _reserve(module.function("pool_reserve", POINTER, I64))
     _commit(module.function("pool_commit", VOID, POINTER))
-    _malloc(module.function("pool_malloc", POINTER, POINTER, I64))
-    _free(module.function("pool_free", VOID, POINTER, POINTER, I64))
+    _malloc(module.function("pool_malloc", POINTER, I64))
+    _free(module.function("pool_free", VOID, POINTER))
 
 
 def initialise() -> None:
@@ -218,16 +218,16 @@ def _commit(code: Function) -> None:
 
 
 def _malloc(code: Function) -> None:
-    """`pool_malloc(unused, size)`: a committed block, or null."""
-    data = code.call("pool_reserve", POINTER, code.arguments[1])
+    """`pool_malloc(size)`: a committed block, or null."""
+    data = code.call("pool_reserve", POINTER, code.arguments[0])
     with code.when(data != 0):
         code.call("pool_commit", VOID, data)
     code.give(data)
 
 
 def _free(code: Function) -> None:
-    """`pool_free(unused, data, unused)`."""
-    data, pool = code.arguments[1], Memory.of(code, state.pool)
+    """`pool_free(data)`."""
+    data, pool = code.arguments[0], Memory.of(code, state.pool)
     code.give_if(data == 0)
     header = header_of(data)
     is_warm, capacity = header.is_warm, header.capacity

@@ -4,6 +4,8 @@ import ctypes
 
 from onepass.runtime.executable import words
 
+POOLED_FROM = 64 << 10
+"""In bytes. `malloc` keeps the pages of smaller arrays mapped by itself."""
 SIZE_CLASSES = 704
 """Enough for blocks of 2**48 bytes, and for the search beyond a block's own class."""
 COLD, WARM = 0, 1

@@ -52,7 +52,10 @@ class Threads:
             # Under gevent a thread is a greenlet in the caller's own, which would never get its turn again.
             if threading.get_native_id() != caller:
                 team.workers[index].thread, team.workers[index].excluded_cpu = threading.get_native_id(), 0
-                self._work(index) if index else self._expire_blocks()
+                if index:
+                    self._work(index)
+                else:
+                    self._expire_blocks()
 
         thread = threading.Thread(target=serve, name=f"onepass-{index or 'timer'}", daemon=True)
         try:
@@ -95,7 +98,9 @@ class Threads:
         self._lock.release()
 
     def _forget(self) -> None:
-        """A child lacks any thread that was in mid-call, and ours too if C code forked without the hooks before."""
+        """Reset the team in a forked child. Another thread may have been in mid-call, or C code may have forked
+        without running the hook that stops our threads.
+        """
         for index in range(len(self._running)):
             team.workers[index].asleep, team.workers[index].alarm = 0, None
         if self._running:

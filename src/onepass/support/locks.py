@@ -19,7 +19,7 @@ A fork waits for it: one in mid-import would leave the child waiting for the imp
 """
 
 pauses: list[Lock] = []
-"""Acquiring one stops threads for a fork. It comes ahead of the locks that a finalizer on those threads may take."""
+"""Acquiring one stops our threads for a fork. These precede `_locks`, which a finalizer on those threads may need."""
 
 _locks: list[Lock] = []
 _held: list[Lock] = []

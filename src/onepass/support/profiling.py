@@ -86,26 +86,34 @@ class Profile:
             json.dump({"traceEvents": spans}, file)
 
 
+@dataclass(eq=False)
+class _Route:
+    """What has been noted so far of the call that is being recorded."""
+
+    backend: str = "jit"
+    reason: str = ""
+    parts: list[Part] = field(default_factory=list)
+
+
 active: list[Profile] = []
-_route: ContextVar[list[Any]] = ContextVar("onepass.route")
-"""The back end, the reason, and then the parts of the call that is being recorded."""
+_route: ContextVar[_Route | None] = ContextVar("onepass.route", default=None)
 
 
 def note(backend: str, reason: str = "") -> None:
     """Say what is running the call that is being recorded."""
-    if active:
-        _route.get([])[:2] = backend, reason
+    if active and (route := _route.get()):
+        route.backend, route.reason = backend, reason
 
 
 def note_parts(parts: Sequence[Part]) -> None:
-    _route.get([]).extend(parts)
+    if route := _route.get():
+        route.parts += parts
 
 
 @uncounted
 def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as one event. Unless it leaves a note, it was a warm call that never left native code."""
-    route: list[Any] = ["jit", ""]
-    result = None
+    route, result = _Route(), None
     token, start = _route.set(route), time.perf_counter()
     try:
         result = function(*arguments)
@@ -114,7 +122,7 @@ def record(name: str, inputs: Sequence[Any], function: Callable[..., Any], *argu
         seconds = time.perf_counter() - start
         _route.reset(token)
         moved, thread = _bytes_moved(inputs, result), threading.get_native_id()
-        event = Event(name, route[0], route[1], seconds, moved, start, thread, tuple(route[2:]))
+        event = Event(name, route.backend, route.reason, seconds, moved, start, thread, tuple(route.parts))
         for profile in list(active):
             profile.events.append(event)
 

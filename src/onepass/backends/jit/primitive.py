@@ -14,7 +14,7 @@ from onepass.backends.jit import kernel_cache
 from onepass.backends.jit.kernels import folds, loop_calls, tile
 from onepass.backends.jit.planning import chunks, hazards, tasks
 from onepass.backends.jit.planning.folds import FoldSchedule
-from onepass.backends.jit.planning.grids import Grid, Kernel
+from onepass.backends.jit.planning.grids import Grid, KernelKey
 from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.planning.nests import LoopNest
 from onepass.codegen.function import Module
@@ -23,6 +23,7 @@ from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import LoopCall, Pass, Stage
 from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader
+from onepass.runtime.state import POOLED_FROM
 from onepass.support.hardware import CACHE_LINE
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
@@ -30,8 +31,8 @@ _COST_PER_THREAD = 112 << 10
 _COST_TO_WAKE = 1 << 20
 _COST_TO_RELEASE_GIL = 2 * _COST_PER_THREAD
 
-_POOLED_FROM, _POOLED_PIECE_FROM = 64 << 10, 16 << 10
-"""Smaller results are `malloc`'s, which keeps their pages mapped by itself unless there are many."""
+_POOLED_PIECE_FROM = 16 << 10
+"""Where a call's results add up to `POOLED_FROM`, each one of this many bytes comes from the pool."""
 _UNCUT = 1 << 62
 """Beyond any length."""
 _MOST_KERNELS = 24
@@ -56,14 +57,14 @@ def build(problem: Problem) -> Launchable:
 
 
 class _MachineCode:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelKey) -> None:
         from onepass.codegen.engine import Code
 
         self._code = Code(_generate(kernel))
         self.address = self._code.address("kernel")
 
 
-def _generate(kernel: Kernel) -> Module:
+def _generate(kernel: KernelKey) -> Module:
     if isinstance(kernel, int):
         return loop_calls.generate(kernel)
     formula, schedule = kernel
@@ -91,7 +92,7 @@ class Writer:
         self.referents: list[object] = [view.dtype for view in (*problem.operands, *problem.results)]
         """What owns the addresses in the executable."""
         self._temporaries, self._cost = problem.temporaries, 0
-        self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.Pattern, int]]] = {}
+        self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.RegionPlan, int]]] = {}
         self._grids: dict[Hashable, tuple[Grid, int]] = {}
         stages = [self._chunked(each) if isinstance(each, Stage) else self._plain(each) for each in problem.stages]
         for stage in stages:
@@ -100,7 +101,7 @@ class Writer:
         total = sum(view.nbytes for view in problem.results)
         results = [self._result(view, total) for view in problem.results]
         workspace, scratch = (_room(problem.temporaries.values(), is_scratch) for is_scratch in (False, True))
-        is_pooled = total >= _POOLED_FROM or workspace + scratch > executable.STACK_WORKSPACE
+        is_pooled = total >= POOLED_FROM or workspace + scratch > executable.STACK_WORKSPACE
         is_long = is_pooled or self._cost >= _COST_TO_RELEASE_GIL
         launch = executable.Launch(
             name=self._text(problem.name) if problem.name else 0,
@@ -136,7 +137,7 @@ class Writer:
 
     def _result(self, view: View, total: int) -> executable.Result:
         size = view.nbytes
-        pooled = size if total >= _POOLED_FROM and size >= _POOLED_PIECE_FROM else 0
+        pooled = size if total >= POOLED_FROM and size >= _POOLED_PIECE_FROM else 0
         strides = view.strides if size else (0,) * len(view.shape)
         return executable.Result(id(view.dtype), len(view.shape), self._words(view.shape), self._words(strides), pooled)
 
@@ -145,7 +146,7 @@ class Writer:
         keys = tuple([tasks.layout_of(region) for region in regions])
         if (known := self._plans.get(keys)) is None:
             plan = tasks.plan_stage(regions, keys, host().vector_bytes)
-            grids = {pattern: pattern.grid for pattern in set(plan.patterns)}
+            grids = {region_plan: region_plan.grid for region_plan in set(plan.region_plans)}
             if (needed := len({grid.kernel for grid in grids.values()})) > _MOST_KERNELS:
                 raise Refusal(f"the operands' layouts and dtypes call for {needed} different kernels")
             known = self._plans[keys] = plan, {each: self._grid(grid, each.region) for each, grid in grids.items()}
@@ -154,10 +155,12 @@ class Writer:
         for group in plan.groups:
             words: list[int] = []
             for index in range(first_region, first_region + group.regions):
-                pattern = plan.patterns[index]
-                self.regions.append(WrittenRegion(len(self.data) + 8 * len(words), offsets[pattern], pattern.nest))
-                words += (offsets[pattern], _UNCUT)
-                for access, shift in zip(regions[index].accesses, pattern.nest.shifts, strict=True):
+                region_plan = plan.region_plans[index]
+                self.regions.append(
+                    WrittenRegion(len(self.data) + 8 * len(words), offsets[region_plan], region_plan.nest)
+                )
+                words += (offsets[region_plan], _UNCUT)
+                for access, shift in zip(regions[index].accesses, region_plan.nest.shifts, strict=True):
                     words += self._start(access, shift)
             groups.append(executable.Group(first_task, group.tasks, group.regions, self._words(words)))
             first_region, first_task = first_region + group.regions, first_task + group.tasks

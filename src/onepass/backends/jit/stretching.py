@@ -96,4 +96,5 @@ def _words(
         if cut:
             yield written.record + _WORD, region.shape[cut[0]] * cut[1]
         for index, (access, shift) in enumerate(zip(region.accesses, written.nest.shifts, strict=True)):
-            yield written.record + (2 * index + 3) * _WORD, access.offset + shift
+            start = written.record + 2 * _WORD + index * ctypes.sizeof(executable.Start)  # After the grid and extent.
+            yield start + executable.Start.offset.offset, access.offset + shift

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from onepass.backends.onednn import patterns
-from onepass.backends.onednn.operations import Description, Item, Kind, Layout
+from onepass.backends.onednn.primitives import Algorithm, Description, Item, MemoryDescriptor
 from onepass.ir.axes import Axis, simplify
 from onepass.ir.passes import Stage
-from onepass.ir.problem import Access, Problem, Refusal, Region, Shape
+from onepass.ir.problem import Access, Problem, Refusal, Region, Shape, c_strides
 from onepass.support.hardware import CACHE_LINE
 
 CONSTANTS = np.array([0, 0x01010101], np.uint32)
 """Buffer -1: the float 0, and the float that turns a mask of 1.0 into four bytes of 1."""
 _ZERO, _SPREAD = Access(-1, 0, 4, ()), Access(-1, 4, 4, ())
-_SCALAR = Layout.flat(Item.F32, 1)
+_SCALAR = MemoryDescriptor.flat(Item.F32, 1)
 
 _TILE_ITEMS = 1 << 18
 """Work that needs scratch memory goes tile by tile, so that the scratch is small and stays in the cache."""
@@ -29,7 +29,7 @@ _MOST_TERMS = 16
 
 
 @dataclass(frozen=True)
-class Step:
+class PrimitiveCall:
     description: Description
     places: tuple[Access, ...]
     """Where each of the description's layouts starts."""
@@ -45,7 +45,7 @@ class Lowering:
     def __init__(
         self, problem: Problem, require: Callable[[Description], object], has_select: bool, cautious: bool
     ) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[PrimitiveCall] = []
         self.scratch_bytes = 0
         self.apart: set[tuple[int, int]] = set()
         """Operands that must not coincide: oneDNN works in place only onto its first source."""
@@ -104,47 +104,52 @@ class Lowering:
         if any(stride < 0 for place in places for stride in place.strides):
             raise Refusal("it has no negative strides")
         layouts = [
-            Layout(item, shape, tuple([stride // item.size for stride in place.strides]))
+            MemoryDescriptor(item, shape, tuple([stride // item.size for stride in place.strides]))
             for item, place in zip(items, places, strict=True)
         ]
-        self._emit(Kind.REORDER, *zip(layouts, places, strict=True))
+        self._emit(Algorithm.REORDER, *zip(layouts, places, strict=True))
 
     def _sum(self, shape: Shape, output: Access, terms: Sequence[Access]) -> None:
         first = output if terms[0] is output else self._flat(shape, terms[0])
         places = [output, first, *(self._flat(shape, term, output) for term in terms[1:])]
-        floats = Layout.flat(Item.F32, math.prod(shape))
+        floats = MemoryDescriptor.flat(Item.F32, math.prod(shape))
         if len(terms) > 2:
             self.aligned.update(place.buffer for place in places if place.buffer < self._operands)
-        self._emit(Kind.SUM if len(terms) > 2 else Kind.ADD, *((floats, place) for place in places))
+        self._emit(Algorithm.SUM if len(terms) > 2 else Algorithm.ADD, *((floats, place) for place in places))
 
     def _select(self, shape: Shape, output: Access, inputs: Sequence[Access], is_float: bool) -> None:
         """Words are selected as floats, whose bits a blend keeps: as integers they would be rounded."""
         x, y, condition = inputs
         count = math.prod(shape)
-        flags, words = Layout.flat(Item.S8, count), Layout.flat(Item.F32 if output.size == 4 else Item.U8, count)
+        flags, words = (
+            MemoryDescriptor.flat(Item.S8, count),
+            MemoryDescriptor.flat(Item.F32 if output.size == 4 else Item.U8, count),
+        )
         if condition.size == 1:
             mask = self._flat(shape, condition, output)
         else:
             floats, mask = self._floats(shape, condition, is_float), self._reserve(shape, 1)
-            self._emit(Kind.NOT_EQUAL, (flags, mask), (Layout.flat(Item.F32, count), floats), (_SCALAR, _ZERO))
+            self._emit(
+                Algorithm.NOT_EQUAL, (flags, mask), (MemoryDescriptor.flat(Item.F32, count), floats), (_SCALAR, _ZERO)
+            )
         x, y = self._flat(shape, x), self._flat(shape, y, output)
-        self._emit(Kind.SELECT, (words, output), (words, x), (words, y), (flags, mask))
+        self._emit(Algorithm.SELECT, (words, output), (words, x), (words, y), (flags, mask))
 
     def _mask_and_sum(self, shape: Shape, output: Access, inputs: Sequence[Access], is_float: bool) -> None:
         """`x * (condition != 0) + y * (condition == 0)`, on bytes: on floats, 0 times infinity would be NaN."""
         x, y, condition = inputs
         count = math.prod(shape)
-        floats, octets = Layout.flat(Item.F32, count), Layout.flat(Item.U8, count * output.size)
+        floats, octets = MemoryDescriptor.flat(Item.F32, count), MemoryDescriptor.flat(Item.U8, count * output.size)
         compared = ((floats, self._floats(shape, condition, is_float)), (_SCALAR, _ZERO))
         chosen, other = self._reserve(shape, output.size), self._reserve(shape, output.size)
-        for test, mask in ((Kind.NOT_EQUAL, chosen), (Kind.EQUAL, other)):
+        for test, mask in ((Algorithm.NOT_EQUAL, chosen), (Algorithm.EQUAL, other)):
             if output.size == 4:
-                self._emit(test, (floats, mask), *compared, (_SCALAR, _SPREAD), then=Kind.MULTIPLY)
+                self._emit(test, (floats, mask), *compared, (_SCALAR, _SPREAD), then=Algorithm.MULTIPLY)
             else:
                 self._emit(test, (octets, mask), *compared)
         x, y = self._flat(shape, x), self._flat(shape, y)
-        self._emit(Kind.MULTIPLY, *((octets, place) for place in (chosen, chosen, x)))
-        self._emit(Kind.MULTIPLY, *((octets, place) for place in (output, y, other, chosen)), then=Kind.ADD)
+        self._emit(Algorithm.MULTIPLY, *((octets, place) for place in (chosen, chosen, x)))
+        self._emit(Algorithm.MULTIPLY, *((octets, place) for place in (output, y, other, chosen)), then=Algorithm.ADD)
 
     def _floats(self, shape: Shape, condition: Access, is_float: bool) -> Access:
         """The condition as flat float32. An integer may be rounded on the way, but never to zero."""
@@ -152,12 +157,12 @@ class Lowering:
         if is_float:
             return condition
         floats, count = self._reserve(shape, 4), math.prod(shape)
-        integers = Layout.flat(Item.S32 if condition.size == 4 else Item.U8, count)
-        self._emit(Kind.REORDER, (Layout.flat(Item.F32, count), floats), (integers, condition))
+        integers = MemoryDescriptor.flat(Item.S32 if condition.size == 4 else Item.U8, count)
+        self._emit(Algorithm.REORDER, (MemoryDescriptor.flat(Item.F32, count), floats), (integers, condition))
         return floats
 
     def _is_flat(self, shape: Shape, access: Access) -> bool:
-        is_dense = access.strides == _dense(shape, access.size) or shape == (1,)
+        is_dense = access.strides == c_strides(shape, access.size) or shape == (1,)
         return is_dense and not access.offset % access.size and not self._cautious
 
     def _flat(self, shape: Shape, source: Access, apart_from: Access | None = None) -> Access:
@@ -171,19 +176,17 @@ class Lowering:
         return copy
 
     def _reserve(self, shape: Shape, size: int) -> Access:
-        place = Access(self._scratch, self._scratch_used, size, _dense(shape, size))
+        place = Access(self._scratch, self._scratch_used, size, c_strides(shape, size))
         self._scratch_used += -(-math.prod(shape) * size // CACHE_LINE) * CACHE_LINE
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
         return place
 
-    def _emit(self, kind: Kind, *arguments: tuple[Layout, Access], then: Kind | None = None) -> None:
+    def _emit(
+        self, kind: Algorithm, *arguments: tuple[MemoryDescriptor, Access], then: Algorithm | None = None
+    ) -> None:
         layouts, places = zip(*arguments, strict=True)
         self._require(description := Description(kind, layouts, then))
-        self.steps.append(Step(description, places))
-
-
-def _dense(shape: Shape, size: int) -> Shape:
-    return tuple([size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+        self.steps.append(PrimitiveCall(description, places))
 
 
 def _axes(shape: Shape, accesses: Sequence[Access]) -> list[Axis]:

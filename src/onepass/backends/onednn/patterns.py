@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from onepass.ir.problem import Formula, Instruction, Number, Refusal
+from onepass.ir.problem import Formula, Instruction, Number, Refusal, stores
 
 FLOAT32, BYTE = Number("f", 4), Number("u", 1)
 _CONDITIONS = (FLOAT32, Number("i", 4), Number("u", 4), Number("i", 1), BYTE)
@@ -24,10 +24,9 @@ class Pattern:
 def recognise(formula: Formula) -> Pattern:
     for instruction in formula:
         _check(instruction)
-    stores = [instruction for instruction in formula if instruction.opcode == "store"]
-    if len(stores) != 1:
+    if len(writes := stores(formula)) != 1:
         raise Refusal("a primitive has one output")
-    output, value = _access(stores[0]), formula[stores[0].arguments[0]]
+    output, value = _access(writes[0]), formula[writes[0].arguments[0]]
     if value.opcode == "select":
         test, chosen, other = (formula[argument] for argument in value.arguments)
         condition = BYTE

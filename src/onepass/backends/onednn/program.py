@@ -12,8 +12,8 @@ import numpy as np
 from onepass.backends.jit import primitive
 from onepass.backends.onednn import runner
 from onepass.backends.onednn.library import Handles, Library
-from onepass.backends.onednn.lowering import CONSTANTS, Lowering, Step
-from onepass.backends.onednn.operations import Description, Kind, Operation
+from onepass.backends.onednn.lowering import CONSTANTS, Lowering, PrimitiveCall
+from onepass.backends.onednn.primitives import Algorithm, BoundPrimitive, Description
 from onepass.ir.problem import Problem, Refusal, View
 
 _FIRST_WITH_SELECT = (3, 7)
@@ -31,7 +31,7 @@ class Program:
     def __init__(self, library: Library, problem: Problem, threads: int, cautious: bool) -> None:
         self.threads = threads
         self._library, self._name = library, "" if problem.form == "batch" else problem.name
-        self._operations: dict[Description, Operation] = {}
+        self._operations: dict[Description, BoundPrimitive] = {}
         lowering = Lowering(problem, self._require, library.version >= _FIRST_WITH_SELECT, cautious)
         self._apart, self._aligned = lowering.apart, lowering.aligned
         self.is_particular = bool(self._apart or self._aligned)
@@ -76,17 +76,17 @@ class Program:
             if len(self._operations) >= _MOST_OPERATIONS:
                 raise Refusal(f"the pieces call for more than {_MOST_OPERATIONS} different primitives")
             with self._library.using_threads(self._threads_for(description)):
-                self._operations[description] = Operation(self._library, description)
+                self._operations[description] = BoundPrimitive(self._library, description)
 
-    def _row(self, step: Step) -> runner.Row:
+    def _row(self, step: PrimitiveCall) -> runner.Row:
         operation, kind = self._operations[step.description], step.description.kind
         places = [runner.Place(1 + place.buffer, place.offset) for place in step.places]
         return runner.Row(
             primitive=operation.primitive,
             threads=self._threads_for(step.description),
             count=len(places),
-            reads_floats=kind not in (Kind.REORDER, Kind.MULTIPLY),
-            signals=kind in (Kind.ADD, Kind.SUM),
+            reads_floats=kind not in (Algorithm.REORDER, Algorithm.MULTIPLY),
+            signals=kind in (Algorithm.ADD, Algorithm.SUM),
             arguments=operation.arguments,
             places=(runner.Place * len(places))(*places),
         )

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 
 from onepass.backends.onednn.library import Library
-from onepass.backends.onednn.operations import Argument
+from onepass.backends.onednn.primitives import Argument
 from onepass.codegen.engine import Code
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory

@@ -11,7 +11,7 @@ from onepass.fusion.batches.headers import Layout
 from onepass.fusion.batches.operations import Operation
 from onepass.fusion.batches.sites import Site
 from onepass.graph import elementwise, indexing
-from onepass.graph.op import Graph, Statement
+from onepass.graph.op import Graph, Op, Statement
 from onepass.ir.problem import View
 
 
@@ -40,8 +40,8 @@ class Buffer:
         )
 
 
-Place: TypeAlias = tuple[Buffer, int]
-Pending: TypeAlias = tuple[Operation, Site, Sequence[Place]]
+BufferOffset: TypeAlias = tuple[Buffer, int]
+Pending: TypeAlias = tuple[Operation, Site, Sequence[BufferOffset]]
 """A statement: its output's place comes first, and then each operand's."""
 
 
@@ -60,22 +60,23 @@ class Batch(NamedTuple):
 
     @property
     def can_fail(self) -> bool:
-        return any(
-            each[0].op.checks or each[0].op.may_fail or (self.is_strict and each[0].op.signals)
-            for each in self.statements
-        )
+        return any(op.checks or op.may_fail or (self.is_strict and op.signals) for op in self.ops)
+
+    @property
+    def ops(self) -> list[Op]:
+        return [operation.op for operation, *_ in self.statements]
 
     @property
     def overwrites(self) -> bool:
         """Whether it writes to memory that held something, and so cannot be run twice."""
-        return any(each[1] < self.existing for each in self.statements)
+        return any(output < self.existing for _, output, *_ in self.statements)
 
     @property
     def work(self) -> int:
         return sum([each[0].work for each in self.statements])
 
     def unfilled(self) -> list[int]:
-        """The new buffers that can still be seen, but for those that may be shorter than they claim."""
+        """The new buffers that can still be seen, except packed results, which may be shorter than their layouts."""
         claiming = {output for operation, output, *_ in self.statements if operation.op.claims_more}
         return [buffer for buffer in range(self.existing, self.kept) if buffer not in claiming]
 
@@ -161,7 +162,7 @@ def linearise(
 
 
 def overlapping(buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
-    """In each run of buffers whose spans overlap, if one of them is written: the first, for each of the others."""
+    """Maps each buffer to the lowest of the group that it overlaps. Groups in which none is written are left out."""
     runs: list[list[Buffer]] = []
     end = 0
     for start, _, buffer in sorted(

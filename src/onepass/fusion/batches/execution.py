@@ -28,7 +28,7 @@ _NUMPYS_ERRORS = (ArithmeticError, IndexError, MemoryError, ValueError, Warning)
 
 
 def primitive(batch: Batch) -> cache.Entry:
-    """Only the native entry notes within one instruction that it has run, as a batch that overwrites needs."""
+    """A batch that overwrites never goes to oneDNN: an interrupt in its Python would hide whether it has run."""
     backend = settings.backend()
     if backend == "onednn" and batch.overwrites:
         backend = "jit"
@@ -108,7 +108,7 @@ class Execution:
         if self._outcomes and not self._has_failed(outcome := self._outcomes[0]):
             if status := outcome[-1] & self._modes.warned:
                 self._outcomes[0] = [0]
-                ops = zip([each[0].op for each in self._batch.statements], self._sites, strict=True)
+                ops = zip(self._batch.ops, self._sites, strict=True)
                 errors.warn(status, [(op, site) for op, site in ops if op.signals])
         elif self._outcomes and self._outcomes[0] is not None and self._batch.overwrites:
             self._outcomes[0] = [0]

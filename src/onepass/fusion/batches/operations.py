@@ -14,11 +14,11 @@ from onepass.fusion.batches.headers import Layout, layout_of
 from onepass.graph.op import Op, Operand, Pointwise, Statement
 from onepass.graph.scheduler import lone_region
 from onepass.ir.operators import Weak
-from onepass.ir.problem import DType, Refusal
+from onepass.ir.problem import REFUSALS, DType, Refusal
 
 Rule: TypeAlias = Callable[..., Op]
 """Takes its parameters, a list of operands, and the view that is written or None."""
-Form: TypeAlias = Layout | type
+OperandForm: TypeAlias = Layout | type
 """An operand's layout, or the type of a Python number."""
 
 _REMEMBERED = 1 << 14
@@ -51,7 +51,7 @@ class Operation:
 
 
 @functools.lru_cache(_REMEMBERED)
-def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, *forms: Form) -> Operation | str:
+def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, *forms: OperandForm) -> Operation | str:
     """The operation, or the reason why it is left to NumPy."""
     operands: list[Operand] = [
         Weak(place, form) if isinstance(form, type) else form.view(place) for place, form in enumerate(forms)
@@ -63,9 +63,11 @@ def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, 
         op = rule(*parameters, operands, out and out.view(len(forms)))
         kinds = rule, op.name, *[dtype_key(view.dtype) for view in (op.result, *op.inputs)]
         if isinstance(op, Pointwise) and kinds not in _lowered:
-            lone_region(Statement.of(op, op.result))  # What no kernel can do must not spoil a whole batch.
-            _lowered.clear() if len(_lowered) >= _REMEMBERED else _lowered.add(kinds)
-    except (Refusal, TypeError, ValueError, IndexError, OverflowError) as error:  # Rules put questions to NumPy.
+            lone_region(Statement.of(op, op.result))  # Refuse now, or the whole batch would go to NumPy later.
+            if len(_lowered) >= _REMEMBERED:
+                _lowered.clear()
+            _lowered.add(kinds)
+    except REFUSALS as error:
         return str(error)
     typed = {view.buffer: layout_of(view) for view in op.inputs}
     layouts = tuple([form if isinstance(form, Layout) else typed[place] for place, form in enumerate(forms)])

@@ -20,7 +20,7 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}"
 
     @property
-    def is_numpys(self) -> bool:
+    def is_from_numpy(self) -> bool:
         return self.module.partition(".")[0] == "numpy" and ".tests." not in self.module
 
 

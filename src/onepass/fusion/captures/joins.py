@@ -57,7 +57,8 @@ def _concatenate(
     layout = trace.resolve(_join, parameters, pieces).output
     result, start = trace.allocate(layout), 0
     for piece in pieces:
-        section = (*[slice(None)] * (axis % result.ndim), slice(start, start := start + piece.shape[axis]))
+        section = (*[slice(None)] * (axis % result.ndim), slice(start, start + piece.shape[axis]))
+        start += piece.shape[axis]
         if piece.size:
             trace.record(site, assignment, ("unsafe",), (piece,), trace.view(site, operator.getitem, result, section))
     return result

@@ -27,7 +27,7 @@ from onepass.fusion.captures.registry import CAPTURES, array, integer, views
 from onepass.fusion.inert import INTEGERS
 from onepass.fusion.trace import Trace
 from onepass.graph import masking, rules
-from onepass.graph.compress import Chunking
+from onepass.graph.compress import MaskChunking
 from onepass.graph.op import Op
 from onepass.ir.problem import DType, Refusal, View
 
@@ -46,7 +46,7 @@ class Selection:
             raise Refusal("it is too small to gain from a kernel")
         self._trace: Trace = weakref.proxy(trace)
         self._mask, self._repeats = mask, repeats
-        self._chunking = Chunking.of(mask.shape, row)
+        self._chunking = MaskChunking.of(mask.shape, row)
         if trace.recorder:
             trace.recorder.unfollowed = f"the length of a result depends on a mask ({site})"
         with trace.unreplayed(mask):
@@ -126,7 +126,7 @@ class Selection:
         (first, *others), (function, dtype, *_) = operands, parameters
         if self.length * _SPARSE < self._mask.size or dtype or np.ndim(first) == 0 or any(map(np.ndim, others)):
             raise Refusal("the chosen elements are few, or are not those of the first operand alone")
-        # In place on one element, the loops for the other dtypes give other bits.
+        # The mask may choose just one element, and then NumPy's in-place complex loops give other bits.
         if first.dtype.char not in ("fdFD" if out is None else "fd") or not _is_quiet_on_one(function, first.dtype):
             raise Refusal("the elements that are not chosen might raise an error")
         harmless = CAPTURES[np.where](self._trace, site, mask, first, 1)
@@ -153,11 +153,11 @@ def _over_rows(trace: Trace, site: Site, mask: Array, like: Array) -> Array:
     return mask if like.ndim == mask.ndim else trace.view(site, operator.getitem, mask, key)
 
 
-def _offsets(chunking: Chunking, repeats: bool, operands: Any, out: None) -> Op:
+def _offsets(chunking: MaskChunking, repeats: bool, operands: Any, out: None) -> Op:
     return masking.offsets(chunking, operands[0], repeats)
 
 
-def _pack(length: int, chunking: Chunking, repeats: bool, operands: Any, out: None) -> Op:
+def _pack(length: int, chunking: MaskChunking, repeats: bool, operands: Any, out: None) -> Op:
     values, mask, offsets = views(operands)
     row = [axis for axis in rules.by_stride(values.strides) if axis >= len(mask.shape) and values.shape[axis] > 1]
     if row != sorted(row):
@@ -165,17 +165,17 @@ def _pack(length: int, chunking: Chunking, repeats: bool, operands: Any, out: No
     return masking.pack(length, chunking, values, mask, offsets, repeats)
 
 
-def _pack_in_c_order(length: int, chunking: Chunking, operands: Any, out: None) -> Op:
+def _pack_in_c_order(length: int, chunking: MaskChunking, operands: Any, out: None) -> Op:
     values, mask, offsets = views(operands)
     return masking.pack(length, chunking, values, mask, offsets, repeats=False)
 
 
-def _unpack(chunking: Chunking, operands: Any, out: View) -> Op:
+def _unpack(chunking: MaskChunking, operands: Any, out: View) -> Op:
     values, mask, offsets = views(operands)
     return masking.unpack(chunking, values, mask, offsets, out)
 
 
-def _nonzero(length: int, chunking: Chunking, operands: Any, out: None) -> Op:
+def _nonzero(length: int, chunking: MaskChunking, operands: Any, out: None) -> Op:
     mask, offsets = views(operands)
     return masking.nonzero(length, chunking, mask, offsets)
 
@@ -248,9 +248,9 @@ def _compress(trace: Trace, site: Site, a: Any, condition: Any, axis: Any = None
 def _repeat(trace: Trace, site: Site, a: Any, repeats: Any, axis: Any = None) -> Any:
     if type(a) is not np.ndarray:
         raise Refusal("NumPy decides the class of the result")
-    a, axis = (
-        (CAPTURES[np.ndarray.ravel](trace, site, a), 0) if axis is None else (a, rules.axis_of(integer(axis), a.ndim))
-    )
+    if axis is None:
+        a, axis = CAPTURES[np.ndarray.ravel](trace, site, a), 0
+    axis = rules.axis_of(integer(axis), a.ndim)
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if type(repeats) in INTEGERS:
         result = CAPTURES[np.empty](trace, site, (*before, extent * int(repeats), *after), a.dtype)

@@ -14,8 +14,9 @@ from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures.registry import CAPTURES as _CAPTURES
 from onepass.fusion.captures.registry import Capture, array, captures, dtype_of, integer, integers, output, views
 from onepass.fusion.inert import NUMBERS, Call, Kind
+from onepass.fusion.journal import IS_A_SCALAR
 from onepass.fusion.trace import Trace
-from onepass.graph import reducing
+from onepass.graph import reduction_ops
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import Refusal, View
 
@@ -24,7 +25,7 @@ def _finished(trace: Trace, site: Site, result: Array, out: Any) -> Any:
     """A result with no axes is a scalar, which has to be computed at its statement."""
     if result.ndim or out is not None:
         return result
-    return trace.run(Call(site, operator.getitem, (result, ()), {}, [result], Kind.COMPUTES), "the result is a scalar")
+    return trace.run(Call(site, operator.getitem, (result, ()), {}, [result], Kind.COMPUTES), IS_A_SCALAR)
 
 
 def _refuse_if_numpy_stops_early(trace: Trace, a: Array, axis: Any) -> None:
@@ -45,7 +46,7 @@ def _axes(axis: Any) -> Any:
 def _reduction(ufunc: np.ufunc, axes: Any, options: Any, operands: Sequence[Operand], out: View | None) -> Op:
     source, *where = views(operands)
     settings = {name: value[0] if type(value) is tuple else value for name, value in options}
-    return reducing.reduction(ufunc, source, axes, where[0] if where else None, out, **settings)
+    return reduction_ops.reduction(ufunc, source, axes, where[0] if where else None, out, **settings)
 
 
 @captures(np.ufunc.reduce)
@@ -80,7 +81,7 @@ def _reduce(
 
 
 def _position(name: str, axis: int | None, keepdims: bool, operands: Sequence[Operand], out: View | None) -> Op:
-    return reducing.position(name, views(operands)[0], axis, keepdims, out)
+    return reduction_ops.position(name, views(operands)[0], axis, keepdims, out)
 
 
 def _arg(
@@ -98,7 +99,7 @@ def _plain(a: Any) -> Array:
 
 
 def _count(axes: Any, keepdims: bool, operands: Sequence[Operand], out: None) -> Op:
-    return reducing.count_nonzero(views(operands)[0], axes, keepdims)
+    return reduction_ops.count_nonzero(views(operands)[0], axes, keepdims)
 
 
 @captures(np.count_nonzero)
@@ -110,7 +111,7 @@ def _count_nonzero(trace: Trace, site: Site, a: Any, axis: Any = None, *, keepdi
 
 
 def _scan(ufunc: np.ufunc, axis: int, dtype: Any, operands: Sequence[Operand], out: View | None) -> Op:
-    return reducing.accumulation(ufunc, views(operands)[0], axis, dtype and dtype[0], out)
+    return reduction_ops.accumulation(ufunc, views(operands)[0], axis, dtype and dtype[0], out)
 
 
 @captures(np.ufunc.accumulate)

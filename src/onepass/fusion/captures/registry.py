@@ -14,6 +14,7 @@ import numpy as np
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind, is_value
+from onepass.fusion.journal import IS_A_SCALAR
 from onepass.fusion.trace import Trace
 from onepass.graph import rules
 from onepass.graph.op import Op, Operand
@@ -85,5 +86,5 @@ def like(trace: Trace, site: Site, result: Array, prototype: Array) -> Any:
 
 def with_axes(op: Op, out: View | None) -> Op:
     if not (op.result.shape or out):
-        raise Refusal("the result is a scalar")
+        raise Refusal(IS_A_SCALAR)
     return op

@@ -62,9 +62,8 @@ def ufunc(
     ):
         if (result := _multiplied_power(trace, site, operands[0], operands[1], out, casting)) is not None:
             return result
-    if function is np.divide and dtype is None and _is_a_float32_mean(operands[0], operands[1], out):
-        trace.pin(operands[1])
-        operands = [out, int(operands[1])]
+    if function is np.divide and dtype is None:
+        operands = _as_float32_mean(trace, operands, out)
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     result = trace.record(site, _ufunc, parameters, operands, out)
     if out is None and result.dtype is BOOL:
@@ -72,9 +71,13 @@ def ufunc(
     return result
 
 
-def _is_a_float32_mean(total: Any, count: Any, out: Any) -> bool:
+def _as_float32_mean(trace: Trace, operands: Sequence[Any], out: Any) -> Sequence[Any]:
     """`mean` divides in float64 and rounds. If float32 holds the count, dividing in that gives the same, far sooner."""
-    return total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= 1 << 24
+    total, count = operands
+    if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= 1 << 24):
+        return operands
+    trace.pin(count)
+    return out, int(count)
 
 
 def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, out: Any, casting: str) -> Any:
@@ -99,9 +102,8 @@ def ufunc_call(
         raise Refusal("no kernel takes these keywords")
     if len(arguments) == function.nin + 1 and out is None:
         *arguments, out = arguments  # type: ignore[assignment]
-    if len(arguments) != function.nin or ARRAY_TYPES.isdisjoint(
-        map(type, (*arguments, output(out) if out is not ... else None))
-    ):
+    target = None if out is ... else output(out)
+    if len(arguments) != function.nin or ARRAY_TYPES.isdisjoint(map(type, (*arguments, target))):
         raise Refusal("it has no array to work on")
     if not ufunc_loops.errors_are_silent(function):
         raise Refusal("its library is set to report errors")
@@ -112,7 +114,7 @@ def ufunc_call(
     operands = [operand(trace, site, each) for each in arguments]
     if where is not True and not (where is np._NoValue and out is not None):  # `nanvar` passes that for true.
         return _ufunc_where(trace, site, function, operands, array(output(out)), array(where), **options)
-    return ufunc(trace, site, function, operands, None if out is ... else output(out), **options)
+    return ufunc(trace, site, function, operands, target, **options)
 
 
 def _predicated_ufunc(parameters: tuple[Any, ...], operands: Any, out: View) -> Op:
@@ -129,9 +131,8 @@ def _ufunc_where(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    if function is np.divide and dtype is None and _is_a_float32_mean(operands[0], operands[1], out):
-        trace.pin(operands[1])
-        operands = [out, int(operands[1])]
+    if function is np.divide and dtype is None:
+        operands = _as_float32_mean(trace, operands, out)
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
@@ -182,7 +183,8 @@ def _round(trace: Trace, site: Site, a: Any, decimals: Any = 0, out: Any = None)
     if abs(decimals) > _MOST_DECIMALS or not a.flags.forc:
         raise Refusal("a kernel rounds only dense arrays, to a few decimals")
     scale, unscale = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
-    result, factor = CAPTURES[np.empty](trace, site, a.shape, a.dtype, "CF"[a.flags.fnc]), 10.0 ** abs(int(decimals))
+    result = CAPTURES[np.empty](trace, site, a.shape, a.dtype, "F" if a.flags.fnc else "C")
+    factor = 10.0 ** abs(int(decimals))
     ufunc(trace, site, scale, (a, factor), result)
     ufunc(trace, site, np.rint, (result,), result)
     return ufunc(trace, site, unscale, (result, factor), result)

@@ -19,9 +19,17 @@ from onepass.fusion.batches.batch import Batch, Buffer, Pending, linearise, over
 from onepass.fusion.batches.execution import Execution
 from onepass.fusion.batches.headers import Layout, is_private
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.replay.recording import Cut, Line, Name, Recording, Source, Step, Store
+from onepass.fusion.replay.recording import (
+    BatchEnd,
+    DeferredPython,
+    EagerPython,
+    Name,
+    RecordedOp,
+    Recording,
+    SourceArray,
+)
 from onepass.runtime import guards, loader
-from onepass.runtime.handlers import POOLED_FROM
+from onepass.runtime.state import POOLED_FROM
 
 
 class Replay:
@@ -33,9 +41,9 @@ class Replay:
         self.backend, self.reason = "numpy", ""
         self.batches: dict[int, tuple[Batch, Site]] = {}
         """What each executable computes, for a profile."""
-        self.is_speculative = any(isinstance(each, Line) and each.text.endswith("MISS") for each in recording.entries)
+        self.is_speculative = recording.is_speculative
 
-    def _guarded(self, source: Source) -> tuple[str, Layout]:
+    def _guarded(self, source: SourceArray) -> tuple[str, Layout]:
         """An array whose header is checked, and the layout that it must have."""
         return source.name.text, source.layout
 
@@ -145,23 +153,23 @@ def _function(body: Sequence[str], recording: Recording) -> Player:
 class _Segment:
     """A batch, with the lines that go before it and the stores that wait for it."""
 
-    before: list[Line] = field(default_factory=list)
+    before: list[EagerPython] = field(default_factory=list)
     pending: list[Pending] = field(default_factory=list)
-    after: list[Store] = field(default_factory=list)
+    after: list[DeferredPython] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     new: dict[Name, Buffer] = field(default_factory=dict)
     existing: dict[tuple[Name, int, Layout], Buffer] = field(default_factory=dict)
-    """Two sources that are only read may coincide in the recording and not in a replay, so the name counts too."""
+    """Keyed by name as well as address: two arguments may be one array in the recording, and two in a replay."""
     modes: errors.Modes | None = None
     has_effects: bool = False
-    """Whether it overwrites an array, or can fail."""
+    """Whether the batch writes to an array that existed before it, or can raise."""
     entry: cache.Entry | None = None
     batch: Batch = field(init=False)
     operands: list[Buffer] = field(init=False)
     deletions: dict[int | None, str] = field(default_factory=dict)
-    """Frees what has had its last use: after each line that goes before, by its place; and at the end."""
+    """The `del` that follows each line of `before`, by that line's index; under None, the one after the batch."""
 
-    def admits(self, step: Step) -> bool:
+    def admits(self, step: RecordedOp) -> bool:
         if step.modes and self.modes not in (step.modes, None):
             return False
         if not (self.after and step.operation):
@@ -170,12 +178,12 @@ class _Segment:
         stored = {store.defines for store in self.after}
         return not self._has_effects(step) and not any(name.root in stored for name, _, _ in step.operands)
 
-    def _has_effects(self, step: Step) -> bool:
+    def _has_effects(self, step: RecordedOp) -> bool:
         assert step.operation
         can_fail = step.operation.op.checks or (step.modes and step.modes.raised)
         return bool(can_fail) or step.operands[0][0].root not in self.new
 
-    def add(self, step: Step) -> None:
+    def add(self, step: RecordedOp) -> None:
         if step.operation is None:
             ((name, address, layout),) = step.operands
             self.buffers.append(self.new.setdefault(name, Buffer(layout, address, name, is_new=True)))
@@ -195,7 +203,7 @@ class _Segment:
             self.existing[name.root, address, layout] = buffer
         return buffer, 0
 
-    def can_follow(self, line: Line) -> bool:
+    def can_follow(self, line: EagerPython) -> bool:
         """Whether a later line of the program may run first, so that it does not end the batch."""
         is_unrelated = not (
             self.has_effects or self.after or line.writes or any(each in self.new for each in line.uses)
@@ -205,15 +213,13 @@ class _Segment:
     def lines(self, recording: Recording) -> Iterator[str]:
         constant, runtime = recording.constant, loader.load()
         for place, line in enumerate(self.before):
-            variable, _, call = line.text.partition(" = ")
-            is_large = line.size * 8 >= POOLED_FROM
-            text = f"{variable} = {constant(runtime.pooled)}({call.replace('(', ', ', 1)}" if is_large else line.text
-            is_usual = line.modes in (None, recording.modes)
-            yield (
-                text
-                if is_usual or not line.modes
-                else f"with {constant(np.errstate)}(**{constant(line.modes.actions)}): {text}"
-            )
+            text = line.text
+            if line.size * 8 >= POOLED_FROM:  # `v = f(a, b)` becomes `v = pooled(f, a, b)`.
+                variable, _, call = text.partition(" = ")
+                text = f"{variable} = {constant(runtime.pooled)}({call.replace('(', ', ', 1)}"
+            if line.modes and line.modes is not recording.modes:
+                text = f"with {constant(np.errstate)}(**{constant(line.modes.actions)}): {text}"
+            yield text
             yield self.deletions.get(place, "")
         for buffer in self.operands:
             if buffer.is_new:
@@ -246,15 +252,17 @@ _CLEAN = [0]
 def _segments(recording: Recording) -> list[_Segment]:
     segments = [_Segment()]
     for entry in recording.entries:
-        if isinstance(entry, Store):
+        if isinstance(entry, DeferredPython):
             segments[-1].after.append(entry)
-        elif isinstance(entry, Cut):
+        elif isinstance(entry, BatchEnd):
             segments.append(_Segment())
-        elif isinstance(entry, Line):
-            segments += [] if segments[-1].can_follow(entry) else [_Segment()]
+        elif isinstance(entry, EagerPython):
+            if not segments[-1].can_follow(entry):
+                segments.append(_Segment())
             segments[-1].before.append(entry)
         else:
-            segments += [] if segments[-1].admits(entry) else [_Segment()]
+            if not segments[-1].admits(entry):
+                segments.append(_Segment())
             segments[-1].add(entry)
 
     # Going backward, the first use of a variable that is met is its last.

@@ -30,7 +30,7 @@ class _Speller(NamedTuple):
     uses: list[Name]
     """Gets the variables that the expression needs."""
     mutables: set[int] | None
-    """Those met so far, by identity, since an expression cannot make one object twice. None if none is allowed."""
+    """The `id` of each list, dict or instance so far: one met twice would become two. None if they are forbidden."""
 
     def spell(self, thing: Any, depth: int) -> str:
         sources, kind, constant = self.sources, type(thing), self.sources.recording.constant

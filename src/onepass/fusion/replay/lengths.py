@@ -21,7 +21,7 @@ from onepass.fusion.batches.headers import Layout, layout_of
 from onepass.fusion.batches.operations import Operation
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.replay.compiler import Replay, operand_texts
-from onepass.fusion.replay.recording import Recording, Source, Step, Store
+from onepass.fusion.replay.recording import DeferredPython, RecordedOp, Recording, SourceArray
 from onepass.graph import rules
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal
@@ -29,7 +29,7 @@ from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
 
 _BLOCK_BITS = 4
-"""No block is under a sixteenth of the length. The last one steps back, and so computes some rows again."""
+"""No block has under a sixteenth of the rows. The last block overlaps the one before, and computes some rows again."""
 _FEWEST_ROWS = 2 << _BLOCK_BITS
 _WINDOW = 256
 """So many calls are looked at to tell whether a length is frequent."""
@@ -37,11 +37,12 @@ _WINDOW = 256
 
 def for_any_length(recording: Recording) -> AnyLength | None:
     entries = recording.entries
-    if not all(isinstance(each, Step | Store) for each in entries) or any(
-        each.is_written for each in recording.sources
-    ):
+    writes_a_source = any(each.is_written for each in recording.sources)
+    if writes_a_source or not all(isinstance(each, RecordedOp | DeferredPython) for each in entries):
         return None
-    operations = [each.operation for each in entries if isinstance(each, Step) and each.operation]
+    operations = [each.operation for each in entries if isinstance(each, RecordedOp) and each.operation]
+    if not operations:  # The call only counted or packed by a mask, which a replay leaves out.
+        return None
     length, *_ = max(operations, key=lambda each: each.work).output.shape or (0,)
     if length < _FEWEST_ROWS or length in recording.seen_lengths:
         return None
@@ -94,7 +95,7 @@ class AnyLength(Replay):
     def _shortened(self, layout: Layout, rows: int) -> Layout:
         return layout_of(layout.view().section(0, 0, rows)) if self._is_long(layout) else layout
 
-    def _guarded(self, source: Source) -> tuple[str, Layout]:
+    def _guarded(self, source: SourceArray) -> tuple[str, Layout]:
         text = source.name.text
         return f"{text}[:2]" if self._is_long(source.layout) else text, self._shortened(source.layout, 2)
 
@@ -115,11 +116,11 @@ class AnyLength(Replay):
             self.batches,
         )
         body = [f"if {constant(blocks.is_frequent)}(length): return MISS"]
-        for buffer in segment.operands:
+        for buffer in [each for each in segment.operands if each.is_new]:
             make = constant(buffer.layout.empty)
             if self._is_long(buffer.layout):
                 make = f"{constant(np.empty)}, (length, *{buffer.layout.shape[1:]}), {constant(buffer.layout.dtype)}"
-            body += [f"{buffer.content.text} = {constant(runtime.pooled)}({make})"] * buffer.is_new
+            body.append(f"{buffer.content.text} = {constant(runtime.pooled)}({make})")
         operands = operand_texts(recording, segment.operands)
         body.append(f"if not {constant(blocks.run)}({constant(runtime.launch)}, length, {operands}): return MISS")
         self.backend = "jit"

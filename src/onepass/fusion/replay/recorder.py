@@ -18,7 +18,7 @@ from onepass.fusion.batches.operations import Operation
 from onepass.fusion.batches.sites import Site, caller
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
 from onepass.fusion.replay import escapes
-from onepass.fusion.replay.recording import Cut, Line, Name, Step, Store
+from onepass.fusion.replay.recording import BatchEnd, DeferredPython, EagerPython, Name, RecordedOp
 from onepass.fusion.replay.sources import Sources, Unreplayable, aborts, can_vary
 
 _LONGEST_VIEW = 400
@@ -37,7 +37,7 @@ class Recorder(Sources):
 
     @aborts
     def pin_parameters(self, arguments: Iterable[Any]) -> None:
-        """After a call has been captured. Only its floats that became operands may vary."""
+        """Pin the numbers among a captured call's arguments, except the floats that became operands of kernels."""
         for number, _ in list(self._numbers(arguments)):
             if type(number) in INTEGERS or id(number) not in self._operands:
                 self._pin(number)
@@ -51,7 +51,7 @@ class Recorder(Sources):
     @aborts
     def note_allocation(self, array: Array, layout: Layout) -> None:
         name = self._name(array, Name(self.recording.variable(), space=self._new_space()))
-        self._log(Step(None, None, None, [(name, name.space + address_of(array), layout)]))
+        self._log(RecordedOp(None, None, None, [(name, name.space + address_of(array), layout)]))
 
     @aborts
     def note_statement(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
@@ -65,7 +65,7 @@ class Recorder(Sources):
                 operands.append((self.name_of(thing) or Name(self.recording.constant(thing), is_early=True), 0, layout))
         self.note_write(things[0])
         self._guard_ranges(found, things[1:])
-        self._log(Step(found, site, modes, operands))
+        self._log(RecordedOp(found, site, modes, operands))
 
     def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> None:
         """An integer that is out of its dtype's range raises, and a replay does not expect that of the statement."""
@@ -82,13 +82,13 @@ class Recorder(Sources):
 
     @aborts
     def note_caught(self) -> None:
-        """A store is noted before it is made, so it may be what has failed."""
-        if self.recording.entries and isinstance(self.recording.entries[-1], Store):
+        """The call has caught an exception. If the last entry is a store, that store may never have happened."""
+        if self.recording.entries and isinstance(self.recording.entries[-1], DeferredPython):
             raise Unreplayable("it catches an error after a store")
 
     @aborts
-    def note_cut(self) -> None:
-        self._log(Cut())
+    def note_batch_end(self) -> None:
+        self._log(BatchEnd())
 
     # Inert calls
 
@@ -201,7 +201,7 @@ class Recorder(Sources):
         self._name(result, Name(text, viewed=parent.root, space=parent.space))
 
     def _note_literals(self, arguments: Iterable[Any]) -> None:
-        """A call may give back an argument, as `max` does. If that has no name, it must not pass for the result."""
+        """`max(x, 0.5)` may return the literal itself. Noting it keeps later uses of 0.5 from following the result."""
         for each in arguments:
             if type(each) in (tuple, list):
                 self._note_literals(each)
@@ -232,7 +232,7 @@ class Recorder(Sources):
             self.recording.guards[f"{name.text} = {text}"] = None
         else:
             size = max([array.size for array in (*call.arrays, *(inert.arrays_in((result,)) or ()))], default=0)
-            self._log(Line(f"{variable} = {text}", (name, *uses), modes, writes=bool(call.writes), size=size))
+            self._log(EagerPython(f"{variable} = {text}", (name, *uses), modes, writes=bool(call.writes), size=size))
         self._note_result(call, result, name)
 
     def _note_result(self, call: Call, result: Any, name: Name) -> None:
@@ -265,13 +265,13 @@ class Recorder(Sources):
         if not name or (target := self._spelled(name, key, is_attribute)).startswith("getattr"):
             raise Unreplayable("it stores in an object that the trace cannot follow")
         self._guard_store(owner, name, key, is_attribute)
-        self._log(Store(f"{target} = {escapes.stored(self, value, uses)}", tuple(uses)))
+        self._log(DeferredPython(f"{target} = {escapes.stored(self, value, uses)}", tuple(uses)))
         self._has_effects = True
 
     @aborts
     def finish(self, result: object) -> None:
         uses: list[Name] = []
-        self._log(Store(f"return {escapes.returned(self, result, uses)}", tuple(uses)))
+        self._log(DeferredPython(f"return {escapes.returned(self, result, uses)}", tuple(uses)))
 
 
 def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:

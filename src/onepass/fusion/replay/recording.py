@@ -21,11 +21,11 @@ class Name:
     viewed: Name | None = None
     """For a view, the variable that its text starts from."""
     is_constant: bool = False
-    """For a small array that no line has made yet."""
+    """Whether it is a small array made from constants, which the replay does not need unless something uses it."""
     is_pinned: bool = False
     is_array: bool = False
     space: int = 0
-    """Added to an array's address. Each array that the call makes has its own, since a dead one's address is reused."""
+    """Added to the array's address to make it unique: a new array may get the address of one that has died."""
     path: tuple[str, ...] = ()
     """For a source, the lines that lead to it."""
     held: Any = None
@@ -37,7 +37,7 @@ class Name:
 
 
 @dataclass(eq=False, slots=True)
-class Source:
+class SourceArray:
     """An array that the call found."""
 
     name: Name
@@ -48,7 +48,7 @@ class Source:
     is_written: bool = False
 
 
-class Step(NamedTuple):
+class RecordedOp(NamedTuple):
     """A statement, with the name, address and layout of its output and operands; or only an allocation."""
 
     operation: Operation | None
@@ -57,7 +57,7 @@ class Step(NamedTuple):
     operands: list[tuple[Name, int, Layout]]
 
 
-class Line(NamedTuple):
+class EagerPython(NamedTuple):
     """Python that needs the values of what it uses."""
 
     text: str
@@ -70,7 +70,7 @@ class Line(NamedTuple):
     """Whether it can neither fail nor be affected by any statement."""
 
 
-class Store(NamedTuple):
+class DeferredPython(NamedTuple):
     """Python that only passes objects on, and so can wait until the next kernels have run."""
 
     text: str
@@ -78,21 +78,23 @@ class Store(NamedTuple):
     defines: Name | None = None
 
 
-class Cut(NamedTuple):
+class BatchEnd(NamedTuple):
     """The end of a batch."""
 
 
 @dataclass(eq=False)
 class Recording:
     modes: Modes
-    """Those at the start of the call."""
+    """The floating-point error modes at the start of the call."""
     guards: dict[str, None] = field(default_factory=dict)
     """The distinct lines, in order, that read the sources, and return if one has changed."""
-    sources: list[Source] = field(default_factory=list)
-    entries: list[Step | Line | Store | Cut] = field(default_factory=list)
+    sources: list[SourceArray] = field(default_factory=list)
+    entries: list[RecordedOp | EagerPython | DeferredPython | BatchEnd] = field(default_factory=list)
     namespace: dict[str, Any] = field(default_factory=dict)
     seen_lengths: set[int] = field(default_factory=set)
     """The extents of first axes that may have steered the call."""
+    is_speculative: bool = False
+    """Whether a guard needs an array's values, and so comes after some of the work."""
     obstacle: str = ""
     """Why the call cannot be replayed."""
     _constants: dict[int | str, str] = field(default_factory=dict)

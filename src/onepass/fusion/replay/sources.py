@@ -22,11 +22,19 @@ from onepass.fusion.batches import errors
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, VALUES
-from onepass.fusion.replay.recording import Cut, Line, Name, Recording, Source, Step, Store
+from onepass.fusion.replay.recording import (
+    BatchEnd,
+    DeferredPython,
+    EagerPython,
+    Name,
+    RecordedOp,
+    Recording,
+    SourceArray,
+)
 from onepass.ir.problem import Shape
 
 _MOST_ENTRIES, _MOST_GUARDS = 1 << 17, 1 << 14
-_FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, type(np.pad))
+_FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, inert.DISPATCHER)
 """Guarded by identity."""
 
 
@@ -43,7 +51,7 @@ class Unreplayable(Exception):
 
 
 def can_vary(thing: object) -> bool:
-    """Bools and small integers are shared objects, so their identity does not tell where one came from."""
+    """Whether a replay may take this number afresh. Not a bool or a small integer: those are shared objects."""
     kind = type(thing)
     return kind in NUMBERS and kind is not np.bool and not (kind is int and -1024 <= thing <= 1024)  # type: ignore[operator]
 
@@ -65,24 +73,25 @@ def aborts(method: Callable[..., Any]) -> Any:
 class Sources:
     """The half of the recorder that knows objects: their names, and the guards on them."""
 
-    on_abort: Callable[[], object] = tuple
+    on_abort: Callable[[], object] | None = None
     recording: Recording = field(default_factory=lambda: Recording(errors.current()))
     constants: dict[int, Array] = field(default_factory=dict)
     classes: dict[int, type] = field(default_factory=dict)
-    """Those of which the call has made instances, by identity."""
+    """By `id`, the classes of which the call has made instances."""
     is_active: bool = True
     _names: dict[int, Name] = field(default_factory=dict)
     _literals: dict[int, object] = field(default_factory=dict)
-    """Numbers that the code holds itself. A source that is the same object cannot be told from them."""
+    """The constants of the traced code. A source that is the same object looks just like one, so it is pinned."""
     _seen: set[tuple[int, bool, Any]] = field(default_factory=set)
     """The places that have been read: an object's identity, whether by attribute, and the key."""
     _opened: set[int] = field(default_factory=set)
+    """By `id`, the containers whose length and items are all guarded."""
     _visited: set[int] = field(default_factory=set)
-    """The containers whose items, and the functions whose surroundings, are all guarded."""
+    """By `id`, the functions whose globals, cells and defaults are all guarded."""
     _reads: dict[Any, list[_Holder]] = field(default_factory=dict)
     _stores: dict[Any, list[_Holder]] = field(default_factory=dict)
     """By key or attribute, the objects that it was read from or stored in. `_ANY_KEY` is for whole dicts."""
-    _sources_by_owner: dict[int, list[Source]] = field(default_factory=dict)
+    _sources_by_owner: dict[int, list[SourceArray]] = field(default_factory=dict)
     _shapes: dict[int, Shape] = field(default_factory=dict)
     """The tuples that `shape` has given, by identity. The code has not seen a length until it takes it out of one."""
     _has_effects: bool = False
@@ -93,7 +102,8 @@ class Sources:
         if self.is_active:
             self.is_active, self.recording.obstacle = False, f"{reason} ({site})" if site else reason
             self.recording.entries.clear()
-            self.on_abort()
+            if self.on_abort:
+                self.on_abort()
             self.close()
 
     def name_of(self, thing: object) -> Name | None:
@@ -117,9 +127,10 @@ class Sources:
         elif self._has_effects:
             raise Unreplayable("it branches on an array's values after it has written something")
         else:
-            self._log(Line(f"if not ({condition}): return MISS", tuple([name.root for name in uses])))
+            self.recording.is_speculative = True
+            self._log(EagerPython(f"if not ({condition}): return MISS", tuple([name.root for name in uses])))
 
-    def _log(self, entry: Line | Step | Store | Cut) -> None:
+    def _log(self, entry: EagerPython | RecordedOp | DeferredPython | BatchEnd) -> None:
         self.recording.entries.append(entry)
         if len(self.recording.entries) > _MOST_ENTRIES:
             raise Unreplayable("it has too many steps")
@@ -153,7 +164,7 @@ class Sources:
 
     @aborts
     def note_class_entry(self, owner: object, space: Mapping[str, Any], key: str) -> None:
-        """The same, if one of the owner's classes still has the same kind of thing under `key`, or still has none."""
+        """As `note_check`: the class dict `space` must still have the same type of thing under `key`, or nothing."""
         if name := self._owner_name(owner):
             mapping, word, kind = map(self.recording.constant, (space, key, type(space.get(key))))
             self._guard_path(
@@ -183,7 +194,7 @@ class Sources:
         return id(type(thing)) in self.classes and not self.name_of(thing)
 
     def is_first_visit(self, function: types.FunctionType) -> bool:
-        """Functions that the call makes from one code object have the same surroundings."""
+        """Functions that the call makes from one code object share their globals, so one visit serves them all."""
         key = function if self.name_of(function) else function.__code__
         is_first = id(key) not in self._visited
         self._visited.add(id(key))
@@ -214,7 +225,7 @@ class Sources:
             self._guard(f"{variable}.dtype == {constant(value.dtype)}")
         if kind in ARRAY_TYPES:
             recording.sources.append(
-                source := Source(name, layout_of(value), address_of(value), value.flags.num, kind is np.memmap)
+                source := SourceArray(name, layout_of(value), address_of(value), value.flags.num, kind is np.memmap)
             )
             self._sources_by_owner.setdefault(id(owner_of(value)), []).append(source)
         elif id(value) in self._literals:
@@ -257,7 +268,7 @@ class Sources:
     def _meet(
         self, holder: _Holder, key: Any, ours: dict[Any, list[_Holder]], theirs: dict[Any, list[_Holder]]
     ) -> None:
-        """Add a read or a store. No object that is stored in may turn out to be another that is read under that key."""
+        """Add a read or a store to `ours`, and guard that its object is none of those in `theirs` under that key."""
         if holder in (holders := ours.setdefault(key, [])):
             return
         holders.append(holder)
@@ -417,7 +428,7 @@ class Sources:
         if (name := self._followed(array)).root.is_constant:
             name.root.is_constant = False
             copy = self.recording.constant(self.constants.pop(id(owner_of(array))).copy("K"))
-            self._log(Line(f"{name.root.text} = {copy}.copy('K')", (name.root,), is_independent=True))
+            self._log(EagerPython(f"{name.root.text} = {copy}.copy('K')", (name.root,), is_independent=True))
         return name
 
     def lasting_name(self, array: Array) -> Name:
@@ -425,7 +436,7 @@ class Sources:
         if not (view := self._array_name(array)).viewed:
             return view
         name = self._name(array, Name(self.recording.variable(), space=view.space))
-        self._log(Store(f"{name.text} = {view.text}", (name, view.root), defines=name))
+        self._log(DeferredPython(f"{name.text} = {view.text}", (name, view.root), defines=name))
         return name
 
     def note_write(self, array: Array) -> None:
@@ -436,6 +447,6 @@ class Sources:
         """Let go of all that the call has touched."""
         for name in self._names.values():
             name.held = None
-        self.is_active, self.on_abort = False, tuple
+        self.is_active, self.on_abort = False, None
         self._names.clear()
         self.classes.clear()

@@ -82,7 +82,10 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
     if kind in ARRAY_TYPES:
         if name in _BY_LENGTH and trace.recorder:
             value = getattr(owner, name)
-            trace.recorder.note_shape(owner, value) if name == "shape" else trace.note_lengths(owner)
+            if name == "shape":
+                trace.recorder.note_shape(owner, value)
+            else:
+                trace.note_lengths(owner)
             return value
         if name in _HEADER or type(found := find(kind, name)) is types.MethodDescriptorType:
             return getattr(owner, name)

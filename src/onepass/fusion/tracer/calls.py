@@ -17,30 +17,21 @@ from onepass.fusion import inert
 from onepass.fusion.base import FusedBase
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.captures import joins, masks, reductions, registry, scattering, searches, ufuncs
+from onepass.fusion.captures import joins, masks, reductions, registry, scattering, searches, ufuncs  # noqa: F401
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
+from onepass.fusion.journal import IS_A_SCALAR
 from onepass.fusion.trace import Trace
-from onepass.fusion.tracer import attributes, containers, elision, entering, operators, records, spellings
+from onepass.fusion.tracer import attributes, containers, elision, entering, instances, operators, spellings
 from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.ir.problem import Refusal
 from onepass.support.frames import uncounted
 
-__all__ = [
-    "choose",
-    "consumes_generators",
-    "generator",
-    "inspect",
-    "joins",
-    "masks",
-    "reductions",
-    "scattering",
-    "searches",
-]
+# Importing a module of `captures` is what adds it to the registry, so some are imported and not named again.
 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""
 
-_DISPATCHER = type(np.pad)
+_DISPATCHER = inert.DISPATCHER
 _LISTED_TYPES = (
     types.FunctionType,
     types.BuiltinFunctionType,
@@ -56,8 +47,10 @@ _BY_ROWS = frozenset(
     {np.where, np.array, np.asarray, np.asanyarray, np.ufunc.reduce, np.ufunc.accumulate, np.count_nonzero}
     | {np.ndarray.astype, np.ndarray.copy, np.ndarray.argmin, np.ndarray.argmax, np.ndarray.cumsum, np.ndarray.take}
 )
-"""Like those of ufuncs, their captures do nothing with an array's length but record a statement or make a view."""
-_CONSUMERS = (tuple, list, sum, all, any, min, max, sorted, next)
+"""The captures of these never branch on an array's length, so a call that uses them can be replayed at any length."""
+_INSPECTING = (sum, all, any, min, max, sorted, next)
+_CONSUMERS = (tuple, list, *_INSPECTING)
+"""The built-ins that a generator expression may be traced into. `tuple` and `list` do not look at the items."""
 
 
 def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
@@ -75,9 +68,7 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
         return _listed(trace, site, function, arguments, keywords)
     if kind is _Unhooked:
         return function  # type: ignore[no-any-return]
-    if (
-        function is object.__setattr__ and len(arguments) == 3 and type(arguments[1]) is str
-    ):  # As frozen dataclasses do.
+    if function is object.__setattr__ and len(arguments) == 3 and type(arguments[1]) is str:
         owner, name, value = arguments  # A frozen dataclass sets its fields in this way.
         attributes.before_store(trace, site, owner, name, value, is_direct=True)
         return function
@@ -104,14 +95,14 @@ def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Cho
     """A class whose instances can be made under the trace."""
     if (cls in (dict, super) and not arguments) or (cls is super and is_instance_of(*arguments)):
         return cls  # type: ignore[no-any-return]
-    if records.is_plain_tuple(cls):
-        records.note_making(trace, cls)
+    if instances.is_plain_tuple(cls):
+        instances.note_making(trace, cls)
         return cls  # type: ignore[no-any-return]
-    if trace.recorder and records.is_plain(cls):  # Only a recorder can tell that the instance stays private.
+    if trace.recorder and instances.is_plain(cls):  # Only a recorder can tell that the instance stays private.
         initialise = attributes.find(cls, "__init__")
-        if entering.should_enter(trace, initialise, False) and not entering.is_numpys(initialise):
-            records.note_making(trace, cls)
-            return records.constructor(cls, entering.enter(trace, site, initialise))
+        if entering.should_enter(trace, initialise, False) and not entering.is_from_numpy(initialise):
+            instances.note_making(trace, cls)
+            return instances.constructor(cls, entering.enter(trace, site, initialise))
     return None
 
 
@@ -143,7 +134,7 @@ def _method(
     unbound = attributes.find(kind, name)
     if type(unbound) is not types.MethodDescriptorType:
         return _foreign(trace, site, function)
-    if trace.tensors and not site.is_numpys:
+    if trace.tensors and not site.is_from_numpy:
         trace.tensors.check_method(owner, name, arguments, keywords)
     chosen = _listed(trace, site, unbound, (owner, *arguments), keywords)
     return function if chosen is unbound else types.MethodType(chosen, owner)
@@ -151,10 +142,10 @@ def _method(
 
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
-    if trace.recorder and type(function) is types.FunctionType and entering.is_librarys(function):
+    if trace.recorder and type(function) is types.FunctionType and entering.is_from_a_known_library(function):
         trace.recorder.note_identity(function)
     if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
-        trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), "the result is a scalar")
+        trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), IS_A_SCALAR)
         return function  # type: ignore[no-any-return]
     if function in _ERRSTATE:
         if trace.recorder and trace.recorder.name_of(arguments[0]):
@@ -169,9 +160,8 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
     arrays = arrays_in((*arguments, *keywords.values()) if keywords else arguments)
     if arrays is not None:
         is_ufunc = type(function) is np.ufunc
-        if (is_ufunc or (arguments and type(arguments[0]) is np.ufunc)) and not inert.is_inert_ufunc(
-            function if is_ufunc else arguments[0]
-        ):
+        ufunc = function if is_ufunc or not arguments else arguments[0]  # Its methods take it as their first argument.
+        if type(ufunc) is np.ufunc and not inert.is_inert_ufunc(ufunc):
             return _foreign(trace, site, function)
         if trace.tensors and (untainted := trace.tensors.as_array(trace, site, function, arguments)):
             return functools.partial(_with_first, _listed(trace, site, function, untainted, keywords), untainted[0])
@@ -204,7 +194,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
 
 
 def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
-    """NumPy reduces it sooner than its Python could be traced, and its length, which may vary, then needs no plan."""
+    """Such a reduction is left to NumPy, which is done sooner than a trace, and needs no plan for each length."""
     if trace.recorder or trace.tensors or trace.backend != "auto" or len(arguments) != 1:
         return False
     return type(array := arguments[0]) is np.ndarray and array.size < policy.SMALL and not array.dtype.hasobject
@@ -218,9 +208,9 @@ def _with_first(function: Chosen, first: Any, _: Any, /, *arguments: Any, **keyw
 def _entered(
     trace: Trace, site: Site, function: Any, python: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Chosen:
-    if records.is_replacement(python, arguments):
+    if instances.is_replacement(python, arguments):
         containers.look_into(trace, arguments[0])
-        records.note_making(trace, type(arguments[0]))
+        instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
     if not entering.should_enter(trace, python, is_handed_an_array):
@@ -263,14 +253,12 @@ def _inert_call(
         kind = Kind.COMPUTES if kind is Kind.UPDATES else kind
     # A small array of integers may be a shape or a list of axes, and so decide the form of the result.
     variables = [each for each in arrays if not trace.is_constant(each) and (not arguments or each is not arguments[0])]
-    if any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables) and not (
-        is_ufunc or writes
-    ):
+    may_give_a_shape = any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables)
+    if may_give_a_shape and not (is_ufunc or writes):
         kind = Kind.INSPECTS
-    if (
-        kind is Kind.HEADERS and not ARRAY_TYPES.issuperset(map(type, arguments[:1])) and variables
-    ) or function in inert.SHAPED_BY_FIRST:
-        kind = Kind.INSPECTS if arrays else kind
+    converts_first = kind is Kind.HEADERS and not ARRAY_TYPES.issuperset(map(type, arguments[:1]))
+    if (converts_first and variables) or (arrays and function in inert.SHAPED_BY_FIRST):
+        kind = Kind.INSPECTS
     if len(arguments) == 1 and function.__name__ == "where":
         kind = Kind.INSPECTS
     return Call(site, function, arguments, keywords, arrays, kind, writes)
@@ -320,7 +308,7 @@ def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
 
 
 def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """`np.roll` pairs its shifts with its axes by one. Of one of arrays, only the shape is inert."""
+    """`np.broadcast`, with which `np.roll` pairs shifts and axes. If it is given arrays, only its shape is inert."""
     if not is_value(arguments):
         if not ARRAY_TYPES.issuperset(map(type, arguments)):
             return None
@@ -332,7 +320,7 @@ def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
 
 @uncounted
 def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """One that looks at the items of a generator which has been entered; or `sum` of arrays."""
+    """For `sum`, `max` and their kin on a generator expression that is being traced; and for `sum` of arrays."""
     if not arguments:
         return None
     items, inspected = arguments[0], functools.partial(_inspected, trace, site, function.__name__)
@@ -375,7 +363,7 @@ _SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
     Kind.TYPES: _types,
     Kind.SHALLOW: containers.shallow,
     **dict.fromkeys((getattr, hasattr), _attribute),
-    **dict.fromkeys(_CONSUMERS[2:], _consumer),
+    **dict.fromkeys(_INSPECTING, _consumer),
     abs: _absolute,
     typing.cast: lambda trace, site, function, arguments: function,
     np.broadcast: _broadcast,

@@ -77,6 +77,6 @@ def _is_reused(function: Callable[..., Any], side: int, dtype: DType, form: Any)
 
 @functools.cache
 def is_reused_by_sum() -> bool:
-    """From Python 3.14 NumPy reuses only what lies on the interpreter's stack, which the total of `sum` does not."""
+    """Whether the built-in `sum` adds arrays in place. From Python 3.14 it does not: its total is not on the stack."""
     in_c_order = np.ones((2, LEAST_BYTES // 8))
     return bool(np.asarray(sum([np.asfortranarray(in_c_order), in_c_order])).flags.f_contiguous)

@@ -35,14 +35,14 @@ def module_of(function: types.FunctionType) -> str:
     return name if type(name := dict.get(function.__globals__, "__name__")) is str else ""
 
 
-def is_numpys(function: types.FunctionType) -> bool:
+def is_from_numpy(function: types.FunctionType) -> bool:
     module = module_of(function)
     return (
         module.startswith(_NUMPYS_ARRAY_CODE) and not module.startswith(_NUMPYS_OTHER_CODE) and ".tests." not in module
     )
 
 
-def is_librarys(function: types.FunctionType) -> bool:
+def is_from_a_known_library(function: types.FunctionType) -> bool:
     """Whether the tracer may know it by its identity, rather than by guarding its code and all that it reads."""
     module = module_of(function)
     return module.partition(".")[0] in ("numpy", "collections") or module.startswith(("onepass.ops.", _OURS))
@@ -62,14 +62,14 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
     if package in sys.stdlib_module_names or package == "onepass":
         return module in (_OURS, "onepass.gradients") or bool(trace.recorder and function in _DATACLASS_CODE)
     if package == "numpy" and ".tests." not in module:
-        return is_numpys(function)
+        return is_from_numpy(function)
     return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename
 
 
 def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
     """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
     found = _rewritten.get(id(function.__code__))
-    if trace.tensors or not (found and found[1].is_long) or function.__closure__ or is_numpys(function):
+    if trace.tensors or not (found and found[1].is_long) or function.__closure__ or is_from_numpy(function):
         return None
     trace.visits[function] += 1
     if trace.recorder or trace.visits[function] <= _VISITS_BEFORE_REPLAY:
@@ -87,19 +87,19 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
         found = _rewritten[id(code)] = weakref.ref(code, forget), rewrite(code, module_of(function), hooks)
     rewritten = found[1]
     if rewritten.has_handlers:
-        trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_numpys(function)))
+        trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_from_numpy(function)))
     if trace.recorder and trace.recorder.is_first_visit(function):
-        _note_surroundings(trace.recorder, function, rewritten)
+        _guard_globals_and_cells(trace.recorder, function, rewritten)
     copy = types.FunctionType(rewritten.code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
 
 
-def _note_surroundings(recorder: Recorder, function: Any, rewritten: Rewritten) -> None:
+def _guard_globals_and_cells(recorder: Recorder, function: Any, rewritten: Rewritten) -> None:
     """Whatever the function can read without a hook is a source from the start: globals, cells and defaults."""
     space = function.__globals__
     recorder.note_literal(function.__code__.co_consts)
-    if is_numpys(function) or module_of(function) == _OURS:  # These do not change.
+    if is_from_numpy(function) or module_of(function) == _OURS:  # These do not change.
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         recorder.note_literal((*defaults, *map(space.get, rewritten.globals)))
         return

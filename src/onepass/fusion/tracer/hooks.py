@@ -25,7 +25,7 @@ from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.support.frames import uncounted
 
 _trace = current.get
-_count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, type(np.sum)
+_count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, inert.DISPATCHER
 
 _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 """The reference count that a hook sees for an operand that has no name."""
@@ -86,9 +86,9 @@ def compare_identities(left: Any, right: Any) -> None:
         trace.recorder.note_identity_test(left, right)
 
 
-def repeat(is_numpys: bool) -> None:
+def repeat(is_from_numpy: bool) -> None:
     if trace := _trace():
-        trace.note_turn(may_cut=not is_numpys)
+        trace.note_turn(may_end_batch=not is_from_numpy)
 
 
 # Items and attributes
@@ -286,7 +286,7 @@ def special_methods(site: Site, name: str, manager: Any) -> Any:
 
 
 class _Bound:
-    """A manager whose two methods both call one callable."""
+    """Stands in for a context manager whose `__enter__` or `__exit__` is no ordinary method, and calls that."""
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method = method

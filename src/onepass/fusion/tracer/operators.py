@@ -58,7 +58,7 @@ _OPERANDS = NUMBERS | ARRAY_TYPES | {bool}
 def operate(
     trace: Trace, site: Site, function: Callable[..., Any], operands: Sequence[Any], must_run: bool = False
 ) -> Any:
-    """The result, or `DECLINED`. If it `must_run`, the original instruction would do something else."""
+    """The result, or `DECLINED`. With `must_run` it never declines, since no original instruction makes this call."""
     first, last, reason = type(operands[0]), type(operands[-1]), "no kernel has it"
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
     out = operands[0] if first in ARRAY_TYPES and function in _IN_PLACE else None
@@ -108,7 +108,10 @@ def _is_shallow(trace: Trace, site: Site, function: Callable[..., Any], operands
     is_join = function in (operator.add, operator.iadd) and type(other) is type(sequence)
     if is_join or (function is operator.mul and type(other) is int):
         containers.look_into(trace, sequence)
-        containers.look_into(trace, other) if is_join else trace.pin(other)
+        if is_join:
+            containers.look_into(trace, other)
+        else:
+            trace.pin(other)
         return True
     return False
 

@@ -117,7 +117,7 @@ class _Rewriter:
             return self._offered(instruction, hooks.binary if is_binary else hooks.unary, 1 + is_binary, site, function)
         if name in bytecodes.TRUTH_TESTS:
             return [
-                *(_told(hooks.repeat, 0, site.is_numpys) if "BACKWARD" in name else ()),
+                *(_told(hooks.repeat, 0, site.is_from_numpy) if "BACKWARD" in name else ()),
                 *_told(hooks.test, 1, site),
                 instruction,
             ]
@@ -163,7 +163,7 @@ class _Rewriter:
             case "IS_OP":
                 return [*_told(hooks.compare_identities, 2), instruction]
             case "JUMP_BACKWARD":
-                return [*_told(hooks.repeat, 0, site.is_numpys), instruction]
+                return [*_told(hooks.repeat, 0, site.is_from_numpy), instruction]
             case "BEFORE_WITH":
                 return [*_told(hooks.enter_context, 1, site), instruction]
             case "LOAD_SPECIAL":  # It may push a null, so it is given a manager whose methods are sure to be bound.

@@ -14,7 +14,10 @@ from onepass.support.frames import uncounted
 
 @uncounted
 def add_up(finish: Callable[[Any, Any], Any], reuses: bool, items: Any, start: Any = 0) -> Any:
-    """The built-in `sum`, which has its own way with floats. If NumPy `reuses` what it adds, that must have no name."""
+    """The built-in `sum` over arrays. `finish` adds plain numbers, whose rounding the built-in compensates for.
+
+    The lists keep the operands unnamed, so that NumPy can add in place if it `reuses` them under the built-in.
+    """
     total = [start]
     for item in items:
         if type(item) is not np.ndarray and type(total[0]) is not np.ndarray:

@@ -66,9 +66,8 @@ def _left_to_numpy(trace: Trace, site: Site, function: Any, arguments: tuple[Any
         return None
     indices = arrays_in(arguments[1:2]) or ()
     items = arguments[1] if type(arguments[1]) is tuple else arguments[1:2]
-    is_by_mask = any(each.dtype.kind == "b" or not each.ndim for each in indices) or any(
-        type(each) is list for each in items if indices
-    )
+    has_list_beside_array = bool(indices) and list in map(type, items)
+    is_by_mask = has_list_beside_array or any(each.dtype.kind == "b" or not each.ndim for each in indices)
     return Call(site, function, arguments, {}, arrays, Kind.INSPECTS if is_by_mask else Kind.COMPUTES)
 
 

@@ -28,7 +28,7 @@ Emit = Callable[..., Value]
 """Takes the kernel's `Numbers`, the arguments' `Number` and their items; gives the result's item."""
 
 
-Operation = dict[str, Emit]
+Emitters = dict[str, Emit]
 """Each way of computing it, keyed by the kinds of number that it serves."""
 
 BY_SCALAR = ("left_shift", "right_shift")
@@ -60,7 +60,7 @@ def _on_bits(function: Callable[..., Value]) -> Emit:
     return lambda numbers, number, *items: function(*items)
 
 
-def _logical(function: Callable[..., Value]) -> Operation:
+def _logical(function: Callable[..., Value]) -> Emitters:
     def emit(numbers: Numbers, number: Number, *items: Value) -> Value:
         return function(*(numbers.cast(item, number, Number("b", 1)) for item in items))
 
@@ -103,7 +103,7 @@ def _on_times(function: Callable[[Value, Value], Value]) -> Emit:
     return emit
 
 
-def _scaling(numerator: float, denominator: float) -> Operation:
+def _scaling(numerator: float, denominator: float) -> Emitters:
     """Multiplies by a ratio that is worked out in the precision of the arithmetic, as NumPy's C code does."""
     ratios = {32: float(np.float32(numerator) / np.float32(denominator)), 64: numerator / denominator}
     return {"f": _formula(lambda x: x * ratios[x.type.bits])}
@@ -126,14 +126,13 @@ def _extreme(test: Callable[[Value, Value], Value], skips_nan: bool = False) -> 
     """The left item if it passes `test` against the right one, else the right one. A NaN wins, or is skipped."""
 
     def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
-        return (_compare(test)(numbers, number, left, right) | is_nan(right if skips_nan else left, number)).select(
-            left, right
-        )
+        keeps_left = _compare(test)(numbers, number, left, right) | is_nan(right if skips_nan else left, number)
+        return keeps_left.select(left, right)
 
     return emit
 
 
-def _compare_mixed(test: Callable[[Any, Any], Any]) -> Operation:
+def _compare_mixed(test: Callable[[Any, Any], Any]) -> Emitters:
     """Compares an int64 with a uint64, exactly. The left one's kind is the instruction's."""
 
     def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
@@ -162,11 +161,11 @@ def _within_width(count: Value) -> Value:
     return (count.bits < count.type.bits).select(count.like(-1), 0)
 
 
-def _rounding(direction: str) -> Operation:
+def _rounding(direction: str) -> Emitters:
     return {"biu": _SAME, "fB": _routine(lambda numbers, x: numbers.round(x, direction))}
 
 
-def _classify(test: Callable[[Value, int], Value], of_integers: bool) -> Operation:
+def _classify(test: Callable[[Value, int], Value], of_integers: bool) -> Emitters:
     """A test of a float's size against infinity's."""
     return {
         "biu": _on_bits(lambda item: (item != 0).like(of_integers)),
@@ -180,7 +179,7 @@ _COMPARISONS = dict(
     zip(COMPARISONS, (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge), strict=True)
 )
 
-OPERATIONS: dict[str, Operation] = {
+OPERATIONS: dict[str, Emitters] = {
     "add": {"b": _OR, "iufB": _formula(operator.add), "m": _on_times(operator.add)},
     "subtract": {"iufB": _formula(operator.sub), "m": _on_times(operator.sub)},
     "multiply": {"b": _AND, "iufB": _formula(operator.mul)},

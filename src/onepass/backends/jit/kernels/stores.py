@@ -11,7 +11,7 @@ from onepass.ir.problem import stores
 from onepass.support.hardware import CACHE_LINE
 
 _STREAM_RAGGED_FROM = 32 << 10
-"""A cache line that is partly streamed and partly not costs as much as streaming gains on half so many bytes."""
+"""A run that is not aligned to cache lines streams only from this many bytes on, to repay its half-streamed ends."""
 _ALIGN_FROM_BLOCKS = 8
 """Aligning a row's stores costs one more block, which only a row of this many repays."""
 

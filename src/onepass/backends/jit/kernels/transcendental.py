@@ -9,20 +9,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 
 import numpy as np
 
 from onepass.backends.jit.kernels import coefficients
 from onepass.backends.jit.kernels.numbers import Numbers, magnitude, sign_bit
 from onepass.codegen.function import Function
-from onepass.codegen.values import F64, Operand, Value
+from onepass.codegen.values import F64, Value, ValueLike
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, INVALID
 
-_LN2 = Fraction("0.6931471805599453094172321214581765680755")
-_HALF_PI = Fraction("1.5707963267948966192313216916397514420986")
+_LN2, _HALF_PI = (math.log(2), 2.3190468138462996e-17), (math.pi / 2, 6.123233995736766e-17)
+"""Each is the nearest float64, and what the true number has beyond that."""
 _HORNER_TERMS = 7
 """A longer polynomial is evaluated as a tree, by Estrin's scheme: one long chain would keep the multipliers waiting."""
+
+
+def _split(constant: tuple[float, float], bits: int) -> tuple[float, float]:
+    """A constant rounded to so many bits after the point, and the rest of it."""
+    nearest, beyond = constant
+    high = math.ldexp(round(math.ldexp(nearest, bits)), -bits)
+    return high, nearest - high + beyond
 
 
 class _Floats:
@@ -34,9 +40,7 @@ class _Floats:
         self.bits = x.type.bits
         self.fraction, self.bias = (23, 127) if self.bits == 32 else (52, 1023)
         self.infinity = self.encode(math.inf)
-        # Any exponent times the high part of ln 2 is exact.
-        high = Fraction(round(_LN2 * 2 ** (self.fraction - 11)), 2 ** (self.fraction - 11))
-        self.ln2_high, self.ln2_low = float(high), float(_LN2 - high)
+        self.ln2_high, self.ln2_low = _split(_LN2, self.fraction - 11)  # Any exponent times the high part is exact.
 
     def encode(self, number: float) -> int:
         """The bits of a positive number. They are ordered as the numbers are."""
@@ -45,25 +49,25 @@ class _Floats:
     def decode(self, bits: Value) -> Value:
         return bits.bitcast(self._like.type.times(1))
 
-    def value(self, operand: Operand) -> Value:
+    def value(self, operand: ValueLike) -> Value:
         if isinstance(operand, Value):
             return operand
         return self._like.like(float(np.array(operand, f"f{self.bits // 8}")))
 
-    def fma(self, left: Operand, right: Operand, addend: Operand) -> Value:
+    def fma(self, left: ValueLike, right: ValueLike, addend: ValueLike) -> Value:
         return multiply_add(self._numbers, self.value(left), self.value(right), self.value(addend))
 
     def polynomial(self, x: Value, terms: Sequence[float]) -> Value:
         """The lowest terms decide the rounding error, so they always follow Horner's rule."""
         if len(terms) <= _HORNER_TERMS:
             return self._horner(x, terms)
-        rest, power = list[Operand](terms[2:]), x
+        rest, power = list[ValueLike](terms[2:]), x
         while len(rest) > 1:
             rest = [self._horner(power, rest[index : index + 2]) for index in range(0, len(rest), 2)]
             power = self.square(power)
         return self._horner(x, (*terms[:2], *rest))
 
-    def _horner(self, x: Value, terms: Sequence[Operand]) -> Value:
+    def _horner(self, x: Value, terms: Sequence[ValueLike]) -> Value:
         total = self.value(terms[-1])
         for term in reversed(terms[:-1]):
             total = self.fma(total, x, term)
@@ -198,10 +202,10 @@ def _circular(numbers: Numbers, x: Value, name: str) -> Value:
     Two parts of pi / 2 leave too few bits of r if x is huge or next to a multiple. The C library takes those lanes.
     """
     floats, size = _Floats(numbers, x), magnitude(x.bits)
-    high = Fraction(round(_HALF_PI * 2**32), 2**32)  # Any n below 2**20 times this is exact.
+    high, low = _split(_HALF_PI, 32)  # Any n below 2**20 times the high part is exact.
     a = floats.decode(size.minimum(floats.encode(2.0**20)))
     n, biased = floats.nearest_whole(a, 2 / math.pi)
-    r = floats.fma(n, float(high - _HALF_PI), floats.fma(n, float(-high), a))
+    r = floats.fma(n, -low, floats.fma(n, -high, a))
     square, quadrant = floats.square(r), biased + (int(name == "cos") - floats.bias)
     sine = floats.fma(r, square * floats.polynomial(square, coefficients.SIN[64]), r)
     cosine = floats.fma(square, floats.polynomial(square, (-0.5, *coefficients.COS[64])), 1)
@@ -230,7 +234,7 @@ def arcsin(numbers: Numbers, x: Value) -> Value:
     s = is_large.select(square.intrinsic("sqrt"), a)
     rest = square * floats.polynomial(square, coefficients.ARCSIN[floats.bits])
     # Adding pi / 2 in two halves keeps the sums small, and so nearly exact.
-    quarter = float(np.array(math.pi / 4, f"f{floats.bits // 8}"))
-    large = floats.fma(s, -2, quarter) + floats.fma(s * -2.0, rest, float(_HALF_PI - 2 * Fraction(quarter))) + quarter
+    high, low = _split(_HALF_PI, floats.fraction)
+    large = floats.fma(s, -2, high / 2) + floats.fma(s * -2.0, rest, low) + high / 2
     chosen = is_large.select(large, floats.fma(s, rest, s))
     return (size > floats.encode(1)).select(math.nan, floats.decode(chosen.bits | sign_bit(x.bits)))

@@ -3,8 +3,9 @@
 import math
 
 from onepass.backends.jit.planning import folds, nests, tiles
-from onepass.backends.jit.planning.grids import Grid, Kernel, Loop, region_grid
+from onepass.backends.jit.planning.grids import Grid, KernelKey, Loop, region_grid
 from onepass.ir.axes import Axis
+from onepass.ir.builder import as_int64
 from onepass.ir.cutting import axes_of
 from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
 from onepass.ir.problem import Refusal, Region
@@ -21,15 +22,16 @@ def plan_pass(chunked: ChunkedPass, vector_bytes: int) -> Grid:
     if isinstance(work, LoopCall):
         *outer, rows, columns = axes if len(axes) > 1 else [Axis(1, (0,) * len(work.accesses)), *axes]
         grid = _nested(len(work.accesses), rows, columns, outer, rows.extent, cut)
-        return grid._replace(flags=SIGNALS * work.loop.signals, parameters=work.loop[:3], scale=chunked.scale)
+        addresses = (work.loop.function, work.loop.context, work.loop.data)
+        return grid._replace(flags=SIGNALS * work.loop.signals, parameters=addresses, scale=chunked.scale)
     nest = folds.choose(work, axes, cut, vector_bytes)
     grid = _nested((work.formula, nest.schedule), nest.rows, nest.columns, nest.outer, nest.tile_rows, cut)
-    start = work.start - (work.start >> 63 << 64)
+    start = as_int64(work.start)
     run = work.order.run if isinstance(work.order, Pairwise) else 0
     return grid._replace(flags=SIGNALS * nest.schedule.signals, parameters=(start, run), scale=chunked.scale)
 
 
-def _nested(kernel: Kernel, rows: Axis, columns: Axis, outer: list[Axis], tile_rows: int, cut: Axis | None) -> Grid:
+def _nested(kernel: KernelKey, rows: Axis, columns: Axis, outer: list[Axis], tile_rows: int, cut: Axis | None) -> Grid:
     """Tiles of whole rows, which follow each other in the order of the axes."""
     down = tuple([stride * tile_rows for stride in rows.strides])
     loops = [Loop(-(-rows.extent // tile_rows), tile_rows, 0, 0, RESUME * rows.ordered, down)]
@@ -43,7 +45,7 @@ def _region(region: Region, cut: Axis | None, chunked: ChunkedPass, vector_bytes
     nest = nests.choose(region, vector_bytes, short_rows=True)
     if cut and nest.schedule.short_rows and _contains(nest.columns, cut):  # Short rows have their width in the code.
         nest = nests.choose(region, vector_bytes, short_rows=False)
-    grid = region_grid(region, nest, tiles.cut(region, nest, math.prod(region.shape), chunked.footprint))
+    grid = region_grid(region, nest, tiles.choose(region, nest, math.prod(region.shape), chunked.footprint))
     if cut is None:
         return grid
     coordinate, axis = coordinate_of(nest, cut)

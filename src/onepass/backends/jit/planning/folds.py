@@ -105,7 +105,9 @@ def _schedule(fold: Fold, rows: Axis, columns: Axis, vector_bytes: int) -> FoldS
     is_arithmetic = fold.number.kind == "f" and fold.opcode in ("add", "multiply")
     signals = is_arithmetic or any(map(sets_hardware_flags, fold.formula))
     widths = tuple(sorted({widest, lanes, min(lanes, 8), 1}, reverse=True))
-    return FoldSchedule(*fold[4:7], signals, tuple(patterns), widths, lanes, is_scan=fold.is_scan)
+    return FoldSchedule(
+        fold.opcode, fold.number, fold.neutral, signals, tuple(patterns), widths, lanes, is_scan=fold.is_scan
+    )
 
 
 def _along_rows(fold: Fold, schedule: FoldSchedule, rows: Axis) -> FoldSchedule:

@@ -15,7 +15,7 @@ from onepass.ir.problem import Formula, Region, Shape
 from onepass.runtime.executable import SIGNALS
 from onepass.runtime.kernel_abi import IN_PLACE
 
-Kernel = tuple[Formula, Schedule | FoldSchedule] | int
+KernelKey = tuple[Formula, Schedule | FoldSchedule] | int
 """All that a kernel's machine code depends on. For one that calls an inner loop, that is the number of operands."""
 
 
@@ -33,7 +33,7 @@ class Loop(NamedTuple):
 class Grid(NamedTuple):
     """As `executable.Grid`."""
 
-    kernel: Kernel
+    kernel: KernelKey
     rows: Axis
     columns: Axis
     tile_rows: int

@@ -26,7 +26,8 @@ def hazards(problem: Problem) -> list[Hazard]:
     for region in regions:
         for access in region.accesses:
             if 0 <= access.buffer < operands:
-                (writes if access.role == "store" else reads)[access.buffer].append((id(region), access[1:-1]))
+                use = id(region), access.offset, access.size, access.strides, access.tables
+                (writes if access.role == "store" else reads)[access.buffer].append(use)
     return [
         Hazard(output, source, all(use == stores[0] for use in uses) and _is_alone(problem, output, source))
         for output, stores in writes.items()
@@ -40,7 +41,7 @@ def _stores_below(region: Pass, buffers: int) -> bool:
 
 
 def _is_alone(problem: Problem, output: int, source: int) -> bool:
-    """Whether the two have one layout, so that no other region's part of the output covers the input."""
+    """Whether the two span the same bytes, so that no other region's part of the output covers the input."""
     return problem.operands[output].bounds == problem.operands[source].bounds
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
+from onepass.ir.forwarding import FormulaMerger
 from onepass.ir.problem import Access, Instruction, Number, Region, stores
 
 _MOST_CHANNELS, _MOST_INSTRUCTIONS = 16, 128
@@ -48,24 +49,14 @@ def _interleaved(regions: Sequence[Region], fills_rows: bool) -> Sequence[Region
     if outputs != adjacent or (fills_rows and interleaved.size not in first.strides):
         return regions
 
-    instructions: dict[Instruction, int] = {}
-    accesses: dict[Access, int] = {}
-    channels: list[int] = []
+    merged, channels = FormulaMerger(), list[int]()
     for region in regions:
         renumbered: list[int] = []
         for instruction in region.formula:
-            arguments = tuple(renumbered[argument] for argument in instruction.arguments)
             if instruction.opcode == "store":
-                channels += arguments
-                continue
-            access = (
-                None
-                if instruction.access is None
-                else accesses.setdefault(region.accesses[instruction.access], len(accesses))
-            )
-            renumbered.append(
-                instructions.setdefault(instruction._replace(arguments=arguments, access=access), len(instructions))
-            )
+                channels += [renumbered[argument] for argument in instruction.arguments]
+            else:
+                renumbered.append(merged.add(instruction, renumbered, region.accesses))
     word = Number("u", first.size)
-    store = Instruction("store", word, word, tuple(channels), len(accesses))
-    return [Region((*instructions, store), regions[0].shape, (*accesses, interleaved))]
+    store = Instruction("store", word, word, tuple(channels), len(merged.accesses))
+    return [Region((*merged.instructions, store), regions[0].shape, (*merged.accesses, interleaved))]

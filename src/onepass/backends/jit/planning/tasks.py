@@ -20,7 +20,7 @@ _MOST_WIDTHS = 4
 
 
 @dataclass(eq=False)
-class Pattern:
+class RegionPlan:
     """The plan that regions share when they differ only in where they start."""
 
     region: Region
@@ -44,7 +44,7 @@ class Group(NamedTuple):
 
 
 class StagePlan(NamedTuple):
-    patterns: list[Pattern]
+    region_plans: list[RegionPlan]
     """One for each region."""
     groups: list[Group]
     cost: int
@@ -58,53 +58,57 @@ def layout_of(work: Pass) -> Hashable:
 def plan_stage(
     regions: Sequence[Region], layouts: Sequence[Hashable], vector_bytes: int, short_rows: bool = True
 ) -> StagePlan:
-    shared: dict[Hashable, Pattern] = {}
-    patterns, largest = [], max([math.prod(shape) for shape in {region.shape for region in regions}], default=0)
+    shared: dict[Hashable, RegionPlan] = {}
+    region_plans, largest = [], max([math.prod(shape) for shape in {region.shape for region in regions}], default=0)
     for region, key in zip(regions, layouts, strict=True):
-        if (pattern := shared.get(key)) is None:
+        if (region_plan := shared.get(key)) is None:
             nest = nests.as_rim(region, nests.choose(region, vector_bytes, short_rows), largest, len(regions))
             each = tiles.cost(region, nest)
             total = each * math.prod(region.shape)
-            pattern = shared[key] = Pattern(region, nest, each, total, tiles.footprint(region))
-        patterns.append(pattern)
-    if short_rows and len({pattern.nest.schedule.widths for pattern in shared.values()}) > _MOST_WIDTHS:
+            region_plan = shared[key] = RegionPlan(region, nest, each, total, tiles.footprint(region))
+        region_plans.append(region_plan)
+    if short_rows and len({region_plan.nest.schedule.widths for region_plan in shared.values()}) > _MOST_WIDTHS:
         return plan_stage(regions, layouts, vector_bytes, short_rows=False)
-    cost = sum(pattern.cost for pattern in patterns)
-    footprint = sum(pattern.footprint for pattern in patterns)
+    cost = sum(region_plan.cost for region_plan in region_plans)
+    footprint = sum(region_plan.footprint for region_plan in region_plans)
     task = min(-(-cost // task_count(cost)), LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
-    together = len(patterns) > 1 and all(map(_has_gaps, shared.values()))
-    if together and len(patterns) > _MOST_TOGETHER:
-        task = max(task, _SMALLEST_SHARE * len(patterns))
+    together = len(region_plans) > 1 and all(map(_has_gaps, shared.values()))
+    if together and len(region_plans) > _MOST_TOGETHER:
+        task = max(task, _SMALLEST_SHARE * len(region_plans))
         together = task <= LARGEST_TASK and all(map(_shares_lines, shared.values()))
-    for pattern in shared.values():
-        share = task * pattern.cost // cost if together else task
-        pattern.tiling = tiles.cut(pattern.region, pattern.nest, -(-share // pattern.element_cost), footprint)
-    groups = [Group(len(patterns), -(-cost // task))] if together else _one_after_another(patterns, task)
-    return StagePlan(patterns, groups, cost)
+    for region_plan in shared.values():
+        share = task * region_plan.cost // cost if together else task
+        region_plan.tiling = tiles.choose(
+            region_plan.region, region_plan.nest, -(-share // region_plan.element_cost), footprint
+        )
+    groups = [Group(len(region_plans), -(-cost // task))] if together else _one_after_another(region_plans, task)
+    return StagePlan(region_plans, groups, cost)
 
 
-def _is_strided(pattern: Pattern) -> bool:
-    strides, accesses = pattern.nest.columns.strides, pattern.region.accesses
+def _is_strided(region_plan: RegionPlan) -> bool:
+    strides, accesses = region_plan.nest.columns.strides, region_plan.region.accesses
     return any(abs(stride) > access.size for stride, access in zip(strides, accesses, strict=True))
 
 
-def _has_gaps(pattern: Pattern) -> bool:
-    return pattern.nest.rows.extent > 1 or _is_strided(pattern)
+def _has_gaps(region_plan: RegionPlan) -> bool:
+    return region_plan.nest.rows.extent > 1 or _is_strided(region_plan)
 
 
-def _shares_lines(pattern: Pattern) -> bool:
-    return pattern.nest.columns.extent * pattern.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(pattern)
+def _shares_lines(region_plan: RegionPlan) -> bool:
+    return region_plan.nest.columns.extent * region_plan.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(
+        region_plan
+    )
 
 
-def _one_after_another(patterns: Sequence[Pattern], task: int) -> list[Group]:
+def _one_after_another(region_plans: Sequence[RegionPlan], task: int) -> list[Group]:
     """Small regions fill a task between them, and a large one makes many."""
     groups, waiting, cost = [], 0, 0
-    for pattern in patterns:
-        waiting, cost = waiting + 1, cost + pattern.cost
+    for region_plan in region_plans:
+        waiting, cost = waiting + 1, cost + region_plan.cost
         if cost >= task:
-            assert pattern.tiling
-            groups.append(Group(waiting, min(-(-cost // task), pattern.tiling.tiles // pattern.tiling.grain)))
+            assert region_plan.tiling
+            groups.append(Group(waiting, min(-(-cost // task), region_plan.tiling.tiles // region_plan.tiling.grain)))
             waiting = cost = 0
     return [*groups, Group(waiting, 1)] if waiting else groups

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onepass.backends.jit.planning.nests import LoopNest, varies
 from onepass.backends.jit.planning.schedule import STACK_BYTES, buffer_pitch
 from onepass.backends.jit.planning.traits import is_bare_move, traits
+from onepass.ir.costs import bytes_of
 from onepass.ir.problem import Region, Shape
 from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, PREFETCH, STREAM
 from onepass.support.hardware import CACHE_LINE, cache_sizes
@@ -28,7 +29,7 @@ _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 
 
-class Loop(NamedTuple):
+class TileLoop(NamedTuple):
     """A loop round the tiles, and how far one turn moves the tile's first row, its first column and each access."""
 
     turns: int
@@ -40,7 +41,7 @@ class Loop(NamedTuple):
 class Tiling(NamedTuple):
     rows: int
     columns: int
-    loops: list[Loop]
+    loops: list[TileLoop]
     """Innermost first."""
     flags: int
     grain: int = 1
@@ -70,18 +71,18 @@ def footprint(region: Region) -> int:
     """
     read, written, elements = 0, 0, math.prod(region.shape)
     for access in region.accesses:
-        if access.role == "position":
-            continue
-        distinct = math.prod([extent for extent, stride in zip(region.shape, access.strides, strict=True) if stride])
-        size = access.size * min(elements, distinct * access.entries)
-        read, written = (read, written + size) if access.role == "store" else (read + size, written)
+        size = min(elements * access.size, bytes_of(region, access) * access.entries)
+        if access.role == "store":
+            written += size
+        else:
+            read += size
     return written + min(read, 5 * written // 2)
 
 
-def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
+def choose(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
     """Tiles of about `elements`, in a stage that touches `footprint` bytes."""
     if region.ordered:
-        return _cut_ordered(region, nest, elements, footprint)
+        return _choose_ordered(region, nest, elements, footprint)
     rows, columns, schedule = nest.rows, nest.columns, nest.schedule
     lead = traits(region.formula).lead
     gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
@@ -102,7 +103,7 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
         tallest = max(tallest, _FEWEST_ELEMENTS // width, _FEWEST_LISTED_ROWS * schedule.shares_indices)
         height = _even_share(rows.extent, tallest, _GRAIN if schedule.short_rows else 1)
     across, down = _round_tiles(nest, height, width)
-    others = [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer)]
+    others = [TileLoop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer)]
     if in_bands or nest.is_transposed:
         loops = [down, across, *others] if in_bands else [across, down, *others]
     else:
@@ -112,11 +113,11 @@ def cut(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling
     )
 
 
-def _cut_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
+def _choose_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
     """Ordered axes are never cut. The loops over the outer ones come first, and one thread runs all their turns."""
     rows, columns = nest.rows, nest.columns
     ordered, others = (
-        [Loop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer) if axis.ordered == wanted]
+        [TileLoop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer) if axis.ordered == wanted]
         for wanted in (True, False)
     )
     grain = math.prod([loop.turns for loop in ordered])
@@ -132,11 +133,11 @@ def _cut_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) 
     return Tiling(height, width, loops, _flags(region, nest, height, width, footprint) | IN_PLACE, grain)
 
 
-def _round_tiles(nest: LoopNest, height: int, width: int) -> tuple[Loop, Loop]:
+def _round_tiles(nest: LoopNest, height: int, width: int) -> tuple[TileLoop, TileLoop]:
     """The loops that go across the columns and down the rows."""
     rows, columns = nest.rows, nest.columns
-    across = Loop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
-    return across, Loop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
+    across = TileLoop(-(-columns.extent // width), 0, width, tuple([stride * width for stride in columns.strides]))
+    return across, TileLoop(-(-rows.extent // height), height, 0, tuple([stride * height for stride in rows.strides]))
 
 
 def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: int) -> int:

@@ -39,8 +39,16 @@ class _Candidate(NamedTuple):
     written_tensors: frozenset[int]
 
 
-class Shared:
-    """What a function's payoffs have in common, under one back end: what is known of calls on ever-new shapes."""
+class _Traced(NamedTuple):
+    result: Any
+    journal: Any
+    was_recorded: bool
+    is_replayable: bool
+    """Whether the recording has become a candidate."""
+
+
+class ShapeHistory:
+    """What a function's strategies have in common, under one back end: what is known of calls on ever-new shapes."""
 
     def __init__(self) -> None:
         self.novelty = policy.Novelty()
@@ -48,13 +56,13 @@ class Shared:
         """Recordings that may serve other lengths than their own, each with its player once that is needed."""
 
 
-class Payoff:
+class Strategy:
     """A call is traced and recorded. It is replayed from then on if it can be and has come often enough to pay.
 
     Otherwise its work says whether tracing each call pays; and where that is unclear, a few calls are timed each way.
     """
 
-    def __init__(self, backend: str, shared: Shared) -> None:
+    def __init__(self, backend: str, shared: ShapeHistory) -> None:
         self.backend, self._shared, self._novelty = backend, shared, shared.novelty
         self.plain_calls = 0
         """How many of the coming calls run the plain function."""
@@ -76,8 +84,10 @@ class Payoff:
     def run(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         """A call that the quick paths of `Fused.__call__` have not served."""
         plain = functools.partial(_plain, functools.partial(self.call, fused.__wrapped__), arguments, keywords, tensors)
-        if not _can_trace() or (self.backend == "numpy" and not tensors):
-            return plain("" if _can_trace() else "this Python cannot be traced")
+        if not _can_trace():
+            return plain(loader.failure or "this Python cannot be traced")
+        if self.backend == "numpy" and not tensors:
+            return plain("")
         if profiling.active and (result := self.replay(arguments, keywords, tensors)) is not MISS:
             return result
         if self.plain_calls <= 0:
@@ -94,7 +104,7 @@ class Payoff:
         if (result := self._at_any_length(arguments, keywords)) is not MISS:
             return result
         if self.backend != "auto" or tensors:
-            return self._trace(fused, arguments, keywords, tensors)[0]
+            return self._trace(fused, arguments, keywords, tensors).result
         return self._timed(fused, arguments, keywords, plain)
 
     # Replay
@@ -131,7 +141,7 @@ class Payoff:
     def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> Player | None:
         """Compile the recording that fits this call, if there is one and it has come often enough.
 
-        A call on tensors may not wait for that in the plain function, and any replay is quicker than its trace.
+        A call on tensors is traced rather than run plain, and any replay beats a trace, so `may_wait` is false for it.
         """
         for candidate in reversed(self._candidates):
             is_insisted = self.backend != "auto"
@@ -186,7 +196,8 @@ class Payoff:
             self._novelty.work_per_item = journal.work / size
         plans, compiles = counters.misses - before[0], counters.compiles - before[1]
         if is_replayable and self._wasted_recordings <= 1:
-            self._wait(max(policy.repeats_to_repay(self._candidates[-1].work) - self._calls - 1, 0))
+            if candidates := self._candidates:  # Another thread may have compiled it already.
+                self._wait(max(policy.repeats_to_repay(candidates[-1].work) - self._calls - 1, 0))
             return result
         steps = journal.steps + journal.statements
         verdict = False if journal.has_given_up else policy.is_worth_tracing(journal.work, steps, plans)
@@ -198,10 +209,7 @@ class Payoff:
         return result
 
     @uncounted
-    def _trace(
-        self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None
-    ) -> tuple[Any, Any, bool, bool]:
-        """The result, the journal, whether the call was recorded, and whether that has given a candidate for replay."""
+    def _trace(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> _Traced:
         self._unrecorded_calls -= 1
         is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
         records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
@@ -219,7 +227,7 @@ class Payoff:
         is_large = self._choose_allocator(journal.work + journal.work_in_numpy)
         if recorder and not is_large and self.backend == "auto":
             self.probe = module("replay.compiler").probe(recorder.recording)
-        return result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors))
+        return _Traced(result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors)))
 
     def _choose_allocator(self, work: int) -> bool:
         """Gives whether the work is large."""
@@ -228,7 +236,7 @@ class Payoff:
         return is_large
 
     def _keep(self, recording: Any, journal: Any, tensors: Tensors | None) -> bool:
-        """Whether the recording is a candidate for replay. Those that come to nothing are made ever more rarely."""
+        """Whether the recording is a candidate for replay. Each one that is never replayed delays the next more."""
         is_useful = not recording.obstacle and journal.statements > 0
         self._wasted_recordings += 1
         doublings = self._wasted_recordings - _MOST_CANDIDATES if is_useful else self._wasted_recordings + 2

@@ -14,14 +14,14 @@ from onepass.support import profiling
 
 Runner = Callable[..., Any]
 """Takes an operator, and then its arguments."""
-Step = tuple[int, Callable[[Any], Any]]
+Unwrapping = tuple[int, Callable[[Any], Any]]
 """An argument's position, and the function that unwraps it."""
 
 _CONVERTING_ROLES = (Role.INPUT, Role.INPUTS, Role.INDICES)
 """Where NumPy makes an array of a list."""
 _MOST_CACHED = 1024
 
-_by_types: dict[tuple[Any, ...], tuple[list[Step], list[Adapter]] | None] = {}
+_by_types: dict[tuple[Any, ...], tuple[list[Unwrapping], list[Adapter]] | None] = {}
 """By an operator's plan and its arguments' types: how to unwrap the arguments, and the adapters that wrap the result.
 `_Call` takes several times as long as a small kernel to work that out."""
 
@@ -30,9 +30,9 @@ def call_adapted(operator: Operator, arguments: Sequence[Any], enter: Runner, ca
     """Run an operator by `enter` on the unwrapped arguments, or by `call_plain` if there is nothing to unwrap."""
     key = (operator.plan, *map(type, arguments))
     if cached := _by_types.get(key):
-        steps, wrappers = cached
+        unwrappings, wrappers = cached
         arrays = [*arguments]
-        for position, unwrap in steps:
+        for position, unwrap in unwrappings:
             arrays[position] = unwrap(arrays[position])
         result = enter(operator, *arrays)
         return _wrapped(result, wrappers, operator.name, arguments) if wrappers else result
@@ -42,14 +42,14 @@ def call_adapted(operator: Operator, arguments: Sequence[Any], enter: Runner, ca
     if not call.refusal and key not in _by_types:
         if len(_by_types) >= _MOST_CACHED:
             _by_types.clear()
-        found = _steps(operator, arguments)
+        found = _unwrappings(operator, arguments)
         _by_types[key] = (found, [adapter for adapter in call.adapters if adapter.wrap]) if found else None
     return call.run(enter)
 
 
-def _steps(operator: Operator, arguments: Sequence[Any]) -> list[Step] | None:
+def _unwrappings(operator: Operator, arguments: Sequence[Any]) -> list[Unwrapping] | None:
     """None if there is an output, or the arguments' types alone do not say what to unwrap."""
-    steps = []
+    unwrappings = []
     for position, role in enumerate(operator.roles):
         if (thing := arguments[position]) is None or role.is_parameter:
             continue
@@ -58,8 +58,8 @@ def _steps(operator: Operator, arguments: Sequence[Any]) -> list[Step] | None:
         if isinstance(adapter := route(type(thing)), Adapter):
             if not (adapter.is_array or role is Role.INPUT):  # Only integers are converted to indices.
                 return None
-            steps.append((position, adapter.unwrap))
-    return steps
+            unwrappings.append((position, adapter.unwrap))
+    return unwrappings
 
 
 def _wrapped(result: Any, adapters: Sequence[Adapter], name: str, arguments: Sequence[Any]) -> Any:

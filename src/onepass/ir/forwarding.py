@@ -77,9 +77,8 @@ class _Program:
             is_private = buffer >= self._first_temporary and _between(writers, time, time) == [source]
             return _between(self._readers[buffer], time + 1, sys.maxsize) if is_private else []
         following = (time + 1, 0)
-        if _between(writers, time, time + 1) != [source, following] or _between(
-            self._readers[buffer], time, time + 1
-        ) != [following]:
+        readers = _between(self._readers[buffer], time, time + 1)
+        if _between(writers, time, time + 1) != [source, following] or readers != [following]:
             return []
         return [following] if _replaces(self.passes[following], buffer) else []
 
@@ -121,9 +120,8 @@ def _merged_into(readers: Sequence[Pass], value: Region, buffer: int) -> list[Pa
             return None
         if any(each.mask is not None for each in _writes(reader)) and any(map(_signals, value.formula)):
             return None  # It may skip the items that its mask leaves out, and their errors with them.
-        items_read += math.prod(reader.shape) * sum(
-            each.buffer == buffer and each.role == "load" for each in reader.accesses
-        )
+        loads = sum(each.buffer == buffer and each.role == "load" for each in reader.accesses)
+        items_read += math.prod(reader.shape) * loads
         if items_read > math.prod(value.shape) or not (work := _substituted(reader, value, buffer)):
             return None
         merged.append(work)
@@ -138,7 +136,7 @@ def _signals(instruction: Instruction) -> bool:
 
 def _substituted(reader: Region | Fold, value: Region, buffer: int) -> Pass | None:
     """The reader with a copy of the value's formula in place of each load from the buffer."""
-    formula, lines, store = _Formula(), list[int](), value.formula[-1]
+    formula, lines, store = FormulaMerger(), list[int](), value.formula[-1]
     for instruction in reader.formula:
         if instruction.writes or not _hits(reader, instruction, buffer):
             lines.append(formula.add(instruction, lines, reader.accesses))
@@ -194,7 +192,7 @@ def _seen_through(reader: Region | Fold, loaded: int, value: Region, stored: int
 
 def _pruned(region: Region, writes: Iterable[Instruction]) -> Region:
     """The region with only these writes, and what they need."""
-    needed, formula = {region.formula.index(each) for each in writes}, _Formula()
+    needed, formula = {region.formula.index(each) for each in writes}, FormulaMerger()
     for index in reversed(range(len(region.formula))):
         needed.update(region.formula[index].arguments if index in needed else ())
     lines: list[int] = []
@@ -203,7 +201,7 @@ def _pruned(region: Region, writes: Iterable[Instruction]) -> Region:
     return Region(tuple(formula.instructions), region.shape, tuple(formula.accesses))
 
 
-class _Formula:
+class FormulaMerger:
     """Collects instructions from other formulas, each once."""
 
     def __init__(self) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from onepass.graph import reductions
-from onepass.graph.op import Bind, Routine, Temporary, assigning, casts_signal
+from onepass.graph.op import Bind, Routine, assigning, casts_signal
+from onepass.ir.passes import Temporary
 from onepass.ir.problem import DType, View
 
 

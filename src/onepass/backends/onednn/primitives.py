@@ -27,7 +27,7 @@ class Item(enum.IntEnum):
         return 4 if self in (Item.F32, Item.S32) else 1
 
 
-class Kind(enum.IntEnum):
+class Algorithm(enum.IntEnum):
     """All but the first two are algorithms of the binary primitive, under oneDNN's numbers."""
 
     REORDER = 0
@@ -40,7 +40,7 @@ class Kind(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Layout:
+class MemoryDescriptor:
     """A memory descriptor. Strides count items."""
 
     item: Item
@@ -48,17 +48,17 @@ class Layout:
     strides: Shape
 
     @classmethod
-    def flat(cls, item: Item, count: int) -> Layout:
+    def flat(cls, item: Item, count: int) -> MemoryDescriptor:
         # With a single axis, a comparison with a scalar gets the reference kernel.
         return cls(item, (1, count), (count, 1))
 
 
 @dataclass(frozen=True)
 class Description:
-    kind: Kind
-    layouts: tuple[Layout, ...]
+    kind: Algorithm
+    layouts: tuple[MemoryDescriptor, ...]
     """The destination, then the sources."""
-    then: Kind | None = None
+    then: Algorithm | None = None
     """Applied to the result and the last source, in the same pass."""
 
 
@@ -68,7 +68,7 @@ class Argument(ctypes.Structure):
     _fields_ = (("role", ctypes.c_int), ("memory", c_void_p))
 
 
-class Operation:
+class BoundPrimitive:
     """A primitive with a memory object for each layout. It keeps the thread count that it was made under."""
 
     def __init__(self, library: Library, description: Description) -> None:
@@ -78,14 +78,14 @@ class Operation:
         _vet(library, description, descriptor)
         self.primitive = self._handles.create("primitive_create", descriptor)
         memories = [self._handles.create("memory_create", each, library.engine, None) for each in descriptors]
-        first = _FIRST_TERM if description.kind is Kind.SUM else _FIRST_SOURCE
+        first = _FIRST_TERM if description.kind is Algorithm.SUM else _FIRST_SOURCE
         roles = [_DESTINATION, *range(first, first + len(memories) - 1)]
         if description.then:
             roles[-1] = _POST_OPERAND
         self.arguments = (Argument * len(roles))(*map(Argument, roles, memories))
 
 
-def _memory_descriptor(handles: Handles, layout: Layout) -> c_void_p:
+def _memory_descriptor(handles: Handles, layout: MemoryDescriptor) -> c_void_p:
     if len(layout.shape) > _MOST_AXES:
         raise Refusal(f"it takes at most {_MOST_AXES} axes")
     shape, strides = ((c_int64 * _MOST_AXES)(*each) for each in (layout.shape, layout.strides))
@@ -94,9 +94,9 @@ def _memory_descriptor(handles: Handles, layout: Layout) -> c_void_p:
 
 def _primitive_descriptor(handles: Handles, description: Description, descriptors: Sequence[c_void_p]) -> c_void_p:
     engine, (destination, *sources), attributes = handles.library.engine, descriptors, None
-    if description.kind is Kind.REORDER:
+    if description.kind is Algorithm.REORDER:
         return handles.create("reorder_primitive_desc_create", *sources, engine, destination, engine, None)
-    if description.kind is Kind.SUM:
+    if description.kind is Algorithm.SUM:
         count = len(sources)
         scales, terms = (c_float * count)(*[1.0] * count), (c_void_p * count)(*sources)
         return handles.create("sum_primitive_desc_create", engine, destination, count, scales, terms, None)
@@ -104,7 +104,7 @@ def _primitive_descriptor(handles: Handles, description: Description, descriptor
         attributes, chain = handles.create("primitive_attr_create"), handles.create("post_ops_create")
         handles.library.call("post_ops_append_binary", chain, description.then, sources.pop())
         handles.library.call("primitive_attr_set_post_ops", attributes, chain)
-    name = "binary_primitive_desc_create" + ("_v2" if description.kind is Kind.SELECT else "")
+    name = "binary_primitive_desc_create" + ("_v2" if description.kind is Algorithm.SELECT else "")
     return handles.create(name, engine, description.kind, *sources, destination, attributes)
 
 
@@ -114,7 +114,7 @@ def _vet(library: Library, description: Description, descriptor: c_void_p) -> No
     library.call("primitive_desc_query", descriptor, _QUERY_IMPLEMENTATION, 0, byref(found))
     library.call("primitive_desc_query", descriptor, _QUERY_SCRATCHPAD, 0, byref(scratchpad))
     name = (found.value or b"").decode()
-    if description.kind is Kind.SUM:
+    if description.kind is Algorithm.SUM:
         is_exact = name == "simple:any"  # A compiled loop, which adds from the left.
     elif description.layouts[0].item is Item.S32:
         is_exact = name == "jit:uni"  # The one reorder that is known to leave integers as they are.
