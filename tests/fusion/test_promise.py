@@ -321,6 +321,7 @@ def test_stacklevel_counts_only_the_users_frames(size, backend, caplog):
             assert places(fused) == expected
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an alarm")
 def test_an_interrupt_neither_loses_a_write_nor_repeats_one():
     run_python("""
         import signal, sys, types, numpy as np, onepass as op

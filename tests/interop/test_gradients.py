@@ -59,10 +59,6 @@ CALLS = {
     "stack": (lambda a, b: op.stack([a, b], -1), lambda a, b: torch.stack([a, b], -1)),
     "stack scalars": (lambda a, b: op.stack([a[0, 0], b[1, 1]]), lambda a, b: torch.stack([a[0, 0], b[1, 1]])),
     "ascontiguousarray": (lambda a, b: op.ascontiguousarray(a.T), lambda a, b: a.T),
-    "ascontiguousarray with a dtype": (
-        lambda a, b: op.ascontiguousarray(a.T, a.detach().numpy().dtype.type),
-        lambda a, b: a.T,
-    ),
     "ascontiguousarray of a scalar": (lambda a, b: op.ascontiguousarray(a[0, 0]), lambda a, b: a[0, :1]),
     "add_n": (lambda a, b: op.add_n([a, b[0], 2, a]), lambda a, b: a + b[0] + 2 + a),
     "add": (lambda a, b: op.add(a[:, :1], b.real[0]), lambda a, b: a[:, :1] + b.real[0]),
@@ -202,3 +198,9 @@ def test_a_second_derivative_is_refused():
     (first,) = torch.autograd.grad(op.multiply(a, b).square().sum(), a, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         first.sum().backward()
+
+
+def test_a_scalar_type_as_an_argument():
+    tensor = torch.ones(3, 2, dtype=torch.float64, requires_grad=True)
+    op.ascontiguousarray(tensor.T, np.float32).sum().backward()
+    assert torch.equal(tensor.grad, torch.ones_like(tensor))

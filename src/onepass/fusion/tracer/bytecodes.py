@@ -34,7 +34,9 @@ HARMLESS = frozenset(
 INSEPARABLE = frozenset({"END_FOR", "NOT_TAKEN", "POP_ITER", "RESUME"})
 """The interpreter skips or inspects them, counting from the instruction before."""
 
-_MAKES_ITERATOR_FIRST = dis.opmap["GET_ITER"] in compile("(item for item in items)", "", "eval").co_code[::2]
+_GET_ITER = dis.opmap["GET_ITER"]
+_GENERATOR_GETS_AN_ITERATOR = _GET_ITER in compile("(item for item in items)", "", "eval").co_code[::2]
+_COMPREHENSION_GETS_AN_ITERATOR = (lambda items: [item for item in items]).__code__.co_code[::2].count(_GET_ITER) > 1  # noqa: C416
 
 TRUTH_TESTS = frozenset(
     ["TO_BOOL"]
@@ -96,9 +98,12 @@ def needs_borrowed_references(code: types.CodeType) -> bool:
     )
 
 
-def repeats_get_iter(previous: Instr) -> bool:
-    """Whether a `GET_ITER` after this is given an iterator that its caller's hook has seen, as in Python 3.13."""
-    return _MAKES_ITERATOR_FIRST and previous.name == "LOAD_FAST" and previous.arg == ".0"
+def repeats_get_iter(earlier: Instr, previous: Instr) -> bool:
+    """Whether a `GET_ITER` after these two is given an iterator that another's hook has seen, as in Python 3.13."""
+    if previous.name == "LOAD_FAST" and previous.arg == ".0":
+        return _GENERATOR_GETS_AN_ITERATOR
+    starts_a_comprehension = earlier.name in ("BUILD_LIST", "BUILD_SET", "BUILD_MAP") and previous.name == "SWAP"
+    return _COMPREHENSION_GETS_AN_ITERATOR and starts_a_comprehension
 
 
 def operator_of(instruction: Instr) -> Callable[..., Any] | None:

@@ -139,7 +139,7 @@ class _Rewriter:
                 return []
             case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
                 return self._call(instruction, site)
-            case "GET_ITER" if bytecodes.repeats_get_iter(self._instructions[self._place - 1]):
+            case "GET_ITER" if bytecodes.repeats_get_iter(*[self._instructions[self._place - back] for back in (2, 1)]):
                 return [instruction]
             case "GET_ITER" | "UNPACK_SEQUENCE" | "UNPACK_EX" | "LIST_EXTEND":
                 return [*call(hooks.iterate, 1, site, name == "GET_ITER"), *replace(1), instruction]
