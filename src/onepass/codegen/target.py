@@ -33,6 +33,10 @@ class Target:
     def rounds_floats(self) -> bool:
         return "sse4.1" in self.features or not self.is_x86
 
+    def permutes_whole_vectors(self, item_bits: int) -> bool:
+        """Whether one instruction picks any items out of two vectors."""
+        return ("avx512vbmi" if item_bits == 8 else "avx512bw") in self.features
+
     @property
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.is_x86

@@ -10,7 +10,7 @@ from dataclasses import replace
 from onepass.backends.jit.kernels import lookup
 from onepass.backends.jit.kernels.block import BoundAccess, item_of
 from onepass.backends.jit.kernels.transfer import Cursor, Stride
-from onepass.backends.jit.planning.schedule import AccessPattern
+from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, AccessPattern
 from onepass.codegen.function import Function
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target
@@ -31,7 +31,7 @@ def bind_accesses(
     items = {each.access: item_of(each) for each in formula if each.opcode != "position"}
     accesses: list[BoundAccess] = []
     for index, pattern in enumerate(patterns):
-        access = _bind(pattern, pointers[index], items.get(index, U8), words)
+        access = _bind(pattern, pointers[index], items.get(index, U8), words, target)
         if pattern.rows_like is not None:
             access = replace(access, cursor=replace(access.cursor, row=accesses[pattern.rows_like].cursor.row))
         if pattern.entries and lookup.can_shuffle(target):
@@ -42,12 +42,13 @@ def bind_accesses(
     return accesses, words
 
 
-def _bind(pattern: AccessPattern, pointer: Value, item: Type, words: Iterator[Value]) -> BoundAccess:
+def _bind(pattern: AccessPattern, pointer: Value, item: Type, words: Iterator[Value], target: Target) -> BoundAccess:
     def stride(known: int | None) -> Stride:
         given = next(words)
         return given if known is None else known * item.size
 
-    cursor = Cursor(pointer, item, stride(pattern.row), stride(pattern.column))
+    shuffle_bytes = target.vector_bytes if target.permutes_whole_vectors(item.bits) else SHUFFLE_BYTES
+    cursor = Cursor(pointer, item, stride(pattern.row), stride(pattern.column), shuffle_bytes)
     tables = [(next(words), stride(known)) for known in pattern.tables]
     extents, strides = [table[0] for table in tables], [table[1] for table in tables]
     return BoundAccess(cursor, extents, strides, carried=pattern.carried, next_tile=pattern.next_tile)

@@ -22,6 +22,8 @@ class Cursor:
     item: Type
     row: Stride
     column: Stride
+    shuffle_bytes: int = SHUFFLE_BYTES
+    """Within so many bytes, the CPU can shuffle such items cheaply."""
 
     def moved(self, rows: Value | int, columns: Value | int) -> Cursor:
         pointer = self.pointer
@@ -61,7 +63,7 @@ class Cursor:
     def _pick(self, places: Sequence[int]) -> Value:
         first, span = min(places), max(places) - min(places) + 1
         start = self.pointer.at(first * self.item.size)
-        piece = SHUFFLE_BYTES // self.item.size
+        piece = (self.shuffle_bytes if span * self.item.size >= self.shuffle_bytes else SHUFFLE_BYTES) // self.item.size
         if span < piece or span % piece == 0:
             return start.load(self.item.times(span)).shuffle([place - first for place in places])
         # Whole vectors only: the last one overlaps its neighbour rather than run past the end.

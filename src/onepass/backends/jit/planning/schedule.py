@@ -9,7 +9,7 @@ STACK_BYTES = 40 << 10
 """What a kernel may keep on the stack for one tile: its transpose buffers, or its shared indices."""
 
 SHUFFLE_BYTES = 16
-"""Shuffles are cheap only within this many bytes, however wide a vector is."""
+"""Before AVX-512, shuffles are cheap only within this many bytes, however wide a vector is."""
 
 WIDEST_GAP = 4
 """Items up to this far apart are loaded with what lies between them, and picked out by a shuffle."""
