@@ -244,3 +244,19 @@ def test_a_loop_that_makes_ever_new_lengths_is_given_up():
     for _ in range(3):
         assert_same(fused(x), shrink(x))
     assert 0 < op.cache_info().misses - before < 30
+
+
+def test_a_helper_that_records_nothing_is_not_entered_again(traces):
+    def validate(x):
+        entered.append(sys._getframe().f_code is not validate.__code__)
+
+    def function(x):
+        validate(x)
+        doubled = x * 2
+        validate(doubled)
+        return doubled + 1
+
+    fused, entered = op.fuse(function), []
+    for _ in range(2):
+        assert_same(fused(np.ones(99)), np.full(99, 3.0))
+    assert entered == [True, True, False, True]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from onepass.fusion.batches.batch import Batch
@@ -13,6 +14,23 @@ from onepass.fusion.batches.sites import Site
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""
+
+
+@dataclass(eq=False)
+class Survey:
+    """Finds the functions in which a call records nothing, such as a library's checks of its arguments."""
+
+    entered: dict[int, int] = field(default_factory=dict)
+    """The `id` of each original code object, by that of its rewritten copy."""
+    busy: set[int] = field(default_factory=set)
+
+    def note_statement(self) -> None:
+        frame: Any = sys._getframe()
+        while frame := frame.f_back:
+            self.busy.add(id(frame.f_code))
+
+    def idle(self) -> frozenset[int]:
+        return frozenset(original for copy, original in self.entered.items() if copy not in self.busy)
 
 
 @dataclass(eq=False)
@@ -33,6 +51,10 @@ class Journal:
     backend: str = ""
     reason: str = ""
     """Of the first batch that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
+
+    survey: Survey | None = None
+    idle: frozenset[int] = frozenset()
+    """What an earlier call's survey found. With nothing pending, these are called rather than entered."""
 
     locate: Callable[[Site], Site] | None = None
     """Gives the line to show for a statement, if that is not its own."""

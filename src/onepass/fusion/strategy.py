@@ -74,7 +74,7 @@ class Strategy:
         self._compiled: dict[Player, _Candidate] = {}
         self._candidates: list[_Candidate] = []
         self._calls = self._unrecorded_calls = self._wasted_recordings = 0
-        self._trials = policy.Trials()
+        self._trials, self._idle = policy.Trials(), frozenset[int]()
 
     def look_again(self) -> None:
         """The work has grown, though the arguments have not."""
@@ -215,6 +215,10 @@ class Strategy:
         records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
         journal = module("timeline").Timeline() if profiling.active else module("journal").Journal()
         recorder = module("replay.recorder").Recorder() if records else None
+        if records:
+            journal.survey = module("journal").Survey()
+        elif not tensors:
+            journal.idle = self._idle
         try:
             result = self.call(
                 module("tracing").run, fused, arguments, keywords, self.backend, journal, recorder, tensors
@@ -224,6 +228,8 @@ class Strategy:
                 journal.clock()
                 profiling.note_parts(journal.parts)
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
+        if records:
+            self._idle = journal.survey.idle()
         is_large = self._choose_allocator(journal.work + journal.work_in_numpy)
         if recorder and not is_large and self.backend == "auto":
             self.probe = module("replay.compiler").probe(recorder.recording)

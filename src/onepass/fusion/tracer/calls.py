@@ -212,6 +212,8 @@ def _entered(
         containers.look_into(trace, arguments[0])
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
+    if id(python.__code__) in trace.journal.idle and not trace.buffers.all and not entering.is_from_numpy(python):
+        return _foreign(trace, site, function)
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
     if not entering.should_enter(trace, python, is_handed_an_array):
         return _foreign(trace, site, function)

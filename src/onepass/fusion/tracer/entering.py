@@ -86,6 +86,8 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
         forget = functools.partial(_rewritten.pop, id(code))
         found = _rewritten[id(code)] = weakref.ref(code, forget), rewrite(code, module_of(function), hooks)
     rewritten = found[1]
+    if survey := trace.journal.survey:
+        survey.entered[id(rewritten.code)] = id(code)
     if rewritten.has_handlers:
         trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_from_numpy(function)))
     if trace.recorder and trace.recorder.is_first_visit(function):
