@@ -190,7 +190,9 @@ class PendingWork:
             self._can_fail = True
         if self.recorder or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
-        if journal.survey:
+        if journal.survey and (
+            found.work > LARGEST_CONSTANT or self.backend != "auto"
+        ):  # Less is arithmetic on shapes.
             journal.survey.note_statement()
         journal.statements += 1
         journal.work += found.work
