@@ -6,8 +6,8 @@ GROUP ?= test
 
 .PHONY: matrix
 
-# The first releases with wheels for each Python. For 3.15 they are the newest.
-PINS_oldest := "numpy==2.0.0; python_version < '3.13'" "numpy==2.1.0; python_version == '3.13'" \
+# The oldest supported releases with wheels for each Python. For 3.15 they are the newest.
+PINS_oldest := "numpy==2.0.2; python_version < '3.13'" "numpy==2.1.0; python_version == '3.13'" \
 	"numpy==2.3.2; python_version == '3.14'" \
 	"llvmlite==0.45.0; python_version < '3.14'" "llvmlite==0.46.0; python_version == '3.14'"
 PINS_newest :=

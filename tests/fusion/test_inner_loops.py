@@ -9,6 +9,7 @@ from programs import twin
 from random_passes import CASES, SEED, random_array, random_shape
 
 import onepass as op
+from onepass.graph import buffering
 
 UNARY = [np.exp, np.log, np.arccos, np.arctan, np.tan, np.cbrt, np.sin]
 BINARY = [np.power, np.power, np.arctan2]
@@ -54,7 +55,7 @@ def test_random_layouts_and_casts(part):
         except AssertionError as error:
             error.add_note(f"ONEPASS_FUZZ_SEED={seed}")
             raise
-    assert served >= CASES
+    assert served >= (CASES if buffering.KEEPS_ROWS_WHOLE else CASES // 3)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from programs import Program
 from random_passes import check_random_programs, random_array
 
-from onepass.graph import ufunc_loops
+from onepass.graph import buffering, ufunc_loops
 from onepass.ir.problem import Refusal
 
 UNARY = [np.exp, np.log, np.sin, np.tanh, np.arccos, np.log1p, np.sqrt, np.square, np.absolute]
@@ -38,6 +38,7 @@ def test_random_calls_between_protected_pages():
     check_random_programs(random_call)
 
 
+@pytest.mark.skipif(not buffering.KEEPS_ROWS_WHOLE, reason="these are left to older releases of NumPy")
 @pytest.mark.parametrize("exponent", [2.0, 0.5, -1.0, 3.0])
 @pytest.mark.parametrize("shape", [(3, 9000), (300, 3000), (300, 100), (9000, 3)])
 def test_a_power_takes_the_short_cuts_that_numpy_takes(exponent, shape):

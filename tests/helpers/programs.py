@@ -84,7 +84,7 @@ class Program:
         result = self._numpy(ufunc, *inputs, **keywords)
         dtypes, views = [each.value.dtype for each in (*inputs, result)], [each.view for each in inputs]
         ufunc_loops.check(ufunc, dtypes)
-        ufunc_loops.check_layouts(views, result.view, is_given=bool(keywords.get("out")))
+        ufunc_loops.check_layouts(ufunc, dtypes, views, result.view, is_given=bool(keywords.get("out")))
         self.phases += ufunc_loops.loop_passes(ufunc, dtypes, views, result.view, self.temporary, np.getbufsize())
         return result
 

@@ -18,7 +18,7 @@ from onepass.ir.passes import Pairwise
 BUFFER_SIZE = 8192
 """What `np.getbufsize()` gives unless a program changes it."""
 
-_KEEPS_ROWS_WHOLE = np.lib.NumpyVersion(np.__version__) >= "2.3.0rc1"
+KEEPS_ROWS_WHOLE = np.lib.NumpyVersion(np.__version__) >= "2.3.0rc1"
 """Older releases fill each buffer to the brim, wherever in a row that ends."""
 
 
@@ -37,7 +37,7 @@ def runs(axes: Sequence[Axis], casts: int, buffer_size: int) -> Runs:
     inner_first = axes[::-1]
     alike = next((at for at, axis in enumerate(inner_first) if axis.ordered != axes[-1].ordered), len(axes))
     sizes = [math.prod([axis.extent for axis in inner_first[: depth + 1]]) for depth in range(alike)]
-    if not _KEEPS_ROWS_WHOLE:
+    if not KEEPS_ROWS_WHOLE:
         return Runs(alike if axes[-1].ordered or sizes[0] < buffer_size else 1, min(sizes[-1], buffer_size))
 
     # Each further axis makes calls longer, but more operands need a buffer. NumPy takes the least cost for each item.

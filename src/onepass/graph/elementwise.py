@@ -79,7 +79,7 @@ def ufunc(
     if buffer_size is None:
         raise Refusal(f"no kernel has {function.__name__} for {reads[0]}")
     ufunc_loops.check(function, dtypes)
-    ufunc_loops.check_layouts(inputs, result, is_given=out is not None)
+    ufunc_loops.check_layouts(function, dtypes, inputs, result, is_given=out is not None)
 
     def lower(output: View, sources: Sequence[View], temporary: Temporary) -> Phases:
         return ufunc_loops.loop_passes(function, dtypes, sources, output, temporary, buffer_size)

@@ -77,12 +77,26 @@ def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     return InnerLoop(info.function, info.context, info.data, not info.never_signals, capsule)
 
 
-def check_layouts(inputs: Sequence[View], result: View, is_given: bool) -> None:
-    """Refuse where NumPy's iterator turns strides round or sets them to 0. Its vector code takes neither kind."""
+def check_layouts(
+    ufunc: np.ufunc, dtypes: Sequence[DType], inputs: Sequence[View], result: View, is_given: bool
+) -> None:
+    """Refuse where NumPy's iterator may turn strides round, set them to 0 or replace them, and so change bits."""
     if result.size == 1:
         raise Refusal("NumPy's loop may take another way for a single item")
     if is_given and any(min(view.strides_in(view.shape), default=0) < 0 for view in (*inputs, result)):
         raise Refusal("given an out, NumPy may go through a reversed axis from its other end")
+    given = _in_iterator_order(inputs, result)
+    *outer, inner = _axes(given)
+    has_cast = any(view.dtype != dtype and view.size > 1 for view, dtype in zip((*inputs, result), dtypes, strict=True))
+    if not has_cast and (buffering.KEEPS_ROWS_WHOLE or not outer):
+        return
+    for view, dtype, stride in zip(given, dtypes, inner.strides, strict=True):
+        if stride:
+            is_safe = stride == view.dtype.itemsize or view.dtype != dtype
+        else:  # Only a power has short cuts for a stride of 0, which newer NumPy keeps for a scalar.
+            is_safe = ufunc is not np.power or (buffering.KEEPS_ROWS_WHOLE and not any(view.strides))
+        if not is_safe:
+            raise Refusal("it is not known which operands NumPy would take through a buffer")
 
 
 def ignores_length(inputs: Sequence[View], result: View) -> bool:
@@ -108,8 +122,7 @@ def loop_passes(
     """
     loop = _inner_loop(ufunc, *dtypes)
     assert isinstance(loop, InnerLoop)
-    order = rules.iterator_order(output.shape, [*inputs, output])
-    given = [view.broadcast(output.shape).permuted(order) for view in (*inputs, output)]
+    given = _in_iterator_order(inputs, output)
     axes, used, before, after = _axes(given), list(given), [], []
     buffered = buffering.buffered(axes, buffering.runs(axes, 0, buffer_size).axes)
     for index, (view, dtype) in enumerate(zip(given, dtypes, strict=True)):
@@ -134,6 +147,11 @@ def _call(loop: InnerLoop, operands: Sequence[View]) -> LoopCall:
         for view, along in zip(operands, strides, strict=True)
     ]
     return LoopCall(loop, tuple([axis.extent for axis in axes]), (*loads, store._replace(role="store")))
+
+
+def _in_iterator_order(inputs: Sequence[View], output: View) -> list[View]:
+    order = rules.iterator_order(output.shape, [*inputs, output])
+    return [view.broadcast(output.shape).permuted(order) for view in (*inputs, output)]
 
 
 def _unbroadcast(view: View) -> View:

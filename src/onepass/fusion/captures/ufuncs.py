@@ -84,7 +84,8 @@ def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, ou
     trace.pin(exponent)
     is_same_dtype = base.dtype.kind == "f" or (base.dtype.kind in "iu" and type(exponent) is int)
     most = 2 if trace.exact and base.dtype.kind == "f" else _HIGHEST_MULTIPLIED_POWER
-    if not (is_same_dtype and 2 <= exponent <= most and exponent % 1 == 0 and _SQUARES_BY_MULTIPLYING):
+    is_like_numpys = _SQUARES_BY_MULTIPLYING or base.dtype.kind != "f"
+    if not (is_same_dtype and is_like_numpys and 2 <= exponent <= most and exponent % 1 == 0):
         return None
     steps: list[np.ufunc] = []
     for digit in f"{int(exponent):b}"[1:]:

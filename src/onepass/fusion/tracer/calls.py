@@ -370,6 +370,9 @@ _SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
     typing.cast: lambda trace, site, function, arguments: function,
     np.broadcast: _broadcast,
 }
+if silencer := getattr(np._core._ufunc_config, "_no_nep50_warning", None):
+    # Before NumPy 2.2 `mean` and `var` divide within this context, which only hushes a warning that is off by default.
+    _SPECIAL[silencer] = lambda trace, site, function, arguments: np.errstate
 
 
 def consumes_generators(function: Any) -> bool:
