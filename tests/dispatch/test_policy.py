@@ -25,6 +25,15 @@ def test_trials_stop_as_soon_as_the_difference_is_clear(traced, plain, decision)
     assert calls_to_decide(traced, plain) == decision
 
 
+def test_a_cold_plain_call_does_not_decide_for_tracing():
+    trials, plain_times = policy.Trials(), iter([0.005, 0.001, 0.001])
+    rests = [
+        trials.note_plain(next(plain_times), 1) if trials.wants_plain else trials.note_traced(0.0015, 1, 10, False)
+        for _ in range(7)
+    ]
+    assert [rest > 0 for rest in rests] == [False] * 6 + [True]
+
+
 def test_shapes_that_keep_changing_are_planned_only_if_they_repeat_or_are_huge():
     novelty, size = policy.Novelty(), policy.WORTH_PLANNING
     novelty.work_per_item = 2

@@ -6,8 +6,11 @@ from programs import Program
 from random_passes import check_random_programs, random_array, random_axes
 
 import onepass as op
+from onepass.graph import buffering
 from onepass.ir.builder import Expression, Index
 from onepass.ir.passes import Fold, passes_of
+
+needs_whole_rows = pytest.mark.skipif(not buffering.KEEPS_ROWS_WHOLE, reason="this NumPy sums in chunks that cut rows")
 
 
 def random_view(choose, array):
@@ -101,7 +104,7 @@ def least_and_greatest(program):
         (softmax_of_columns, [5]),
         (nearest_centre, [1]),
         (pairwise_distances, [1]),
-        (sum_of_an_outer_product, [3, 1]),
+        pytest.param(sum_of_an_outer_product, [3, 1], marks=needs_whole_rows),
         (least_and_greatest, [2, 1, 1]),
     ],
 )

@@ -104,7 +104,7 @@ class Trials:
     _COUNT, _MARGIN = 3, 0.9
     """A few timings are noisy, so tracing has to win clearly."""
     _LONG_SECONDS, _SHORT_SECONDS, _CLEAR_RATIO = 0.02, 0.0005, 2
-    """One timing each way is enough for a long call; and for any but a short one, if they differ by this ratio."""
+    """One timing each way is enough for a long call. Any but a short one ends its trials on a ratio so clear."""
     _WARM_UPS = 2
     """So many calls may compile or record without counting against tracing."""
     _STEP_SECONDS = 10e-6
@@ -135,8 +135,9 @@ class Trials:
             self._warm_ups -= 1
             return 0
         self._traced.append(seconds / size)
-        traced, plain = (sorted(times)[(len(times) - 1) // 2] for times in (self._traced, self._plain))
-        is_clear = seconds > self._SHORT_SECONDS and max(traced, plain) > self._CLEAR_RATIO * min(traced, plain)
+        traced, plain = min(self._traced), min(self._plain)
+        is_clear_win = len(self._plain) > 1 and plain > self._CLEAR_RATIO * traced  # The first call may be cold.
+        is_clear = seconds > self._SHORT_SECONDS and (is_clear_win or traced > self._CLEAR_RATIO * plain)
         if is_clear or max(seconds, plain * size) > self._LONG_SECONDS or len(self._traced) >= self._COUNT:
             return self._decide(on_tracing=traced < self._MARGIN * plain)
         return 0
