@@ -127,6 +127,14 @@ def test_new_sizes_compile_nothing(write):
     assert len(set(compiles)) == 1
 
 
+def test_a_large_pass_is_not_cut_into_runs_to_follow_a_small_one():
+    program = Program()
+    weights = program.loop(np.exp, floats(program, 200_000))
+    program.apply(np.multiply, floats(program, 32, 200_000), weights, keep=True)
+    assert [len(passes_of(stage)) for stage in program.problem().stages] == [1, 1]
+    program.check()
+
+
 def test_dead_temporaries_are_reused():
     program = Program()
     x = floats(program, 100_000)

@@ -26,6 +26,8 @@ A pass that is alone takes short ones for the sake of the cores; sharing a stage
 _FEWEST_LANES, _FEWEST_FOLDED, _FEWEST_OVERLAPPING = 8, 32, 16
 """The fewest that a chunk may have: results of a sequential fold, to fill a vector; items for each partial result;
 and cells, if it shares one with the next chunk and so computes that twice."""
+_NEGLIGIBLE = 16
+"""What is this many times smaller than a stage costs little, however it is read."""
 
 _cpus = functools.cache(cpus)
 
@@ -77,7 +79,7 @@ def chunking(cut: Cut, scratch: Callable[[Cut], Collection[int]]) -> Chunking:
         chunks, is_sound = Chunks(extent, -(-extent // longest), longest, cell=cell), True
 
     least_bytes = max(total * least // extent, _CHUNK_BYTES)
-    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut)))
+    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut))) and _repays_its_runs(cut, total)
     is_parallel = extent // least >= min(tasks, _FEWEST_CHUNKS) or tasks == 1
     return Chunking(cut, chunks, longest, least_bytes, is_sound and is_parallel and least_bytes <= _LARGEST_CHUNK)
 
@@ -99,6 +101,13 @@ def _may_repeat(cut: Cut, scratch: Collection[int]) -> bool:
                     return False
                 seen.add(access.buffer)
     return True
+
+
+def _repays_its_runs(cut: Cut, total: int) -> bool:
+    """A large pass gains nothing by reading in short runs, just to follow small ones such as the making of a mask."""
+    *earlier, latest = cut.members
+    touched = sum([size for member in earlier for _, size in member.sizes])
+    return not (earlier and _inner_spans(latest, total)) or touched * _NEGLIGIBLE >= total
 
 
 def _fewest_cells(member: Member, cut: Cut, total: int) -> int:
@@ -124,7 +133,7 @@ def _long_run_cells(cut: Cut, total: int) -> int:
 
 
 def _inner_spans(member: Member, total: int) -> list[int]:
-    return [span for span, size in member.inner_spans if size * 16 >= total]  # A small array's runs cost little.
+    return [span for span, size in member.inner_spans if size * _NEGLIGIBLE >= total]
 
 
 def _rounded(cells: int) -> int:
