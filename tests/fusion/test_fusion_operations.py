@@ -82,6 +82,19 @@ def test_bits(name, dtype):
     assert_same(got, expected, computed=name not in KEEP_NANS)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["negative", "absolute", "copysign", "remainder", "fmod", "rint"])
+def test_choosing_between_a_result_and_its_own_operand(name, dtype):
+    """AVX-512 does both in one masked instruction."""
+    ufunc, x, y = UFUNCS[name], *np.random.default_rng(0).uniform(-9, 9, (2, 203)).astype(dtype)
+    with running_on("jit"):
+        for function in (
+            lambda x, y: np.where(y > 1, x, ufunc(*(x, y)[: ufunc.nin])),
+            lambda x, y: np.where(x > 1, ufunc(*(x, y)[: ufunc.nin]), y),
+        ):
+            assert_same(op.fuse(function)(x, y), function(x, y))
+
+
 @pytest.mark.parametrize(("name", "dtype"), [row for row in ROWS if row[1] in FLOATS or OPCODES[row[0]].signals])
 def test_floating_point_errors(name, dtype):
     ufunc = UFUNCS[name]

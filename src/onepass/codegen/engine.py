@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from onepass.codegen import miscompiles
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
@@ -51,7 +52,9 @@ def _parse(module: Module, target: Target) -> llvm.ModuleRef:
 def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
     """The generator has vectorised and hoisted already, so the IR goes straight to instruction selection."""
     # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
-    return bytes(_compiler(target, effort).emit_object(_parse(module, target)))
+    code = bytes(_compiler(target, effort).emit_object(_parse(module, target)))
+    miscompiles.check(code, target)
+    return code
 
 
 def assembly(module: Module, target: Target) -> str:

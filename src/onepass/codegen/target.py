@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from onepass.support import settings
 
-_HARMFUL = {"sse4a"}
-"""Its instructions have no AVX encoding, and one of them among AVX code stalls the CPU for hundreds of cycles."""
+_HARMFUL = {"sse4a", "egpr"}
+"""SSE4a has no AVX encoding, and one of its instructions among AVX code stalls the CPU for hundreds of cycles.
+
+APX's further registers change the encodings that `miscompiles` looks for.
+"""
 
 
 @dataclass(frozen=True)

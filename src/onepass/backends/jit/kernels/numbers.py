@@ -41,7 +41,11 @@ def sign_bit(bits: Value) -> Value:
 
 def with_sign(bits: Value, source: Value) -> Value:
     """A float's bits with the sign of another's."""
-    return magnitude(bits).bits | sign_bit(source)
+    joined = magnitude(bits).bits | sign_bit(source)
+    if joined.type.bits < 32:
+        return joined
+    # The fence emits nothing. It keeps LLVM from merging a select into this, which it would miscompile.
+    return joined.bitcast(F32 if joined.type.bits == 32 else F64).intrinsic("arithmetic.fence").bits
 
 
 def infinity(number: Number) -> int:

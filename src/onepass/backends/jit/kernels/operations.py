@@ -196,7 +196,7 @@ OPERATIONS: dict[str, Emitters] = {
     **{f"fast_{name}": {"f": _routine(getattr(transcendental, name))} for name in INEXACT},
     "positive": {"b": _SAME, "iufB": _on_bits(lambda item: item)},
     "conjugate": {"iuf": _on_bits(lambda item: item)},
-    "negative": {"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: with_sign(item, ~item))},
+    "negative": {"iu": _formula(lambda x: 0 - x), "fB": _on_bits(lambda item: item ^ 1 << item.type.bits - 1)},
     "absolute": {"bu": _SAME, "i": _formula(lambda x: x.maximum(0 - x)), "fB": _SIZE},
     "fabs": {"f": _SIZE},
     "sign": {"u": _formula(lambda x: x.minimum(1)), "i": _formula(lambda x: x.minimum(1).maximum(-1)), "f": _sign},
