@@ -1,5 +1,6 @@
 """What `fuse` puts in one kernel, and that everything else behaves as it does in the plain function."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -474,6 +475,39 @@ def test_each_operation_keeps_the_error_state_of_its_statement():
         agree(function, lambda: [np.ones(99)])
     with running_on("jit"), pytest.warns(RuntimeWarning, match="divide by zero"):
         op.fuse(quiet_later)(np.ones(99))
+
+
+def caught_with_out_written(x, out, mask):
+    out = out + 1
+    with contextlib.suppress(FloatingPointError):
+        np.multiply(x, x, out=out, where=mask)
+    x[...] = out
+    np.divide(1, x[:1] * 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (lambda x, out, mask: np.multiply(x, x, out=out, where=mask), True),
+        (lambda x, out, mask: np.multiply(x, 1e300, out=x[::-1], where=mask), True),
+        (lambda x, out, mask: np.exp(x, out=x, where=mask), True),
+        (lambda x, out, mask: np.copyto(out.view("f4")[::2], x, where=mask), True),
+        (lambda x, out, mask: np.cumprod(x, out=out), True),
+        (lambda x, out, mask: np.power(x, 5, out=out), False),
+        (caught_with_out_written, True),
+    ],
+)
+def test_out_is_written_by_the_time_that_a_floating_point_error_is_raised(function, exact):
+    def written(function, large):
+        arguments = np.where(np.arange(999) % 3, 2.0, large), np.zeros(999), np.arange(999) % 2 == 0
+        with np.errstate(all="raise"), op.using(backend="jit"), contextlib.suppress(FloatingPointError):
+            function(*arguments)
+            assert large == 1
+        return arguments
+
+    fused = op.fuse(function, exact=exact)
+    for large in (1e200, 1, 1, 1, 1e200):
+        assert_same(written(fused, large), written(function, large))
 
 
 def test_a_warning_that_is_an_error_leaves_a_write_made_once():

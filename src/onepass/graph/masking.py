@@ -51,6 +51,18 @@ def where_keyword(bind: Bind) -> Bind:
     return masked
 
 
+def storing_on_error(op: Op) -> Op:
+    """`op` with two more operands, which no kernel reads: the mask and the target of a store that follows it.
+
+    A ufunc with `where` writes its `out` before it raises a floating-point error, so then the store cannot wait.
+    """
+
+    def store(result: Any, *operands: Any) -> None:
+        np.copyto(operands[-1], result, where=operands[-2])
+
+    return dataclasses.replace(op, bind=lambda *values: op.bind(*values[:-2]), on_error=store)
+
+
 def on_chosen(bind: Bind) -> Bind:
     """Any predicated op in NumPy, if its arrays all have one shape."""
 

@@ -53,6 +53,8 @@ class Op:
     """Whether `result` is only an upper bound: the data decides how many rows the array really has."""
     skips: bool = False
     """Whether it may leave some elements of its inputs unread."""
+    on_error: Callable[..., None] | None = None
+    """What is still to be done if NumPy raises a floating-point error. It takes the arguments of `bind`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -133,7 +133,12 @@ class Execution:
                 value = arrays[buffer] if buffer in arrays else arrays.setdefault(buffer, layouts[buffer].empty())
                 values.append(window(value, offset, layout) if isinstance(value, np.ndarray) else value)
             at_site: Callable[..., Any] = caller(self._sites[step])
-            at_site(self._steps.extend, map(operator.call, [at_site(operation.op.bind, *values)]))
+            try:
+                at_site(self._steps.extend, map(operator.call, [at_site(operation.op.bind, *values)]))
+            except (FloatingPointError, RuntimeWarning):
+                if operation.op.on_error:
+                    operation.op.on_error(*values)
+                raise
             self._steps[-1] = None
             for buffer, _ in places:
                 if last_uses[buffer] == step:

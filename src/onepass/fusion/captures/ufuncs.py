@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, overlaps_in_part
+from onepass.fusion.batches.operations import Rule
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures.creation import converted, empty_like
 from onepass.fusion.captures.registry import (
@@ -90,6 +91,8 @@ def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, ou
     steps: list[np.ufunc] = []
     for digit in f"{int(exponent):b}"[1:]:
         steps += (np.square, np.multiply) if digit == "1" else (np.square,)
+    if len(steps) > 1 and out is not None and base.dtype.kind == "f" and trace.modes.raised:
+        return None  # An early step would raise its floating-point error with `out` not yet written.
     power = base
     for count, step in enumerate(steps, 1):
         power = ufunc(trace, site, step, (power, base)[: step.nin], out if count == len(steps) else None, None, casting)
@@ -122,6 +125,10 @@ def _predicated_ufunc(parameters: tuple[Any, ...], operands: Any, out: View) -> 
     return masking.predicated(_ufunc(*parameters, operands[:-1], out), operands[-1], masking.where_keyword)  # type: ignore[call-arg]
 
 
+def _storing_on_error(rule: Rule, parameters: tuple[Any, ...], operands: Any, out: View) -> Op:
+    return masking.storing_on_error(rule(*parameters, operands[:-2], out))
+
+
 def _ufunc_where(
     trace: Trace,
     site: Site,
@@ -138,9 +145,18 @@ def _ufunc_where(
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
     trace.resolve(masked_assignment, ("no", False), (out, mask), out)
+    may_raise = found.op.signals and trace.modes.raised
+    if may_raise and any(overlaps_in_part(out, each) for each in operands):
+        raise Refusal("an operand overlaps the array that is written")  # On an error NumPy may drop its copy of it.
     values = empty_like(trace, site, out, subok=False)
+
+    def compute(rule: Rule, parameters: tuple[Any, ...], *operands: Any) -> None:
+        if may_raise:
+            rule, parameters, operands = _storing_on_error, (rule, parameters), (*operands, mask, out)
+        trace.record(site, rule, parameters, operands, values)
+
     if isinstance(found.op, Pointwise):
-        trace.record(site, _predicated_ufunc, (parameters,), (*operands, mask), values)
+        compute(_predicated_ufunc, (parameters,), *operands, mask)
     else:  # NumPy's own loop runs on every element, so those that are left out become NaN, which raises nothing.
         if (
             not all(view.dtype == out.dtype and view.shape in ((), out.shape) for view in found.op.inputs)
@@ -148,7 +164,7 @@ def _ufunc_where(
         ):
             raise Refusal("no kernel takes where for these operands")
         quiet = [_where_into(trace, site, mask, each, np.nan) if np.ndim(each) else each for each in operands]
-        trace.record(site, _ufunc, parameters, quiet, values)
+        compute(_ufunc, parameters, *quiet)
     assign_where(trace, site, out, values, mask, "no")
     return out
 
