@@ -510,6 +510,16 @@ def test_out_is_written_by_the_time_that_a_floating_point_error_is_raised(functi
         assert_same(written(fused, large), written(function, large))
 
 
+@pytest.mark.parametrize(("ufunc", "arity"), [(np.multiply, 2), (np.exp, 1)])
+def test_a_masked_ufunc_runs_in_a_kernel_where_an_error_would_be_raised(ufunc, arity):
+    def function(x, out):
+        return ufunc(*[x] * arity, out=out, where=x < 9)
+
+    x = np.where(np.arange(999) % 3, 2.0, 1e200)
+    with np.errstate(all="raise"), running_on("jit"):
+        assert_same(op.fuse(function)(x, np.zeros(999)), function(x, np.zeros(999)))
+
+
 def test_a_warning_that_is_an_error_leaves_a_write_made_once():
     x = np.full(99, 3e38, "f4")
     x[0] = 1

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from judging import assert_same
+from judging import assert_same, running_on
 from random_passes import CASES, SEED
 from random_programs import describe
 
@@ -13,8 +13,9 @@ import onepass as op
 from onepass.dispatch import policy
 
 WIDTH = 40
-GAIN, TABLE = np.linspace(1, 2, WIDTH), np.random.default_rng(0).random((48, WIDTH))
+GAIN, GRID = np.linspace(1, 2, WIDTH), np.random.default_rng(0).random((48, WIDTH))
 
+# Each "E" stands for an array expression.
 BY_ROWS = [
     *(
         "(E + E)",
@@ -26,13 +27,13 @@ BY_ROWS = [
         "(abs(E) ** 1.5)",
     ),
     *("(E - E.mean(axis=-1, keepdims=True))", "(E / E.std(1)[:, None])", "(E + v[:, None])", "np.cumsum(E, 1)"),
-    *("(E + TABLE[i])", "(E * E.shape[-1])", "E[:, ::-1]", "(E - np.max(E, axis=1)[..., None])", "np.clip(E, 0, 1)"),
+    *("(E + GRID[i])", "(E * E.shape[-1])", "E[:, ::-1]", "(E - np.max(E, axis=1)[..., None])", "np.clip(E, 0, 1)"),
     *("np.asarray(E)", "(E * (GAIN + 1))", "(E + E.argmin(1)[:, None])", "E.take(i0, 1)"),
 ]
 BY_LENGTH = [
     *(
         "(E * len(E))",
-        "(E + TABLE[v.shape])",
+        "(E + GRID[v.shape])",
         "(E + E.size)",
         "(E * E.shape[0])",
         "(E * E.shape[-2])",
@@ -40,7 +41,7 @@ BY_LENGTH = [
         "(E + E.nbytes)",
     ),
     *("(E - E.mean(0))", "np.cumsum(E, 0)", "E[::-1]", "np.roll(E, 1, 0)", "(E + E[0])", "(E + E[-1:])", "E[i % 32]"),
-    *("(E + np.zeros((48, 1)))", "(E + np.arange(48)[:, None])", "(E + TABLE)", "E[:48]", "E[..., :48, :]", "(E + v)"),
+    *("(E + np.zeros((48, 1)))", "(E + np.arange(48)[:, None])", "(E + GRID)", "E[:48]", "E[..., :48, :]", "(E + v)"),
     *("E.reshape(48, -1)", "E.reshape(-1, WIDTH)", "(E if x.shape == (48, WIDTH) else -E)", "(E * np.size(v))"),
     *("(E + v[..., :48][:, None])", "(E * [n for n in v.shape][0])", "(E + (v[:, None] * v).sum(1, keepdims=True))"),
     *("(E + np.broadcast(v, v).size)", "(E + len([0 for _ in v]))", "(E + np.cumsum(v)[:, None])", "E.T.T", "E[:, i0]"),
@@ -51,7 +52,7 @@ BY_LENGTH = [
 def arguments(length, seed=0):
     numbers = np.random.default_rng(seed)
     x, y = numbers.random((2, length, WIDTH))
-    return x, y, numbers.random(length), numbers.integers(0, len(TABLE), length), numbers.integers(0, 32, WIDTH)
+    return x, y, numbers.random(length), numbers.integers(0, len(GRID), length), numbers.integers(0, 32, WIDTH)
 
 
 def function_of(text):
@@ -78,21 +79,22 @@ def compare(text, lengths):
 
 @pytest.mark.parametrize("text", BY_ROWS)
 def test_a_call_that_works_by_rows_is_traced_once(text, traces):
-    compare(text.replace("E", "(x + y)").replace("TABL(x + y)", "TABLE"), [50, 77, 33, 1000, 1023])
+    with running_on("jit"):
+        compare(text.replace("E", "(x + y)"), [50, 77, 33, 1000, 1023])
     assert len(traces) == 1
 
 
 @pytest.mark.parametrize("text", BY_LENGTH)
 def test_a_call_that_depends_on_its_length(text, traces):
-    compare(text.replace("E", "x").replace("TABLx", "TABLE") + " + y", [48, 64, 40, 33])
+    compare(text.replace("E", "x") + " + y", [48, 64, 40, 33])
 
 
 def test_random_expressions(traces):
     def expression(choose, depth):
         if not depth:
             return choose.choice("xy")
-        first, *rest = choose.choice(BY_ROWS * 8 + BY_LENGTH).replace("TABLE", "@").split("E")
-        return (first + "".join(expression(choose, depth - 1) + part for part in rest)).replace("@", "TABLE")
+        first, *rest = choose.choice(BY_ROWS * 8 + BY_LENGTH).split("E")
+        return first + "".join(expression(choose, depth - 1) + part for part in rest)
 
     for seed in range(SEED, SEED + CASES // 2):
         choose = random.Random(seed)
@@ -101,7 +103,7 @@ def test_random_expressions(traces):
 
 
 def test_errors_and_warnings_at_another_length(traces):
-    fused = op.fuse(function := lambda x, i: TABLE[i] / x)
+    fused = op.fuse(function := lambda x, i: GRID[i] / x)
     with warnings.catch_warnings(action="always"):
         for length in (64, 99):
             fused(np.ones((length, 1)), np.zeros(length, int))
@@ -113,7 +115,7 @@ def test_errors_and_warnings_at_another_length(traces):
     assert outcome(fused, x[1:], i // 2) == outcome(function, x[1:], i // 2)
 
 
-@pytest.mark.parametrize("text", ["TABLE.astype('>f8')[i] * 2", "(i[:, None] + i0) + i.astype('q')[:, None]"])
+@pytest.mark.parametrize("text", ["GRID.astype('>f8')[i] * 2", "(i[:, None] + i0) + i.astype('q')[:, None]"])
 def test_lengths_on_both_sides_of_numpys_reuse_of_temporaries(text, traces):
     fused = op.fuse(plain := function_of(text))
     for length in (1000, 600, 1001):
@@ -194,7 +196,8 @@ def compare_masked(source):
 
 @pytest.mark.parametrize("source", WITHOUT_A_COUNT)
 def test_a_mask_that_is_only_a_predicate_is_replayed(source, traces):
-    compare_masked(source)
+    with running_on("jit"):
+        compare_masked(source)
     assert len(traces) == 1
 
 

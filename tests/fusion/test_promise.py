@@ -283,7 +283,6 @@ def test_a_warning_and_a_traceback_show_the_users_line():
     assert traceback.extract_tb(raised.tb)[-1][:3] == (__file__, first + 3, "function")
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
 class Complaining:
     def __init__(self, x):
         complain(x)

@@ -270,7 +270,6 @@ def test_it_does_what_the_plain_function_does(name):
         assert got == outcome(function, make())
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="a line tracer holds a reference of its own")
 @pytest.mark.parametrize("depth", [0, 1])
 def test_an_attribute_that_has_become_a_property_is_read_at_its_statement(depth):
     class Model(type("Base", (), {})):
@@ -287,6 +286,7 @@ def test_an_attribute_that_has_become_a_property_is_read_at_its_statement(depth)
         assert (model.step(x)[0], seen) == (12, [3, 3])
 
 
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a line tracer holds a reference of its own")
 def test_an_array_can_be_resized():
     with op.using(backend="jit"):
         assert outcome(op.fuse(resized), [ramp()]) == outcome(resized, [ramp()])
