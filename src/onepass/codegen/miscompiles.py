@@ -14,7 +14,8 @@ _VEX = "(c5|c4 [02468ace]1)"
 _ENCODINGS = {
     # With an operand in memory, its truth table is rotated the wrong way. See LLVM's report 157929.
     "a merge-masked vpternlog": "62 .3 .[5d] [0-7][^08] 25",
-    # A late pass makes these out of mask moves, and may lose the mask or the register. See 198197 and 191304.
+    # A late pass makes these two out of mask moves, and may lose the mask or name the wrong register. See LLVM's
+    # reports 198197 and 191304. It makes 128-bit vmovmsk too, but scalar code needs that, so it is not looked for.
     "vpmovmskb": f"{_VEX} [7f][9d] d7 [c-f]",
     "a 256-bit vmovmsk": f"{_VEX} [7f][cd] 50 [c-f]",
 }

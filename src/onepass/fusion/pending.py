@@ -158,7 +158,7 @@ class PendingWork:
         if found.op.needs_alignment:
             if any(isinstance(each, np.ndarray) and not each.flags.aligned for each in (*operands, out)):
                 raise Refusal("an array is unaligned")
-        if found.op.is_inner_loop and out is not None and any(overlaps_in_part(out, each) for each in operands):
+        if found.op.is_inner_loop and out is not None and overlaps_in_part(out, operands):
             raise Refusal("an operand overlaps the array that is written")
         if found.work < self._least_work and (self.constants or self.backend in ("auto", "numpy")):
             self._refuse_if_small(found, [*operands, out])
@@ -190,9 +190,8 @@ class PendingWork:
             self._can_fail = True
         if self.recorder or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
-        if journal.survey and (
-            found.work > LARGEST_CONSTANT or self.backend != "auto"
-        ):  # Less is arithmetic on shapes.
+        # So little work is only arithmetic on shapes, which is no reason to enter a helper.
+        if journal.survey and (found.work > LARGEST_CONSTANT or self.backend != "auto"):
             journal.survey.note_statement()
         journal.statements += 1
         journal.work += found.work

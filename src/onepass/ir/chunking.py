@@ -79,9 +79,10 @@ def chunking(cut: Cut, scratch: Callable[[Cut], Collection[int]]) -> Chunking:
         chunks, is_sound = Chunks(extent, -(-extent // longest), longest, cell=cell), True
 
     least_bytes = max(total * least // extent, _CHUNK_BYTES)
-    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut))) and _repays_its_runs(cut, total)
+    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut)))
     is_parallel = extent // least >= min(tasks, _FEWEST_CHUNKS) or tasks == 1
-    return Chunking(cut, chunks, longest, least_bytes, is_sound and is_parallel and least_bytes <= _LARGEST_CHUNK)
+    pays = is_parallel and least_bytes <= _LARGEST_CHUNK and _repays_its_runs(cut, total)
+    return Chunking(cut, chunks, longest, least_bytes, is_sound and pays)
 
 
 def _overlaps(chunks: Chunks) -> bool:
@@ -104,7 +105,10 @@ def _may_repeat(cut: Cut, scratch: Collection[int]) -> bool:
 
 
 def _repays_its_runs(cut: Cut, total: int) -> bool:
-    """A large pass gains nothing by reading in short runs, just to follow small ones such as the making of a mask."""
+    """A cut along an inner axis makes the latest pass read memory in short runs.
+
+    Sharing the earlier passes' data has to repay that, and cannot if they are tiny, as when they only make a mask.
+    """
     *earlier, latest = cut.members
     touched = sum([size for member in earlier for _, size in member.sizes])
     return not (earlier and _inner_spans(latest, total)) or touched * _NEGLIGIBLE >= total

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import math
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -83,9 +83,10 @@ def is_same_view(first: Array, second: Array) -> bool:
     return address_of(first) == address_of(second) and layout_of(first) is layout_of(second)
 
 
-def overlaps_in_part(array: Array, thing: Any) -> bool:
-    """Whether `thing` is another view whose span meets the array's."""
-    return type(thing) in ARRAY_TYPES and not is_same_view(array, thing) and np.may_share_memory(array, thing)
+def overlaps_in_part(array: Array, things: Iterable[Any]) -> bool:
+    """Whether one of the `things` is another view whose span meets the array's."""
+    arrays = [each for each in things if type(each) in ARRAY_TYPES]
+    return any(not is_same_view(array, each) and np.may_share_memory(array, each) for each in arrays)
 
 
 def is_private(array: Array) -> bool:

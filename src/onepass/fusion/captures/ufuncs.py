@@ -146,7 +146,7 @@ def _ufunc_where(
     found = trace.resolve(_ufunc, parameters, operands, out)
     trace.resolve(masked_assignment, ("no", False), (out, mask), out)
     may_raise = found.op.signals and trace.modes.raised
-    if may_raise and any(overlaps_in_part(out, each) for each in operands):
+    if may_raise and overlaps_in_part(out, operands):
         raise Refusal("an operand overlaps the array that is written")  # On an error NumPy may drop its copy of it.
     values = empty_like(trace, site, out, subok=False)
 

@@ -44,7 +44,8 @@ def with_sign(bits: Value, source: Value) -> Value:
     joined = magnitude(bits).bits | sign_bit(source)
     if joined.type.bits < 32:
         return joined
-    # The fence emits nothing. It keeps LLVM from merging a select into this, which it would miscompile.
+    # The fence emits nothing. On AVX-512 it keeps LLVM from merging a later select into these 32- or 64-bit
+    # operations, which would make an instruction that `codegen.miscompiles` refuses.
     return joined.bitcast(F32 if joined.type.bits == 32 else F64).intrinsic("arithmetic.fence").bits
 
 

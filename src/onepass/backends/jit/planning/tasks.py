@@ -59,56 +59,52 @@ def plan_stage(
     regions: Sequence[Region], layouts: Sequence[Hashable], vector_bytes: int, short_rows: bool = True
 ) -> StagePlan:
     shared: dict[Hashable, RegionPlan] = {}
-    region_plans, largest = [], max([math.prod(shape) for shape in {region.shape for region in regions}], default=0)
+    plans, largest = [], max([math.prod(shape) for shape in {region.shape for region in regions}], default=0)
     for region, key in zip(regions, layouts, strict=True):
-        if (region_plan := shared.get(key)) is None:
+        if (plan := shared.get(key)) is None:
             nest = nests.as_rim(region, nests.choose(region, vector_bytes, short_rows), largest, len(regions))
             each = tiles.cost(region, nest)
             total = each * math.prod(region.shape)
-            region_plan = shared[key] = RegionPlan(region, nest, each, total, tiles.footprint(region))
-        region_plans.append(region_plan)
-    if short_rows and len({region_plan.nest.schedule.widths for region_plan in shared.values()}) > _MOST_WIDTHS:
+            plan = shared[key] = RegionPlan(region, nest, each, total, tiles.footprint(region))
+        plans.append(plan)
+    if short_rows and len({plan.nest.schedule.widths for plan in shared.values()}) > _MOST_WIDTHS:
         return plan_stage(regions, layouts, vector_bytes, short_rows=False)
-    cost = sum(region_plan.cost for region_plan in region_plans)
-    footprint = sum(region_plan.footprint for region_plan in region_plans)
+    cost = sum(plan.cost for plan in plans)
+    footprint = sum(plan.footprint for plan in plans)
     task = min(-(-cost // task_count(cost)), LARGEST_TASK)
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
-    together = len(region_plans) > 1 and all(map(_has_gaps, shared.values()))
-    if together and len(region_plans) > _MOST_TOGETHER:
-        task = max(task, _SMALLEST_SHARE * len(region_plans))
+    together = len(plans) > 1 and all(map(_has_gaps, shared.values()))
+    if together and len(plans) > _MOST_TOGETHER:
+        task = max(task, _SMALLEST_SHARE * len(plans))
         together = task <= LARGEST_TASK and all(map(_shares_lines, shared.values()))
-    for region_plan in shared.values():
-        share = task * region_plan.cost // cost if together else task
-        region_plan.tiling = tiles.choose(
-            region_plan.region, region_plan.nest, -(-share // region_plan.element_cost), footprint
-        )
-    groups = [Group(len(region_plans), -(-cost // task))] if together else _one_after_another(region_plans, task)
-    return StagePlan(region_plans, groups, cost)
+    for plan in shared.values():
+        share = task * plan.cost // cost if together else task
+        plan.tiling = tiles.choose(plan.region, plan.nest, -(-share // plan.element_cost), footprint)
+    groups = [Group(len(plans), -(-cost // task))] if together else _one_after_another(plans, task)
+    return StagePlan(plans, groups, cost)
 
 
-def _is_strided(region_plan: RegionPlan) -> bool:
-    strides, accesses = region_plan.nest.columns.strides, region_plan.region.accesses
+def _is_strided(plan: RegionPlan) -> bool:
+    strides, accesses = plan.nest.columns.strides, plan.region.accesses
     return any(abs(stride) > access.size for stride, access in zip(strides, accesses, strict=True))
 
 
-def _has_gaps(region_plan: RegionPlan) -> bool:
-    return region_plan.nest.rows.extent > 1 or _is_strided(region_plan)
+def _has_gaps(plan: RegionPlan) -> bool:
+    return plan.nest.rows.extent > 1 or _is_strided(plan)
 
 
-def _shares_lines(region_plan: RegionPlan) -> bool:
-    return region_plan.nest.columns.extent * region_plan.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(
-        region_plan
-    )
+def _shares_lines(plan: RegionPlan) -> bool:
+    return plan.nest.columns.extent * plan.region.accesses[0].size < 2 * CACHE_LINE or _is_strided(plan)
 
 
-def _one_after_another(region_plans: Sequence[RegionPlan], task: int) -> list[Group]:
+def _one_after_another(plans: Sequence[RegionPlan], task: int) -> list[Group]:
     """Small regions fill a task between them, and a large one makes many."""
     groups, waiting, cost = [], 0, 0
-    for region_plan in region_plans:
-        waiting, cost = waiting + 1, cost + region_plan.cost
+    for plan in plans:
+        waiting, cost = waiting + 1, cost + plan.cost
         if cost >= task:
-            assert region_plan.tiling
-            groups.append(Group(waiting, min(-(-cost // task), region_plan.tiling.tiles // region_plan.tiling.grain)))
+            assert plan.tiling
+            groups.append(Group(waiting, min(-(-cost // task), plan.tiling.tiles // plan.tiling.grain)))
             waiting = cost = 0
     return [*groups, Group(waiting, 1)] if waiting else groups
