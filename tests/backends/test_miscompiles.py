@@ -13,7 +13,7 @@ def module_of(formula, vector):
     code = module.function("kernel", VOID, POINTER, POINTER, POINTER)
     first, second, result = code.arguments
     result.store(formula(first.load(vector), second.load(vector)))
-    code.give()
+    code.ret()
     return module
 
 

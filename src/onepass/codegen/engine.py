@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from onepass.codegen import miscompiles
+from onepass.codegen import miscompiles, optimiser
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
@@ -38,55 +38,65 @@ def _machine(target: Target, effort: int) -> llvm.TargetMachine:
 _compiler = functools.cache(_machine)
 
 
-def _parse(module: Module, target: Target) -> llvm.ModuleRef:
-    tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512"'
+def _parse(module: Module, target: Target, passes: bool) -> llvm.ModuleRef:
+    tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512" {optimiser.ATTRIBUTES * passes}'
     text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
     platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))  # LLVM aborts if it runs out.
     # A context of its own, since a context keeps every type and constant that it has ever seen.
     parsed = llvm.parse_assembly(text, llvm.create_context())
     parsed.data_layout = str(_compiler(target, 2).target_data)
     parsed.verify()  # LLVM aborts the process on bad IR.
+    if passes:
+        optimiser.optimise(parsed, _compiler(target, 2))
     return parsed
 
 
-def object_code(module: Module, target: Target, effort: int = 2) -> bytes:
-    """The generator has vectorised and hoisted already, so the IR goes straight to instruction selection."""
+def object_code(module: Module, target: Target, effort: int = 2, passes: bool = False) -> bytes:
+    """Without `passes`, the IR goes straight to instruction selection: kernels are vectorised and hoisted already."""
     # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
-    code = bytes(_compiler(target, effort).emit_object(_parse(module, target)))
+    code = bytes(_compiler(target, effort).emit_object(_parse(module, target, passes)))
     miscompiles.check(code, target)
     return code
 
 
-def assembly(module: Module, target: Target) -> str:
+def assembly(module: Module, target: Target, passes: bool = False) -> str:
     """For reading what a kernel became."""
-    return str(_compiler(target, 2).emit_assembly(_parse(module, target)))
+    return str(_compiler(target, 2).emit_assembly(_parse(module, target, passes)))
 
 
 class Code:
     """Machine code, which is unloaded when the last reference to it goes."""
 
-    def __init__(self, module: Module, optimised: Collection[str] | None = None) -> None:
-        """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed."""
+    def __init__(self, module: Module, optimised: Collection[str] | None = None, passes: bool = False) -> None:
+        """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed.
+
+        With `passes`, the optimised functions also go through LLVM's mid-level optimiser.
+        """
         try:
-            self._load(module, optimised)
+            self._load(module, optimised, passes)
         finally:
             # llvmlite lets go of its lock in Python code, so Ctrl-C can leave it held against every other thread.
             while _llvm_lock._is_owned():
                 _llvm_lock.release()
 
-    def _load(self, module: Module, optimised: Collection[str] | None) -> None:
+    def _load(self, module: Module, optimised: Collection[str] | None, passes: bool) -> None:
         target = host()
         if optimised is None:
-            objects = [object_code(module, target)]
+            objects = [object_code(module, target, passes=passes)]
         else:
             others = [name for name in module.functions if name not in optimised]
-            objects = [object_code(module.part(optimised), target), object_code(module.part(others), target, effort=0)]
+            objects = [
+                object_code(module.part(optimised), target, passes=passes),
+                object_code(module.part(others), target, effort=0),
+            ]
         called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()
         called |= {name.decode() for code in objects for name in _COMPILER_HELPER.findall(code)}
         # LLVM would search for these itself, but on Windows it might find another C library's.
         addresses = {name: platform.c_address(name) for name in called if not name.startswith("llvm.")}
         if missing := [name for name, address in addresses.items() if not address]:
             raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
+        # LLVM has one table of symbols for the process, and modules use the same names. The caller releases the lock.
+        _llvm_lock.acquire()
         for name, address in (addresses | module.symbols).items():
             llvm.add_symbol(name, address)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, 0))

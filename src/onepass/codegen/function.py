@@ -39,7 +39,7 @@ class Loop:
 
 
 class Function(Emitter):
-    """Puts variables in SSA form as it goes, so no LLVM pass has to: llvmlite's pass managers leak."""
+    """Puts variables in SSA form as it goes, so that no LLVM pass has to."""
 
     def __init__(self, module: Module, name: str, result: Type, parameters: tuple[Type, ...]) -> None:
         super().__init__(module.declarations)
@@ -72,6 +72,11 @@ class Function(Emitter):
         self.module.symbols[name] = address
         self.declarations[name] = f"@{name} = external global i8"
         return Value(self, POINTER, f"@{name}")
+
+    def pointer_to(self, address: int) -> Value:
+        """A `symbol` numbered within the module, so that the IR is the same in every process. One for each address."""
+        names = self.module.numbered
+        return self.symbol(names.setdefault(address, f"onepass_address_{len(names)}"), address)
 
     @property
     def null(self) -> Value:
@@ -110,14 +115,14 @@ class Function(Emitter):
         weights = ', !prof !{!"branch_weights", i32 1, i32 100}' if rarely else ""
         self._leave(f"br {condition}, label %{taken}, label %{other}{weights}", taken, other)
 
-    def give(self, value: ValueLike | None = None) -> None:
+    def ret(self, value: ValueLike | None = None) -> None:
         """Return from the function."""
         self.lines.append("ret void" if value is None else f"ret {self.coerce(value, self.result)}")
         self.begin(self.label())
 
-    def give_if(self, condition: Value, value: ValueLike | None = None) -> None:
+    def ret_if(self, condition: Value, value: ValueLike | None = None) -> None:
         with self.when(condition):
-            self.give(value)
+            self.ret(value)
 
     @contextmanager
     def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
@@ -170,6 +175,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.symbols: dict[str, int] = {}
+        self.numbered: dict[int, str] = {}
 
     def function(self, name: str, result: Type, *parameters: Type) -> Function:
         function = self.functions[name] = Function(self, name, result, parameters)

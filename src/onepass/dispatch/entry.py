@@ -69,8 +69,8 @@ def _call(code: Function, slow_paths: SlowPaths) -> None:
     """`call(operator, *arguments)`."""
     with code.when(_is_recording(code), rarely=True):
         recorded = abi.constant(code, slow_paths.recorded)
-        code.give(code.call("PyObject_Vectorcall", POINTER, recorded, *code.arguments[1:], code.null))
-    code.give(code.call("entry_call_unrecorded", POINTER, *code.arguments))
+        code.ret(code.call("PyObject_Vectorcall", POINTER, recorded, *code.arguments[1:], code.null))
+    code.ret(code.call("entry_call_unrecorded", POINTER, *code.arguments))
 
 
 def _call_unrecorded(code: Function, slow_paths: SlowPaths) -> None:
@@ -84,17 +84,17 @@ def _call_unrecorded(code: Function, slow_paths: SlowPaths) -> None:
         with code.when(heap != 0):
             code.call("free", VOID, heap)
 
-    def give_call(function: Value, first: Memory, total: Value) -> None:
+    def return_call(function: Value, first: Memory, total: Value) -> None:
         release_key()
-        code.give(code.call("PyObject_Vectorcall", POINTER, function, first.pointer, total, code.null))
+        code.ret(code.call("PyObject_Vectorcall", POINTER, function, first.pointer, total, code.null))
 
     def hand_to_numpy_if(condition: Value) -> None:
         with code.when(condition & unobserved):
-            give_call(abi.member(arguments[0], Operator, "reference"), arguments.skip(1), count - 1)
+            return_call(abi.member(arguments[0], Operator, "reference"), arguments.skip(1), count - 1)
 
     hand_to_numpy_if(key.verdict >= keys.FOREIGN)
     with code.when(key.verdict != keys.PLAIN):
-        give_call(abi.constant(code, slow_paths.on_other_types), arguments, count)
+        return_call(abi.constant(code, slow_paths.on_other_types), arguments, count)
     hand_to_numpy_if(backend == abi.constant(code, settings.checked("backend", "numpy")))
 
     record = _look_up(code, key)
@@ -119,20 +119,20 @@ def _call_unrecorded(code: Function, slow_paths: SlowPaths) -> None:
             ):
                 counters.hits += 1
                 release_key()
-                code.give(result)
+                code.ret(result)
             abi.drop(code, result)
 
     release_key()
     extended = Memory.on_stack(code, ctypes.c_void_p, _MOST_ARGUMENTS)
     extended[0] = number = code.call("PyLong_FromLongLong", POINTER, repeats.value)
-    code.give_if(number == 0, code.null)
+    code.ret_if(number == 0, code.null)
     with code.count(count) as index:
         extended[index + 1] = arguments[index]
     result = code.call(
         "PyObject_Vectorcall", POINTER, abi.constant(code, slow_paths.on_miss), extended.pointer, count + 1, code.null
     )
     abi.drop(code, number)
-    code.give(result)
+    code.ret(result)
 
 
 def _execute(code: Function, action: Value, key: Memory, threads: Value) -> Value:
@@ -160,7 +160,7 @@ def _look_up(code: Function, key: Memory) -> Value:
     found = code.variable(_if_matching(code, key, recent[0]))
     with code.when(found.value == 0):
         number = code.call("PyLong_FromLongLong", POINTER, keys.slot(key))
-        code.give_if(number == 0, code.null)
+        code.ret_if(number == 0, code.null)
         found.value = _if_matching(
             code, key, code.call("PyDict_GetItem", POINTER, abi.constant(code, cache.index), number)
         )
@@ -200,4 +200,4 @@ def _key(code: Function) -> None:
         else:
             result.value = abi.hold(abi.constant(code, None))
     code.call("free", VOID, heap)
-    code.give(result.value)
+    code.ret(result.value)

@@ -75,7 +75,7 @@ class _Writer:
 
     def close(self) -> None:
         self.key.length, self.key.hash = self.length.value, self.hash.value
-        self.code.give()
+        self.code.ret()
 
 
 def _describe(code: Function) -> None:
@@ -132,13 +132,13 @@ def _build_key(code: Function) -> None:
         key.hash = arguments[0].address ^ backend.address << 17
         with code.count(count, 1) as index:
             _describe_argument(code, key, arguments[index], roles[index - 1])
-        code.give_if(key.field("length")[0] < key.capacity, heap.value)
+        code.ret_if(key.field("length")[0] < key.capacity, heap.value)
         code.call("free", VOID, heap.value)
         key.capacity = key.length + 1
         heap.value = code.call("malloc", POINTER, key.capacity * 16)
         with code.when(heap.value == 0):
             key.verdict = FOREIGN
-            code.give(code.null)
+            code.ret(code.null)
 
 
 def _describe_argument(code: Function, key: Memory, argument: Value, role: Value) -> None:

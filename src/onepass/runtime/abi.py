@@ -112,7 +112,7 @@ def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Va
 def constant(code: Function, thing: object) -> Value:
     """A Python object as a pointer in generated code."""
     keep_forever(thing)
-    return code.symbol(f"onepass_object_{id(thing):x}", id(thing))
+    return code.pointer_to(id(thing))
 
 
 def hold(thing: Value) -> Value:

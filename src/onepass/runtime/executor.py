@@ -33,7 +33,7 @@ def _run_task(code: Function) -> None:
         first_chunk, end_chunk = (stage.chunks * each // stage.tasks for each in (task, task + 1))
         with code.count(end_chunk, first_chunk) as chunk:
             status.value |= code.call("run_chunk", I64, job.pointer, chunk, thread)
-        code.give(status.value)
+        code.ret(status.value)
 
     group = _group_of(code, job, task)
     part, record = task - group.first_task, code.variable(job.executable.at(group.passes))
@@ -49,7 +49,7 @@ def _run_task(code: Function) -> None:
         runs = (first.value, end.value)
         status.value |= code.call("run_tiles", I64, job.pointer, grid.pointer, origins.pointer, *runs, length)
         record.value = starts.skip(grid.accesses).pointer
-    code.give(status.value)
+    code.ret(status.value)
 
 
 def _group_of(code: Function, job: Memory, task: Value) -> Memory:
@@ -85,7 +85,7 @@ def _run_chunk(code: Function) -> None:
         length = (grid.scale == 0).select(items, cells * grid.scale)
         status.value |= code.call("run_tiles", I64, job.pointer, grid.pointer, origins.pointer, 0, grid.runs, length)
         record.value = starts.skip(grid.accesses).pointer
-    code.give(status.value)
+    code.ret(status.value)
 
 
 def _chunk_bounds(code: Function, stage: Memory, chunk: Value) -> tuple[Value, Value]:
@@ -137,7 +137,7 @@ def _run_tiles(code: Function) -> None:
             status.value |= code.call(grid.kernel, I64, pointers.pointer, parameters, *shape, flags.value)
     with code.when(signals):
         status.value |= _take_floating_point_flags(code)
-    code.give(status.value)
+    code.ret(status.value)
 
 
 def _take_floating_point_flags(code: Function) -> Value:

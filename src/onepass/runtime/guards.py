@@ -63,7 +63,7 @@ def emit(module: Module) -> None:
 
     def require(condition: Value) -> None:
         with code.when(~condition):
-            code.give(abi.hold(abi.constant(code, False)))
+            code.ret(abi.hold(abi.constant(code, False)))
 
     def address(place: Value) -> Value:
         return Memory(arrays[place], abi.Array).data.address  # type: ignore[no-any-return]
@@ -84,7 +84,7 @@ def emit(module: Module) -> None:
                 | (gap + rows[other].low >= row.high)
                 | (gap + rows[other].high <= row.low)
             )
-    code.give(abi.hold(abi.constant(code, True)))
+    code.ret(abi.hold(abi.constant(code, True)))
 
 
 def _is_same_number(code: Function, given: Memory, expected: Memory) -> Value:

@@ -70,10 +70,10 @@ def _call_default(code: Function, name: str, result: Type, *arguments: Value | i
 
 
 def _give_prefixed(code: Function, start: Value, size: Value) -> None:
-    code.give_if(start == 0, code.null)
+    code.ret_if(start == 0, code.null)
     header = pool.header_of(start.at(_PREFIX))
     header.needed, header.capacity = size, 0
-    code.give(start.at(_PREFIX))
+    code.ret(start.at(_PREFIX))
 
 
 def _malloc(code: Function) -> None:
@@ -81,8 +81,8 @@ def _malloc(code: Function) -> None:
     with code.when(size.bits < POOLED_FROM):
         _give_prefixed(code, _call_default(code, "malloc", POINTER, size + _PREFIX), size)
     with code.when(use == Use.NOW):
-        code.give(code.call("pool_malloc", POINTER, size))
-    code.give(code.call("pool_reserve", POINTER, size))
+        code.ret(code.call("pool_malloc", POINTER, size))
+    code.ret(code.call("pool_reserve", POINTER, size))
 
 
 def _calloc(code: Function) -> None:
@@ -105,12 +105,12 @@ def _realloc(code: Function) -> None:
             code.call("memcpy", POINTER, data.value, old, size.minimum(header.needed))
             code.call("pool_free", VOID, old)
     code.call("PyGILState_Release", VOID, gil)
-    code.give(data.value)
+    code.ret(data.value)
 
 
 def _free(code: Function) -> None:
     data = code.arguments[1]
-    code.give_if(data == 0)
+    code.ret_if(data == 0)
     header = pool.header_of(data)
     for is_pooled in code.either(header.capacity != 0):
         if is_pooled:
@@ -129,10 +129,10 @@ def _call_with_handler(code: Function, start_threads: Callable[[int], None]) -> 
     capsule, vector, count, keywords = code.arguments
     with code.when(Memory.of(code, state.counters).threads == 0, rarely=True):  # The pool needs its timer.
         started = code.call("PyObject_CallOneArg", POINTER, abi.constant(code, start_threads), abi.constant(code, 1))
-        code.give_if(started == 0, code.null)
+        code.ret_if(started == 0, code.null)
         abi.drop(code, started)
     old = abi.call_numpy(code, "PyDataMem_SetHandler", POINTER, capsule)
-    code.give_if(old == 0, code.null)
+    code.ret_if(old == 0, code.null)
 
     def restore() -> None:
         replaced = abi.call_numpy(code, "PyDataMem_SetHandler", POINTER, old)
@@ -146,7 +146,7 @@ def _call_with_handler(code: Function, start_threads: Callable[[int], None]) -> 
     restore()
     code.call("PyErr_Restore", VOID, *(error[index] for index in range(3)))
     code.call("Py_DecRef", VOID, old)
-    code.give(result)
+    code.ret(result)
 
 
 def _commit_array(code: Function) -> None:
@@ -156,4 +156,4 @@ def _commit_array(code: Function) -> None:
         with code.when((array.flags & abi.OWNS_DATA != 0) & _is_ours(code, array.handler)):
             with code.when(pool.header_of(array.data).capacity != 0):
                 code.call("pool_commit", VOID, array.data)
-    code.give(abi.hold(abi.constant(code, None)))
+    code.ret(abi.hold(abi.constant(code, None)))

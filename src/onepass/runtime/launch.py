@@ -37,7 +37,7 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
     each = 2 * 8 + _SCALAR_BYTES
     space, heap = abi.space(code, (count + _OWN_BUFFERS) * each, _USUAL_BUFFERS * each)
     with code.when(space == 0):
-        code.give(code.call("PyErr_NoMemory", POINTER))
+        code.ret(code.call("PyErr_NoMemory", POINTER))
     objects = Memory(space, ctypes.c_void_p)
     with code.count(count) as index:
         objects[index] = code.null
@@ -61,7 +61,7 @@ def _execute(code: Function, start_threads: Callable[[int], None]) -> None:
         abi.drop(code, objects[index])
     with code.when(heap != 0):
         code.call("free", VOID, heap)
-    code.give(result.value)
+    code.ret(result.value)
 
 
 def _run(code: Function) -> None:
@@ -76,7 +76,7 @@ def _run(code: Function) -> None:
         array = code.call(
             "new_array", POINTER, start, Memory(start.at(launch.results), executable.Result)[index].pointer
         )
-        code.give_if(array == 0, code.null)
+        code.ret_if(array == 0, code.null)
         objects[launch.operand_count + index] = array
         buffers[launch.operand_count + index] = Memory(array, abi.Array).data
 
@@ -85,10 +85,10 @@ def _run(code: Function) -> None:
     with code.when(launch.form == executable.FORMS.index("batch")):
         _give_batch(code, launch, objects, status)
     with code.when(status & BAD_INDEX != 0):
-        code.give(abi.hold(abi.constant(code, FOR_NUMPY)))
+        code.ret(abi.hold(abi.constant(code, FOR_NUMPY)))
     with code.when((status != 0) & (launch.name != 0)):
         outcome = abi.call_numpy(code, "PyUFunc_GiveFloatingpointErrors", I32, start.at(launch.name), status.to(I32))
-        code.give_if(outcome < 0, code.null)
+        code.ret_if(outcome < 0, code.null)
     _give_results(code, launch, objects)
 
 
@@ -101,7 +101,7 @@ def _workspace(code: Function, launch: Memory, buffers: Memory, threads: Value) 
     with code.when(is_pooled):
         memory.value = code.call("pool_malloc", POINTER, size)
         with code.when(memory.value == 0):
-            code.give(code.call("PyErr_NoMemory", POINTER))
+            code.ret(code.call("PyErr_NoMemory", POINTER))
     buffers[executable.WORKSPACE], buffers[executable.SCRATCH] = memory.value, memory.value.at(launch.workspace_bytes)
     yield
     with code.when(is_pooled):
@@ -131,7 +131,7 @@ def _find_operands(code: Function, launch: Memory, objects: Memory, buffers: Mem
             dtype = Memory(launch.pointer.at(launch.dtypes), ctypes.c_void_p)[index]
             with code.when(abi.call_numpy(code, "PyArray_Pack", I32, dtype, slot, operand) < 0):
                 code.call("PyErr_Clear", VOID)  # Out of range: NumPy may raise, or wrap, as it sees fit.
-                code.give(abi.hold(abi.constant(code, FOR_NUMPY)))
+                code.ret(abi.hold(abi.constant(code, FOR_NUMPY)))
 
 
 def _check_overlaps(code: Function, launch: Memory, buffers: Memory) -> Value:
@@ -142,7 +142,7 @@ def _check_overlaps(code: Function, launch: Memory, buffers: Memory) -> Value:
         apart = buffers[pair.output].address - buffers[pair.input].address
         with code.when((apart + pair.output_low < pair.input_high) & (pair.input_low < apart + pair.output_high)):
             with code.when((apart != 0) | (pair.may_coincide == 0)):
-                code.give(abi.hold(abi.constant(code, OVERLAPPING)))
+                code.ret(abi.hold(abi.constant(code, OVERLAPPING)))
             flags.value = IN_PLACE
     return flags.value
 
@@ -151,9 +151,9 @@ def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
     returns = Memory(launch.pointer.at(launch.returns), ctypes.c_int64)
     with code.when(launch.form != executable.FORMS.index("list")):
         array = abi.hold(objects[returns[0]])
-        code.give_if(launch.form == executable.FORMS.index("array"), array)
-        code.give(abi.call_numpy(code, "PyArray_Return", POINTER, array))
-    code.give(_returned(code, launch, objects, spare=0))
+        code.ret_if(launch.form == executable.FORMS.index("array"), array)
+        code.ret(abi.call_numpy(code, "PyArray_Return", POINTER, array))
+    code.ret(_returned(code, launch, objects, spare=0))
 
 
 def _give_batch(code: Function, launch: Memory, objects: Memory, status: Value) -> None:
@@ -161,7 +161,7 @@ def _give_batch(code: Function, launch: Memory, objects: Memory, status: Value) 
     with code.when(batch != 0):
         # CPython keeps the small integers ready, so this cannot fail.
         Memory(batch, abi.List).items[launch.return_count] = code.call("PyLong_FromLongLong", POINTER, status)
-    code.give(batch)
+    code.ret(batch)
 
 
 def _returned(code: Function, launch: Memory, objects: Memory, spare: int) -> Value:
@@ -186,11 +186,11 @@ def _new_array(code: Function, handler: object) -> None:
     with code.when(pooled):
         with code.when(new == 0):
             code.call("pool_free", VOID, data.value)
-            code.give(code.null)
+            code.ret(code.null)
         # What NumPy does under `PyDataMem_SetHandler`, without two changes of a context variable on each call.
         array = Memory(new, abi.Array)
         array.flags |= abi.OWNS_DATA
         array.handler = abi.hold(abi.constant(code, handler))
         domain = code.constant(I32, abi.TRACEMALLOC_DOMAIN)
         code.call("PyTraceMalloc_Track", I32, domain, data.value.address, result.pooled_bytes)
-    code.give(new)
+    code.ret(new)

@@ -53,7 +53,7 @@ def current_settings(code: Function) -> tuple[Value, Value]:
 def _launch(code: Function) -> None:
     arguments = Memory(code.arguments[1], ctypes.c_void_p)
     executable, operands = Memory(arguments[0], abi.Array).data, Memory(arguments[1], abi.List).items
-    code.give(code.call("execute", POINTER, executable, operands.pointer, current_settings(code)[0]))
+    code.ret(code.call("execute", POINTER, executable, operands.pointer, current_settings(code)[0]))
 
 
 def generate(target: Target, start_threads: Callable[[int], None]) -> Module:

@@ -143,7 +143,7 @@ def _tick(code: Function) -> None:
     spare = pool.shelves[state.COLD].spare_bytes + pool.shelves[state.WARM].spare_bytes
     pool.peak_bytes = pool.peak_bytes.minimum(pool.live_bytes + spare)
     pool.timer_waits = (spare == 0).to(I64)
-    code.give(spare)
+    code.ret(spare)
 
 
 def _wake_timer(code: Function) -> None:
@@ -157,7 +157,7 @@ def _wake_timer(code: Function) -> None:
 def _reserve(code: Function) -> None:
     """A block for so many bytes, or null. It is cold unless a warm one is to be had."""
     (size,), pool = code.arguments, Memory.of(code, state.pool)
-    code.give_if(size.bits >= _LARGEST, code.null)
+    code.ret_if(size.bits >= _LARGEST, code.null)
     first, needed = size_class(size)
     old_peak, warm, found = pool.peak_bytes, pool.shelves[state.WARM], code.variable(code.null)
     pool.peak_bytes = old_peak.maximum(pool.live_bytes + needed)
@@ -182,7 +182,7 @@ def _reserve(code: Function) -> None:
         data = _map(code, pool, needed)
         with code.when(data == 0):
             pool.peak_bytes = old_peak
-            code.give(code.null)
+            code.ret(code.null)
         header_of(data).capacity, found.value = needed, header_of(data).pointer
 
     header = Memory(found.value, Header)
@@ -192,7 +192,7 @@ def _reserve(code: Function) -> None:
     pool.hits += header.is_warm
     with code.when(header.capacity > needed):
         _list_spare(pool, header)
-    code.give(header.skip(1).pointer)
+    code.ret(header.skip(1).pointer)
 
 
 def _map(code: Function, pool: Memory, capacity: Value) -> Value:
@@ -222,13 +222,13 @@ def _malloc(code: Function) -> None:
     data = code.call("pool_reserve", POINTER, code.arguments[0])
     with code.when(data != 0):
         code.call("pool_commit", VOID, data)
-    code.give(data)
+    code.ret(data)
 
 
 def _free(code: Function) -> None:
     """`pool_free(data)`."""
     data, pool = code.arguments[0], Memory.of(code, state.pool)
-    code.give_if(data == 0)
+    code.ret_if(data == 0)
     header = header_of(data)
     is_warm, capacity = header.is_warm, header.capacity
     with code.when(capacity > header.needed):
@@ -239,7 +239,7 @@ def _free(code: Function) -> None:
     most_bytes = setting.minimum(pool.most_spare_bytes)
     with code.when((capacity > most_bytes) | (pool.timer_runs == 0)):  # With no timer, it would be kept for ever.
         system.unmap_block(code, data, capacity)
-        code.give()
+        code.ret()
     header.needed = 0
     _list_spare(pool, header)
     _push(pool.shelves[is_warm].by_class[size_class(capacity)[0]], header.by_class)

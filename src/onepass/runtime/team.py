@@ -111,7 +111,7 @@ def _claim_tasks(code: Function) -> None:
             task = counter.atomic("add", 1, "monotonic")
             loop.leave_if(task >= end)
             status.value |= code.call("run_task", I64, job, task, index)
-    code.give(status.value)
+    code.ret(status.value)
 
 
 def _work(code: Function, target: Target) -> None:
@@ -166,11 +166,11 @@ def _run_stage(code: Function, target: Target) -> None:
         with code.when(_word(shared, "taken").atomic("xchg", 1, "acquire") == 0):
             status = _lead(code, target, shared, job, size)
             _word(shared, "taken").atomic_store(0, "release")
-            code.give(status)
+            code.ret(status)
     alone = code.variable(0)
     with code.count(job.stage.tasks) as task:
         alone.value |= code.call("run_task", I64, job.pointer, task, 0)
-    code.give(alone.value)
+    code.ret(alone.value)
 
 
 def _lead(code: Function, target: Target, shared: Memory, job: Memory, size: Value) -> Value:

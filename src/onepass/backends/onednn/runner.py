@@ -52,7 +52,7 @@ class Runner:
         _collect(module.function("collect", VOID, POINTER))
         _Run(module.function("run", I64, POINTER, POINTER), library).emit()
         report = module.function("report", I32, POINTER, I32)
-        report.give(abi.call_numpy(report, "PyUFunc_GiveFloatingpointErrors", I32, *report.arguments))
+        report.ret(abi.call_numpy(report, "PyUFunc_GiveFloatingpointErrors", I32, *report.arguments))
         self._code = Code(module)
         abi.keep_forever(self)
         self.run = ctypes.CFUNCTYPE(c_int64, c_void_p, ctypes.py_object)(self._code.address("run"))
@@ -119,7 +119,7 @@ class _Run:
                     status.value = self.execute(row, table.stream, arrays).to(I64)
                     with code.when(row.signals != 0):
                         self.on_every_thread("collect", raised.pointer, row)
-        code.give((status.value == 0).select(raised[0], 0 - status.value))
+        code.ret((status.value == 0).select(raised[0], 0 - status.value))
 
     def execute(self, row: Memory, stream: Value, arrays: Memory) -> Value:
         with self.code.count(row.count) as index:

@@ -28,7 +28,7 @@ def generate(formula: Formula, schedule: FoldSchedule, target: Target) -> Module
         _along_rows(fold)
     else:
         _down_columns(fold)
-    code.give(fold.status.bits.value)
+    code.ret(fold.status.bits.value)
     return module
 
 

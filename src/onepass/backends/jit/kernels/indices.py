@@ -20,7 +20,7 @@ def _strict(code: Function, status: Status, index: Value, extent: Value) -> Valu
     outside = _outside(index, extent)
     if index.type.lanes == 1:  # A branch is the cheapest check of a scalar. Among vectors it would split their code.
         with code.when(outside, rarely=True):
-            code.give(BAD_INDEX)
+            code.ret(BAD_INDEX)
         return index
     status.flag(BAD_INDEX, outside)
     return outside.select(0, index)

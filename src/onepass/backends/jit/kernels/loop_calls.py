@@ -20,5 +20,5 @@ def generate(operands: int) -> Module:
         for operand in range(operands):
             pointers[operand], steps[operand] = origins[operand].at(row * words[2 * operand]), words[2 * operand + 1]
         code.call(function, I32, context, pointers.pointer, length.pointer, steps.pointer, data)
-    code.give(0)
+    code.ret(0)
     return module

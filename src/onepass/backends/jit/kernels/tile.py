@@ -64,7 +64,7 @@ class _Tile:
         if self.target.is_x86:
             with self.code.when(self.streams):
                 self.code.call("llvm.x86.sse.sfence", VOID)  # No ordinary release orders a streaming store.
-        self.code.give(self.status.bits.value)
+        self.code.ret(self.status.bits.value)
 
     def _rows(self, top: Value, widths: tuple[int, ...]) -> None:
         """One row at a time, in the widest vectors that fit. In place, narrower ones then finish the rows' ends."""
@@ -152,5 +152,5 @@ class _Tile:
             pitch = self.direct.select(output.row, buffer.row)
             copy = replace(buffer, pointer=self.direct.select(output.pointer, buffer.pointer), row=pitch)
         transpose(self.code, source, copy, self.rows, self.columns, self.target.vector_bytes, self.prefetches)
-        self.code.give_if(self.direct, 0)
+        self.code.ret_if(self.direct, 0)
         return replace(access, cursor=buffer, transposed=True)
