@@ -51,14 +51,37 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         return tuple(result) if type(result) is list else result
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, *incoming: Any) -> Any:
-        kept = zip(context.saved_tensors, context.others, strict=True)
-        arguments = [*(other if saved is None else tensors.unwrap(saved) for saved, other in kept), *context.parameters]
-        arrays, wanted = [tensors.unwrap(each) for each in incoming], context.needs_input_grad[2:]
-        with np.errstate(all="ignore"):  # PyTorch reports no floating-point errors.
-            found = context.rule.backward(arrays, wanted, context.shapes, context.is_real, *arguments)
-        return None, None, *[_as_tensor(each, arrays[0], incoming[0]) for each in found]
+        dense = [each if each.layout is torch.strided else each.to_dense() for each in incoming]
+        # Gradients are enabled here only under `create_graph=True`.
+        compute = _Backward.apply if torch.is_grad_enabled() else _gradients
+        return None, None, *compute(context, *context.saved_tensors, *dense)
+
+
+class _Backward(torch.autograd.Function):  # type: ignore[misc]
+    """The backward pass as a node of the graph, so that every second derivative that depends on it raises.
+
+    PyTorch's `once_differentiable` cuts the graph instead, and `autograd.grad` then takes the missing term for zero.
+    """
+
+    @staticmethod
+    def forward(context: Any, recorded: Any, *saved_and_incoming: Any) -> Any:
+        return _gradients(recorded, *saved_and_incoming)
+
+    @staticmethod
+    def backward(context: Any, *incoming: Any) -> Any:
+        raise RuntimeError("onepass's operators have no second derivatives: use PyTorch's own to differentiate twice")
+
+
+def _gradients(context: Any, *saved_and_incoming: Any) -> tuple[Any, ...]:
+    """The operands' gradients, from a saved tensor or None for each operand, and then the results' gradients."""
+    count = len(context.others)
+    kept, incoming = zip(saved_and_incoming[:count], context.others, strict=True), saved_and_incoming[count:]
+    arguments = [*(other if saved is None else tensors.unwrap(saved) for saved, other in kept), *context.parameters]
+    arrays, wanted = [tensors.unwrap(each) for each in incoming], context.needs_input_grad[2:]
+    with np.errstate(all="ignore"):  # PyTorch reports no floating-point errors.
+        found = context.rule.backward(arrays, wanted, context.shapes, context.is_real, *arguments)
+    return tuple([_as_tensor(each, arrays[0], incoming[0]) for each in found])
 
 
 def _as_tensor(gradient: Any, incoming_array: Any, incoming: Any) -> Any:

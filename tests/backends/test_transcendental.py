@@ -6,7 +6,6 @@
 import math
 import os
 import runpy
-from fractions import Fraction
 from pathlib import Path
 
 import mpmath
@@ -146,12 +145,6 @@ def test_the_bits_do_not_depend_on_the_length(name, dtype):
     whole = run(f"fast_{name}", x)
     for length in (1, 3, 5, 17):
         assert_same(run(f"fast_{name}", x[:length]), whole[:length])
-
-
-def test_fma_rounds_once_where_the_cpu_can():
-    a, b, c = np.random.default_rng(0).normal(size=(3, 100))
-    once = np.array([float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)])
-    assert_same(run("fma", a, b, c), once if host().has_fma else a * b + c)
 
 
 def test_the_coefficients_are_the_scripts():

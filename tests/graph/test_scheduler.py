@@ -95,10 +95,10 @@ def test_a_long_formula_is_cut_and_computed_once(kernels):
     assert len(found) == 2 and sum(found) == MOST_INLINED + 20
 
 
-@pytest.mark.parametrize(
-    "function", [lambda x, y: x * y + 1, lambda x, y: y + x * 3, lambda x, y: x * y - y, lambda x, y: 2 - x * y]
-)
-def test_only_inexact_code_has_fused_multiply_adds(function, kernels):
-    assert counts(kernels(function), "fma") == [0]
-    (inexact,) = kernels(function, exact=False)
-    assert (inexact.count("fma"), inexact.count("multiply")) == (1, 0)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_inexact_code_rounds_each_product_so_that_equal_ones_cancel(dtype):
+    a = np.random.default_rng(0).random(10_000).astype(dtype)
+    with op.using(backend="jit"), op.profile() as profile:
+        found = op.fuse(lambda a, b: np.sqrt(a * a - b * b), exact=False)(a, a.copy())
+    assert [event.backend for event in profile.events] == ["jit"]
+    assert not found.any()

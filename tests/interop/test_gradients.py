@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import functional, gradcheck
 
 import onepass as op
 
@@ -193,11 +193,55 @@ def test_a_result_that_is_no_tensor_is_refused():
         op.add(leaves(torch.float32)[0], np.ones(6, np.longdouble))
 
 
-def test_a_second_derivative_is_refused():
-    a, b = leaves(torch.float32)
-    (first,) = torch.autograd.grad(op.multiply(a, b).square().sum(), a, create_graph=True)
+def penalised(function, x):
+    (slope,) = torch.autograd.grad(loss := function(x), x, create_graph=True)
+    (loss + slope.square().sum()).backward()
+
+
+def gradient_of_gradient(function, x):
+    (slope,) = torch.autograd.grad(function(x) + x.pow(3).sum(), x, create_graph=True)
+    torch.autograd.grad(slope.sum(), x)
+
+
+SECOND_DERIVATIVES = [
+    penalised,
+    gradient_of_gradient,
+    functional.hessian,
+    lambda function, x: functional.hessian(function, x, vectorize=True),
+    *(lambda function, x, each=each: each(function, x, x) for each in (functional.jvp, functional.hvp, functional.vhp)),
+]
+
+
+@pytest.mark.parametrize("derive", SECOND_DERIVATIVES)
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: op.multiply(x, x).sum(), lambda x: op.add(x, x).square().sum(), lambda x: op.take(x, [1]).exp().sum()],
+)
+def test_a_second_derivative_is_refused(function, derive):
     with pytest.raises(RuntimeError, match="differentiate twice"):
-        first.sum().backward()
+        derive(function, leaves(torch.float64, (3,))[0])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_first_derivatives_are_right_under_create_graph(name):
+    def slopes(call):
+        inputs = leaves(torch.float64)
+        results = call(*inputs)
+        loss = sum(each.square().sum() for each in (results if isinstance(results, list | tuple) else [results]))
+        return torch.autograd.grad(loss, inputs, create_graph=True, materialize_grads=True)
+
+    torch.testing.assert_close(*map(slopes, CALLS[name]))
+
+
+@pytest.mark.parametrize("name", ["multiply", "where", "concatenate"])
+def test_the_incoming_gradient_may_be_sparse(name):
+    def slopes(call):
+        inputs = leaves(torch.float32)
+        looked_up = torch.nn.functional.embedding(torch.tensor([1, 1]), call(*inputs), sparse=call is ours)
+        return torch.autograd.grad(looked_up.sum(), inputs, materialize_grads=True)
+
+    ours, theirs = CALLS[name]
+    torch.testing.assert_close(slopes(ours), slopes(theirs))
 
 
 def test_a_scalar_type_as_an_argument():

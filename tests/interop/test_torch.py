@@ -12,7 +12,9 @@ import pytest
 import torch
 from judging import assert_same, run_python, running_on
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
 
 import onepass as op
 from onepass import interop
@@ -395,11 +397,21 @@ def test_storage_is_replaced_by_another_thread():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.parametrize("call", EVERY_WAY_IN)
-def test_a_trace_cannot_keep_a_result(call):
+@pytest.mark.parametrize(
+    "trace",
+    [torch.jit.trace, lambda f, a: make_fx(f)(a), lambda f, a: make_fx(f, pre_dispatch=True)(a)],
+    ids=["jit.trace", "make_fx", "pre_dispatch"],
+)
+def test_a_trace_cannot_keep_a_result(call, trace):
     with op.using(backend="jit"):
         thrice(lambda: call(torch.ones(4)))
         with pytest.raises(RuntimeError, match="cannot record onepass"):
-            torch.jit.trace(lambda a: [call(a), a + 1][1], torch.ones(4))
+            trace(lambda a: [call(a), a + 1][1], torch.ones(4))
+
+
+def test_modes_that_record_no_graph_are_no_obstacle():
+    with torch.device("cpu"), FlopCounterMode(display=False):
+        assert op.add(torch.ones(2), 1).tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)

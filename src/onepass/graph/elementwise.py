@@ -73,8 +73,6 @@ def ufunc(
         signals |= number(reads[0]).kind in OPCODES[opcode].signals
         may_fail = reads[0].kind in "mM" and (OPCODES[opcode].fails != "" or [view.dtype for view in inputs] != reads)
         traits: Any = {"cost": OPCODES[opcode].cost, "may_fail": may_fail}
-        is_uniform = computed.char in "fd" and all(view.dtype == computed for view in (*inputs, result))
-        traits["contracts"] = not exact and is_uniform and opcode in ("add", "subtract", "multiply")
         return pointwise(function.__name__, formula, inputs, result, bind, signals=signals, **traits)
     if buffer_size is None:
         raise Refusal(f"no kernel has {function.__name__} for {reads[0]}")

@@ -71,8 +71,6 @@ class Pointwise(Op):
     """The inputs that reach the result unchanged, so that a kernel can take their items as mere bytes."""
     is_masked: bool = False
     """Whether its last input chooses the elements that are stored."""
-    contracts: bool = False
-    """Whether it is a sum, difference or product of floats that may be part of a fused multiply-add."""
 
     @property
     def item(self) -> DType:

@@ -230,29 +230,11 @@ def _evaluate(expression: Expression, tree: Tree, known: dict[Tree, Term | None]
     if tree not in known:
         if isinstance(tree, View):
             known[tree] = expression.load(tree)
-        elif (place := _product_to_contract(tree)) is not None:
-            factors = cast(Branch, tree.arguments[place]).arguments
-            a, b, c = (cast(Term, _evaluate(expression, each, known)) for each in (*factors, tree.arguments[1 - place]))
-            if tree.op.name == "subtract":
-                a, c = (expression.apply("negative", a), c) if place else (a, expression.apply("negative", c))
-            known[tree] = expression.apply("fma", a, b, c)
         else:
             terms = [_evaluate(expression, argument, known) for argument in tree.arguments]
             value = tree.op.formula(expression, *tree.tables, *terms)
             known[tree] = value and expression.cast(value, tree.op.item)
     return known[tree]
-
-
-def _product_to_contract(tree: Branch) -> int | None:
-    """For a sum or difference that may be inexact, the place of an operand that is such a product."""
-
-    def is_one_of(each: Tree, *names: str) -> bool:
-        return isinstance(each, Branch) and each.op.contracts and each.op.name in names and len(each.arguments) == 2
-
-    if not is_one_of(tree, "add", "subtract"):
-        return None
-    products = (place for place, each in enumerate(tree.arguments) if is_one_of(each, "multiply"))
-    return next((place for place in products if cast(Branch, tree.arguments[place]).op.item == tree.op.item), None)
 
 
 def lone_region(statement: Statement) -> Region:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from numpy import ndarray
 from numpy.typing import NDArray
 from torch import bfloat16, from_numpy, int16, is_grad_enabled, strided
+from torch._C import _len_torch_dispatch_stack, _len_torch_function_stack
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.jit import is_tracing
@@ -27,7 +29,7 @@ _USUAL_DTYPES = frozenset(np.dtype(np.dtype(code).str) for code in "?bBhHiIlefdF
 
 def unwrap(tensor: Any) -> Any:
     """`Tensor.numpy` holds on to the storage itself, so the array survives `tensor.data = other` in another thread."""
-    if tensor.dtype is not bfloat16 and forward_ad._current_level < 0 and not is_tracing():
+    if tensor.dtype is not bfloat16 and forward_ad._current_level < 0 and not _is_being_recorded():
         try:
             if _has_memory(tensor):
                 return tensor.numpy()
@@ -44,6 +46,14 @@ def unwrap(tensor: Any) -> Any:
     if plain is not tensor:
         array.flags.writeable = False
     return array
+
+
+def _is_being_recorded() -> Any:
+    """Whether one of PyTorch's tracers is building a graph. All but `jit.trace` push a mode, which is quick to see."""
+    if _len_torch_dispatch_stack() or _len_torch_function_stack():
+        if (tracer := sys.modules.get("torch.fx.experimental.proxy_tensor")) and tracer.get_proxy_mode():
+            return True
+    return is_tracing()
 
 
 def _has_memory(tensor: Any) -> Any:
@@ -63,8 +73,10 @@ def check(tensor: Any) -> None:
         raise TypeError(f"onepass takes tensors on the CPU, not on the device {tensor.device}: use tensor.cpu()")
     if tensor.layout is not strided or tensor.is_nested:
         raise TypeError(f"onepass takes dense tensors, not {'nested' if tensor.is_nested else tensor.layout} ones")
-    if is_tracing():
-        raise RuntimeError("torch.jit.trace cannot record onepass, and would keep this call's result as a constant")
+    if _is_being_recorded():
+        raise RuntimeError(
+            "torch.jit.trace, make_fx and torch.export cannot record onepass, and would keep its result as a constant"
+        )
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         raise RuntimeError("onepass has no forward-mode gradients, and this tensor has a tangent")
     if not _has_memory(tensor) and tensor.numel():

@@ -51,7 +51,6 @@ OPCODES: dict[str, Opcode] = {
     "square": Opcode(_REALS, signals=FLOATS),
     "sqrt": Opcode(FLOATS, signals=FLOATS, cost=4),
     # These do not give NumPy's bits, and serve only `exact=False`.
-    "fma": Opcode("f", signals="f"),
     **{f"fast_{name}": Opcode("f", signals="f", cost=cost) for name, (_, cost) in INEXACT.items()},
     "positive": Opcode(_ALL, cost=0),
     "conjugate": Opcode("iuf", cost=0),

@@ -192,7 +192,6 @@ OPERATIONS: dict[str, Emitters] = {
     **dict.fromkeys(("rad2deg", "degrees"), _scaling(180, math.pi)),
     "square": {"iufB": _formula(lambda x: x * x)},
     "sqrt": {"fB": _formula(lambda x: x.intrinsic("sqrt"))},
-    "fma": {"f": _routine(transcendental.multiply_add)},
     **{f"fast_{name}": {"f": _routine(getattr(transcendental, name))} for name in INEXACT},
     "positive": {"b": _SAME, "iufB": _on_bits(lambda item: item)},
     "conjugate": {"iuf": _on_bits(lambda item: item)},

@@ -55,7 +55,9 @@ class _Floats:
         return self._like.like(float(np.array(operand, f"f{self.bits // 8}")))
 
     def fma(self, left: ValueLike, right: ValueLike, addend: ValueLike) -> Value:
-        return multiply_add(self._numbers, self.value(left), self.value(right), self.value(addend))
+        """With one rounding where the CPU can."""
+        a, b, c = map(self.value, (left, right, addend))
+        return a.intrinsic("fma", b, c) if self._numbers.target.has_fma else a * b + c
 
     def polynomial(self, x: Value, terms: Sequence[float]) -> Value:
         """The lowest terms decide the rounding error, so they always follow Horner's rule."""
@@ -89,11 +91,6 @@ class _Floats:
     def is_nan(self, size: Value) -> Value:
         """All bits set, which is a quiet NaN, in the lanes that hold one. `size` is a `magnitude`."""
         return (size > self.infinity).select(size.bits.like(-1), 0)
-
-
-def multiply_add(numbers: Numbers, left: Value, right: Value, addend: Value) -> Value:
-    """With one rounding where the CPU can."""
-    return left.intrinsic("fma", right, addend) if numbers.target.has_fma else left * right + addend
 
 
 def exp(numbers: Numbers, x: Value) -> Value:
