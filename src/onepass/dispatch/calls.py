@@ -17,6 +17,7 @@ from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, profiling, settings
 
 _TOO_SMALL = "too small to plan until it has repeated"
+_DECLINED = "an index or a scalar is out of range, or another library has replaced the ufunc's loop"
 
 
 class Dispatcher:
@@ -119,7 +120,7 @@ def _plan_and_run(operator: Operator, arguments: Sequence[Any]) -> Any:
         return _plan_and_run(operator, separate)
     profiling.note(entry.backend, entry.reason)
     result = entry.primitive.run(signature.operands)
-    return _to_numpy("an index or a scalar is out of range", operator, arguments) if result is None else result
+    return _to_numpy(_DECLINED, operator, arguments) if result is None else result
 
 
 def _warm_action(entry: cache.Entry) -> object:

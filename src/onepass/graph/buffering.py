@@ -14,6 +14,8 @@ import numpy as np
 
 from onepass.ir.axes import Axis, as_given
 from onepass.ir.passes import Pairwise
+from onepass.ir.problem import Number
+from onepass.runtime import replaced_loops
 
 BUFFER_SIZE = 8192
 """What `np.getbufsize()` gives unless a program changes it."""
@@ -62,6 +64,7 @@ def buffered(axes: Sequence[Axis], depth: int) -> list[bool]:
 @functools.cache
 def order_of_summing_is_known() -> bool:
     """Whether `runs` and `Pairwise` describe the installed NumPy. Any other order changes these sums' last bits."""
+    replaced_loops.slots("add", Number("f", 8))  # It refuses, so that no answer about another library's loop is kept.
     noise = np.sin(np.arange(1.0, 1801.0)) * np.arange(1800.0) ** 3
     table = noise.reshape(3, 12, 50)
     samples: list[np.ndarray[Any, Any]] = [noise[:999], noise[:999].astype(">f8"), table[0, :, 1:], table[:, 1:, 1:]]

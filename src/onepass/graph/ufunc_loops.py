@@ -13,7 +13,8 @@ from onepass.graph import buffering, rules
 from onepass.ir.axes import Axis, as_given
 from onepass.ir.builder import copy
 from onepass.ir.passes import InnerLoop, LoopCall, Phases, Temporary
-from onepass.ir.problem import Access, DType, Refusal, View
+from onepass.ir.problem import Access, DType, Number, Refusal, View
+from onepass.runtime import replaced_loops
 
 _SPECIAL_FUNCTIONS = (
     *("erf", "erfc", "erfcx", "erfi", "erfinv", "erfcinv", "dawsn", "ndtr", "ndtri", "log_ndtr"),
@@ -55,9 +56,21 @@ def is_special(ufunc: np.ufunc) -> bool:
     return name in _SPECIAL_FUNCTIONS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
-@functools.lru_cache(1024, typed=True)
 def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     """The loop, or why it is left to NumPy."""
+    try:
+        replaced_loops.slots(ufunc.__name__, _reads(dtypes))
+    except Refusal as refusal:
+        return str(refusal)
+    return _original_loop(ufunc, *dtypes)
+
+
+def _reads(dtypes: Sequence[DType]) -> Number:
+    return Number(dtypes[0].kind, dtypes[0].itemsize)
+
+
+@functools.lru_cache(1024, typed=True)
+def _original_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     name = ufunc.__name__
     if ufunc.signature or not (vars(np).get(name) is ufunc or is_special(ufunc)):
         return f"{name} is not known to be elementwise and safe without the GIL"
@@ -74,7 +87,7 @@ def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
         return f"NumPy does not hand out this loop of {name}: {error}"
     if info.needs_python or resolved != dtypes:
         return f"this loop of {name} needs the GIL or a cast"
-    return InnerLoop(info.function, info.context, info.data, not info.never_signals, capsule)
+    return InnerLoop(info.function, info.context, info.data, not info.never_signals, capsule, name, _reads(dtypes))
 
 
 def check_layouts(
@@ -121,7 +134,8 @@ def loop_passes(
     An input either is the output or lies apart from it. What NumPy would buffer goes through a temporary.
     """
     loop = _inner_loop(ufunc, *dtypes)
-    assert isinstance(loop, InnerLoop)
+    if isinstance(loop, str):
+        raise Refusal(loop)  # It has been replaced since the check.
     given = _in_iterator_order(inputs, output)
     axes, used, before, after = _axes(given), list(given), [], []
     buffered = buffering.buffered(axes, buffering.runs(axes, 0, buffer_size).axes)

@@ -18,6 +18,9 @@ class InnerLoop(NamedTuple):
     """Whether the floating-point flags that it leaves are errors to report."""
     owner: object
     """What keeps the addresses valid."""
+    name: str
+    reads: Number
+    """The ufunc's name, and the kind and size of its first input's items."""
 
 
 class LoopCall(NamedTuple):

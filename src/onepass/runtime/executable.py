@@ -31,6 +31,8 @@ class Launch(ctypes.Structure):
         "results",
         "hazard_count",
         "hazards",
+        "slot_count",
+        "slots",
         "stage_count",
         "stages",
         "return_count",
@@ -50,6 +52,12 @@ class Overlap(ctypes.Structure):
     """A hazard, with the bounds of both arrays."""
 
     _fields_ = words("output", "output_low", "output_high", "input", "input_low", "input_high", "may_coincide")
+
+
+class Slot(ctypes.Structure):
+    """A `replaced_loops.Slot`."""
+
+    _fields_ = (("address", ctypes.POINTER(ctypes.c_int64)), *words("loop"))
 
 
 class Stage(ctypes.Structure):

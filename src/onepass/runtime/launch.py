@@ -16,7 +16,10 @@ from onepass.runtime.kernel_abi import BAD_INDEX, IN_PLACE
 from onepass.support.hardware import CACHE_LINE
 
 FOR_NUMPY, OVERLAPPING = None, False
-"""Returned with no output touched: the first if an index or a scalar is out of range, the second if `out` overlaps."""
+"""Returned with no output touched.
+
+The first if an index or a scalar is out of range, or a ufunc's loop has been replaced. The second if `out` overlaps.
+"""
 
 _SCALAR_BYTES, _USUAL_BUFFERS = 32, 32
 _OWN_BUFFERS = -executable.SCRATCH
@@ -69,6 +72,7 @@ def _run(code: Function) -> None:
     launch = Memory(start, executable.Launch)
     objects, buffers = Memory(held, ctypes.c_void_p), Memory(addresses, ctypes.c_void_p)
     buffers[NOWHERE] = code.null
+    _check_slots(code, launch)
     _find_operands(code, launch, objects, buffers, scalars)
     job = Memory.on_stack(code, Job)
     job.executable, job.buffers, job.flags = start, buffers, _check_overlaps(code, launch, buffers)
@@ -83,13 +87,13 @@ def _run(code: Function) -> None:
     with _workspace(code, launch, buffers, threads):
         status = _run_stages(code, launch, job, threads)
     with code.when(launch.form == executable.FORMS.index("batch")):
-        _give_batch(code, launch, objects, status)
+        _return_batch(code, launch, objects, status)
     with code.when(status & BAD_INDEX != 0):
         code.ret(abi.hold(abi.constant(code, FOR_NUMPY)))
     with code.when((status != 0) & (launch.name != 0)):
         outcome = abi.call_numpy(code, "PyUFunc_GiveFloatingpointErrors", I32, start.at(launch.name), status.to(I32))
         code.ret_if(outcome < 0, code.null)
-    _give_results(code, launch, objects)
+    _return_results(code, launch, objects)
 
 
 @contextmanager
@@ -120,6 +124,13 @@ def _run_stages(code: Function, launch: Memory, job: Memory, threads: Value) -> 
     return status.value
 
 
+def _check_slots(code: Function, launch: Memory) -> None:
+    with code.count(launch.slot_count) as index:
+        slot = Memory(launch.pointer.at(launch.slots), executable.Slot)[index]
+        with code.when(slot.address[0] != slot.loop, rarely=True):
+            code.ret(abi.hold(abi.constant(code, FOR_NUMPY)))
+
+
 def _find_operands(code: Function, launch: Memory, objects: Memory, buffers: Memory, scalars: Value) -> None:
     with code.count(launch.operand_count) as index:
         operand = objects[index]
@@ -147,7 +158,7 @@ def _check_overlaps(code: Function, launch: Memory, buffers: Memory) -> Value:
     return flags.value
 
 
-def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
+def _return_results(code: Function, launch: Memory, objects: Memory) -> None:
     returns = Memory(launch.pointer.at(launch.returns), ctypes.c_int64)
     with code.when(launch.form != executable.FORMS.index("list")):
         array = abi.hold(objects[returns[0]])
@@ -156,7 +167,7 @@ def _give_results(code: Function, launch: Memory, objects: Memory) -> None:
     code.ret(_returned(code, launch, objects, spare=0))
 
 
-def _give_batch(code: Function, launch: Memory, objects: Memory, status: Value) -> None:
+def _return_batch(code: Function, launch: Memory, objects: Memory, status: Value) -> None:
     batch = _returned(code, launch, objects, spare=1)
     with code.when(batch != 0):
         # CPython keeps the small integers ready, so this cannot fail.

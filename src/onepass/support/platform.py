@@ -27,6 +27,17 @@ if sys.platform == "win32":
         address = _c_function("VirtualAlloc", ctypes.c_void_p)(None, mmap.PAGESIZE, 0x3000, _EXECUTE_READ)
         return bool(address and _c_function("VirtualFree", ctypes.c_int)(ctypes.c_void_p(address), None, 0x8000))
 
+    def library_at(address: int) -> int | None:
+        """Where the shared library that holds `address` begins, if one does."""
+        start, from_address_without_reference = ctypes.c_void_p(), 0x4 | 0x2
+        find = _c_function("GetModuleHandleExW", ctypes.c_int)
+        find(from_address_without_reference, ctypes.c_void_p(address), ctypes.byref(start))
+        return start.value
+
+    def is_private(status: os.stat_result) -> bool:
+        """Windows has access lists in place of modes, and those of a user's own folders keep others out."""
+        return True
+
 else:
     _LIBRARIES = (None,)
     register_at_fork = os.register_at_fork
@@ -43,6 +54,15 @@ else:
             address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
             size, protection = ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC
             return not _c_function("mprotect", ctypes.c_int)(address, size, protection)
+
+    def library_at(address: int) -> int | None:
+        """Where the shared library that holds `address` begins, if one does."""
+        info = (ctypes.c_size_t * 4)()  # Dl_info: the library's path and start, then a symbol's.
+        return info[1] if _c_function("dladdr", ctypes.c_int)(ctypes.c_void_p(address), info) else None
+
+    def is_private(status: os.stat_result) -> bool:
+        """Whether a file belongs to this user, and no other may write to it."""
+        return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from onepass.codegen.target import host
 from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import LoopCall, Pass, Stage
 from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
-from onepass.runtime import executable, loader
+from onepass.runtime import executable, loader, replaced_loops
 from onepass.runtime.state import POOLED_FROM
 from onepass.support.hardware import CACHE_LINE
 
@@ -86,6 +86,7 @@ class Writer:
 
     def __init__(self, problem: Problem) -> None:
         loader.load()  # It refuses where generated code cannot run.
+        slots = replaced_loops.slots_of(problem)
         self.hazards = hazards.hazards(problem)
         self.regions: list[WrittenRegion] = []
         self.data = bytearray(ctypes.sizeof(executable.Launch))
@@ -111,6 +112,8 @@ class Writer:
             results=self._records(results),
             hazard_count=len(overlaps),
             hazards=self._records(overlaps),
+            slot_count=len(slots),
+            slots=self._words(chain(*slots)),
             stage_count=len(stages),
             stages=self._records(stages),
             return_count=len(problem.returns),

@@ -10,7 +10,7 @@ from onepass import backends
 from onepass.backends.jit.planning.hazards import hazards
 from onepass.backends.onednn import library
 from onepass.ir.problem import Problem, Refusal
-from onepass.runtime import loader
+from onepass.runtime import loader, replaced_loops
 from onepass.support import locks, profiling, settings
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class Primitive:
         if settings.MAX_ISA and settings.MAX_ISA not in library.ISAS:
             raise Refusal(f"it has no kernels for {settings.MAX_ISA}")
         loader.load()
+        self._slots = replaced_loops.slots_of(problem)
         self._scalars = [view for view in problem.operands if not view.shape]
         self._usual = self._program(cautious=False)
         self._cautious: Program | None = None
@@ -42,6 +43,8 @@ class Primitive:
             return Program(self._library, self._problem, settings.threads(), cautious)
 
     def run(self, operands: list[Any]) -> Any:
+        if not all(slot.is_intact for slot in self._slots):
+            return None
         try:
             arrays = self._as_arrays(operands) if self._scalars else operands
         except (OverflowError, ValueError):
