@@ -1,9 +1,19 @@
+import os
 import random
+import shutil
+import tempfile
 from collections import defaultdict
 
 import pytest
 
 import onepass as op
+
+
+def pytest_configure(config):
+    """Each run has a cache of machine code to itself, which its workers and other processes inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["ONEPASS_CACHE_DIR"] = tempfile.mkdtemp(prefix="onepass-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def pytest_addoption(parser):

@@ -132,6 +132,8 @@ def _facts() -> Iterator[tuple[str, object]]:
     import platform
     from importlib import metadata
 
+    from onepass.codegen import disk_cache
+
     installed = {each.name: each.version for each in metadata.distributions()}
     yield "onepass", sys.modules["onepass"].__version__
     yield "Python", f"{platform.python_implementation()} {platform.python_version()} on {platform.platform()}"
@@ -147,6 +149,7 @@ def _facts() -> Iterator[tuple[str, object]]:
     variables = sorted(name for name in os.environ if name.startswith("ONEPASS_") or name == "OMP_NUM_THREADS")
     yield "environment", _listed({name: repr(os.environ[name]) for name in variables})
     yield "cache", _listed(cache_info()._asdict())
+    yield "cache on disk", disk_cache.folder() or "none"
     yield "pool", _listed(pool_info()._asdict())
 
 

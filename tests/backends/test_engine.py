@@ -2,14 +2,18 @@
 
 import ctypes
 import math
+import sys
 
+import llvmlite.binding as llvm
 import pytest
 
-from onepass.codegen import engine
+from onepass.codegen import engine, symbols
 from onepass.codegen.function import Module
-from onepass.codegen.target import host
-from onepass.codegen.values import F64, I64, POINTER
+from onepass.codegen.target import Target, host
+from onepass.codegen.values import F64, I64, POINTER, VOID
+from onepass.ir.problem import Refusal
 from onepass.runtime import abi
+from onepass.support import platform
 
 
 def returning(thing):
@@ -48,3 +52,38 @@ def test_a_call_of_the_c_library_stays_that_call(passes):
     assert "exp2" not in engine.assembly(module, host(), passes)
     compiled = engine.Code(module, passes=passes)
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(compiled.address("power_of_two"))(0.3) == math.pow(2, 0.3)
+
+
+def with_hidden_calls():
+    """The IR names neither `fmod` nor the function that probes a large frame on Windows."""
+    module = Module()
+    code = module.function("remainder_of", F64, F64, F64)
+    code.call("free", VOID, (code.arguments[0] != code.arguments[0]).select(code.stack(1 << 16), code.null))
+    code.ret(code.emit(F64, f"frem {code.arguments[0]}, {code.arguments[1].name}"))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("triple", "probes"),
+    [
+        ("x86_64-unknown-linux-gnu", set()),
+        ("aarch64-unknown-linux-gnu", set()),
+        ("x86_64-pc-windows-msvc-elf", {"__chkstk"}),
+        ("x86_64-apple-darwin", set()),
+        ("arm64-apple-darwin", set()),
+    ],
+)
+@pytest.mark.skipif(sys.platform == "win32", reason="llvmlite changes every triple there")
+def test_calls_that_llvm_adds_are_found(triple, probes):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    code = engine.object_code(with_hidden_calls(), Target(triple, "generic", frozenset()))
+    assert symbols.undefined(code) == {"free", "fmod", *probes}
+
+
+def test_calls_that_llvm_adds_go_through_our_resolver(monkeypatch):
+    compiled = engine.Code(with_hidden_calls())
+    assert ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(compiled.address("remainder_of"))(7, 4) == 3
+    monkeypatch.setattr(platform, "c_address", lambda name, find=platform.c_address: name != "fmod" and find(name))
+    with pytest.raises(Refusal, match="calls fmod, which this process lacks"):
+        engine.Code(with_hidden_calls())

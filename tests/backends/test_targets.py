@@ -9,7 +9,7 @@ import pytest
 from judging import run_python
 
 from onepass.backends.jit.kernels import folds, tile
-from onepass.codegen import engine
+from onepass.codegen import engine, symbols
 from onepass.codegen.target import Target
 from onepass.dispatch import entry
 from onepass.runtime import loader, native
@@ -26,7 +26,7 @@ def compile_for(target, module):
     llvm.initialize_all_asmprinters()
     code = engine.object_code(module, target)
     assert code.startswith(b"\x7fELF")
-    assert not engine._COMPILER_HELPER.findall(code)
+    assert not [name for name in symbols.undefined(code) if name.startswith("__")]  # Helpers that few processes have.
 
 
 def imitate(name):

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Collection
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
-from onepass.codegen import miscompiles, optimiser
+from onepass.codegen import disk_cache, miscompiles, optimiser, symbols
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
 from onepass.support import locks, platform
-
-# LLVM calls helpers such as __truncdfhf2 for what a CPU lacks, and MCJIT links a missing one to address 0.
-_COMPILER_HELPER = re.compile(rb"\0_?(__(?:gnu_\w+|[a-z]+[bdhstx][fi][234]?))(?=\0)")
 
 _BYTES_TO_COMPILE, _BYTES_PER_CHARACTER = 16 << 20, 256
 """Several times the most that LLVM has been seen to take, for a module and for each character of its IR."""
@@ -38,10 +35,12 @@ def _machine(target: Target, effort: int) -> llvm.TargetMachine:
 _compiler = functools.cache(_machine)
 
 
-def _parse(module: Module, target: Target, passes: bool) -> llvm.ModuleRef:
+def _text(module: Module, target: Target, passes: bool) -> str:
     tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512" {optimiser.ATTRIBUTES * passes}'
-    text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
-    platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))  # LLVM aborts if it runs out.
+    return f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
+
+
+def _parse(text: str, target: Target, passes: bool) -> llvm.ModuleRef:
     # A context of its own, since a context keeps every type and constant that it has ever seen.
     parsed = llvm.parse_assembly(text, llvm.create_context())
     parsed.data_layout = str(_compiler(target, 2).target_data)
@@ -51,17 +50,32 @@ def _parse(module: Module, target: Target, passes: bool) -> llvm.ModuleRef:
     return parsed
 
 
+@functools.cache
+def _toolchain() -> str:
+    """What turns IR into machine code: LLVM, and the source that sets it up. A frozen program has no source."""
+    loaders: dict[str, Any] = {__name__: __spec__.loader, optimiser.__name__: optimiser.__loader__}
+    sources = [loader.get_source(name) for name, loader in loaders.items()]
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {sources}"
+
+
 def object_code(module: Module, target: Target, effort: int = 2, passes: bool = False) -> bytes:
     """Without `passes`, the IR goes straight to instruction selection: kernels are vectorised and hoisted already."""
-    # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
-    code = bytes(_compiler(target, effort).emit_object(_parse(module, target, passes)))
+    text = _text(module, target, passes)
+    # LLVM aborts if memory runs out, whether it is compiling or loading.
+    platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))
+
+    def compile_it() -> bytes:
+        # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
+        return bytes(_compiler(target, effort).emit_object(_parse(text, target, passes)))
+
+    code = disk_cache.cached(f"{_toolchain()} {sorted(target.features)} {effort} {passes}\n{text}", compile_it)
     miscompiles.check(code, target)
     return code
 
 
 def assembly(module: Module, target: Target, passes: bool = False) -> str:
     """For reading what a kernel became."""
-    return str(_compiler(target, 2).emit_assembly(_parse(module, target, passes)))
+    return str(_compiler(target, 2).emit_assembly(_parse(_text(module, target, passes), target, passes)))
 
 
 class Code:
@@ -89,10 +103,8 @@ class Code:
                 object_code(module.part(optimised), target, passes=passes),
                 object_code(module.part(others), target, effort=0),
             ]
-        called = module.declarations.keys() - module.functions.keys() - module.symbols.keys()
-        called |= {name.decode() for code in objects for name in _COMPILER_HELPER.findall(code)}
-        # LLVM would search for these itself, but on Windows it might find another C library's.
-        addresses = {name: platform.c_address(name) for name in called if not name.startswith("llvm.")}
+        called = set().union(*map(symbols.undefined, objects)) - module.functions.keys() - module.symbols.keys()
+        addresses = {name: platform.c_address(name) for name in called}
         if missing := [name for name, address in addresses.items() if not address]:
             raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
         # LLVM has one table of symbols for the process, and modules use the same names. The caller releases the lock.

@@ -1,7 +1,7 @@
 """Finds the AVX-512 instructions that LLVM 22.1 is known to get wrong, so that code which has one is never run.
 
 The kernels are written not to need them, but the choice is LLVM's. Bytes that only look like one cost a kernel,
-never a result.
+never a result. Each new LLVM has to be searched for more, so pyproject.toml caps llvmlite.
 """
 
 import re
