@@ -12,6 +12,7 @@ from judging import assert_same
 from test_fusion import ONE_KERNEL, operands
 
 import onepass as op
+from onepass.fusion.replay.compiler import Replay
 
 TABLE, RATE = np.arange(99.0), 0.5
 
@@ -172,3 +173,37 @@ def test_small_calls_earn_a_replay_and_large_hidden_arrays_are_noticed():
     assert backend_after(0) == "jit"
     solver.u = np.ones(64)
     assert backend_after(5000) == "jit"
+
+
+def test_generated_code_has_the_users_names(traces, monkeypatch):
+    replays, compiled = [], Replay.compiled
+    monkeypatch.setattr(Replay, "compiled", lambda replay: replays.append(replay) or compiled(replay))
+    solver, step = Solver(np.ones(99)), op.fuse(Solver.step)
+    for _ in range(2):
+        step(solver, 0.1, {"source": np.ones(99)})
+    lines = [line.strip() for line in str(replays[0]).splitlines()]
+    assert "if type(dt := arguments[1]) is not float: return MISS" in lines
+    assert "if type(source := fields['source']) is not ndarray: return MISS" in lines
+    assert any(line.startswith("self.u = ") for line in lines)
+
+
+def test_names_that_generated_code_uses_itself(traces):
+    def function(type, len, operands, outcome, MISS, keywords, float, _):
+        return type * len + operands * outcome - MISS.sum() * keywords["CLEAN"] + float * _
+
+    fused = op.fuse(function)
+    for k in (1.5, 2.5, 3.5):
+        arguments = TABLE + k, k + 1, TABLE * k, k + 2, TABLE - k, {"CLEAN": k + 3}, k + 4, k + 5
+        assert_same(fused(*arguments), function(*arguments))
+    assert len(traces) == 1
+
+
+def test_a_profile_times_the_parts_of_a_replay(traces):
+    fused = op.fuse(lambda x: np.sort(x * 2) + 1)
+    fused(TABLE), fused(TABLE)
+    with op.profile() as profile:
+        assert_same(fused(TABLE), np.sort(TABLE * 2) + 1)
+    parts = profile.events[0].parts
+    assert [(part.kind, part.name) for part in parts] == [("kernel", "multiply"), ("break", "sort"), ("kernel", "add")]
+    assert all(part.seconds > 0 and part.line.startswith(__file__) for part in parts)
+    assert len(traces) == 1

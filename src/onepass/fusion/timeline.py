@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import sys
 import time
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,8 @@ from onepass.fusion.batches.batch import Batch
 from onepass.fusion.batches.execution import Execution
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.journal import Journal
-from onepass.runtime import loader
+from onepass.fusion.replay import emit, ir
+from onepass.fusion.replay.compiler import Replay
 from onepass.support import profiling
 from onepass.support.profiling import Part
 
@@ -44,7 +44,7 @@ def users_line(site: Site) -> Site:
 
 @dataclass(eq=False)
 class Timeline(Journal):
-    """For a traced call. A break lasts until whatever is traced next."""
+    """A journal that times each kernel and break of a traced call. A break ends when the next part starts."""
 
     locate: Callable[[Site], Site] | None = users_line
     parts: list[Part] = field(default_factory=list)
@@ -67,37 +67,21 @@ class Timeline(Journal):
             self.parts.append(Part("break", what, reason, str(users_line(site)) if site else "", self.clock(), 0.0))
 
 
-def timed(player: Any, batches: dict[int, tuple[Batch, Site]]) -> Player:
-    """A replay's own code, among constants that time each launch and each call of NumPy."""
-    launch = loader.load().launch
-
-    def timed_launch(executable: Any, operands: list[Any]) -> Any:
-        batch, site = batches[id(executable)]
-        return _timing("kernel", _name(batch), str(site), launch, executable, operands)
-
-    def timed_call(at_site: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        line, name = f"{at_site.__code__.co_filename}:{at_site.__code__.co_firstlineno}", function.__name__
-        return _timing("break", name, line, functools.partial(at_site, function, *arguments, **keywords))
-
-    def swapped(constant: Any) -> Any:
-        if type(constant) is functools.partial and constant.func is Execution:
-            return functools.partial(_TimedExecution, *constant.args)
-        if type(constant) is types.FunctionType and constant.__code__.co_name == "<fused>":
-            return functools.partial(timed_call, constant)
-        return timed_launch if constant is launch else constant
-
-    return types.FunctionType(player.__code__, {name: swapped(each) for name, each in player.__globals__.items()})
+def timed(player: Player, replay: Replay) -> Player:
+    """The function of a replay, emitted with a timer round each launch and each call of NumPy."""
+    return replay.with_timers(_timer)
 
 
-class _TimedExecution(Execution):
-    def run(self) -> None:
-        _timing("kernel", _name(self._batch), str(self._sites[-1]), super().run)
-
-
-def _timing(kind: str, name: str, line: str, function: Callable[..., Any], *arguments: Any) -> Any:
+@contextlib.contextmanager
+def _timer(step: emit.Timed) -> Iterator[None]:
+    if isinstance(step, ir.Call):
+        function = step.expression.function
+        assert type(function) is ir.Constant
+        what = "break", function.value.__name__, "no kernel has it", str(step.site)
+    else:
+        what = "kernel", _name(step.batch), "", str(step.sites[-1])
     started = time.perf_counter()
     try:
-        return function(*arguments)
+        yield
     finally:
-        reason = "no kernel has it" if kind == "break" else ""
-        profiling.note_parts([Part(kind, name, reason, line, started, time.perf_counter() - started)])
+        profiling.note_parts([Part(*what, started, time.perf_counter() - started)])

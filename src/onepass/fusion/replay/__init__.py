@@ -1,5 +1,6 @@
 """Runs a call again without its body.
 
-The `recorder` notes what a traced call read (`sources`), did and gave away (`escapes`). The `compiler` turns that
-`recording` into a function of guards and launches, which may serve other `lengths` too.
+The `recorder` writes down a traced call in a small `ir`: what it read (`sources`, with their `guards` and `aliases`),
+what it did, and what left it (`escapes`). The `compiler` groups that `recording` into `segments`, each with one launch,
+and `emit` turns the outcome into a Python function. Some recordings serve other `lengths` too.
 """

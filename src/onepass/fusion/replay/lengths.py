@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 
 from onepass.dispatch import cache, policy
-from onepass.fusion.base import Player
 from onepass.fusion.batches import errors, execution
-from onepass.fusion.batches.batch import Batch
+from onepass.fusion.batches.batch import Batch, Buffer
 from onepass.fusion.batches.headers import Layout, layout_of
 from onepass.fusion.batches.operations import Operation
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.replay.compiler import Replay, operand_texts
-from onepass.fusion.replay.recording import DeferredPython, RecordedOp, Recording, SourceArray
+from onepass.fusion.replay import ir
+from onepass.fusion.replay.compiler import Replay
+from onepass.fusion.replay.ir import Apply, Constant, Guard, Test
+from onepass.fusion.replay.recording import Recording, SourceArray
+from onepass.fusion.replay.segments import Segment
 from onepass.graph import rules
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal
@@ -36,11 +38,12 @@ _WINDOW = 256
 
 
 def for_any_length(recording: Recording) -> AnyLength | None:
-    entries = recording.entries
-    writes_a_source = any(each.is_written for each in recording.sources)
-    if writes_a_source or not all(isinstance(each, RecordedOp | DeferredPython) for each in entries):
+    body = recording.body
+    if any(each.is_written for each in recording.arrays):
         return None
-    operations = [each.operation for each in entries if isinstance(each, RecordedOp) and each.operation]
+    if any(type(each) in (ir.Call, ir.Guard, ir.BatchEnd) for each in body):
+        return None
+    operations = [each.operation for each in body if type(each) is ir.Statement]
     if not operations:  # The call only counted or packed by a mask, which a replay leaves out.
         return None
     length, *_ = max(operations, key=lambda each: each.work).output.shape or (0,)
@@ -48,7 +51,7 @@ def for_any_length(recording: Recording) -> AnyLength | None:
         return None
     if not all(_works_by_rows(each, length) for each in operations) or _has_twin_dtypes(operations):
         return None
-    replay = AnyLength(dataclasses.replace(recording, entries=list(entries)), length)
+    replay = AnyLength(dataclasses.replace(recording, body=list(body)), length)
     return replay if len(replay.segments) == 1 else None
 
 
@@ -87,7 +90,7 @@ class AnyLength(Replay):
 
     def __init__(self, recording: Recording, length: int) -> None:
         super().__init__(recording)
-        self._length = length
+        self._length, self._rows = length, ir.Variable("length", is_known_at_entry=True)
 
     def _is_long(self, layout: Layout) -> bool:
         return layout.shape[:1] == (self._length,)
@@ -95,41 +98,60 @@ class AnyLength(Replay):
     def _shortened(self, layout: Layout, rows: int) -> Layout:
         return layout_of(layout.view().section(0, 0, rows)) if self._is_long(layout) else layout
 
-    def _guarded(self, source: SourceArray) -> tuple[str, Layout]:
-        text = source.name.text
-        return f"{text}[:2]" if self._is_long(source.layout) else text, self._shortened(source.layout, 2)
+    def _guarded(self, source: SourceArray) -> tuple[ir.Expression, Layout]:
+        """The header of a long array is checked on its first two rows."""
+        if not self._is_long(source.layout):
+            return source.variable, source.layout
+        return ir.Item(source.variable, Constant(slice(2), "two_rows")), self._shortened(source.layout, 2)
 
-    def _conditions(self) -> list[str]:
-        first, *others = [each.name.text for each in self._recording.sources if self._is_long(each.layout)]
+    def _array_guards(self) -> list[ir.Check]:
+        first, *others = [each.variable for each in self._recording.arrays if self._is_long(each.layout)]
         fewest = max(policy.WORTH_OF_ANY_LENGTH * self._length // self.segments[0].batch.work, _FEWEST_ROWS)
-        lengths = [f"(length := len({first})) >= {fewest}", *(f"len({text}) == length" for text in others)]
-        return [*lengths, *super()._conditions()]
+        return [
+            ir.Read(self._rows, Apply(Constant(len), (first,))),
+            Guard(Test.IS_AT_LEAST, (self._rows, Constant(fewest))),
+            *(Guard(Test.HAS_LENGTH, (each, self._rows)) for each in others),
+            *super()._array_guards(),
+        ]
 
-    def compiled(self) -> Player:
-        recording, (segment,) = self._recording, self.segments
-        constant, runtime = recording.constant, loader.load()
+    def _lowered(self, segment: Segment) -> Iterator[ir.Instruction]:
+        yield Guard(Test.IS_FALSE, (Apply(Constant(_RecentLengths().is_frequent, "is_frequent"), (self._rows,)),))
+        yield from super()._lowered(segment)
+
+    def _allocation(self, buffer: Buffer) -> ir.Instruction:
+        if not self._is_long(layout := buffer.layout):
+            return super()._allocation(buffer)
+        shape = ir.Display(tuple, (self._rows, *map(Constant, layout.shape[1:])))
+        arguments = Constant(np.empty), shape, Constant(layout.dtype)
+        return ir.Call(buffer.content, Apply(Constant(loader.load().pooled), arguments))
+
+    def _launch(self, segment: Segment) -> ir.Instruction:
         blocks = _Blocks(
             functools.partial(self._batch_of, segment.batch),
             [self._is_long(buffer.layout) for buffer in segment.operands],
-            [site for _, site, _ in segment.pending],
-            segment.modes or recording.modes,
-            self.batches,
+            segment.sites,
+            segment.modes or self._recording.modes,
         )
-        body = [f"if {constant(blocks.is_frequent)}(length): return MISS"]
-        for buffer in [each for each in segment.operands if each.is_new]:
-            make = constant(buffer.layout.empty)
-            if self._is_long(buffer.layout):
-                make = f"{constant(np.empty)}, (length, *{buffer.layout.shape[1:]}), {constant(buffer.layout.dtype)}"
-            body.append(f"{buffer.content.text} = {constant(runtime.pooled)}({make})")
-        operands = operand_texts(recording, segment.operands)
-        body.append(f"if not {constant(blocks.run)}({constant(runtime.launch)}, length, {operands}): return MISS")
         self.backend = "jit"
-        return self._player([*body, *(store.text for store in segment.after)])
+        return ir.LaunchBlocks(segment.batch, segment.sites, blocks.run, (self._rows, self._operands(segment)))
 
     def _batch_of(self, batch: Batch, rows: int) -> Batch:
         shortened = functools.partial(self._shortened, rows=rows)
         statements = [(operation.on_layouts(shortened), *places) for operation, *places in batch.statements]
         return batch._replace(statements=tuple(statements), buffers=tuple(map(shortened, batch.buffers)))
+
+
+class _RecentLengths:
+    def __init__(self) -> None:
+        self._counts, self._calls = Counter[int](), 0
+
+    def is_frequent(self, length: int) -> bool:
+        """Counts this call. A frequent length is better off with a replay of its own."""
+        self._calls += 1
+        if not self._calls % _WINDOW:
+            self._counts.clear()
+        self._counts[length] += 1
+        return self._counts[length] > policy.REPEATS_FOR_A_PLAN
 
 
 @dataclasses.dataclass(eq=False)
@@ -139,22 +161,11 @@ class _Blocks:
     """For each operand."""
     sites: list[Site]
     modes: errors.Modes
-    batches: dict[int, tuple[Batch, Site]]
     _entries: dict[int, tuple[Batch, cache.Entry] | None] = dataclasses.field(default_factory=dict)
-    _recent: Counter[int] = dataclasses.field(default_factory=Counter)
-    _calls: int = 0
 
-    def is_frequent(self, length: int) -> bool:
-        """Such a length is better off with a replay of its own."""
-        self._calls += 1
-        if not self._calls % _WINDOW:
-            self._recent.clear()
-        self._recent[length] += 1
-        return self._recent[length] > policy.REPEATS_FOR_A_PLAN
-
-    def run(self, launch: Callable[..., Any], length: int, operands: list[Any]) -> bool:
+    def run(self, length: int, operands: list[Any]) -> bool:
         """False if the call meets an error. Nothing that existed has been written, so it can then be made again."""
-        status = 0
+        launch, status = loader.load().launch, 0
         for start, rows in _blocks(length):
             if rows not in self._entries:
                 self._entries[rows] = self._plan(rows)
@@ -176,7 +187,6 @@ class _Blocks:
             return None
         if entry.backend != "jit":
             return None
-        self.batches[id(entry.primitive.executable)] = batch, self.sites[-1]
         return batch, entry
 
 

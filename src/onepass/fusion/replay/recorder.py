@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,22 +14,24 @@ from onepass.fusion import inert
 from onepass.fusion.batches import errors
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, owner_of
 from onepass.fusion.batches.operations import Operation
-from onepass.fusion.batches.sites import Site, caller
+from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
-from onepass.fusion.replay import escapes
-from onepass.fusion.replay.recording import BatchEnd, DeferredPython, EagerPython, Name, RecordedOp
-from onepass.fusion.replay.sources import Sources, Unreplayable, aborts, can_vary
+from onepass.fusion.replay import escapes, ir
+from onepass.fusion.replay.guards import can_vary
+from onepass.fusion.replay.ir import Test, Variable
+from onepass.fusion.replay.recording import Unreplayable
+from onepass.fusion.replay.sources import Sources, aborts
 
-_LONGEST_VIEW = 400
-"""In characters of the expression that makes it."""
+_DEEPEST_VIEW = 64
+"""A view of a view is one nested expression, which is evaluated at each use."""
 
 
 @dataclass(eq=False)
 class Recorder(Sources):
-    _computed: dict[str, str] = field(default_factory=dict)
-    """The variables that hold arithmetic on sources, by its text."""
+    _computed: dict[tuple[ir.Apply, Site | None], Variable] = field(default_factory=dict)
+    """The variables that hold the prologue's arithmetic. A loop may compute the same in every iteration."""
     _operands: set[int] = field(default_factory=set)
-    """The numbers that the present capture has made operands of kernels, by identity."""
+    """By `id`, the numbers that the present capture has made operands of kernels."""
     _spaces: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     # Statements
@@ -50,74 +51,77 @@ class Recorder(Sources):
 
     @aborts
     def note_allocation(self, array: Array, layout: Layout) -> None:
-        name = self._name(array, Name(self.recording.variable(), space=self._new_space()))
-        self._log(RecordedOp(None, None, None, [(name, name.space + address_of(array), layout)]))
+        name = self._name(array, variable := Variable("array"), self._new_space())
+        self._add_to_body(ir.Allocate(variable, name.space + address_of(array), layout))
 
     @aborts
     def note_statement(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
-        operands = []
+        operands: list[ir.Operand] = []
         for thing, layout in zip(things, (found.output, *found.operands), strict=True):
             if type(thing) in ARRAY_TYPES:
                 name = self._array_name(thing)
-                operands.append((name, name.space + address_of(thing), layout))
+                operands.append((name.value, name.space + address_of(thing), layout))
             else:
                 self._operands.add(id(thing))
-                operands.append((self.name_of(thing) or Name(self.recording.constant(thing), is_early=True), 0, layout))
+                known = self.name_of(thing)
+                operands.append((known.value if known else self.recording.operand(thing), 0, layout))
         self.note_write(things[0])
         self._guard_ranges(found, things[1:])
-        self._log(RecordedOp(found, site, modes, operands))
+        self._add_to_body(ir.Statement(found, site, modes, operands))
 
     def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> None:
-        """An integer that is out of its dtype's range raises, and a replay does not expect that of the statement."""
+        """An integer outside its dtype's range raises. A replay assumes that the statement cannot, so it misses."""
         for place, low, high in found.limits:
-            if type(operands[place]) is int and (name := self.name_of(operands[place])) and name.is_early:
-                self._guard(f"{low!r} <= {name.text} <= {high!r}")
+            if type(operands[place]) is int and (name := self.name_of(operands[place])):
+                if name.value.is_known_at_entry:
+                    self._guard(Test.IS_WITHIN, name.value, *map(self.recording.constant, (low, high)))
 
     @aborts
     def before_writing_call(self, call: Call, has_only_constant_arrays: bool) -> None:
-        """A constant that is about to get values which vary has to be copied while it is still a constant."""
+        """If the call will write varying values to a constant array, save what that array holds beforehand."""
         if not has_only_constant_arrays or self.varies((*call.arguments, *call.keywords.values())):
             for array in call.writes:
                 self._array_name(array)
 
     @aborts
     def note_caught(self) -> None:
-        """The call has caught an exception. If the last entry is a store, that store may never have happened."""
-        if self.recording.entries and isinstance(self.recording.entries[-1], DeferredPython):
+        """The call has caught an exception. If the last instruction is a store, that may never have happened."""
+        if self.recording.body and type(self.recording.body[-1]) is ir.Store:
             raise Unreplayable("it catches an error after a store")
 
     @aborts
     def note_batch_end(self) -> None:
-        self._log(BatchEnd())
+        self._add_to_body(ir.BatchEnd())
 
     # Inert calls
 
-    def _text(self, thing: Any, uses: list[Name]) -> str:
-        """An expression for an argument."""
+    def _argument(self, thing: Any) -> ir.Expression:
         kind = type(thing)
         if name := self._array_name(thing) if kind in ARRAY_TYPES else kind in NUMBERS and self.name_of(thing):
-            uses.append(name.root)
-            return name.text
+            return name.value
         if kind not in (tuple, list, slice):
             if kind in inert.CONTAINERS:
                 raise Unreplayable(f"it passes a {kind.__name__} to NumPy")
-            return self.recording.constant(thing)
+            return self.recording.operand(thing)
         self._open(thing)
         if kind is not list and not self.varies((thing,)) and inert.is_value(thing):
-            return self.recording.constant(_frozen(thing))
-        items = "".join(f"{self._text(each, uses)}, " for each in inert.parts_of(thing))
-        return f"[{items}]" if kind is list else f"{'slice' * (kind is slice)}({items})"
+            return self._parameter(thing)
+        items = tuple(map(self._argument, inert.parts_of(thing)))
+        return self._apply(slice, *items) if kind is slice else ir.Display(kind, items)
 
-    def _arguments(self, call: Call, uses: list[Name]) -> str:
-        texts = [self._text(each, uses) for each in call.arguments]
-        named = (f"{self.recording.constant(key)}: {self._text(each, uses)}" for key, each in call.keywords.items())
-        return ", ".join([*texts, f"**{{{', '.join(named)}}}"] if call.keywords else texts)
+    def _parameter(self, thing: Any) -> ir.Constant:
+        return self.recording.constant(_frozen(thing))
+
+    def _expression(self, call: Call, convert: Callable[[Any], ir.Expression]) -> ir.Apply:
+        arguments = tuple(map(convert, call.arguments))
+        keywords = tuple([(word, convert(each)) for word, each in call.keywords.items()])
+        return ir.Apply(self.recording.constant(call.function), arguments, keywords)
 
     @aborts
     def note_subscript(self, array: Array, key: Any, view: Array) -> bool:
-        """The commonest call, made quicker than by `note_call`, for a key that has no source in it."""
+        """A fast path of `note_call` for a basic subscript with no source in its key. Returns whether it applied."""
         items = key if type(key) is tuple else (key,)
-        if not (parent := self.name_of(array)) or len(parent.text) > _LONGEST_VIEW or self.name_of(key):
+        if not (parent := self.name_of(array)) or ir.depth_of(parent.value) > _DEEPEST_VIEW or self.name_of(key):
             return False
         if id(key) in self._shapes or _is_aligned_by_chance(view, array):
             return False
@@ -127,13 +131,12 @@ class Recorder(Sources):
                     return False
         if not _keeps_every_row(items, array.ndim):
             self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
-        text = f"{parent.text}[{self.recording.constant(key)}]"
-        self._name(view, Name(text, viewed=parent.root, space=parent.space))
+        self._name(view, ir.view_of(parent.value, ir.Item(parent.value, ir.Constant(key, "key"))), parent.space)
         return True
 
     @aborts
     def note_call(self, call: Call, result: Any, has_only_constant_arrays: bool) -> bool:
-        """Note an inert call that has been made. Gives whether its result is a constant."""
+        """Note an inert call that has been made. Returns whether its result is a constant."""
         arguments = (*call.arguments, *call.keywords.values())
         if call.function not in inert.BLIND_TO_LENGTHS:
             self._see_lengths(call.arrays)
@@ -145,11 +148,11 @@ class Recorder(Sources):
             can_shape_the_result = call.kind is not Kind.COMPUTES or type(number) in INTEGERS
             if can_shape_the_result and not (is_arithmetic and not call.arrays):
                 self._pin(number)
-        if inert.is_named_tuple(type(result)):  # As `np.linalg` gives.
+        if inert.is_named_tuple(type(result)):  # As `np.linalg` returns.
             self.classes[id(type(result))] = type(result)
         if (made := inert.arrays_in(result if self.has_made(result) else (result,))) is None:
             if call.function is not np.errstate:
-                raise Unreplayable(f"{call.name} gives a {type(result).__name__}")
+                raise Unreplayable(f"{call.name} returns a {type(result).__name__}")
             return False
         is_constant = has_only_constant_arrays and not (self.varies(arguments) or _may_have_warned(call, result))
         if is_constant and all(map(self._is_constant_result, made)) and len(made) <= (type(result) in ARRAY_TYPES):
@@ -160,9 +163,9 @@ class Recorder(Sources):
         elif call.kind is Kind.HEADERS and len(made) == 1 and self._is_view(call, result):
             self._note_view(call, result)
         elif _is_shaped_by_values(call, made) and not has_only_constant_arrays:
-            raise Unreplayable(f"what {call.name} gives depends on an array's values ({call.site})")
+            raise Unreplayable(f"what {call.name} returns depends on an array's values ({call.site})")
         else:
-            self._note_line(call, result)
+            self._note_computation(call, result)
         return False
 
     def _is_constant_result(self, array: Array) -> bool:
@@ -178,27 +181,23 @@ class Recorder(Sources):
         elif self.name_of(result):
             pass
         elif id(owner_of(result)) not in self.constants:
-            self._name(result, Name(self.recording.variable(), is_constant=True, space=self._new_space()))
+            self._unassigned.add(self._name(result, Variable(call.name), self._new_space()).value)
         elif self._is_view(call, result) and len(call.arrays) == 1:
             self._note_view(call, result)
         else:
-            raise Unreplayable(f"{call.name} gives a view that the trace cannot follow")
+            raise Unreplayable(f"{call.name} returns a view that the trace cannot follow")
 
     def _note_view(self, call: Call, result: Array) -> None:
-        """A view has no line of its own: it is spelled out wherever it is needed."""
         if self.name_of(result):
             return
-        if not (parent := self.name_of(call.arguments[0])) or len(parent.text) > _LONGEST_VIEW:
+        if not (parent := self.name_of(call.arguments[0])) or ir.depth_of(parent.value) > _DEEPEST_VIEW:
             raise Unreplayable("a view comes from where the trace cannot follow")
         if _is_aligned_by_chance(result, call.arguments[0]):
             raise Unreplayable(f"a view as floats may not be aligned the next time ({call.site})")
-        rest = [self.recording.constant(_frozen(each)) for each in call.arguments[1:]]
-        if call.function is operator.getitem:
-            text = f"{parent.text}[{rest[0]}]"
-        else:
-            named = [f"**{self.recording.constant(_frozen(dict(call.keywords)))}"] if call.keywords else []
-            text = f"{self.recording.constant(call.function)}({', '.join([parent.text, *rest, *named])})"
-        self._name(result, Name(text, viewed=parent.root, space=parent.space))
+        array, source = call.arguments[0], parent.value
+        made = self._expression(call, lambda each: source if each is array else self._parameter(each))
+        expression = ir.Item(*made.arguments) if call.function is operator.getitem else made
+        self._name(result, ir.view_of(source, expression), parent.space)
 
     def _note_literals(self, arguments: Iterable[Any]) -> None:
         """`max(x, 0.5)` may return the literal itself. Noting it keeps later uses of 0.5 from following the result."""
@@ -208,70 +207,66 @@ class Recorder(Sources):
             elif can_vary(each) and not self.name_of(each):
                 self._literals[id(each)] = each
 
-    def _note_line(self, call: Call, result: Any) -> None:
-        uses: list[Name] = []
+    def _note_computation(self, call: Call, result: Any) -> None:
+        """Arithmetic on numbers that are known at entry joins the prologue. Any other call is made in its turn."""
         self._note_literals((*call.arguments, *call.keywords.values()))
-        arguments, modes = self._arguments(call, uses), errors.current()
-        function, variable = self.recording.constant(call.function), self.recording.variable()
+        expression, modes = self._expression(call, self._argument), errors.current()
         is_python = not call.arrays and inert.PYTHON_NUMBERS.issuperset(map(type, (*call.arguments, result)))
-        text = (
-            f"{function}({arguments})"
-            if is_python
-            else f"{self.recording.constant(caller(call.site))}({function}, {arguments})"
+        site = None if is_python else call.site
+        other_modes = None if modes is self.recording.modes else modes
+        must_keep_its_place = not is_python and type(result) is not bool and (other_modes or modes.raised)
+        at_entry = (
+            not (call.arrays or must_keep_its_place)
+            and all(each.is_known_at_entry for each in ir.variables(expression))
+            and inert.is_value(result)
         )
-        name = Name(
-            variable,
-            is_early=all(each.is_early for each in uses) and not call.arrays and inert.is_value(result),
-        )
-        if not is_python and type(result) is not bool and (modes is not self.recording.modes or modes.raised):
-            name.is_early = False
         for array in call.writes:
             self.note_write(array)
-        if name.is_early:
-            name.text = self._computed.setdefault(text, variable)  # A loop may compute the same on every turn.
-            self.recording.guards[f"{name.text} = {text}"] = None
+        variable = Variable(call.name, at_entry)
+        if at_entry:
+            variable = self._computed.setdefault((expression, site), variable)
+            self._add_to_prologue(ir.Call(variable, expression, site))
         else:
             size = max([array.size for array in (*call.arrays, *(inert.arrays_in((result,)) or ()))], default=0)
-            self._log(EagerPython(f"{variable} = {text}", (name, *uses), modes, writes=bool(call.writes), size=size))
-        self._note_result(call, result, name)
+            self._add_to_body(ir.Call(variable, expression, site, other_modes, bool(call.writes), size))
+        self._note_result(call, result, variable)
 
-    def _note_result(self, call: Call, result: Any, name: Name) -> None:
-        kind = type(result)
+    def _note_result(self, call: Call, result: Any, value: ir.Value) -> None:
+        kind, constant, at_entry = type(result), self.recording.constant, value.is_known_at_entry
         if known := self.name_of(result):
-            if kind not in ARRAY_TYPES:  # As `max` gives one of its arguments.
-                self._guard(f"{name.text} is {known.text}", name.is_early and known.is_early, (name, known))
+            if kind not in ARRAY_TYPES:  # As when `max` returns one of its arguments.
+                self._guard(Test.IS, value, known.value, at_entry=at_entry and known.value.is_known_at_entry)
         elif kind in ARRAY_TYPES or can_vary(result):
-            self._name(result, name)
+            name = self._name(result, value)
             if kind in ARRAY_TYPES:
                 viewed = (self.name_of(each) for each in call.arrays if owner_of(each) is owner_of(result))
                 name.space = next((each.space for each in viewed if each), self._new_space())
-            if name.is_early or call.name in ("pow", "ipow", "min", "max"):  # These may give another type.
-                self._guard(f"type({name.text}) is {self.recording.constant(kind)}", name.is_early, (name,))
+            if at_entry or call.name in ("pow", "ipow", "min", "max"):  # These may return another type.
+                self._guard(Test.HAS_TYPE, value, constant(kind), at_entry=at_entry)
             if id(result) in self._literals:
                 self._pin(result)
         elif issubclass(kind, tuple | list):
             for place, item in enumerate(result):
-                self._note_result(call, item, dataclasses.replace(name, text=f"{name.text}[{place}]", viewed=name.root))
-        elif result is not None or call.name == "item":  # It gives None for NaT.
-            same = f"type({name.text}) is {self.recording.constant(kind)} and {name.text} =="
-            self._guard(f"{same} {self.recording.constant(result)}", name.is_early, (name,))
+                self._note_result(call, item, ir.view_of(value, ir.Item(value, constant(place)), at_entry))
+        elif kind is bool or kind is np.bool:
+            self._guard(Test.IS, value, constant(result), at_entry=at_entry)
+        elif result is not None or call.name == "item":  # `item` returns None for NaT.
+            self._guard(Test.HAS_TYPE, value, constant(kind), at_entry=at_entry)
+            self._guard(Test.EQUALS, value, constant(result), at_entry=at_entry)
 
     # What leaves the call
 
     @aborts
     def note_store(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
-        uses: list[Name] = []
-        name = self.name_of(owner)
-        if not name or (target := self._spelled(name, key, is_attribute)).startswith("getattr"):
+        if not (name := self.name_of(owner)):
             raise Unreplayable("it stores in an object that the trace cannot follow")
-        self._guard_store(owner, name, key, is_attribute)
-        self._log(DeferredPython(f"{target} = {escapes.stored(self, value, uses)}", tuple(uses)))
+        self._guard_store(name, key, is_attribute)
+        self._add_to_body(ir.Store(self._place(name.value, key, is_attribute), escapes.stored(self, value)))
         self._has_effects = True
 
     @aborts
     def finish(self, result: object) -> None:
-        uses: list[Name] = []
-        self._log(DeferredPython(f"return {escapes.returned(self, result, uses)}", tuple(uses)))
+        self._add_to_body(ir.Return(escapes.returned(self, result)))
 
 
 def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:
@@ -288,9 +283,11 @@ def _is_aligned_by_chance(view: Array, parent: Array) -> bool:
 
 
 def _asks_the_time(arguments: Iterable[Any]) -> bool:
-    """NumPy reads the clock when it makes a date of one of two words."""
+    """NumPy reads the clock when it parses "now" or "today" as a date."""
     return any(
-        _asks_the_time(each) if type(each) in (tuple, list) else type(each) is str and each.lower() in ("now", "today")
+        _asks_the_time(each)
+        if type(each) in (tuple, list)
+        else type(each) is str and each[:6].lower() in ("now", "today")
         for each in arguments
     )
 
@@ -312,7 +309,7 @@ def _is_shaped_by_values(call: Call, made: Sequence[Array]) -> bool:
 
 
 def _frozen(thing: Any) -> Any:
-    """A parameter, safe from what the call does to it later."""
+    """A deep copy of an argument, so that what the call does to it later does not change the recording."""
     if type(thing) is dict:
         return {key: _frozen(each) for key, each in thing.items()}
     if type(thing) in (list, tuple):

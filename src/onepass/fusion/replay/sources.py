@@ -1,19 +1,18 @@
-"""Notes what a traced call reads, in the words of the Python function that will replay it.
+"""Notes what a traced call reads, as the prologue of its replay.
 
-Every object that comes from outside the call is a *source*: it gets a name, a line that reads it again, and a guard
-on it. Arrays and floats vary freely within their guards. Using a float in any way that is not recorded *pins* it,
-which makes its value a guard. An object without a name was made by the call, from things that are guarded.
+Every object that comes from outside the call is a *source*: the prologue reads it again and guards it. Arrays and
+floats vary freely within their guards. Using a float in any way that is not recorded *pins* it, which makes its value
+a guard. An object without a name was made by the call, from things that are guarded.
 """
 
 from __future__ import annotations
 
 import functools
-import keyword
 import types
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,43 +20,38 @@ from onepass.fusion import inert
 from onepass.fusion.batches import errors
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.inert import INTEGERS, NUMBERS, VALUES
-from onepass.fusion.replay.recording import (
-    BatchEnd,
-    DeferredPython,
-    EagerPython,
-    Name,
-    RecordedOp,
-    Recording,
-    SourceArray,
-)
+from onepass.fusion.inert import NUMBERS, VALUES
+from onepass.fusion.replay import guards, ir
+from onepass.fusion.replay.aliases import ALL_KEYS, Aliases
+from onepass.fusion.replay.guards import can_vary
+from onepass.fusion.replay.ir import Apply, Attribute, Test, Variable
+from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
 from onepass.ir.problem import Shape
 
-_MOST_ENTRIES, _MOST_GUARDS = 1 << 17, 1 << 14
-_FIXED = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, type, inert.DISPATCHER)
-"""Guarded by identity."""
+_LONGEST_BODY, _LONGEST_PROLOGUE = 1 << 17, 1 << 14
 
 
-class _Holder(NamedTuple):
-    name: Name
-    is_attribute: bool
+@dataclass(eq=False, slots=True)
+class Name:
+    """What the recorder knows of an object that a replay can get at."""
 
+    value: ir.Value
+    held: Any
+    """The object, so that its `id` is not reused. For an array it is a weak reference."""
+    is_array: bool
+    space: int = 0
+    """Added to an array's address to make it unique: a new array may get the address of one that has died."""
+    path: tuple[ir.Check, ...] = ()
+    """For a source, the part of the prologue that reads it and makes it safe to read from."""
+    is_pinned: bool = False
 
-_ANY_KEY = object()
-
-
-class Unreplayable(Exception):
-    pass
-
-
-def can_vary(thing: object) -> bool:
-    """Whether a replay may take this number afresh. Not a bool or a small integer: those are shared objects."""
-    kind = type(thing)
-    return kind in NUMBERS and kind is not np.bool and not (kind is int and -1024 <= thing <= 1024)  # type: ignore[operator]
+    @property
+    def is_early(self) -> bool:
+        return self.value.is_known_at_entry
 
 
 def aborts(method: Callable[..., Any]) -> Any:
-    """A recording that cannot go on is dropped, and the call goes on without it."""
+    """Makes `Unreplayable` abort the recording. The call goes on, and such methods then do nothing and return False."""
 
     def guarded(self: Sources, *arguments: Any) -> Any:
         try:
@@ -76,122 +70,207 @@ class Sources:
     on_abort: Callable[[], object] | None = None
     recording: Recording = field(default_factory=lambda: Recording(errors.current()))
     constants: dict[int, Array] = field(default_factory=dict)
+    """Small arrays that the call made from constants alone, by the `id` of their owners. The trace fills it."""
     classes: dict[int, type] = field(default_factory=dict)
     """By `id`, the classes of which the call has made instances."""
     is_active: bool = True
-    _names: dict[int, Name] = field(default_factory=dict)
-    _literals: dict[int, object] = field(default_factory=dict)
-    """The constants of the traced code. A source that is the same object looks just like one, so it is pinned."""
-    _seen: set[tuple[int, bool, Any]] = field(default_factory=set)
-    """The places that have been read: an object's identity, whether by attribute, and the key."""
-    _opened: set[int] = field(default_factory=set)
-    """By `id`, the containers whose length and items are all guarded."""
-    _visited: set[int] = field(default_factory=set)
-    """By `id`, the functions whose globals, cells and defaults are all guarded."""
-    _reads: dict[Any, list[_Holder]] = field(default_factory=dict)
-    _stores: dict[Any, list[_Holder]] = field(default_factory=dict)
-    """By key or attribute, the objects that it was read from or stored in. `_ANY_KEY` is for whole dicts."""
-    _sources_by_owner: dict[int, list[SourceArray]] = field(default_factory=dict)
-    _shapes: dict[int, Shape] = field(default_factory=dict)
-    """The tuples that `shape` has given, by identity. The code has not seen a length until it takes it out of one."""
-    _has_effects: bool = False
     unfollowed: str = "an array comes from where the trace cannot follow"
     """Why the call cannot be replayed if it uses an array that has no name."""
+    _names: dict[int, Name] = field(default_factory=dict)
+    _literals: dict[int, object] = field(default_factory=dict)
+    """Numbers are tracked by `id`. A source that is also one of these literals cannot be told from it, so is pinned."""
+    _equal_sources: dict[int, list[Variable]] = field(default_factory=dict)
+    """By `id`, the sources that are guarded by equality. They have no names, since one object may be many sources."""
+    _seen: set[tuple[int, bool, Any]] = field(default_factory=set)
+    """The places that have been read or stored in: an object's `id`, whether by attribute, and the key."""
+    _opened: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    """By `id`, the containers whose length and items are all guarded. A dict has its keys here."""
+    _visited: set[int] = field(default_factory=set)
+    """By `id`, the functions whose globals, cells and defaults are all guarded."""
+    _aliases: Aliases = field(default_factory=Aliases)
+    _arrays_by_owner: dict[int, list[SourceArray]] = field(default_factory=dict)
+    _unassigned: set[ir.Value] = field(default_factory=set)
+    """The variables of arrays in `constants`. A replay makes such an array only if something uses it."""
+    _shapes: dict[int, Shape] = field(default_factory=dict)
+    """The tuples that `shape` has returned, by `id`. The code has not seen a length until it takes it out of one."""
+    _has_effects: bool = False
 
     def abort(self, reason: str, site: Site | None) -> None:
         if self.is_active:
             self.is_active, self.recording.obstacle = False, f"{reason} ({site})" if site else reason
-            self.recording.entries.clear()
+            self.recording.body.clear()
             if self.on_abort:
                 self.on_abort()
             self.close()
+
+    def close(self) -> None:
+        """Let go of all that the call has touched."""
+        self.is_active, self.on_abort = False, None
+        self._names.clear()
+        self.classes.clear()
+
+    # Names and instructions
 
     def name_of(self, thing: object) -> Name | None:
         if name := self._names.get(id(thing)):
             return name if name.held is thing or (name.is_array and name.held() is thing) else None
         return None
 
-    def _name(self, thing: object, name: Name) -> Name:
-        name.is_array = type(thing) in ARRAY_TYPES
-        name.held = weakref.ref(thing) if name.is_array else thing
-        self._names[id(thing)] = name
+    def has_made(self, thing: object) -> bool:
+        """Whether it is an instance that the call has made, which no code outside the traced frames has seen."""
+        return id(type(thing)) in self.classes and not self.name_of(thing)
+
+    def _name(self, thing: object, value: ir.Value, space: int = 0) -> Name:
+        is_array = type(thing) in ARRAY_TYPES
+        name = self._names[id(thing)] = Name(value, weakref.ref(thing) if is_array else thing, is_array, space)
         return name
 
-    # Sources and guards
+    def _owner_name(self, thing: object) -> Name | None:
+        """The name of an object that is read from. Classes and modules are never the call's own, so they get one."""
+        name = self.name_of(thing)
+        return self._name(thing, self.recording.constant(thing)) if not name and guards.is_static(thing) else name
 
-    def _guard(self, condition: str, is_early: bool = True, uses: Iterable[Name] = ()) -> None:
-        if len(self.recording.guards) > _MOST_GUARDS:
+    def _add_to_prologue(self, check: ir.Check) -> None:
+        self.recording.prologue[check] = None
+        if len(self.recording.prologue) > _LONGEST_PROLOGUE:
             raise Unreplayable("it reads too many objects")
-        if is_early:
-            self.recording.guards[f"if not ({condition}): return MISS"] = None
+
+    def _add_to_body(self, step: ir.Recorded) -> None:
+        self.recording.body.append(step)
+        if len(self.recording.body) > _LONGEST_BODY:
+            raise Unreplayable("it has too many steps")
+
+    def _guard(self, test: Test, *operands: ir.Expression, at_entry: bool = True) -> None:
+        if at_entry:
+            self._add_to_prologue(ir.Guard(test, operands))
         elif self._has_effects:
             raise Unreplayable("it branches on an array's values after it has written something")
         else:
             self.recording.is_speculative = True
-            self._log(EagerPython(f"if not ({condition}): return MISS", tuple([name.root for name in uses])))
+            self._add_to_body(ir.Guard(test, operands))
 
-    def _log(self, entry: EagerPython | RecordedOp | DeferredPython | BatchEnd) -> None:
-        self.recording.entries.append(entry)
-        if len(self.recording.entries) > _MOST_ENTRIES:
-            raise Unreplayable("it has too many steps")
+    def _guard_value(self, value: ir.Value, thing: object) -> None:
+        """Its type is guarded already."""
+        expected, at_entry = self.recording.constant(thing), value.is_known_at_entry
+        if guards.equality_suffices(thing):
+            self._guard(Test.EQUALS, value, expected, at_entry=at_entry)
+        else:
+            self._guard(Test.IS_TRUE, self._apply(guards.is_same, value, expected), at_entry=at_entry)
+
+    def _apply(self, function: Callable[..., Any], *arguments: ir.Expression) -> Apply:
+        return Apply(self.recording.constant(function), arguments)
+
+    # Sources
 
     @aborts
     def note_given(self, function: object, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if type(function) is types.FunctionType:
-            self._name(function, Name(self.recording.constant(function), is_early=True))
+            self._name(function, self.recording.constant(function))
+            parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
         else:
-            self._source(self.recording.constant(function), function, ())
-        for text, container in (("arguments", arguments), ("keywords", keywords)):
-            self._name(container, Name(text, is_early=True))
-            self._open(container)
+            self._source(self.recording.constant(function), function, (), "function")
+            parameters = ()
+        by_position, by_word = Variable("arguments", True), Variable("keywords", True)
+        self.recording.inputs += by_position, by_word
+        self._guard(Test.HAS_LENGTH, by_position, self.recording.constant(len(arguments)))
+        self._guard_keys(by_word, tuple(keywords))
+        for place, each in enumerate(arguments):
+            label = parameters[place] if place < len(parameters) else "argument"
+            self._source(self._place(by_position, place, False), each, (), label)
+        for word, each in keywords.items():
+            self._source(self._place(by_word, word, False), each, (), word)
+
+    def _source(self, place: ir.Expression, thing: Any, path: tuple[ir.Check, ...], label: str) -> None:
+        """`thing` was found at `place`. `path` is the part of the prologue that makes that place safe to read."""
+        kind, constant = type(thing), self.recording.constant
+        if known := self.name_of(thing):
+            if not known.value.is_known_at_entry:
+                raise Unreplayable("it finds one of its own results by another route")
+            self._guard(Test.IS, place, known.value)
+        elif guards.is_guarded_by_equality(thing):
+            self._add_to_prologue(ir.Read(variable := Variable(label, True), place, constant(kind)))
+            self._guard_value(variable, thing)
+            self._equal_sources.setdefault(id(thing), []).append(variable)
+        elif kind in VALUES and not can_vary(thing):
+            self._guard(Test.IS, place, constant(thing))
+            if issubclass(kind, np.dtype):
+                self._guard_field_names(thing)
+        elif guards.is_static(thing):
+            self._guard(Test.IS, place, self._name(thing, constant(thing)).value)
+        else:
+            self._add_to_prologue(read := ir.Read(Variable(label, True), place, constant(kind)))
+            self._name(thing, read.target).path = path = (*path, read)
+            if kind in ARRAY_TYPES:
+                self._add_array(thing, read.target, path)
+            else:
+                self._guard_parts(thing, read.target)
+
+    def _add_array(self, array: Array, variable: Variable, path: tuple[ir.Check, ...]) -> None:
+        header = layout_of(array), array.dtype, address_of(array), array.flags.num
+        source = SourceArray(variable, path, *header, is_mapped=type(array) is np.memmap)
+        self.recording.arrays.append(source)
+        self._arrays_by_owner.setdefault(id(owner_of(array)), []).append(source)
+        self._guard_field_names(array.dtype)
+
+    def _guard_field_names(self, dtype: np.dtype[Any]) -> None:
+        """A structured dtype is guarded by identity, but its fields can be renamed."""
+        if dtype.base.names:
+            constant = self.recording.constant
+            self._guard(
+                Test.EQUALS, self._apply(guards.field_names, constant(dtype)), constant(guards.field_names(dtype))
+            )
+
+    def _guard_parts(self, thing: Any, variable: Variable) -> None:
+        """Guard what the tracer takes for granted about a source of this type."""
+        is_partial = issubclass(kind := type(thing), functools.partial)
+        if part := guards.FIXED_PARTS.get(kind):
+            self._guard(Test.EQUALS, Attribute(variable, part), self.recording.constant(getattr(thing, part)))
+        if id(thing) in self._literals:
+            self._pin(thing)
+        for part in guards.PARTS.get(functools.partial if is_partial else kind, ()):
+            self._read(thing, part, getattr(thing, part), True)
+        if is_partial:
+            self._open(thing.args)
+            self._open(thing.keywords)
 
     @aborts
     def note_builtin(self, builtins: dict[str, Any], name: str) -> None:
         if not self.name_of(builtins):
-            self._name(builtins, Name(self.recording.constant(builtins), is_early=True))
+            self._name(builtins, ir.Constant(builtins, "builtins"))
         self._read(builtins, name, builtins[name], False)
 
     @aborts
+    def note_lookup(self, find: Callable[..., object], *keys: object) -> None:
+        """What `find(*keys)` returns is a source. The keys are classes and strings."""
+        if (seen := (id(find), True, (*[each if type(each) is str else id(each) for each in keys],))) not in self._seen:
+            self._seen.add(seen)
+            self._source(self._apply(find, *map(self.recording.constant, keys)), find(*keys), (), "found")
+
+    @aborts
     def note_condition(self, test: Callable[[Any], bool], argument: object) -> None:
-        self._guard(f"{self.recording.constant(test)}({self.recording.constant(argument)})")
+        """A replay has to find `test(argument)` true."""
+        self._guard(Test.IS_TRUE, self._apply(test, self.recording.constant(argument)))
 
     @aborts
     def note_check(self, test: Callable[[Any, Any], bool], owner: object, key: object) -> None:
         """What is read from `owner` from now on is safe to read only if `test(owner, key)` holds."""
         if name := self._owner_name(owner):
-            constant = self.recording.constant
-            self._guard_path(name, f"{constant(test)}({name.text}, {constant(key)})")
+            self._guard_path(name, Test.IS_TRUE, self._apply(test, name.value, self.recording.constant(key)))
 
     @aborts
     def note_class_entry(self, owner: object, space: Mapping[str, Any], key: str) -> None:
         """As `note_check`: the class dict `space` must still have the same type of thing under `key`, or nothing."""
         if name := self._owner_name(owner):
             mapping, word, kind = map(self.recording.constant, (space, key, type(space.get(key))))
-            self._guard_path(
-                name, f"type({mapping}.get({word})) is {kind}" if key in space else f"{word} not in {mapping}"
-            )
+            if key in space:
+                self._guard_path(name, Test.HAS_TYPE, ir.Item(mapping, word), kind)
+            else:
+                self._guard_path(name, Test.IS_NOT_IN, word, mapping)
 
-    def _guard_path(self, name: Name, condition: str) -> None:
-        if (line := f"if not {condition}: return MISS") not in name.path:
-            self.recording.guards[line], name.path = None, (*name.path, line)
-
-    @aborts
-    def note_identity(self, thing: object) -> None:
-        """A replay has to find this very object."""
-        if name := self.name_of(thing):
-            self._guard(f"{name.text} is {self.recording.constant(thing)}")
-
-    @aborts
-    def note_lookup(self, find: Callable[..., object], *keys: object) -> None:
-        """What `find(*keys)` gives is a source. The keys are classes and strings."""
-        constant = self.recording.constant
-        if (seen := (id(find), True, (*[each if type(each) is str else id(each) for each in keys],))) not in self._seen:
-            self._seen.add(seen)
-            self._source(f"{constant(find)}({', '.join(map(constant, keys))})", find(*keys), ())
-
-    def has_made(self, thing: object) -> bool:
-        """Whether it is an instance that the call has made, which no code outside the traced frames has seen."""
-        return id(type(thing)) in self.classes and not self.name_of(thing)
+    def _guard_path(self, name: Name, test: Test, *operands: ir.Expression) -> None:
+        if (guard := ir.Guard(test, operands)) not in name.path:
+            self._add_to_prologue(guard)
+            name.path += (guard,)
 
     def is_first_visit(self, function: types.FunctionType) -> bool:
         """Functions that the call makes from one code object share their globals, so one visit serves them all."""
@@ -200,92 +279,37 @@ class Sources:
         self._visited.add(id(key))
         return is_first
 
-    def _source(self, text: str, value: Any, path: tuple[str, ...]) -> None:
-        """`path` has the lines that lead safely to the object which `text` reads from."""
-        recording, kind, constant = self.recording, type(value), self.recording.constant
-        if len(recording.guards) > _MOST_GUARDS:
-            raise Unreplayable("it reads too many objects")
-        if known := self.name_of(value):
-            if not known.is_early:
-                raise Unreplayable("it finds one of its own results by another route")
-            return self._guard(f"{text} is {known.text}")
-        if kind in VALUES and not can_vary(value):
-            is_by_value = kind in (int, str, bytes, range)
-            same = f"type(v := {text}) is {constant(kind)} and v ==" if is_by_value else f"{text} is"
-            return self._guard(f"{same} {constant(value)}")
-        if issubclass(kind, _FIXED):
-            self._name(value, Name(constant(value), is_early=True))
-            return self._guard(f"{text} is {constant(value)}")
-        if kind is types.BuiltinFunctionType and isinstance(value.__self__, (*_FIXED, np.ufunc, types.NoneType)):
-            return self._guard(f"type(v := {text}) is {constant(kind)} and v == {constant(value)}")
-        name = self._name(value, Name(variable := recording.variable(), is_early=True))
-        recording.guards[line := f"if type({variable} := {text}) is not {constant(kind)}: return MISS"] = None
-        name.path = (*path, line)
-        if kind in (np.datetime64, np.timedelta64):  # The unit is no part of the type.
-            self._guard(f"{variable}.dtype == {constant(value.dtype)}")
-        if kind in ARRAY_TYPES:
-            recording.sources.append(
-                source := SourceArray(name, layout_of(value), address_of(value), value.flags.num, kind is np.memmap)
-            )
-            self._sources_by_owner.setdefault(id(owner_of(value)), []).append(source)
-        elif id(value) in self._literals:
-            self._pin(value)
-        elif kind is types.MethodType or kind is slice:
-            for part in ("start", "stop", "step") if kind is slice else ("__func__", "__self__"):
-                self._read(value, part, getattr(value, part), True)
-        elif issubclass(kind, functools.partial):
-            for part in ("func", "args", "keywords"):
-                self._read(value, part, getattr(value, part), True)
-            self._open(value.args)
-            self._open(value.keywords)
-        elif kind in (types.BuiltinFunctionType, types.MethodDescriptorType):
-            self._guard(f"{variable}.__qualname__ == {constant(value.__qualname__)}")
-            if kind is types.BuiltinFunctionType:
-                self._read(value, "__self__", value.__self__, True)
-        return None
+    # Attributes and items
 
-    def _owner_name(self, thing: object) -> Name | None:
-        """The name of an object that is read from or stored in. Classes and modules are never the call's own."""
-        if isinstance(thing, _FIXED) and not self.name_of(thing):
-            self._name(thing, Name(self.recording.constant(thing), is_early=True))
-        return self.name_of(thing)
+    def _place(self, owner: ir.Value, key: Any, is_attribute: bool) -> Attribute | ir.Item:
+        return Attribute(owner, key) if is_attribute else ir.Item(owner, self.recording.constant(key))
 
-    def _spelled(self, name: Name, key: Any, is_attribute: bool) -> str:
-        if not is_attribute:
-            return f"{name.text}[{self.recording.constant(key)}]"
-        # The name goes into source code, so only a plain one is spelled out.
-        is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-        return f"{name.text}.{key}" if is_plain else f"getattr({name.text}, {self.recording.constant(key)})"
+    def _holder(self, name: Name, is_attribute: bool) -> ir.Expression:
+        """Where an object keeps its attributes or items. Two objects may share a `__dict__`, or one be another's."""
+        return Attribute(name.value, "__dict__") if is_attribute and type(name.held).__dictoffset__ else name.value
 
-    def _is_new_read(self, owner: object, name: Name, key: Any, is_attribute: bool) -> bool:
-        """A replay reads all its sources first, so none of them may be a place that the call has stored in."""
-        if (id(owner), is_attribute, key) in self._seen:
+    def _guard_no_alias(self, holder: ir.Expression, others: Iterable[ir.Expression]) -> None:
+        for other in others:
+            self._guard(Test.IS_NOT, holder, other)
+
+    def _is_first_access(self, name: Name, key: Any, is_attribute: bool) -> bool:
+        """Whether the call has neither read this place nor stored in it. From now on, it has."""
+        if (place := (id(name.held), is_attribute, key)) in self._seen:
             return False
-        self._seen.add((id(owner), is_attribute, key))
-        self._meet(_Holder(name, is_attribute), key, self._reads, self._stores)
+        self._seen.add(place)
+        if type(name.held) is not tuple:
+            holder = self._holder(name, is_attribute)
+            self._guard_no_alias(holder, self._aliases.note_read(holder, key))
         return True
 
-    def _meet(
-        self, holder: _Holder, key: Any, ours: dict[Any, list[_Holder]], theirs: dict[Any, list[_Holder]]
-    ) -> None:
-        """Add a read or a store to `ours`, and guard that its object is none of those in `theirs` under that key."""
-        if holder in (holders := ours.setdefault(key, [])):
-            return
-        holders.append(holder)
-        for other in theirs.get(key, ()):
-            if other.is_attribute != holder.is_attribute:
-                mapping, owner = sorted((holder, other), key=lambda each: each.is_attribute)
-                self._guard(f"{mapping.name.text} is not getattr({owner.name.text}, '__dict__', None)")
-            elif other.name is not holder.name and type(other.name.held) is type(holder.name.held):
-                self._guard(f"{holder.name.text} is not {other.name.text}")
-
-    def _guard_store(self, owner: Any, name: Name, key: Any, is_attribute: bool) -> None:
-        self._is_new_read(owner, name, key, is_attribute)  # The call may read the value back.
-        self._meet(holder := _Holder(name, is_attribute), key, self._stores, self._reads)
-        if type(owner) is dict:
-            if id(owner) in self._opened and key not in owner:
-                raise Unreplayable("it adds to a dict that it has gone through")
-            self._meet(holder, _ANY_KEY, self._stores, self._reads)
+    def _guard_store(self, name: Name, key: Any, is_attribute: bool) -> None:
+        self._is_first_access(name, key, is_attribute)  # The call may read the value back.
+        owner, holder = name.held, self._holder(name, is_attribute)
+        self._guard_no_alias(holder, self._aliases.note_store(holder, key))
+        if type(owner) is dict and id(owner) in self._opened and key not in owner:
+            raise Unreplayable("it adds to a dict that it has gone through")
+        if type(owner) is not list:
+            self._guard_no_alias(holder, self._aliases.note_store(holder, ALL_KEYS))
 
     @aborts
     def note_read(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
@@ -295,16 +319,44 @@ class Sources:
         if id(owner) in self._shapes and key == 0:
             self._open(owner)
         if name := self._owner_name(owner):
-            if self._is_new_read(owner, name, key, is_attribute):
-                self._source(self._spelled(name, key, is_attribute), value, name.path)
+            if self._is_first_access(name, key, is_attribute):
+                label = key if type(key) is str else "item"
+                self._source(self._place(name.value, key, is_attribute), value, name.path, label)
         elif is_attribute:
             raise Unreplayable(f"it reads the attribute {key!r} of an object that it has made")
 
     @aborts
     def note_absence(self, owner: object, key: Any, is_attribute: bool) -> None:
-        if (name := self._owner_name(owner)) and self._is_new_read(owner, name, key, is_attribute):
-            constant = self.recording.constant(key)
-            self._guard(f"not hasattr({name.text}, {constant})" if is_attribute else f"{constant} not in {name.text}")
+        if (name := self._owner_name(owner)) and self._is_first_access(name, key, is_attribute):
+            if is_attribute:
+                self._guard(Test.IS_FALSE, self._apply(hasattr, name.value, self.recording.constant(key)))
+            else:
+                self._guard(Test.IS_NOT_IN, self.recording.constant(key), name.value)
+
+    # Containers
+
+    @aborts
+    def note_size(self, container: Collection[Any]) -> None:
+        """Guard the length of a list, tuple, dict or set, and none of its items."""
+        if (name := self.name_of(container)) and id(container) not in self._opened:
+            self._before_reading_all(name)
+            self._guard(Test.HAS_LENGTH, name.value, self.recording.constant(len(container)))
+
+    @aborts
+    def note_membership(self, container: Collection[Any], item: Any) -> None:
+        """Guard whether a set or dict has `item`, which holds only values, and nothing else about it."""
+        self._pin(item)
+        if not (name := self.name_of(container)):
+            return
+        try:
+            test = Test.IS_IN if item in container else Test.IS_NOT_IN
+        except TypeError:  # The item cannot be hashed, whatever the container holds.
+            return
+        if type(container) is dict:
+            if (id(container), False, item) in self._seen:  # Guarded already, or stored by the call.
+                return
+            self._guard_no_alias(name.value, self._aliases.note_read(name.value, item))
+        self._guard(test, self.recording.constant(frozenset(item) if type(item) is set else item), name.value)
 
     @aborts
     def open(self, container: Any) -> None:
@@ -317,79 +369,118 @@ class Sources:
             self.recording.seen_lengths.update(container[:1])
         if kind is slice or not (name := self.name_of(container)) or id(container) in self._opened:
             return
-        self._opened.add(id(container))
-        if kind is dict:
-            if (holder := _Holder(name, False)) in self._stores.get(_ANY_KEY, ()):
-                raise Unreplayable("it goes through a dict after storing in it")
-            self._meet(holder, _ANY_KEY, self._reads, self._stores)
-        if kind is dict and container and all(map(inert.is_value, container)):
-            self.note_literal(tuple(container))
-            keys = [(type(key), key) for key in container]
-            self._guard(f"[(type(key), key) for key in {name.text}] == {self.recording.constant(keys)}")
+        if len(container) > _LONGEST_PROLOGUE:
+            raise Unreplayable("it reads too many objects")
+        self._before_reading_all(name)
+        self._opened[id(container)] = keys = tuple(container) if kind is dict else ()
+        if kind is dict and inert.is_value(keys):
+            self._guard_keys(name.value, keys)
         elif kind is list or issubclass(kind, tuple) or not container:
-            self._guard(f"len({name.text}) == {len(container)}")
+            self._guard(Test.HAS_LENGTH, name.value, self.recording.constant(len(container)))
         else:
             raise Unreplayable(f"it goes through a {kind.__name__}")
         for key, item in container.items() if kind is dict else enumerate(container):
             self._read(container, key, item, False)
 
-    @aborts
-    def note_size(self, sequence: Sequence[Any]) -> None:
-        """Guard how many items a list or a tuple has."""
-        if name := self.name_of(sequence):
-            self._guard(f"len({name.text}) == {len(sequence)}")
+    def _before_reading_all(self, name: Name) -> None:
+        """A container's length is guarded at entry, so no store of the call's may have changed it."""
+        kind = type(name.held)
+        if kind is dict:
+            if self._aliases.is_stored_in(name.value):
+                raise Unreplayable("it goes through a dict after storing in it")
+            self._guard_no_alias(name.value, self._aliases.note_read(name.value, ALL_KEYS))
+        elif not issubclass(kind, list | tuple | set | frozenset):  # A view of a dict that may be stored in.
+            raise Unreplayable(f"it goes through a {kind.__name__}")
+
+    def _guard_keys(self, mapping: ir.Value, keys: tuple[Any, ...]) -> None:
+        if keys:
+            self.note_literal(keys)
+            self._guard(Test.IS_TRUE, self._apply(guards.has_keys, mapping, self.recording.constant(keys)))
+        else:
+            self._guard(Test.IS_FALSE, mapping)
+
+    # Identity
 
     @aborts
-    def note_identity_test(self, left: object, right: object) -> None:
+    def note_identity(self, thing: object) -> None:
+        """A replay has to find this very object."""
+        if name := self.name_of(thing):
+            self._guard(Test.IS, name.value, self.recording.constant(thing))
+
+    @aborts
+    def note_identity_test(self, left: Any, right: Any) -> None:
+        """`left is right` has to come out the same at a replay."""
+        if (kind := type(left)) is not type(right):
+            return
+        if (guards.is_guarded_by_equality(left) or issubclass(kind, np.dtype)) and left == right:
+            self._guard_same_copy(left)
+            self._guard_same_copy(right)
         first, second = self.name_of(left), self.name_of(right)
-        if first and second and first is not second and first.is_early and second.is_early:
-            self._guard(f"{first.text} is not {second.text}")
-        elif bool(first) != bool(second) and type(left) is type(right) and type(left) not in ARRAY_TYPES:
-            name, other = (first, right) if first else (second, left)
-            if name and name.is_early:  # Such as `x is np.nan`, or a sentinel of NumPy's.
-                self._guard(f"{name.text} is not {self.recording.constant(other)}")
-        if can_vary(left) and (first or second):
-            self._pin(left)
-            self._pin(right)
+        known = [name.value for name in (first, second) if name and name.value.is_known_at_entry]
+        if first is second:
+            if known and id(left) in self._literals:
+                self._guard(Test.IS, known[0], self.recording.constant(left))
+        elif len(known) == 2:
+            self._guard(Test.IS_NOT, *known)
+        elif known and not (first and second) and kind not in ARRAY_TYPES:
+            # The other may be a literal, or a sentinel of NumPy's.
+            self._guard(Test.IS_NOT, known[0], self.recording.constant(right if first else left))
+        if kind in NUMBERS:
+            self._pin((left, right))
+
+    def _guard_same_copy(self, thing: Any) -> None:
+        """Wherever the call found `thing` and an equal object would pass the guards, require `thing` itself."""
+        constant = self.recording.constant
+        for variable in self._equal_sources.get(id(thing), ()):
+            self._guard(Test.IS, variable, constant(thing))
+        for key, keys in self._opened.items():
+            if any(each is thing for each in keys):
+                mapping = self._names[key].value
+                self._guard(Test.IS_TRUE, self._apply(guards.has_identical_keys, mapping, constant(keys)))
+        for source in self.recording.arrays if isinstance(thing, np.dtype) else ():
+            if source.dtype == thing:
+                self._guard(Test.IS, Attribute(source.variable, "dtype"), constant(source.dtype))
 
     # Numbers
 
+    @aborts
     def varies(self, things: Iterable[Any]) -> bool:
         """Whether there is a number among them that may be another one at a replay."""
         return any(not name.is_pinned for _, name in self._numbers(things))
 
-    def _numbers(self, things: Iterable[Any]) -> Iterable[tuple[Any, Name]]:
+    def _numbers(self, things: Iterable[Any]) -> Iterator[tuple[Any, Name]]:
+        """The named numbers among `things`, at any depth."""
         for thing in things:
             if (kind := type(thing)) in NUMBERS:
                 if name := self.name_of(thing):
                     yield thing, name
             elif kind is slice or kind in inert.CONTAINERS:
-                self.open(thing)
+                self._open(thing)
                 yield from self._numbers(inert.parts_of(thing))
 
     @aborts
     def pin(self, thing: object) -> None:
+        """Guard the value of each number in `thing`."""
         self._pin(thing)
 
     def _pin(self, thing: object) -> None:
         for number, name in self._numbers((thing,)):
-            if not name.is_pinned:
-                name.is_pinned = True
-                self._guard(self._equality(name.text, number), name.is_early, (name,))
-
-    def _equality(self, text: str, value: Any) -> str:
-        if type(value) in INTEGERS or (type(value) is float and value and value == value):
-            return f"{text} == {self.recording.constant(value)}"
-        return f"bits({text}) == {self.recording.constant(np.array(value).tobytes())}"  # Zeros have signs, NaNs differ.
+            if name.is_pinned:
+                continue
+            name.is_pinned = True
+            if name.path and number != number:  # Containers find and compare a NaN by its identity.
+                self._guard(Test.IS, name.value, self.recording.constant(number))
+            else:
+                self._guard_value(name.value, number)
 
     @aborts
-    def note_literal(self, thing: object) -> None:
+    def note_literal(self, thing: Any) -> None:
         """A value that will be the same at a replay."""
         if can_vary(thing):
             self._literals[id(thing)] = thing
             self._pin(thing)
         elif type(thing) in (tuple, frozenset):
-            for each in thing:  # type: ignore[attr-defined]
+            for each in thing:
                 self.note_literal(each)
 
     # Arrays
@@ -415,38 +506,35 @@ class Sources:
         self._shapes[id(shape)] = shape
 
     def are_one(self, first: Array, second: Array) -> bool:
-        """For equal views: whether they are of one array. Two sources that coincide now may not at a replay."""
+        """Whether two views have the same root. Two sources that coincide now may not at a replay."""
         one, other = self.name_of(first), self.name_of(second)
-        return bool(one and other and one.root is other.root)
+        return bool(one and other and one.value.root is other.value.root)
 
     @aborts
     def note_use(self, array: Array) -> None:
         self._array_name(array)
 
     def _array_name(self, array: Array) -> Name:
-        """The name of an array that is about to be used. A constant then becomes a variable like any other."""
-        if (name := self._followed(array)).root.is_constant:
-            name.root.is_constant = False
-            copy = self.recording.constant(self.constants.pop(id(owner_of(array))).copy("K"))
-            self._log(EagerPython(f"{name.root.text} = {copy}.copy('K')", (name.root,), is_independent=True))
+        """The name of an array that is about to be used. A constant array is copied into its variable first."""
+        name = self._followed(array)
+        if self._unassigned and (root := name.value.root) in self._unassigned:
+            assert type(root) is Variable
+            self._unassigned.remove(root)
+            original = ir.Constant(self.constants.pop(id(owner_of(array))).copy("K"), "constant")
+            copy = Apply(Attribute(original, "copy"), (self.recording.constant("K"),))
+            self._add_to_body(ir.Call(root, copy, is_independent=True))
         return name
 
-    def lasting_name(self, array: Array) -> Name:
-        """The name of an array that leaves the call. A view gets a variable, so that it is one object."""
-        if not (view := self._array_name(array)).viewed:
-            return view
-        name = self._name(array, Name(self.recording.variable(), space=view.space))
-        self._log(DeferredPython(f"{name.text} = {view.text}", (name, view.root), defines=name))
-        return name
+    def escaping_value(self, thing: Any) -> ir.Value | None:
+        """The value for an object that leaves the call. A view gets a variable, so that it is only one object."""
+        if type(thing) not in ARRAY_TYPES:
+            name = self.name_of(thing)
+            return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
+        if type((name := self._array_name(thing)).value) is not ir.View:
+            return name.value
+        self._add_to_body(read := ir.Read(Variable("view"), name.value))
+        return self._name(thing, read.target, name.space).value
 
     def note_write(self, array: Array) -> None:
-        for source in self._sources_by_owner.get(id(owner_of(array)), ()):
+        for source in self._arrays_by_owner.get(id(owner_of(array)), ()):
             source.is_written = self._has_effects = True
-
-    def close(self) -> None:
-        """Let go of all that the call has touched."""
-        for name in self._names.values():
-            name.held = None
-        self.is_active, self.on_abort = False, None
-        self._names.clear()
-        self.classes.clear()
