@@ -1,18 +1,18 @@
 """NumPy's memory-moving operators, bit for bit, at the speed of the memory system."""
 
-from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, show_config, using
-from onepass.functions import *  # noqa: F403
-from onepass.fusion.function import fuse
-from onepass.interop import thread_limits
-from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract
-from onepass.ops.gathering import take, take_along_axis
-from onepass.ops.joining import ascontiguousarray, concatenate, stack
-from onepass.ops.selection import where
-from onepass.ops.splitting import array_split, dsplit, hsplit, split, vsplit
+import importlib as _importlib
+import sys as _sys
+import typing as _typing
+
+import numpy as _numpy
+
+from onepass.interop import thread_limits as _thread_limits
+from onepass.support import interrupts as _interrupts
+from onepass.support import locks as _locks
 
 __version__ = "0.1.0"
 
-thread_limits.install(__version__)
+_thread_limits.install(__version__)
 
 # The names of `functions` are left out, or a star import would hide the built-in `sum`, `min` and `max`.
 __all__ = [
@@ -44,3 +44,46 @@ __all__ = [
     "vsplit",
     "where",
 ]
+
+# A name's module is imported when the name is first used. Type checkers read the imports instead.
+if _typing.TYPE_CHECKING:
+    from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, show_config, using
+    from onepass.functions import *  # noqa: F403
+    from onepass.fusion.function import fuse
+    from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract
+    from onepass.ops.gathering import take, take_along_axis
+    from onepass.ops.joining import ascontiguousarray, concatenate, stack
+    from onepass.ops.selection import where
+    from onepass.ops.splitting import array_split, dsplit, hsplit, split, vsplit
+else:
+    _NAMES = {
+        "control": "cache_clear cache_info config pool_clear pool_info profile show_config using",
+        "functions": """
+            sum min max argmin argmax count_nonzero mean var std average ptp cumsum cumprod
+            nansum nanprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd
+            exp exp2 expm1 log log2 log10 log1p sqrt power sin cos tan tanh arctan2 clip
+            roll pad diff gradient repeat tile nonzero compress bincount searchsorted
+            """,
+        "fusion.function": "fuse",
+        "ops.arithmetic": "add add_n divide maximum minimum multiply subtract",
+        "ops.gathering": "take take_along_axis",
+        "ops.joining": "ascontiguousarray concatenate stack",
+        "ops.selection": "where",
+        "ops.splitting": "array_split dsplit hsplit split vsplit",
+    }
+    _MODULES = {name: f"{__name__}.{module}" for module, names in _NAMES.items() for name in names.split()}
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if _sys.is_finalizing() and name in vars(_numpy):  # A `__del__` at exit can import nothing.
+            return vars(_numpy)[name]
+        # For such finalisers' sake an operator also brings the others and the controls, which by then cost little.
+        names = [each for each in __all__ if each != "fuse"] if ".ops." in _MODULES[name] else [name]
+        with _locks.building, _interrupts.in_imports():
+            for each in names:
+                globals()[each] = getattr(_importlib.import_module(_MODULES[each]), each)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_MODULES})

@@ -95,3 +95,32 @@ def test_lists_and_memory_maps_give_the_same_every_time(tmp_path):
             assert_same(op.where([1, 0], values, values).astype(str), np.where([1, 0], values, values).astype(str))
         with pytest.raises(OverflowError):
             op.ascontiguousarray([300], np.uint8)
+
+
+def test_importing_loads_no_operator_and_every_name_is_still_there():
+    run_python("""
+        import pickle, sys, onepass as op
+        assert not [name for name in sys.modules if name.startswith(("onepass.ops", "onepass.graph", "onepass.fusion"))]
+        listed = set(dir(op))
+        star = {}
+        exec("from onepass import *", star)
+        assert star.keys() - {"__builtins__"} == set(op.__all__) and not hasattr(op, "no_such_name")
+        from onepass import functions
+        names = {name for name in vars(functions) if not name.startswith("_")}
+        assert {*names, *op.__all__} == op._MODULES.keys() <= listed
+        assert all(getattr(op, name) is getattr(functions, name) for name in names)
+        assert pickle.loads(pickle.dumps(op.take)) is op.take
+    """)
+
+
+def test_a_name_may_first_be_used_in_a_fused_function_or_at_exit():
+    source = """
+        import numpy as np, onepass as op
+        x = np.ones(1 << 20)
+        print(*[op.fuse(lambda x: op.sum(op.multiply(x + 1, 2)))(x) for _ in range(2)])
+        class Last:
+            def __del__(self, op=op, x=x, print=print):
+                print(op.cumsum(x)[0], op.take(x, 0))
+        last = Last()
+    """
+    assert run_python(source).split() == ["4194304.0", "4194304.0", "1.0", "1.0"]

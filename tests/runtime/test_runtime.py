@@ -277,13 +277,13 @@ def test_with_no_memory_for_the_compiler_numpy_serves_until_there_is_some(prelud
         from test_runtime import X, assert_same, op
         op.config(backend="jit", threads=1)
         {prelude}
-        x, expected = X[:999], X[:999] / 7
+        x, expected, divide = X[:999], X[:999] / 7, op.divide
         with op.profile() as profile:
             for spare in [*range(256 << 10, 4 << 20, 256 << 10), 1 << 40]:
                 mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
                 resource.setrlimit(resource.RLIMIT_AS, (mapped + spare, resource.RLIM_INFINITY))
                 try:
-                    assert_same(op.divide(x, 7), expected)
+                    assert_same(divide(x, 7), expected)
                 except MemoryError:
                     assert spare < 2 << 20
         assert [event.backend for event in profile.events[-2:]] == ["numpy", "jit"]

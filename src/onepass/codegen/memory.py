@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any
 
 from onepass.codegen.function import Function
 from onepass.codegen.values import POINTER, Value, signed
 
 _POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object)
+
+
+@functools.cache
+def _fields(structure: Any) -> dict[str, tuple[int, Any]]:
+    return {name: (getattr(structure, name).offset, item) for name, item in structure._fields_}
 
 
 class Memory:
@@ -37,8 +43,8 @@ class Memory:
         return Memory(self.pointer.at(count * ctypes.sizeof(self.item)), self.item)
 
     def field(self, name: str) -> Memory:
-        item = {field[0]: field[1] for field in self.item._fields_}[name]
-        return Memory(self.pointer.at(getattr(self.item, name).offset), item)
+        offset, item = _fields(self.item)[name]
+        return Memory(self.pointer.at(offset), item)
 
     def __getitem__(self, index: Value | int) -> Any:
         place, item = self.skip(index), self.item

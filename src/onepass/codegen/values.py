@@ -57,6 +57,12 @@ POINTER, VOID = Type("pointer", 64), Type("void", 0)
 ValueLike: TypeAlias = "Value | int | float"
 
 
+def _spelled(of: Type, number: int | float) -> str:
+    if of.kind == "float":
+        return "0x" + struct.pack(">d", number).hex()
+    return "null" if of.kind == "pointer" else str(int(number) % (1 << of.bits))
+
+
 class Emitter:
     """Collects the instructions of one function. `Function` adds control flow."""
 
@@ -71,17 +77,10 @@ class Emitter:
 
     def constant(self, of: Type, number: int | float | Sequence[int]) -> Value:
         """The same number in every lane, or one for each."""
-        element = of.times(1)
-
-        def spell(number: int | float) -> str:
-            if of.kind == "float":
-                return "0x" + struct.pack(">d", number).hex()
-            return "null" if of.kind == "pointer" else str(int(number) % (1 << of.bits))
-
         if isinstance(number, Sequence):
-            text = f"<{', '.join(f'{element} {spell(each)}' for each in number)}>"
+            text = f"<{', '.join(f'{of.times(1)} {_spelled(of, each)}' for each in number)}>"
         else:
-            text = spell(number) if of.lanes == 1 else f"splat ({element} {spell(number)})"
+            text = _spelled(of, number) if of.lanes == 1 else f"splat ({of.times(1)} {_spelled(of, number)})"
         return Value(self, of, text)
 
     def coerce(self, operand: ValueLike, like: Type) -> Value:

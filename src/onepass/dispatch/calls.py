@@ -10,6 +10,7 @@ from typing import Any
 from onepass import interop
 from onepass.dispatch import cache, families, policy
 from onepass.dispatch.signature import describe, sign
+from onepass.interop import unwrapping
 from onepass.ir.operators import Operator
 from onepass.ir.problem import Refusal
 from onepass.runtime import loader
@@ -56,7 +57,7 @@ def _call(operator: Operator, *arguments: Any) -> Any:
 def _on_other_types(operator: Operator, *arguments: Any) -> Any:
     """A call whose operands may be more than arrays and numbers; and any call before there is a native entry."""
     try:
-        return interop.call_adapted(operator, arguments, dispatcher.call_unrecorded, _on_plain_types)
+        return unwrapping.call_adapted(operator, arguments, dispatcher.call_unrecorded, _on_plain_types)
     except interop.NeedsGradient:
         pass
     with locks.building, interrupts.in_imports():

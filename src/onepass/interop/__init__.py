@@ -2,13 +2,10 @@
 
 from onepass.interop.adapter import Adapter, NeedsGradient
 from onepass.interop.routing import is_tensor, register, route, routes
-from onepass.interop.unwrapping import call_adapted, call_numpy
 
 __all__ = [
     "Adapter",
     "NeedsGradient",
-    "call_adapted",
-    "call_numpy",
     "is_tensor",
     "register",
     "route",

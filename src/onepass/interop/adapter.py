@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class NeedsGradient(RuntimeError):
     """Raised by `unwrap` for a tensor whose gradient would be lost. An operator catches it, and records its call."""
 
 
-@dataclass(frozen=True, eq=False)
-class Adapter:
+class Adapter(NamedTuple):
     unwrap: Callable[[Any], NDArray[Any]]
     """Gives an `ndarray` that shares the object's memory and keeps it alive. If the memory does not hold the values
     as they are, as in a lazily conjugated tensor, it gives a read-only copy."""

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
-from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.graph import elementwise, rules
 from onepass.graph.op import destination
+from onepass.interop import unwrapping
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import Problem, Refusal, View
 from onepass.ops import references
@@ -60,7 +60,7 @@ def _into(ufunc: np.ufunc, x1: Any, x2: Any, out: Any) -> Any:
 
 
 def _binary(ufunc: np.ufunc) -> Binary:
-    name, adapted = ufunc.__name__, functools.partial(interop.call_numpy, ufunc.__name__, ufunc)
+    name, adapted = ufunc.__name__, functools.partial(unwrapping.call_numpy, ufunc.__name__, ufunc)
     operator = Operator.of(
         name,
         (Role.INPUT, Role.INPUT, Role.OUTPUT),

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.graph import elementwise
+from onepass.interop import unwrapping
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import Problem, View
 from onepass.ops import references
@@ -32,7 +32,9 @@ def where(condition: ArrayLike, x: ArrayLike = _MISSING, y: ArrayLike = _MISSING
     if out is not None:
         raise TypeError("where() takes out only together with x and y")
     given = (condition,) if x is _MISSING else (condition, x)
-    by_numpy = np.where if type(condition) is np.ndarray else functools.partial(interop.call_numpy, "where", np.where)
+    by_numpy = (
+        np.where if type(condition) is np.ndarray else functools.partial(unwrapping.call_numpy, "where", np.where)
+    )
     return fall_back("where", "without x and y it lists indices", by_numpy, *given)
 
 

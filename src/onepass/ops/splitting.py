@@ -11,6 +11,7 @@ import numpy as np
 from onepass import interop
 from onepass.dispatch.calls import dispatcher, fall_back
 from onepass.graph import rules
+from onepass.interop import unwrapping
 from onepass.ir.builder import copy as copy_region
 from onepass.ir.operators import Operator, Role
 from onepass.ir.problem import Problem, Refusal, View
@@ -113,7 +114,7 @@ def _tensor_views(tensor: Any, name: str, cuts: Any, axis: Any) -> list[Any]:
     try:
         return list(tensor.tensor_split(cuts, _cut_axis(name, tensor.shape, cuts, axis)))
     except Refusal:
-        return list(interop.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor))
+        return list(unwrapping.call_numpy(name, lambda array: _views(array, name, cuts, axis), tensor))
 
 
 def _plan(name: str, ary: View, cuts: Any, axis: Any, out: tuple[View, ...] | None) -> Problem:

@@ -65,10 +65,13 @@ else:
         return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
+_library = functools.cache(ctypes.CDLL)
+
+
 @functools.cache
 def c_address(name: str) -> int | None:
     """Where a function of Python, the C library or the system is, if this process has it."""
-    for library in (ctypes.pythonapi, *map(ctypes.CDLL, _LIBRARIES)):
+    for library in (ctypes.pythonapi, *map(_library, _LIBRARIES)):
         if hasattr(library, name):
             return ctypes.cast(library[name], ctypes.c_void_p).value
     return None

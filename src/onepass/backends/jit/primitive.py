@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onepass.backends.jit import kernel_cache
-from onepass.backends.jit.kernels import folds, loop_calls, tile
+from onepass.backends.jit.kernels import loop_calls, tile
 from onepass.backends.jit.planning import chunks, hazards, tasks
 from onepass.backends.jit.planning.folds import FoldSchedule
 from onepass.backends.jit.planning.grids import Grid, KernelKey
@@ -69,6 +69,8 @@ def _generate(kernel: KernelKey) -> Module:
         return loop_calls.generate(kernel)
     formula, schedule = kernel
     if isinstance(schedule, FoldSchedule):
+        from onepass.backends.jit.kernels import folds
+
         return folds.generate(formula, schedule, host())
     return tile.generate(formula, schedule, host())
 
