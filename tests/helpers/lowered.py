@@ -2,7 +2,7 @@
 
 from onepass.backends.jit import primitive
 from onepass.ir.problem import View
-from onepass.ir.staging import assemble
+from onepass.staging.stages import assemble
 from onepass.support import locks
 
 

@@ -9,7 +9,7 @@ from onepass.backends.jit import primitive
 from onepass.graph import reductions, ufunc_loops
 from onepass.ir.builder import Expression
 from onepass.ir.problem import View
-from onepass.ir.staging import assemble
+from onepass.staging.stages import assemble
 from onepass.support import locks
 
 _OPERANDS = 12

@@ -7,10 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onepass.graph import geometry
-from onepass.graph.geometry import Box
 from onepass.graph.op import Graph, Pointwise, Statement
+from onepass.ir import geometry
 from onepass.ir.costs import LARGE_TEMPORARY
+from onepass.ir.geometry import Box
 from onepass.ir.problem import Shape, View
 from onepass.support.hardware import cache_sizes
 

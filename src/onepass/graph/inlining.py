@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from onepass.graph import geometry
 from onepass.graph.dataflow import MOST_PIECES, Dataflow, Fate, Node
-from onepass.graph.geometry import Box
 from onepass.graph.op import Pointwise
+from onepass.ir import geometry
+from onepass.ir.geometry import Box
 from onepass.ir.problem import Refusal, View
 
 MOST_ACCESSES = 112

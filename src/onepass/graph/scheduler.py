@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from onepass.graph import dataflow, geometry, rules
+from onepass.graph import dataflow, rules
 from onepass.graph.dataflow import MOST_INLINED, MOST_LOADS, Fate, Node
-from onepass.graph.geometry import Box
 from onepass.graph.inlining import MOST_ACCESSES, Branch, Inliner, SelfOverlap, Store, Tree
 from onepass.graph.op import Graph, Pointwise, Routine, Statement
 from onepass.graph.sources import Source
+from onepass.ir import geometry
 from onepass.ir.builder import Expression, Term, copy
+from onepass.ir.geometry import Box
 from onepass.ir.problem import DType, Region, Shape, View
 
 _FURTHEST_MOVE = 8

@@ -211,7 +211,7 @@ class Place(NamedTuple):
     offset: int
     size: int
     is_scratch: bool = False
-    host: int | None = None
+    reuses_operand: int | None = None
     """If set, it lies in this operand instead: a result that is not written until the temporary is dead."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onepass.graph.op import Graph, Op, Operand, Statement
 from onepass.graph.scheduler import schedule
 from onepass.ir.problem import Form, Problem, View
-from onepass.ir.staging import assemble
+from onepass.staging.stages import assemble
 
 
 class Plan:

@@ -194,7 +194,7 @@ class Writer:
     def _start(self, access: Access, shift: int) -> tuple[int, int]:
         if place := self._temporaries.get(access.buffer):
             space = executable.SCRATCH if place.is_scratch else executable.WORKSPACE
-            return space if place.host is None else place.host, place.offset + access.offset + shift
+            return space if place.reuses_operand is None else place.reuses_operand, place.offset + access.offset + shift
         return access.buffer, access.offset + shift
 
     def _grid(self, grid: Grid, work: Pass) -> int:
@@ -225,7 +225,7 @@ class Writer:
 
 def _room(places: Iterable[Place], is_scratch: bool) -> int:
     """The bytes that the workspace or one thread's scratch takes, in pairs of lines, which CPUs fetch together."""
-    ends = [each.offset + each.size for each in places if each.is_scratch == is_scratch and each.host is None]
+    ends = [each.offset + each.size for each in places if each.is_scratch == is_scratch and each.reuses_operand is None]
     end = max(ends, default=0)
     return end + -end % (2 * CACHE_LINE)
 

@@ -15,10 +15,10 @@ import numpy as np
 from onepass.backends.jit.planning.chunks import coordinate_of
 from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.primitive import Launchable, Writer, WrittenRegion
-from onepass.ir.cutting import axes_of
 from onepass.ir.passes import Stage
 from onepass.ir.problem import Problem, Refusal, Region
 from onepass.runtime import executable
+from onepass.staging.cutting import axes_of
 
 _SHORTEST = 2
 """An axis of length 1 broadcasts, so it has plans of its own."""

@@ -18,9 +18,9 @@ from onepass.fusion.batches.sites import Site, caller
 from onepass.graph.op import Graph
 from onepass.graph.scheduler import schedule
 from onepass.ir.problem import Problem
-from onepass.ir.staging import assemble
 from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
+from onepass.staging.stages import assemble
 from onepass.support import settings
 
 _NUMPYS_ERRORS = (ArithmeticError, IndexError, MemoryError, ValueError, Warning)

@@ -6,11 +6,11 @@ from onepass.backends.jit.planning import folds, nests, tiles
 from onepass.backends.jit.planning.grids import Grid, KernelKey, Loop, region_grid
 from onepass.ir.axes import Axis
 from onepass.ir.builder import as_int64
-from onepass.ir.cutting import axes_of
 from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
 from onepass.ir.problem import Refusal, Region
 from onepass.runtime.executable import COLUMNS, PLANES, ROWS, SIGNALS
 from onepass.runtime.kernel_abi import PREFETCH, RESUME
+from onepass.staging.cutting import axes_of
 from onepass.support.hardware import cache_sizes
 
 

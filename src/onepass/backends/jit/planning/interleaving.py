@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
-from onepass.ir.forwarding import FormulaMerger
 from onepass.ir.problem import Access, Instruction, Number, Region, stores
+from onepass.staging.forwarding import FormulaMerger
 
 _MOST_CHANNELS, _MOST_INSTRUCTIONS = 16, 128
 

@@ -30,11 +30,11 @@ def allocate(lifetimes: Mapping[int, Lifetime]) -> dict[int, int]:
     return offsets
 
 
-def guests(host: Lifetime, lifetimes: Mapping[int, Lifetime]) -> list[int]:
-    """The large buffers that can take turns in the memory of `host` before its own life begins."""
-    found, free_until = [], host.first
+def fit_inside(operand: Lifetime, lifetimes: Mapping[int, Lifetime]) -> list[int]:
+    """The large buffers that can use the memory of an unfilled `operand` in sequence, before it is written."""
+    found, free_until = [], operand.first
     for buffer, (size, first, last) in sorted(lifetimes.items(), key=lambda pair: -pair[1].last):
-        if last < free_until and host.size // 2 < size <= host.size:
+        if last < free_until and operand.size // 2 < size <= operand.size:
             found.append(buffer)
             free_until = first
     return found

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 
-from onepass.ir.cutting import simplified
 from onepass.ir.passes import Fold, Pass, buffers_of
 from onepass.ir.problem import Instruction, Region
+from onepass.staging.cutting import simplified
 
 
 def reuse_folds(phases: Sequence[Sequence[Pass]]) -> list[list[Pass]]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from onepass.ir.costs import LARGEST_TASK, MOST_TASKS, task_count
-from onepass.ir.cutting import Cut, Member
 from onepass.ir.passes import Chunks, Fold
 from onepass.ir.problem import Region
+from onepass.staging.cutting import Cut, Member
 from onepass.support.hardware import cpus
 
 # These are set by benchmark list E.
@@ -66,23 +66,23 @@ def chunking(cut: Cut, scratch: Callable[[Cut], Collection[int]]) -> Chunking:
 
     if summing and summing.run < extent:
         chunks, longest = Chunks(extent, -(-extent // summing.run), summing.run, cell=cell), summing.run
-        is_sound = not _overlaps(chunks) or longest >= _FEWEST_OVERLAPPING * cell
+        is_legal = not _overlaps(chunks) or longest >= _FEWEST_OVERLAPPING * cell
         least = longest
     elif summing:
         least = max(least, summing.leaf, _FEWEST_OVERLAPPING * cell if cell > 1 else 0)
         halvings = min((pieces - 1).bit_length(), max(extent // least, 1).bit_length() - 1)
         chunks = Chunks(extent, 1 << halvings, summing.lanes, halves=True, cell=cell)
         longest = min((extent >> halvings) + 2 * summing.lanes, extent)
-        is_sound = not is_shared or summing.leaf * total <= _CHUNK_BYTES * extent
+        is_legal = not is_shared or summing.leaf * total <= _CHUNK_BYTES * extent
     else:
         longest = min(_rounded(max(-(-cut.cells // pieces), least // cell, _long_run_cells(cut, total))) * cell, extent)
-        chunks, is_sound = Chunks(extent, -(-extent // longest), longest, cell=cell), True
+        chunks, is_legal = Chunks(extent, -(-extent // longest), longest, cell=cell), True
 
     least_bytes = max(total * least // extent, _CHUNK_BYTES)
-    is_sound = is_sound and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut)))
+    is_legal = is_legal and (not _overlaps(chunks) or _may_repeat(cut, scratch(cut)))
     is_parallel = extent // least >= min(tasks, _FEWEST_CHUNKS) or tasks == 1
     pays = is_parallel and least_bytes <= _LARGEST_CHUNK and _repays_its_runs(cut, total)
-    return Chunking(cut, chunks, longest, least_bytes, is_sound and pays)
+    return Chunking(cut, chunks, longest, least_bytes, is_legal and pays)
 
 
 def _overlaps(chunks: Chunks) -> bool:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from onepass.ir.allocation import Lifetime, allocate
-from onepass.ir.chunking import Chunking, footprint
 from onepass.ir.costs import cost_of
-from onepass.ir.cutting import Cut, Member, Window
 from onepass.ir.passes import Advance, ChunkedPass, Chunks, Fold, Pairwise, Pass, Stage, buffers_of
 from onepass.ir.problem import Access, Instruction, Place, c_strides, stores
+from onepass.staging.allocation import Lifetime, allocate
+from onepass.staging.chunking import Chunking, footprint
+from onepass.staging.cutting import Cut, Member, Window
 from onepass.support.hardware import CACHE_LINE
 
 _HALVING = Pairwise(run=1 << 62, lanes=1, leaf=1)

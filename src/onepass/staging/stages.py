@@ -10,15 +10,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onepass.ir import chunking, contraction
-from onepass.ir.allocation import Lifetime, allocate, guests
-from onepass.ir.chunking import Chunking
-from onepass.ir.cutting import Cut, cuts, simplified
-from onepass.ir.forwarding import inline
 from onepass.ir.opcodes import can_fail
 from onepass.ir.passes import LoopCall, Pass, Stage, buffers_of, passes_of
 from onepass.ir.problem import Form, Place, Problem, Region, View
-from onepass.ir.reuse import reuse_folds
+from onepass.staging import chunking, contraction
+from onepass.staging.allocation import Lifetime, allocate, fit_inside
+from onepass.staging.chunking import Chunking
+from onepass.staging.cutting import Cut, cuts, simplified
+from onepass.staging.forwarding import inline
+from onepass.staging.reuse import reuse_folds
 
 _MOST_PASSES = 24
 """Adding a pass takes longer with each one that the stage has, and saves ever less."""
@@ -70,16 +70,16 @@ class _Stager:
                 self._add(work)
         self._close()
 
-    def places(self, hosts: dict[int, int]) -> dict[int, Place]:
-        """`hosts` has the sizes of the unfilled operands."""
+    def places(self, unfilled: dict[int, int]) -> dict[int, Place]:
+        """Where each temporary lies. `unfilled` has the sizes of the operands that hold nothing yet."""
         lifetimes: dict[int, Lifetime] = {}
-        sizes, places = self._sizes | hosts, dict(self._scratch)
+        sizes, places = self._sizes | unfilled, dict(self._scratch)
         for time, stage in enumerate(self.stages if self._sizes else ()):
             for buffer in _users(passes_of(stage)).keys() & sizes.keys() - places.keys():
                 lifetimes[buffer] = lifetimes.get(buffer, Lifetime(sizes[buffer], time, time))._replace(last=time)
-        for host, lifetime in [(host, lifetimes.pop(host)) for host in hosts if host in lifetimes]:
-            for buffer in guests(lifetime, lifetimes):
-                places[buffer] = Place(0, lifetimes.pop(buffer).size, host=host)
+        for operand, lifetime in [(each, lifetimes.pop(each)) for each in unfilled if each in lifetimes]:
+            for buffer in fit_inside(lifetime, lifetimes):
+                places[buffer] = Place(0, lifetimes.pop(buffer).size, reuses_operand=operand)
         return places | {buffer: Place(at, sizes[buffer]) for buffer, at in allocate(lifetimes).items()}
 
     def _stay_together(self, regions: Sequence[Region]) -> bool:

@@ -9,11 +9,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from onepass.ir.axes import simplify
+import numpy as np
+
+from onepass.ir import geometry
 from onepass.ir.costs import LARGE_TEMPORARY, bytes_of
 from onepass.ir.opcodes import OPCODES, can_fail, sets_hardware_flags
 from onepass.ir.passes import Fold, LoopCall, Pass, buffers_of
-from onepass.ir.problem import Access, Instruction, Region
+from onepass.ir.problem import Access, Instruction, Region, Shape, View
 
 _MOST_INSTRUCTIONS, _MOST_ACCESSES = 160, 48
 """Longer formulas take more time to compile than a trip through scratch memory costs."""
@@ -142,7 +144,7 @@ def _substituted(reader: Region | Fold, value: Region, buffer: int) -> Pass | No
             lines.append(formula.add(instruction, lines, reader.accesses))
             continue
         assert instruction.access is not None and store.access is not None
-        accesses = instruction.opcode == "load" and _seen_through(reader, instruction.access, value, store.access)
+        accesses = instruction.opcode == "load" and _along_reader(reader, instruction.access, value, store.access)
         if not accesses:
             return None
         copied: list[int] = []
@@ -154,40 +156,19 @@ def _substituted(reader: Region | Fold, value: Region, buffer: int) -> Pass | No
     return reader._replace(formula=tuple(formula.instructions), accesses=tuple(formula.accesses))
 
 
-def _seen_through(reader: Region | Fold, loaded: int, value: Region, stored: int) -> list[Access] | None:
+def _along_reader(reader: Region | Fold, loaded: int, value: Region, stored: int) -> list[Access] | None:
     """The value's accesses along the reader's axes, if a step along each of those is a fixed step along the value's."""
-    load, store = reader.accesses[loaded], value.accesses[stored]
-    axes, shifts = simplify(value.shape, [access.strides for access in value.accesses], stored)
-    if load.size != store.size or not all(axis.strides[stored] for axis in axes):
+
+    def view(access: Access, shape: Shape) -> View:
+        return View(access.buffer, np.dtype((np.void, access.size)), shape, access.strides, access.offset)
+
+    views = [view(access, value.shape) for access in value.accesses]
+    if any(extent > 1 and not stride for extent, stride in zip(value.shape, views[stored].strides, strict=True)):
+        return None  # Several points store to one item.
+    if not (found := geometry.follow(view(reader.accesses[loaded], reader.shape), views[stored], views)):
         return None
-
-    def coordinates(distance: int) -> list[int] | None:
-        digits, rest = [], abs(distance)
-        for axis in axes:
-            digit, rest = divmod(rest, axis.strides[stored])
-            digits.append(digit if distance >= 0 else -digit)
-        return None if rest else digits
-
-    found = [coordinates(each) for each in (load.offset - store.offset - shifts[stored], *load.strides)]
-    if None in found:
-        return None
-    origin, *steps = [each for each in found if each is not None]
-    for at, axis in enumerate(axes):
-        moves = [(extent - 1) * step[at] for extent, step in zip(reader.shape, steps, strict=True)]
-        low, high = (origin[at] + sum(pick(move, 0) for move in moves) for pick in (min, max))
-        if low < 0 or high >= axis.extent:
-            return None  # The reader runs on from one of the value's rows into the next.
-
-    def distance(digits: list[int], index: int) -> int:
-        return sum([digit * axis.strides[index] for digit, axis in zip(digits, axes, strict=True)])
-
-    return [
-        access._replace(
-            offset=access.offset + shifts[index] + distance(origin, index),
-            strides=tuple([distance(step, index) for step in steps]),
-        )
-        for index, access in enumerate(value.accesses)
-    ]
+    pairs = zip(value.accesses, found, strict=True)
+    return [access._replace(offset=each.offset, strides=each.strides) for access, each in pairs]
 
 
 def _pruned(region: Region, writes: Iterable[Instruction]) -> Region:
