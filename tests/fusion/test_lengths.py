@@ -11,6 +11,7 @@ from random_programs import describe
 
 import onepass as op
 from onepass.dispatch import policy
+from onepass.runtime import loader
 
 WIDTH = 40
 GAIN, GRID = np.linspace(1, 2, WIDTH), np.random.default_rng(0).random((48, WIDTH))
@@ -89,13 +90,14 @@ def test_a_call_that_depends_on_its_length(text, traces):
     compare(text.replace("E", "x") + " + y", [48, 64, 40, 33])
 
 
-def test_random_expressions(traces):
-    def expression(choose, depth):
-        if not depth:
-            return choose.choice("xy")
-        first, *rest = choose.choice(BY_ROWS * 8 + BY_LENGTH).split("E")
-        return first + "".join(expression(choose, depth - 1) + part for part in rest)
+def expression(choose, depth):
+    if not depth:
+        return choose.choice("xy")
+    first, *rest = choose.choice(BY_ROWS * 8 + BY_LENGTH).split("E")
+    return first + "".join(expression(choose, depth - 1) + part for part in rest)
 
+
+def test_random_expressions(traces):
     for seed in range(SEED, SEED + CASES // 2):
         choose = random.Random(seed)
         with warnings.catch_warnings(action="ignore"):
@@ -149,6 +151,125 @@ def test_new_lengths_are_not_planned():
     before = op.cache_info().misses
     assert all(len(fused(x[:length])) == length for length in range(300_001, 1_000_000, 7001))
     assert op.cache_info().misses == before
+
+
+# Writes in place
+
+warnings_do_not_raise = pytest.mark.filterwarnings("default::RuntimeWarning")
+"""A write that could raise is replayed only at its own length."""
+
+IN_PLACE_BY_ROWS = [
+    *(
+        "x *= 2.5; x += y",
+        "x += 1; return x * y",
+        "w = x + y; x[:] = w * w; y -= w; return w",
+        "x[...] = 0",
+        "x[:] = GAIN",
+    ),
+    *("x -= x.mean(1, keepdims=True)", "x += x[:, ::-1]", "v *= v; x += v[:, None]", "np.exp(x, out=x)", "i += 1"),
+    *("w = x * 2; x[:] = y; y[:] = w", "np.add(x, y, out=y); return y", "x *= np.ones(WIDTH); return x"),
+]
+IN_PLACE_BY_LENGTH = [
+    *(
+        "x[1:] += x[:-1]",
+        "i0 += 1; return x + y",
+        "x += 1; x[0] = 0",
+        "x += GRID[i + 1]",
+        "x[i0] = 0",
+        "x[i % 32] += 1",
+    ),
+    *("x += x[i % 32]", "w = np.ones(WIDTH); w += GAIN; x += w", "x -= x.mean(0)", "x[:, 0] += v", "x[x > 0.5] *= 2"),
+    *("w = x * 2; w[i0] = 0; return w", "v[:] = np.arange(48)", "w = np.zeros_like(x); w += x * x; return w"),
+    *("return np.empty_like(x.T).T.strides, np.ones_like(x, order='F'), x + y", "x += 1; y[:] = np.cumsum(x, 0)"),
+]
+
+
+def compare_in_place(source, lengths):
+    exec(f"def function(x, y, v, i, i0): {source}", space := dict(globals()))
+    fused = op.fuse(plain := space["function"])
+    for length in lengths:
+        given, expected = arguments(length), arguments(length)
+        assert outcome(fused, *given) == outcome(plain, *expected), length
+        assert_same(given, expected)
+
+
+@warnings_do_not_raise
+@pytest.mark.parametrize("source", IN_PLACE_BY_ROWS)
+def test_writes_by_rows_are_traced_once(source, traces):
+    with running_on("jit"):
+        compare_in_place(source, [50, 77, 33, 64, 1000, 1023])
+    assert len(traces) == 1
+
+
+@warnings_do_not_raise
+@pytest.mark.parametrize("source", IN_PLACE_BY_LENGTH)
+def test_other_writes_at_new_lengths(source, traces):
+    compare_in_place(source, [48, 64, 41, 33, 1001])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_random_writes(traces):
+    for seed in range(SEED, SEED + CASES // 8):
+        choose = random.Random(seed)
+        writes = [f"{choose.choice(['x +=', 'y *=', 'x[:] =', 'y[:] ='])} {expression(choose, 1)}" for _ in range(2)]
+        compare_in_place("; ".join(writes), choose.sample([40, 48, 64, 71, 99, 901], 3))
+
+
+def update(x, y):
+    x /= y
+    x += y
+
+
+@warnings_do_not_raise
+def test_arrays_that_overlap_only_beyond_their_first_rows(traces):
+    fused = op.fuse(update)
+    for length, start in [(50, 100), (61, 100), (77, 60), (91, 100), (35, 0)]:
+        given, expected = np.arange(1.0, 200), np.arange(1.0, 200)
+        fused(given[start:][:length], given[:length])
+        update(expected[start:][:length], expected[:length])
+        assert_same(given, expected)
+    assert len(traces) == 3
+
+
+def test_errors_and_warnings_of_a_write_at_another_length(traces):
+    fused = op.fuse(update)
+    with warnings.catch_warnings(action="always"):
+        for length in (64, 99):
+            fused(np.ones(length), np.ones(length))
+    with pytest.warns(RuntimeWarning, match="divide by zero") as caught:
+        fused(np.ones(71), np.arange(71.0))
+    assert (len(traces), len(caught)) == (1, 1)
+    with np.errstate(divide="raise"):
+        fused(np.ones(64), np.ones(64))
+        with pytest.raises(FloatingPointError):
+            fused(x := np.ones(71), y := np.arange(71.0)[::-1].copy())
+    assert_same(x, np.append(1 / y[:-1], np.inf))
+
+
+@warnings_do_not_raise
+def test_an_interrupt_between_blocks_leaves_no_row_out(traces, monkeypatch):
+    fused, runtime, launches = op.fuse(update), loader.load(), []
+    fused(np.ones(64), np.ones(64))
+    launch = runtime.launch
+
+    def interrupted(*arguments):
+        launches.append(None)
+        if len(launches) == 2:
+            raise KeyboardInterrupt
+        return launch(*arguments)
+
+    monkeypatch.setattr(runtime, "launch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fused(x := np.ones(107), np.full(107, 2.0))
+    assert (x == 2.5).all()
+
+
+@warnings_do_not_raise
+def test_autograd_hears_of_a_write_to_a_tensor_at_another_length(traces):
+    torch, fused = pytest.importorskip("torch"), op.fuse(update)
+    for length in (64, 99, 71):
+        fused(x := torch.ones(length), torch.ones(length))
+        assert x._version > 0
 
 
 # Masks
