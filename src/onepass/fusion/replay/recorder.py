@@ -19,8 +19,9 @@ from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
 from onepass.fusion.replay import escapes, ir
 from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Test, Variable
+from onepass.fusion.replay.names import aborts
 from onepass.fusion.replay.recording import Unreplayable
-from onepass.fusion.replay.sources import Sources, aborts
+from onepass.fusion.replay.sources import Sources
 
 _DEEPEST_VIEW = 64
 """A view of a view is one nested expression, which is evaluated at each use."""

@@ -2,14 +2,13 @@
 
 Every object that comes from outside the call is a *source*: the prologue reads it again and guards it. Arrays and
 floats vary freely within their guards. Using a float in any way that is not recorded *pins* it, which makes its value
-a guard. An object without a name was made by the call, from things that are guarded.
+a guard.
 """
 
 from __future__ import annotations
 
 import functools
 import types
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,66 +16,20 @@ from typing import Any
 import numpy as np
 
 from onepass.fusion import inert
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
-from onepass.fusion.batches.sites import Site
+from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.inert import NUMBERS, VALUES
 from onepass.fusion.replay import guards, ir
 from onepass.fusion.replay.aliases import ALL_KEYS, Aliases
 from onepass.fusion.replay.guards import can_vary
-from onepass.fusion.replay.ir import Apply, Attribute, Test, Variable
-from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
-from onepass.ir.problem import Shape
-
-_LONGEST_BODY, _LONGEST_PROLOGUE = 1 << 17, 1 << 14
-
-
-@dataclass(eq=False, slots=True)
-class Name:
-    """What the recorder knows of an object that a replay can get at."""
-
-    value: ir.Value
-    held: Any
-    """The object, so that its `id` is not reused. For an array it is a weak reference."""
-    is_array: bool
-    space: int = 0
-    """Added to an array's address to make it unique: a new array may get the address of one that has died."""
-    path: tuple[ir.Check, ...] = ()
-    """For a source, the part of the prologue that reads it and makes it safe to read from."""
-    is_pinned: bool = False
-
-    @property
-    def is_early(self) -> bool:
-        return self.value.is_known_at_entry
-
-
-def aborts(method: Callable[..., Any]) -> Any:
-    """Makes `Unreplayable` abort the recording. The call goes on, and such methods then do nothing and return False."""
-
-    def guarded(self: Sources, *arguments: Any) -> Any:
-        try:
-            return method(self, *arguments) if self.is_active else False
-        except Unreplayable as reason:
-            self.abort(str(reason), None)
-            return False
-
-    return guarded
+from onepass.fusion.replay.ir import Attribute, Test, Variable
+from onepass.fusion.replay.names import LONGEST_PROLOGUE, Name, Names, aborts
+from onepass.fusion.replay.recording import Unreplayable
 
 
 @dataclass(eq=False)
-class Sources:
-    """The half of the recorder that knows objects: their names, and the guards on them."""
+class Sources(Names):
+    """The part of the recorder that guards what the call finds."""
 
-    on_abort: Callable[[], object] | None = None
-    recording: Recording = field(default_factory=lambda: Recording(errors.current()))
-    constants: dict[int, Array] = field(default_factory=dict)
-    """Small arrays that the call made from constants alone, by the `id` of their owners. The trace fills it."""
-    classes: dict[int, type] = field(default_factory=dict)
-    """By `id`, the classes of which the call has made instances."""
-    is_active: bool = True
-    unfollowed: str = "an array comes from where the trace cannot follow"
-    """Why the call cannot be replayed if it uses an array that has no name."""
-    _names: dict[int, Name] = field(default_factory=dict)
     _literals: dict[int, object] = field(default_factory=dict)
     """Numbers are tracked by `id`. A source that is also one of these literals cannot be told from it, so is pinned."""
     _equal_sources: dict[int, list[Variable]] = field(default_factory=dict)
@@ -88,77 +41,6 @@ class Sources:
     _visited: set[int] = field(default_factory=set)
     """By `id`, the functions whose globals, cells and defaults are all guarded."""
     _aliases: Aliases = field(default_factory=Aliases)
-    _arrays_by_owner: dict[int, list[SourceArray]] = field(default_factory=dict)
-    _unassigned: set[ir.Value] = field(default_factory=set)
-    """The variables of arrays in `constants`. A replay makes such an array only if something uses it."""
-    _shapes: dict[int, Shape] = field(default_factory=dict)
-    """The tuples that `shape` has returned, by `id`. The code has not seen a length until it takes it out of one."""
-    _has_effects: bool = False
-
-    def abort(self, reason: str, site: Site | None) -> None:
-        if self.is_active:
-            self.is_active, self.recording.obstacle = False, f"{reason} ({site})" if site else reason
-            self.recording.body.clear()
-            if self.on_abort:
-                self.on_abort()
-            self.close()
-
-    def close(self) -> None:
-        """Let go of all that the call has touched."""
-        self.is_active, self.on_abort = False, None
-        self._names.clear()
-        self.classes.clear()
-
-    # Names and instructions
-
-    def name_of(self, thing: object) -> Name | None:
-        if name := self._names.get(id(thing)):
-            return name if name.held is thing or (name.is_array and name.held() is thing) else None
-        return None
-
-    def has_made(self, thing: object) -> bool:
-        """Whether it is an instance that the call has made, which no code outside the traced frames has seen."""
-        return id(type(thing)) in self.classes and not self.name_of(thing)
-
-    def _name(self, thing: object, value: ir.Value, space: int = 0) -> Name:
-        is_array = type(thing) in ARRAY_TYPES
-        name = self._names[id(thing)] = Name(value, weakref.ref(thing) if is_array else thing, is_array, space)
-        return name
-
-    def _owner_name(self, thing: object) -> Name | None:
-        """The name of an object that is read from. Classes and modules are never the call's own, so they get one."""
-        name = self.name_of(thing)
-        return self._name(thing, self.recording.constant(thing)) if not name and guards.is_static(thing) else name
-
-    def _add_to_prologue(self, check: ir.Check) -> None:
-        self.recording.prologue[check] = None
-        if len(self.recording.prologue) > _LONGEST_PROLOGUE:
-            raise Unreplayable("it reads too many objects")
-
-    def _add_to_body(self, step: ir.Recorded) -> None:
-        self.recording.body.append(step)
-        if len(self.recording.body) > _LONGEST_BODY:
-            raise Unreplayable("it has too many steps")
-
-    def _guard(self, test: Test, *operands: ir.Expression, at_entry: bool = True) -> None:
-        if at_entry:
-            self._add_to_prologue(ir.Guard(test, operands))
-        elif self._has_effects:
-            raise Unreplayable("it branches on an array's values after it has written something")
-        else:
-            self.recording.is_speculative = True
-            self._add_to_body(ir.Guard(test, operands))
-
-    def _guard_value(self, value: ir.Value, thing: object) -> None:
-        """Its type is guarded already."""
-        expected, at_entry = self.recording.constant(thing), value.is_known_at_entry
-        if guards.equality_suffices(thing):
-            self._guard(Test.EQUALS, value, expected, at_entry=at_entry)
-        else:
-            self._guard(Test.IS_TRUE, self._apply(guards.is_same, value, expected), at_entry=at_entry)
-
-    def _apply(self, function: Callable[..., Any], *arguments: ir.Expression) -> Apply:
-        return Apply(self.recording.constant(function), arguments)
 
     # Sources
 
@@ -202,15 +84,9 @@ class Sources:
             self._name(thing, read.target).path = path = (*path, read)
             if kind in ARRAY_TYPES:
                 self._add_array(thing, read.target, path)
+                self._guard_field_names(thing.dtype)
             else:
                 self._guard_parts(thing, read.target)
-
-    def _add_array(self, array: Array, variable: Variable, path: tuple[ir.Check, ...]) -> None:
-        header = layout_of(array), array.dtype, address_of(array), array.flags.num
-        source = SourceArray(variable, path, *header, is_mapped=type(array) is np.memmap)
-        self.recording.arrays.append(source)
-        self._arrays_by_owner.setdefault(id(owner_of(array)), []).append(source)
-        self._guard_field_names(array.dtype)
 
     def _guard_field_names(self, dtype: np.dtype[Any]) -> None:
         """A structured dtype is guarded by identity, but its fields can be renamed."""
@@ -278,6 +154,16 @@ class Sources:
         is_first = id(key) not in self._visited
         self._visited.add(id(key))
         return is_first
+
+    def escaping_value(self, thing: Any) -> ir.Value | None:
+        """The value for an object that leaves the call. A view gets a variable, so that it is only one object."""
+        if type(thing) not in ARRAY_TYPES:
+            name = self.name_of(thing)
+            return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
+        if type((name := self._array_name(thing)).value) is not ir.View:
+            return name.value
+        self._add_to_body(read := ir.Read(Variable("view"), name.value))
+        return self._name(thing, read.target, name.space).value
 
     # Attributes and items
 
@@ -369,7 +255,7 @@ class Sources:
             self.recording.seen_lengths.update(container[:1])
         if kind is slice or not (name := self.name_of(container)) or id(container) in self._opened:
             return
-        if len(container) > _LONGEST_PROLOGUE:
+        if len(container) > LONGEST_PROLOGUE:
             raise Unreplayable("it reads too many objects")
         self._before_reading_all(name)
         self._opened[id(container)] = keys = tuple(container) if kind is dict else ()
@@ -482,59 +368,3 @@ class Sources:
         elif type(thing) in (tuple, frozenset):
             for each in thing:
                 self.note_literal(each)
-
-    # Arrays
-
-    def _followed(self, array: Array) -> Name:
-        if not (name := self.name_of(array)):
-            raise Unreplayable(self.unfollowed)
-        return name
-
-    @aborts
-    def note_lengths(self, arrays: Iterable[Array]) -> None:
-        """What happens next may depend on how long these are."""
-        self._see_lengths(arrays)
-
-    def _see_lengths(self, arrays: Iterable[Array]) -> None:
-        for array in arrays:
-            self._followed(array)
-            self.recording.seen_lengths.update(array.shape[:1])
-
-    @aborts
-    def note_shape(self, array: Array, shape: Shape) -> None:
-        self._followed(array)
-        self._shapes[id(shape)] = shape
-
-    def are_one(self, first: Array, second: Array) -> bool:
-        """Whether two views have the same root. Two sources that coincide now may not at a replay."""
-        one, other = self.name_of(first), self.name_of(second)
-        return bool(one and other and one.value.root is other.value.root)
-
-    @aborts
-    def note_use(self, array: Array) -> None:
-        self._array_name(array)
-
-    def _array_name(self, array: Array) -> Name:
-        """The name of an array that is about to be used. A constant array is copied into its variable first."""
-        name = self._followed(array)
-        if self._unassigned and (root := name.value.root) in self._unassigned:
-            assert type(root) is Variable
-            self._unassigned.remove(root)
-            original = ir.Constant(self.constants.pop(id(owner_of(array))).copy("K"), "constant")
-            copy = Apply(Attribute(original, "copy"), (self.recording.constant("K"),))
-            self._add_to_body(ir.Call(root, copy, is_independent=True))
-        return name
-
-    def escaping_value(self, thing: Any) -> ir.Value | None:
-        """The value for an object that leaves the call. A view gets a variable, so that it is only one object."""
-        if type(thing) not in ARRAY_TYPES:
-            name = self.name_of(thing)
-            return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
-        if type((name := self._array_name(thing)).value) is not ir.View:
-            return name.value
-        self._add_to_body(read := ir.Read(Variable("view"), name.value))
-        return self._name(thing, read.target, name.space).value
-
-    def note_write(self, array: Array) -> None:
-        for source in self._arrays_by_owner.get(id(owner_of(array)), ()):
-            source.is_written = self._has_effects = True
