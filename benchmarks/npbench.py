@@ -44,7 +44,7 @@ def lists(folder, preset=None):
 
 
 def read_program(folder, case, port):
-    """Give a port's function and its arguments, or None if the program has no such port."""
+    """Return a port's function and its arguments, or None if the program has no such port."""
     info = json.loads((folder / "bench_info" / f"{case.name}.json").read_text())["benchmark"]
     stem = folder / "npbench" / "benchmarks" / info["relative_path"] / info["module_name"]
     if not (source := Path(f"{stem}_{port}.py")).exists():
@@ -79,7 +79,7 @@ class ProgramWorker:
         return [self.library.copy(each) if isinstance(each, np.ndarray) else each for each in self.arguments]
 
     def check(self):
-        """Give the time of one call, and the fingerprint of its results and arguments."""
+        """Return the time of one call, and the fingerprint of its results and arguments."""
         arguments, start = self.fresh(), perf_counter()
         result = self.function(*arguments)
         seconds = perf_counter() - start

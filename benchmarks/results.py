@@ -28,7 +28,7 @@ class Row:
         return self.case.split()[0]
 
     def time(self, mode, *names):
-        """Give the least time among these libraries, or None if none of them ran."""
+        """Return the least time among these libraries, or None if none of them ran."""
         name = self.fastest(mode, *names)
         return name and self.seconds[mode][name]
 
@@ -41,7 +41,7 @@ class Row:
         return theirs and ours and theirs / ours
 
     def excess(self, mode):
-        """Give the µs that onepass takes beyond NumPy."""
+        """Return the µs that onepass takes beyond NumPy."""
         theirs, ours = self.time(mode, "numpy"), self.time(mode, "onepass")
         return theirs and ours and (ours - theirs) * 1e6
 

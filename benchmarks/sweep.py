@@ -18,7 +18,7 @@ DENSITIES = (0.01, 0.1, 0.5, 0.5, 0.9, 0.99)
 
 
 class Draw(random.Random):
-    """Each operator's method gives a case whose arguments and result hold about `size` bytes."""
+    """Each operator's method returns a case whose arguments and result hold about `size` bytes."""
 
     def case(self, largest):
         operator = self.choice(
@@ -31,7 +31,7 @@ class Draw(random.Random):
         return max(1, round(largest ** self.random()))
 
     def array(self, dtypes, size):
-        """Give a dtype and a shape of one to four axes, with about `size` bytes."""
+        """Return a dtype and a shape of one to four axes, with about `size` bytes."""
         dtype = self.choice(dtypes)
         left, shape = max(1, size / np.dtype(dtype).itemsize), []
         for _ in range(self.randrange(4)):
@@ -49,7 +49,7 @@ class Draw(random.Random):
         return f"{dtype}:{spell_shape(*shape)}" + (self.layout(shape) if self.random() < 0.3 else "")
 
     def companion(self, dtype, shape):
-        """Give an operand that broadcasts to the shape."""
+        """Return an operand that broadcasts to the shape."""
         if self.random() < 0.25:
             shape = [self.choice((1, length)) for length in shape]
         return self.operand(dtype, shape)

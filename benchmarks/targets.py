@@ -135,7 +135,7 @@ TARGETS = {
 
 
 def targets_of(name, rows):
-    """Give the targets that one list decides by itself."""
+    """Return the targets that one list decides by itself."""
     yield from TARGETS[name](rows) if name in TARGETS else ()
     for mode in rows[0].seconds.keys() - {"first"} if rows else ():
         if ratio := mean_speed_up(rows, mode, ["baseline"]):

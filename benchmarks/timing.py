@@ -18,7 +18,7 @@ WARM_CALLS = 1500
 
 
 def timed(call, repeats=1):
-    """Give the mean time of some calls, back to back."""
+    """Return the mean time of some calls, back to back."""
     start = perf_counter()
     for _ in repeat(None, repeats):
         call()
@@ -48,7 +48,7 @@ def settle(call):
 
 
 def hot(call, seconds):
-    """Give the median time of a call on the same buffers, back to back."""
+    """Return the median time of a call on the same buffers, back to back."""
     if (first := timed(call)) > SLOW_SECONDS:
         return first
     if first < seconds:
@@ -65,7 +65,7 @@ def hot(call, seconds):
 
 
 def paced(calls, seconds):
-    """Give the median time of the next few calls, each after enough other work for threads to go to sleep."""
+    """Return the median time of the next few calls, each after enough other work for threads to go to sleep."""
     if (first := timed(next(calls))) > SLOW_SECONDS:
         return first
     deadline = perf_counter() + seconds
@@ -79,7 +79,7 @@ def paced(calls, seconds):
 
 
 def each_once(calls):
-    """Give the mean time of calls that must not repeat."""
+    """Return the mean time of calls that must not repeat."""
     start = perf_counter()
     for call in calls:
         call()
@@ -87,7 +87,7 @@ def each_once(calls):
 
 
 def compare(*calls, rounds=9, seconds=0.003):
-    """Give each call's median time, hot, over alternating rounds in this process."""
+    """Return each call's median time, hot, over alternating rounds in this process."""
     for call in calls:
         warm(call)
     samples = [[hot(call, seconds) for call in calls] for _ in range(rounds)]

@@ -34,7 +34,7 @@ class Worker:
         return self.library.version
 
     def load(self, text, modes):
-        """Give the fingerprints of a case's results and the bytes it reads, or None without a spelling."""
+        """Return the fingerprints of a case's results and the bytes it reads, or None without a spelling."""
         self.case = case = Case.parse(text)
         self.function = self.library.spell(case)
         if self.function is None:
@@ -91,7 +91,7 @@ class Worker:
         return [self.library.to_numpy(array) for array in arrays_in(result)]
 
     def elsewhere(self, stored, seed):
-        """Give the arguments in other memory. A table too large to copy is reached by other indices."""
+        """Return the arguments in other memory. A table too large to copy is reached by other indices."""
 
         def move(operand, array):
             if operand.nbytes > ROTATION_BYTES:

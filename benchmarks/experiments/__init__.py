@@ -1,4 +1,4 @@
-"""What is not a list of cases. Each module's `run` gives its targets, and the details as Markdown."""
+"""What is not a list of cases. Each module's `run` returns its targets, and the details as Markdown."""
 
 import multiprocessing
 import pkgutil

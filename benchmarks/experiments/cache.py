@@ -28,7 +28,7 @@ def add(shape):
 
 
 def times(call):
-    """Give the time of a call without the cache and with it."""
+    """Return the time of a call without the cache and with it."""
 
     def at(capacity):
         op.config(cache_size=capacity)

@@ -10,7 +10,7 @@ from benchmarks.libraries import numpy, onepass
 
 
 def bound(text):
-    """Give onepass's call for a case, not yet made."""
+    """Return onepass's call for a case, not yet made."""
     case = Case.parse(text)
     return partial(onepass.spell(case), *case.values())
 

@@ -26,7 +26,7 @@ SAMPLE_SECONDS = 0.15
 
 
 def times(call):
-    """Give the mean time of a call on one thread, and on all."""
+    """Return the mean time of a call on one thread, and on all."""
     repeats = max(1, round(SAMPLE_SECONDS / 2 / timing.compare(call, rounds=3)[0]))
 
     def on(threads):

@@ -75,7 +75,7 @@ class Model:
 
 
 def chains(size):
-    """Give each spelling's plain and fused time."""
+    """Return each spelling's plain and fused time."""
     global global_x, global_y
     global_x, global_y = x, y = vectors(size)
     model, scales, fused = Model(x, y), count(0.5), op.fuse(with_a_float)
@@ -167,7 +167,7 @@ def fruitless_costs():
 
 
 def peak_bytes(call):
-    """Give how far a call raises the resident memory. An array that is never written does not count."""
+    """Return how far a call raises the resident memory. An array that is never written does not count."""
 
     def status(field):
         return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10

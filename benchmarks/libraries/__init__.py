@@ -18,9 +18,9 @@ MOST_COMPILED_ARRAYS = 100
 class Library:
     version: str
     spell: Callable
-    """Gives the function that runs a case on its positional arguments, or None if there is none."""
+    """Returns the function that runs a case on its positional arguments, or None if there is none."""
     convert: Callable = lambda case, operand, stored: operand.view(stored)
-    """Gives an argument in the library's own array type. This is not timed."""
+    """Returns an argument in the library's own array type. This is not timed."""
     to_numpy: Callable = np.asarray
     writes_out: tuple = ()
     """The operators that take `out=`."""
@@ -28,7 +28,7 @@ class Library:
     """Brings a call to its steady state, and names the back end that then runs it."""
     release: Callable = lambda: None
     decorate: Callable = lambda program: program
-    """Gives what is timed for a whole program."""
+    """Returns what is timed for a whole program."""
     copy: Callable = np.copy
     """Gives a whole program a fresh argument. This is not timed."""
 
@@ -39,7 +39,7 @@ def look_up(table, case):
 
 
 def limit_case(read, written):
-    """Give the streaming loop that moves as many bytes, in the nearest mix of reads and writes."""
+    """Return the streaming loop that moves as many bytes, in the nearest mix of reads and writes."""
     streams = min(max(round(read / max(written, 1)), 1), 4)
     words = f"uint64:{max(1, (read + written) // (streams + 1) // 8)}"
     return "stream" + f" {words}" * (streams + 1)

@@ -37,7 +37,7 @@ def same_call():
 
 
 def imported(case):
-    """Give a table of the one function that a case names by its module, or an empty one."""
+    """Return a table of the one function that a case names by its module, or an empty one."""
     return {case.name: pkgutil.resolve_name(case.name)} if "." in case.name else {}
 
 

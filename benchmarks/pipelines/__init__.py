@@ -15,5 +15,5 @@ GATHERS = {"embedding": {0: 3, 2: 4}, "loader": {0: 1}, "join": {0: 2, 1: 2}}
 
 
 def ported(**modules):
-    """Give every pipeline, with another library's modules in the place of `np` and `special`."""
+    """Return every pipeline, with another library's modules in the place of `np` and `special`."""
     return {name: FunctionType(each.__code__, each.__globals__ | modules) for name, each in PIPELINES.items()}

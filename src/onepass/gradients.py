@@ -108,7 +108,7 @@ class _Rule(NamedTuple):
 def _rule(
     derive: Callable[..., Any], reads: Callable[[int], Sequence[int]] = lambda position: (), has_pieces: bool = False
 ) -> _Rule:
-    """`derive(gradient, wanted, shapes, *arguments)` gives the leading operands' gradients, perhaps still broadcast.
+    """`derive(gradient, wanted, shapes, *arguments)` returns the leading operands' gradients, perhaps still broadcast.
 
     It gets None for each argument that it does not read, and a list of gradients if the result is a list of pieces.
     """

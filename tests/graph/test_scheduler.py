@@ -18,7 +18,7 @@ def operands():
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """Gives the opcodes of each region that a function is scheduled as."""
+    """Returns the opcodes of each region that a function is scheduled as."""
 
     def of(function, exact=True):
         regions, schedule = [], execution.schedule

@@ -111,7 +111,7 @@ def check(call, computed=False, backend="jit"):
 
 
 def run_python(source, *arguments, **variables):
-    """Run a program, which can import these helpers, in a process of its own. Gives what it printed."""
+    """Run a program, which can import these helpers, in a process of its own. Returns what it printed."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("ONEPASS_", "OMP_", "PYTEST_"))}
     kept["ONEPASS_CACHE_DIR"] = os.environ.get("ONEPASS_CACHE_DIR", "")
     path = os.pathsep.join(

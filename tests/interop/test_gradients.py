@@ -78,7 +78,7 @@ def leaves(dtype, shape=(4, 6)):
 
 
 def gradients(call, inputs):
-    """Give the results, and the gradients of a sum of them with uneven weights."""
+    """Return the results, and the gradients of a sum of them with uneven weights."""
     results = call(*inputs)
     results = list(results) if isinstance(results, list | tuple) else [results]
     weights = [

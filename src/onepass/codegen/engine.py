@@ -74,7 +74,7 @@ def object_code(module: Module, target: Target, effort: int = 2, passes: bool = 
 
 
 def assembly(module: Module, target: Target, passes: bool = False) -> str:
-    """For reading what a kernel became."""
+    """A module's machine code as text, for people to read."""
     return str(_compiler(target, 2).emit_assembly(_parse(_text(module, target, passes), target, passes)))
 
 

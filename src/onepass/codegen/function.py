@@ -169,7 +169,7 @@ class Function(Emitter):
 
 
 class Module:
-    """Functions that are compiled together. `str` gives their IR."""
+    """Functions that are compiled together. `str` returns their IR."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}

@@ -20,7 +20,7 @@ def _fields(structure: Any) -> dict[str, tuple[int, Any]]:
 class Memory:
     """A pointer to items of a ctypes type: `memory[i]` is an item, `memory.name` a field of the first.
 
-    Reading a number or an untyped pointer gives a `Value`; anything else gives another `Memory`.
+    Reading a number or an untyped pointer returns a `Value`; anything else returns another `Memory`.
     """
 
     pointer: Value

@@ -10,13 +10,16 @@ _ELF_SYMBOL_TABLE, _MACH_O_SYMBOL_TABLE = 2, 2
 
 
 def undefined(object_code: bytes) -> set[str]:
-    """Their names in C. The JIT's objects are 64-bit and little-endian: Mach-O on macOS, and ELF even on Windows."""
+    """The C names of the undefined symbols.
+
+    The JIT's objects are 64-bit and little-endian: Mach-O on macOS, and ELF even on Windows.
+    """
     places = _in_elf(object_code) if object_code.startswith(b"\x7fELF") else _in_mach_o(object_code)
     return {object_code[place : object_code.index(0, place)].decode() for place in places}
 
 
 def _in_elf(data: bytes) -> list[int]:
-    """Where the name of each begins."""
+    """Where the name of each undefined symbol begins."""
     start, size, count = struct.unpack_from("<40xQ10xHH", data)
     # Each header's type, offset, size and link. The link of a symbol table is the section that has the names.
     sections = [struct.unpack_from("<4xI16xQQI", data, start + index * size) for index in range(count)]
@@ -30,7 +33,7 @@ def _in_elf(data: bytes) -> list[int]:
 
 
 def _in_mach_o(data: bytes) -> list[int]:
-    """The same, after the underscore that begins every name."""
+    """Where the name of each undefined symbol begins, after its leading underscore."""
     (commands,), place = struct.unpack_from("<16xI", data), 32
     for _ in range(commands):
         kind, size = struct.unpack_from("<II", data, place)

@@ -171,7 +171,7 @@ class Value:
         return self.intrinsic("smax" if self.type.kind == "signed" else "umax", other)
 
     def select(self, chosen: ValueLike, other: ValueLike) -> Value:
-        """`chosen` where this mask is set, else `other`. Two plain numbers give 64-bit integers."""
+        """`chosen` where this mask is set, else `other`. Two plain numbers return 64-bit integers."""
         like = next((each.type for each in (chosen, other) if isinstance(each, Value)), I64)
         like = like.times(max(like.lanes, self.type.lanes))
         first, second = self.code.coerce(chosen, like), self.code.coerce(other, like)
@@ -266,7 +266,7 @@ class Value:
         self.code.emit(VOID, f"store atomic {self.code.coerce(value, I64)}, {self} {ordering}, align 8")
 
     def atomic(self, operation: str, value: Value | int, ordering: str) -> Value:
-        """Apply `operation` to the 64-bit word here, and give what it held before."""
+        """Apply `operation` to the 64-bit word here, and return what it held before."""
         return self.code.emit(I64, f"atomicrmw {operation} {self}, {self.code.coerce(value, I64)} {ordering}")
 
 

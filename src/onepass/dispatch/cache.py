@@ -22,7 +22,7 @@ MOST_BYTES = 256 << 20
 
 @dataclass(eq=False)
 class Entry:
-    """What planning one signature came to."""
+    """The result of planning one signature: a primitive, or the reason why NumPy runs such calls."""
 
     backend: str
     reason: str

@@ -22,7 +22,7 @@ _DECLINED = "an index or a scalar is out of range, or another library has replac
 
 
 class Dispatcher:
-    """The ways in. They are Python functions at first, and the native entry's once that has been compiled."""
+    """The entry points of dispatch: Python functions at first, and the native entry's once that is compiled."""
 
     __slots__ = ("call", "call_unrecorded", "key", "work_so_far")
 

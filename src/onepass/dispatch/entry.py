@@ -46,7 +46,7 @@ _misses = _Misses()
 
 
 def load(slow_paths: SlowPaths) -> list[Callable[..., Any]]:
-    """Compile the entry, and give its functions `call`, `call_unrecorded` and `key`."""
+    """Compile the entry, and return its functions `call`, `call_unrecorded` and `key`."""
     code = engine.Code(generate(slow_paths))
     abi.keep_forever(code, _misses)
     return [native.builtin(name, code.address(f"entry_{name}")) for name in ("call", "call_unrecorded", "key")]

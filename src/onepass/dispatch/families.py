@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from onepass.backends.jit.stretching import Stretchable
 
 MOST_PIECES = 16
-"""For a longer join, signing each call in Python and a trial plan for each piece cost more than the kernel saves."""
+"""For a join of more arrays, building its key in Python and a trial plan for each cost more than the kernel saves."""
 _MOST_FAMILIES = 64
 _FEWEST_PLANNED = 32
 _FEWEST_CONFIRMATIONS = 2

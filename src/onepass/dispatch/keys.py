@@ -118,7 +118,7 @@ def _describe(code: Function) -> None:
 
 
 def _build_key(code: Function) -> None:
-    """Fill a key from an operator and its arguments. Gives the memory to free, if `room` was too small."""
+    """Fill a key from an operator and its arguments. Returns the memory to free, if `room` was too small."""
     key, arguments = Memory(code.arguments[0], _Key), Memory(code.arguments[1], ctypes.c_void_p)
     count, backend, room = code.arguments[2:]
     roles = Memory(Memory(abi.member(arguments[0], Operator, "role_codes"), abi.Array).data, ctypes.c_int64)

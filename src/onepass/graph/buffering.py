@@ -18,10 +18,10 @@ from onepass.ir.problem import Number
 from onepass.runtime import replaced_loops
 
 BUFFER_SIZE = 8192
-"""What `np.getbufsize()` gives unless a program changes it."""
+"""What `np.getbufsize()` returns unless a program changes it."""
 
 KEEPS_ROWS_WHOLE = np.lib.NumpyVersion(np.__version__) >= "2.3.0rc1"
-"""Older releases fill each buffer to the brim, wherever in a row that ends."""
+"""Whether NumPy's iterator buffers whole rows. Older releases fill each buffer, even if that ends mid-row."""
 
 
 class Runs(NamedTuple):

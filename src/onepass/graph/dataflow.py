@@ -62,7 +62,7 @@ class Node:
 
     @property
     def loaded(self) -> range:
-        """The places of the inputs whose sources could be inlined."""
+        """The numbers of the inputs that could be computed inline rather than loaded."""
         op = self.statement.op
         return range(op.addressed, len(self.reads)) if isinstance(op, Pointwise) else getattr(op, "inlined", range(0))
 

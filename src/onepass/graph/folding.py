@@ -25,7 +25,7 @@ _UNROLLED_FROM = 128
 
 
 class Reduction(NamedTuple):
-    """What a reduction or scan gives, and how it is computed."""
+    """What a reduction or scan returns, and how it is computed."""
 
     result: View
     opcode: str
@@ -101,7 +101,7 @@ def _parts(view: View, axis: int) -> View:
 
 
 def _positions(shape: Shape, axes: Shape) -> View:
-    """What counts through `axes` in C order, for `Expression.position`."""
+    """A view with no memory whose offsets number the points of `axes` in C order, for `Expression.position`."""
     return View.dense(NOWHERE, BOOL, tuple([extent if axis in axes else 1 for axis, extent in enumerate(shape)]))
 
 

@@ -120,7 +120,7 @@ class Inliner:
         return Branch(op, tuple(reads[: op.addressed]), tuple(arguments))
 
     def _value(self, view: View, reader: Node, sources: list[Node]) -> Tree:
-        """What `reader` finds in `view`."""
+        """The tree that computes what `reader` reads from `view`: a load, or the inlined statement that wrote it."""
         sources = [source for source in sources if geometry.overlap(view, source.output)]
         if any(source.fate is not Fate.STORED for source in sources):
             latest = sources[0]

@@ -64,7 +64,7 @@ def storing_on_error(op: Op) -> Op:
 
 
 def on_chosen(bind: Bind) -> Bind:
-    """Any predicated op in NumPy, if its arrays all have one shape."""
+    """Make NumPy run an op on just the elements that its mask chooses. Its arrays must all have one shape."""
 
     def masked(target: Any, *values: Any) -> Any:
         mask = np.broadcast_to(values[-1], target.shape)

@@ -17,7 +17,7 @@ from onepass.ir.problem import DType, Refusal, Shape, View
 
 Operand: TypeAlias = View | Weak
 Bind: TypeAlias = Callable[..., Callable[[], object]]
-"""Takes the output array and the operands, and gives the one call of NumPy's that writes the output.
+"""Takes the output array and the operands, and returns the one call of NumPy's that writes the output.
 
 That call must be compiled code, so that an interrupt comes before or after it and never in the middle.
 """
@@ -62,7 +62,7 @@ class Pointwise(Op):
     """Computes each element of its result by a formula, so it can be inlined in what reads the result."""
 
     formula: Callable[..., Term | None]
-    """Takes an `Expression`, a view for each addressed input and a term for each other. A check gives None."""
+    """Takes an `Expression`, a view for each addressed input and a term for each other. A check returns None."""
     walks: tuple[Shape, ...]
     """Each input's strides along the axes of the result."""
     addressed: int = 0

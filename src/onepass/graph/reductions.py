@@ -1,6 +1,6 @@
 """The result rules of reductions and scans. Each refuses what is irregular or unknown, and leaves that to NumPy.
 
-A rule looks only at its views' dtypes, shapes and strides. It gives a `Reduction`, which knows how to be lowered.
+A rule looks only at its views' dtypes, shapes and strides. It returns a `Reduction`, which knows how to be lowered.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _ON_BOOLS = {
     **dict.fromkeys(("multiply", "minimum", "fmin", "logical_and", "bitwise_and"), "bitwise_and"),
     **dict.fromkeys(("logical_xor", "bitwise_xor"), "bitwise_xor"),
 }
-"""The ufuncs that fold, and what each comes to on the bytes 0 and 1."""
+"""The ufuncs that can reduce, each with the opcode that it is equivalent to on the bytes 0 and 1."""
 
 
 def reduction(

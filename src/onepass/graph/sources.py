@@ -31,7 +31,7 @@ class Source(NamedTuple):
         return copy
 
     def moved_to(self, destination: View) -> tuple[Source, View]:
-        """Both as bare words, where it is only copied there."""
+        """This source and `destination`, retyped as raw words if the source is only copied there."""
         if self.formula or self.layout.dtype != destination.dtype:
             return self, destination
         return Source(opaque(self.layout)), opaque(destination)

@@ -15,10 +15,10 @@ class NeedsGradient(RuntimeError):
 
 class Adapter(NamedTuple):
     unwrap: Callable[[Any], NDArray[Any]]
-    """Gives an `ndarray` that shares the object's memory and keeps it alive. If the memory does not hold the values
-    as they are, as in a lazily conjugated tensor, it gives a read-only copy."""
+    """Returns an `ndarray` that shares the object's memory and keeps it alive. If the memory does not hold the values
+    as they are, as in a lazily conjugated tensor, it returns a read-only copy."""
     wrap: Callable[[Any, str, Sequence[Any]], Any] | None = None
-    """Gives what the caller gets, from a result, the operator's name and the original arguments."""
+    """Returns what the caller gets, from a result, the operator's name and the original arguments."""
     written: Callable[[Any], None] | None = None
     """Is told of each object whose memory a call writes to. It raises if the object's library forbids that."""
     is_array: bool = True

@@ -14,7 +14,7 @@ _MOST_ROUTES = 256
 
 
 def _wrap_memmap(result: Any, name: str, arguments: Sequence[Any]) -> Any:
-    """NumPy's `take` keeps the class of its table, though not the file. All else gives a plain array."""
+    """NumPy's `take` keeps the class of its table, though not the file. All else returns a plain array."""
     keeps_class = name == "take" and type(arguments[0]) is np.memmap and type(result) is np.ndarray
     return result.view(np.memmap) if keeps_class else result
 

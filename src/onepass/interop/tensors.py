@@ -24,7 +24,7 @@ _INT16 = np.dtype(np.int16)
 _SHARED_TYPES = "?bBhHiIlLqQefdFD"
 """The type codes that both libraries have."""
 _USUAL_DTYPES = frozenset(np.dtype(np.dtype(code).str) for code in "?bBhHiIlefdFD")
-"""Those that `from_numpy` takes as they are."""
+"""The dtypes that `from_numpy` takes as they are."""
 
 
 def unwrap(tensor: Any) -> Any:

@@ -48,7 +48,7 @@ def call_adapted(operator: Operator, arguments: Sequence[Any], enter: Runner, ca
 
 
 def _unwrappings(operator: Operator, arguments: Sequence[Any]) -> list[Unwrapping] | None:
-    """None if there is an output, or the arguments' types alone do not say what to unwrap."""
+    """The arguments to unwrap; or None if there is an output, or their types alone do not tell."""
     unwrappings = []
     for position, role in enumerate(operator.roles):
         if (thing := arguments[position]) is None or role.is_parameter:

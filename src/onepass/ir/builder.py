@@ -233,7 +233,7 @@ class Expression:
         return Index(total, extent, unit, "unchecked"), lowest * unit
 
     def _axes(self, term: Term) -> frozenset[int]:
-        """Those along which a term can change."""
+        """The axes along which a term can change."""
         needed, axes = {term.instruction}, set[int]()
         for instruction, line in reversed(self._instructions.items()):
             if line in needed:

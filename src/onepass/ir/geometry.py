@@ -118,7 +118,7 @@ def follow(view: View, frame: View, companions: Sequence[View] = ()) -> list[Vie
 
 
 def _merged_axes(frame: View, companions: Sequence[View]) -> list[tuple[int, Shape]]:
-    """Each axis's extent and everyone's stride, outermost first, with those merged that all walk as one."""
+    """Each axis's extent and every view's stride, outermost first. Axes that are contiguous in all views are merged."""
     along = zip(frame.strides, *[each.strides for each in companions], strict=True)
     axes = [(extent, strides) for extent, strides in zip(frame.shape, along, strict=True) if extent > 1 and strides[0]]
     merged: list[tuple[int, Shape]] = []

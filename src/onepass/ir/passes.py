@@ -79,7 +79,7 @@ Phases = list[tuple[Pass, ...]]
 """A sequential program over whole arrays. The passes of a phase are independent, and see what earlier phases wrote."""
 
 Temporary = Callable[[DType, Shape], View]
-"""Gives a new buffer in C order, which lasts only as long as passes use it."""
+"""Returns a new buffer in C order, which lasts only as long as passes use it."""
 
 
 class Chunks(NamedTuple):

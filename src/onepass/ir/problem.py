@@ -106,7 +106,7 @@ class Instruction(NamedTuple):
 
     Besides the rows of `opcodes.OPCODES`, there are these:
 
-    | Opcode       | Arguments                 | Gives, or does                                                     |
+    | Opcode       | Arguments                 | Returns, or does                                                   |
     |--------------|---------------------------|--------------------------------------------------------------------|
     | constant     |                           | `bits`                                                             |
     | position     |                           | its access's offset, plus each stride times the coordinate         |
@@ -131,7 +131,7 @@ class Instruction(NamedTuple):
     opcode: str
     result: Number
     reads: Number
-    """What it takes its arguments for. One that only moves items reads what it gives."""
+    """The type of its arguments. For an instruction that only moves items, that is the type of its result."""
     arguments: tuple[int, ...] = ()
     access: int | None = None
     """Which of the region's accesses it goes through."""

@@ -33,7 +33,7 @@ def take(
 ) -> Any:
     """The items of `a` at `indices` along `axis`, as `np.take`.
 
-    `mode="fill"` gives `fill_value` for every index outside `[0, n)`, so -1 can mean "no match".
+    `mode="fill"` returns `fill_value` for every index outside `[0, n)`, so -1 can mean "no match".
 
     >>> take(np.array([10, 20, 30]), [2, -1, 0], mode="fill", fill_value=np.nan)
     array([30., nan, 10.])

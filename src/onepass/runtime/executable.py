@@ -19,7 +19,7 @@ WORKSPACE, SCRATCH = -2, -3
 STACK_WORKSPACE = 32 << 10
 """Temporaries that take no more bytes than this lie on the caller's stack."""
 ROWS, COLUMNS, PLANES = 1, 2, 3
-"""The coordinates of a tile. Planes are the turns of a loop round the tiles."""
+"""The coordinates of a tile. Planes are the iterations of a loop round the tiles."""
 
 
 class Launch(ctypes.Structure):
@@ -97,12 +97,12 @@ class Grid(ctypes.Structure):
 
 
 class Loop(ctypes.Structure):
-    """A loop round the tiles, and how far one turn moves their coordinates. A stride for each access follows."""
+    """A loop round the tiles, and how far one iteration moves their coordinates. A stride for each access follows."""
 
     _fields_ = words(
-        "turns",
+        "iterations",
         "rows",
         "columns",
         "planes",
-        "flags",  # For the kernel, after the first turn.
+        "flags",  # For the kernel, after the first iteration.
     )

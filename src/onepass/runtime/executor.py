@@ -26,7 +26,7 @@ def emit(module: Module) -> None:
 
 
 def _run_task(code: Function) -> None:
-    """`run_task(job, task, thread)`, which gives the kernels' status bits."""
+    """`run_task(job, task, thread)`, which returns the kernels' status bits."""
     job, (task, thread), status = Memory(code.arguments[0], Job), code.arguments[1:], code.variable(0)
     stage = job.stage
     with code.when(stage.chunks != 0):
@@ -124,12 +124,12 @@ def _run_tiles(code: Function) -> None:
         with code.count(grid.loop_count):
             loop = Memory(record.value, executable.Loop)
             strides = Memory(loop.skip(1).pointer, ctypes.c_int64)
-            turn, rest.value = (rest.value % loop.turns.bits).to(I64), rest.value // loop.turns.bits
+            iteration, rest.value = (rest.value % loop.iterations.bits).to(I64), rest.value // loop.iterations.bits
             for remaining, step in ((rows, loop.rows), (columns, loop.columns), (planes, loop.planes)):
-                remaining.value -= turn * step
-            flags.value |= (turn != 0).select(loop.flags, 0)
+                remaining.value -= iteration * step
+            flags.value |= (iteration != 0).select(loop.flags, 0)
             with code.count(grid.accesses) as access:
-                pointers[access] = pointers[access].at(turn * strides[access])
+                pointers[access] = pointers[access].at(iteration * strides[access])
             record.value = strides.skip(grid.accesses).pointer
         with code.when((rows.value > 0) & (columns.value > 0) & (planes.value > 0)):
             shape = (rows.value.minimum(grid.tile_rows), columns.value.minimum(grid.tile_columns))
@@ -141,7 +141,7 @@ def _run_tiles(code: Function) -> None:
 
 
 def _take_floating_point_flags(code: Function) -> Value:
-    """Clear this thread's flags, and give them as NumPy's bits."""
+    """Clear this thread's flags, and return them as NumPy's bits."""
     bits, status = system.FLOATING_POINT_FLAGS, code.variable(0)
     raised = code.call("fetestexcept", I32, code.constant(I32, sum(bits)))
     with code.when(raised != 0):  # Clearing takes many times as long as testing.

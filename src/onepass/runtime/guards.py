@@ -44,7 +44,7 @@ class _Row(ctypes.Structure):
 
 
 def table(headers: Sequence[Header]) -> NDArray[np.uint8]:
-    """It mentions the dtypes by address, so the caller has to keep them."""
+    """The table that `matches` compares arrays with. It holds the dtypes' addresses, so the caller must keep them."""
     rows, axes = bytearray(), array("q")
     for view, flags, *overlap in headers:
         start, bounds = len(headers) * ctypes.sizeof(_Row) + 8 * len(axes), view.bounds if view.size else (0, 0)

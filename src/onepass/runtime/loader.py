@@ -20,7 +20,7 @@ failure = ""
 
 
 def load() -> Runtime:
-    """It refuses if generated code can never run. After a MemoryError it may be tried again."""
+    """Return the runtime, or refuse if generated code can never run. After a MemoryError it may be tried again."""
     global runtime, failure
     if runtime is None:
         with locks.building, interrupts.in_imports():

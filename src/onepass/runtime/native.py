@@ -39,7 +39,7 @@ def builtin(name: str, address: int, own: object = None, takes_keywords: bool = 
 
 
 def current_settings(code: Function) -> tuple[Value, Value]:
-    """The number of threads and the back end's name, as `settings.threads` and `settings.backend` give them."""
+    """The number of threads and the back end's name, as `settings.threads` and `settings.backend` return them."""
     found, defaults = Memory.on_stack(code, ctypes.c_void_p), Memory.of(code, settings.defaults)
     code.call("PyContextVar_Get", I32, abi.constant(code, settings.overrides), code.null, found.pointer)
     own_threads, own_backend = (abi.member(found[0], settings.Overrides, name) for name in ("threads", "backend"))

@@ -135,7 +135,7 @@ def _shrink(code: Function) -> None:
 
 
 def _tick(code: Function) -> None:
-    """Expire old spare memory, and give how much is left. If none is, the timer must now wait for its alarm."""
+    """Expire old spare memory, and return how much is left. If none is, the timer must now wait for its alarm."""
     pool = Memory.of(code, state.pool)
     pool.clock += 1
     for shelf in (state.COLD, state.WARM):

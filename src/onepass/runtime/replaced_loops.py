@@ -49,7 +49,7 @@ def slots(name: str, reads: Number) -> list[Slot]:
 
 
 def slots_of(problem: Problem) -> list[Slot]:
-    """Those of every ufunc that a Problem computes."""
+    """The `slots` of every ufunc that a Problem computes."""
     return [slot for name, reads in dict.fromkeys(_ufuncs(problem)) for slot in slots(name, reads)]
 
 

@@ -59,7 +59,7 @@ def emit(module: Module, target: Target) -> None:
 
 
 def _spin(code: Function, target: Target, since: Value, yields_after: int) -> Value:
-    """Wait a moment, and give the time since the waiting began. After a while, offer the CPU to other threads."""
+    """Wait a moment, and return the time since the waiting began. After a while, offer the CPU to other threads."""
     if target.is_x86:
         code.call("llvm.x86.sse2.pause", VOID)
     else:
@@ -102,8 +102,8 @@ def _wake_helpers(code: Function, index: Value | int, size: Value) -> None:
 
 def _claim_tasks(code: Function) -> None:
     (job, index, size), status = code.arguments, code.variable(0)
-    with code.count(index + size, index) as turn:
-        owner = Memory.of(code, team).workers[(turn < size).select(turn, turn - size)]
+    with code.count(index + size, index) as iteration:
+        owner = Memory.of(code, team).workers[(iteration < size).select(iteration, iteration - size)]
         end, counter = owner.end_task, _word(owner, "next_task")
         with code.loop() as loop:
             # Relaxed: the counter only hands out numbers. The gate orders the data.
@@ -158,7 +158,7 @@ def _join_in(code: Function, target: Target, shared: Memory, index: Value) -> No
 
 
 def _run_stage(code: Function, target: Target) -> None:
-    """Run all of a job's tasks on up to so many threads, and give their status."""
+    """Run all of a job's tasks on up to so many threads, and return their status."""
     job, shared = Memory(code.arguments[0], Job), Memory.of(code, team)
     size = code.arguments[1].minimum(job.stage.threads)
     with code.when(size > 1):

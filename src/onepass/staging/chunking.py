@@ -55,7 +55,7 @@ def footprint(cut: Cut, scratch: Collection[int] = ()) -> int:
 
 
 def chunking(cut: Cut, scratch: Callable[[Cut], Collection[int]]) -> Chunking:
-    """`scratch` gives the buffers that no other stage uses."""
+    """`scratch` returns the buffers that no other stage uses."""
     summing, is_shared = cut.summing, len(cut.members) > 1
     extent = next((member.extent for member in cut.members if member.is_split), cut.cells)
     cell, total = extent // cut.cells, max(footprint(cut), 1)
@@ -141,6 +141,6 @@ def _inner_spans(member: Member, total: int) -> list[int]:
 
 
 def _rounded(cells: int) -> int:
-    """Up to a number that splits no vector or cache line, if that adds little."""
+    """Round a chunk's length up so that it splits no vector or cache line, if that adds little."""
     grain = min(64, 1 << max(cells.bit_length() - 3, 0))
     return cells + -cells % grain

@@ -118,7 +118,7 @@ class Cut(NamedTuple):
 
     @property
     def summing(self) -> Pairwise | None:
-        """The order that the chunks have to follow."""
+        """The order of a pairwise sum along the cut axis, if there is one. The chunks have to follow it."""
         return next(iter(_summing(self.members)), None)
 
     def uses(self, buffer: int) -> list[tuple[Member, Access]]:
@@ -133,7 +133,7 @@ class Cut(NamedTuple):
         return self.window(buffer) is not None
 
     def window(self, buffer: int) -> Window | None:
-        """None if different cells may touch the same bytes."""
+        """The bytes of a buffer that each cell touches; or None if different cells may touch the same ones."""
         span, period, ranges = self.spans.get(buffer, 0), 0, []
         for member, access in self.uses(buffer):
             stride = access.strides[member.axis]
@@ -146,8 +146,8 @@ class Cut(NamedTuple):
             low, high = (access.offset + sum([pick(each, 0) for each in reaches]) for pick in (min, max))
             ranges.append((low, high + access.size))
         if period:
-            turns = [(low - ranges[0][0] + period // 2) // period * period for low, _ in ranges]
-            ranges = [(low - turn, high - turn) for (low, high), turn in zip(ranges, turns, strict=True)]
+            shifts = [(low - ranges[0][0] + period // 2) // period * period for low, _ in ranges]
+            ranges = [(low - shift, high - shift) for (low, high), shift in zip(ranges, shifts, strict=True)]
         start, end, stride = min(ranges)[0], max([high for _, high in ranges]), span // self.cells
         return Window(start, stride, period) if end - start <= abs(stride) and not 0 < period < abs(span) else None
 

@@ -88,7 +88,7 @@ class Profile:
 
 @dataclass(eq=False)
 class _Route:
-    """What has been noted so far of the call that is being recorded."""
+    """The back end, reason and parts noted so far for the call that is being profiled."""
 
     backend: str = "jit"
     reason: str = ""

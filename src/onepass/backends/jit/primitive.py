@@ -93,7 +93,7 @@ class Writer:
         self.regions: list[WrittenRegion] = []
         self.data = bytearray(ctypes.sizeof(executable.Launch))
         self.referents: list[object] = [view.dtype for view in (*problem.operands, *problem.results)]
-        """What owns the addresses in the executable."""
+        """Keeps alive the objects whose addresses the executable holds."""
         self._temporaries, self._cost = problem.temporaries, 0
         self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.RegionPlan, int]]] = {}
         self._grids: dict[Hashable, tuple[Grid, int]] = {}

@@ -70,7 +70,7 @@ def _form(problem: Problem, regions: Sequence[Region]) -> object:
 
 
 def _cut(writer: Writer, written: WrittenRegion, region: Region, shortest: Region) -> tuple[int, int] | None:
-    """Make a region's grid end where its record says. Gives the axis that varies, and the grid's items for each."""
+    """Make a region's grid end where its record says. Returns the axis that varies, and the grid's items for each."""
     varying = [axis for axis, extent in enumerate(region.shape) if extent != shortest.shape[axis]]
     if not varying:
         return None

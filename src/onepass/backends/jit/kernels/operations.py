@@ -25,7 +25,7 @@ from onepass.ir.problem import Number
 from onepass.runtime.kernel_abi import BAD_INDEX
 
 Emit = Callable[..., Value]
-"""Takes the kernel's `Numbers`, the arguments' `Number` and their items; gives the result's item."""
+"""Takes the kernel's `Numbers`, the arguments' `Number` and their items; returns the result's item."""
 
 
 Emitters = dict[str, Emit]

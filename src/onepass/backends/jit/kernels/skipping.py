@@ -33,7 +33,7 @@ def as_chosen(block: Block) -> Block:
 
 @contextmanager
 def chosen_rows(kernel: Kernel, top: Value, bottom: Value, distance: Value) -> Iterator[tuple[Value, Value]]:
-    """Yield each row that is not left out, and the one that comes about `distance` turns later."""
+    """Yield each row that is not left out, and the one that comes about `distance` iterations later."""
     code, mask = kernel.code, row_mask(kernel)
     if mask is None:
         with code.count(bottom, top) as row:
@@ -42,8 +42,8 @@ def chosen_rows(kernel: Kernel, top: Value, bottom: Value, distance: Value) -> I
     listed = code.stack((_BAND + _LANES) * U16.size)
     with code.count(bottom, top, _BAND) as band:
         found = _list_rows(kernel, mask, band, (bottom - band).minimum(_BAND), listed)
-        with code.count(found) as turn:
-            places = (turn, (turn + distance).minimum(found - 1))
+        with code.count(found) as iteration:
+            places = (iteration, (iteration + distance).minimum(found - 1))
             row, ahead = (band + listed.at(each * U16.size).load(U16).to(band.type) for each in places)
             yield row, ahead
 

@@ -37,7 +37,7 @@ def _nested(kernel: KernelKey, rows: Axis, columns: Axis, outer: list[Axis], til
     loops = [Loop(-(-rows.extent // tile_rows), tile_rows, 0, 0, RESUME * rows.ordered, down)]
     loops += [Loop(axis.extent, 0, 0, axis is cut, RESUME * axis.ordered, axis.strides) for axis in reversed(outer)]
     coordinate = 0 if cut is None else ROWS if cut is rows else COLUMNS if cut is columns else PLANES
-    loops = [loop for loop in loops if loop.turns > 1]
+    loops = [loop for loop in loops if loop.iterations > 1]
     return Grid(kernel, rows, columns, tile_rows, columns.extent, loops, [0] * len(rows.strides), cut=coordinate)
 
 

@@ -12,7 +12,7 @@ from onepass.ir.problem import Number
 from onepass.support.hardware import CACHE_LINE
 
 _ACCUMULATORS = 4
-"""So many vectors in flight hide the latency of an addition."""
+"""This many independent accumulators hide the latency of an addition."""
 _HEAVY_WORK = 24
 """A longer formula hides it by itself."""
 _ROW_COST = 512

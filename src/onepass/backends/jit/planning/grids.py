@@ -22,7 +22,7 @@ KernelKey = tuple[Formula, Schedule | FoldSchedule] | int
 class Loop(NamedTuple):
     """As `executable.Loop`."""
 
-    turns: int
+    iterations: int
     rows: int
     columns: int
     planes: int
@@ -50,11 +50,11 @@ class Grid(NamedTuple):
 
     @property
     def runs(self) -> int:
-        return math.prod([loop.turns for loop in self.loops]) // self.grain
+        return math.prod([loop.iterations for loop in self.loops]) // self.grain
 
 
 def region_grid(region: Region, nest: LoopNest, tiling: Tiling) -> Grid:
     flags = tiling.flags | SIGNALS * any(map(sets_hardware_flags, region.formula)) | IN_PLACE * updates_in_place(region)
-    loops = [Loop(loop.turns, loop.rows, loop.columns, 0, 0, loop.strides) for loop in tiling.loops]
+    loops = [Loop(loop.iterations, loop.rows, loop.columns, 0, 0, loop.strides) for loop in tiling.loops]
     shape = (nest.rows, nest.columns, tiling.rows, tiling.columns)
     return Grid((region.formula, nest.schedule), *shape, loops, nest.shifts, flags, tiling.grain)

@@ -24,7 +24,7 @@ _CHAINED_LANES = 32
 _SPARSE = 16
 """A compress that keeps one element in so many visits only those. Set by benchmark list F."""
 _FEWEST_SHIFTED = 5
-"""So many accesses with one row stride are taken for a stencil, which gets a kernel that knows this."""
+"""This many accesses with the same row stride count as a stencil, whose kernel is specialised for that."""
 _LIGHT_WORK = 8
 """A formula of no more work does two cache lines in a block, or the loop itself would take much of the time."""
 _HEAVY_WORK = 48

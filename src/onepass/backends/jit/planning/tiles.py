@@ -30,9 +30,9 @@ _GATHER_COST = 12
 
 
 class TileLoop(NamedTuple):
-    """A loop round the tiles, and how far one turn moves the tile's first row, its first column and each access."""
+    """A loop round the tiles, and how far one iteration moves the tile's first row and column, and each access."""
 
-    turns: int
+    iterations: int
     rows: int
     columns: int
     strides: Shape
@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return math.prod(loop.turns for loop in self.loops)
+        return math.prod(loop.iterations for loop in self.loops)
 
 
 def cost(region: Region, nest: LoopNest) -> int:
@@ -109,18 +109,18 @@ def choose(region: Region, nest: LoopNest, elements: int, footprint: int) -> Til
     else:
         loops = [across, *sorted([down, *others], key=lambda loop: loop.strides[lead])]
     return Tiling(
-        height, width, [loop for loop in loops if loop.turns > 1], _flags(region, nest, height, width, footprint)
+        height, width, [loop for loop in loops if loop.iterations > 1], _flags(region, nest, height, width, footprint)
     )
 
 
 def _choose_ordered(region: Region, nest: LoopNest, elements: int, footprint: int) -> Tiling:
-    """Ordered axes are never cut. The loops over the outer ones come first, and one thread runs all their turns."""
+    """Ordered axes are never cut. The loops over the outer ones come first, and one thread runs them whole."""
     rows, columns = nest.rows, nest.columns
     ordered, others = (
         [TileLoop(axis.extent, 0, 0, axis.strides) for axis in reversed(nest.outer) if axis.ordered == wanted]
         for wanted in (True, False)
     )
-    grain = math.prod([loop.turns for loop in ordered])
+    grain = math.prod([loop.iterations for loop in ordered])
     elements //= grain * (rows.extent if rows.ordered else 1)
     narrowest = _LONG_ROW_BYTES // traits(region.formula).widest(columns)
     width = columns.extent if columns.ordered else _even_share(columns.extent, max(elements, narrowest), _GRAIN)
@@ -129,7 +129,7 @@ def _choose_ordered(region: Region, nest: LoopNest, elements: int, footprint: in
         if rows.ordered
         else _even_share(rows.extent, max(elements, _FEWEST_ELEMENTS // 4) // width, nest.schedule.short_rows or 1)
     )
-    loops = [loop for loop in (*ordered, *_round_tiles(nest, height, width), *others) if loop.turns > 1]
+    loops = [loop for loop in (*ordered, *_round_tiles(nest, height, width), *others) if loop.iterations > 1]
     return Tiling(height, width, loops, _flags(region, nest, height, width, footprint) | IN_PLACE, grain)
 
 
