@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -14,8 +16,15 @@ def _poisoned(*layout):
 
 @pytest.fixture(autouse=True)
 def _poison_unfilled_arrays(monkeypatch):
-    """So that reading a result before it is computed shows, even where its block held the right values."""
-    monkeypatch.setattr(headers, "_NEW_ARRAY", _poisoned)
+    """So that reading a result before it is computed shows, even where its block held the right values.
+
+    Layouts are cached, so this is a property of their class: it covers those that earlier tests have made.
+    """
+
+    def empty(layout):
+        return functools.partial(_poisoned, layout.shape, layout.dtype, None, 0, layout.strides)
+
+    monkeypatch.setattr(headers.Layout, "empty", property(empty, headers.Layout.empty.__set__))
 
 
 @pytest.fixture

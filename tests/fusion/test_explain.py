@@ -1,12 +1,19 @@
 """`explain` tells why, and leaves things as they were."""
 
+import collections
+import contextlib
 import json
+import os
 import re
+import textwrap
+import time
+import types
 import warnings
 
 import numpy as np
 import pytest
 from judging import assert_same
+from random_programs import describe
 
 import onepass as op
 
@@ -42,6 +49,87 @@ def test_foreign_effects_happen_once_and_are_named(capsys):
     assert capsys.readouterr().out == "turn\n" * 3
     assert re.search(r"break at print: .*print after the arithmetic.*, 3 times", text)
     assert "It cannot be replayed: print is foreign code" in text
+
+
+class Settings:
+    rate = 0.5
+
+    @property
+    def level(self):
+        return self._level
+
+    @level.setter
+    def level(self, value):
+        self._level = value
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+
+def long_helper(x):
+    for _ in range(2):
+        x *= 0.5
+        x += 3
+
+
+inexact = op.fuse(long_helper, exact=False)
+
+STORES = {
+    "a long helper": "time.time(); [long_helper(box.x) for _ in range(5)]",
+    "a long loop": "for i in range(2000): box.x[i % 9] += 1\n    box.n += 1; box.x *= 2",
+    "another fused function": "inexact(box.x)",
+    "an exception": "box.x += 1; box.n = 1; raise KeyError",
+    "list methods": "box.row.append(4); box.row.pop(0); box.row.sort(reverse=True); box.row += [1]",
+    "slices": "box.row[1:] = []; del box.row[0]",
+    "dict methods": "box.table.pop('a'); box.table.update(a=5, c=1); box.table |= {'d': 1}",
+    "deletions": "del box.table['a'], box.n",
+    "other containers": "box.seen.add(1); box.queue.appendleft(1); box.counts['a'] += 1; box.bytes[0] = 1",
+    "a class's attribute": "box.settings.rate = 2; Settings.rate = 3; Settings.new = 1",
+    "a setter": "box.settings.level = 2",
+    "a slot": "box.slotted.value = 1",
+    "setattr": "setattr(box, 'n', 4); delattr(box, 'row')",
+    "globals and cells": "global NEW; nonlocal cell; NEW = cell = 5",
+    "records and objects": "box.records['a'] = 2; box.objects[0] = 3; box.x.flat[3] = 8",
+    "foreign code on arguments": "np.random.default_rng(0).shuffle(given[0]['x']); list.clear(given)",
+}
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_what_the_function_stored_is_restored(name):
+    def state():
+        plain = [
+            list(box.table),
+            list(box.queue),
+            set(box.seen),
+            bytes(box.bytes),
+            repr(box.records),
+            list(box.objects),
+        ]
+        named = [set(vars(Settings)), Settings.rate, hasattr(box.slotted, "value"), "NEW" in space]
+        return describe([box.x, given, vars(box.settings), box.counts, box.table, box.row, box.n], []), plain, named
+
+    source = f"def function(given):\n    cell\n    {STORES[name]}".replace("    cell\n    global", "    global")
+    box = types.SimpleNamespace(x=np.ones(999), n=0, row=[1, 2, 3], table={"a": 1, "b": 2}, seen=set())
+    vars(box).update(queue=collections.deque(), counts=collections.Counter(), bytes=bytearray(2), slotted=Slotted())
+    vars(box).update(settings=Settings(), records=np.ones(3, [("a", "f4")]), objects=np.ones(2, object))
+    space, given = {**globals(), "box": box}, [{"x": np.arange(99.0)}]
+    exec("def make(cell):\n" + textwrap.indent(source, "    ") + "\n    return function", space)
+    before, function = state(), space["make"](1)
+    with pytest.raises(KeyError) if name == "an exception" else contextlib.nullcontext():
+        op.fuse(function).explain(given)
+    assert state() == before
+    assert function.__closure__[0].cell_contents == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not date the writes to a mapped file")
+def test_a_mapped_file_that_is_only_read_is_not_written(tmp_path):
+    mapped = np.memmap(path := tmp_path / "mapped", float, "w+", shape=1 << 14)
+    mapped.flush()
+    os.utime(path, (0, 0))
+    op.fuse(lambda x: (time.time(), x * 2)).explain(mapped)
+    mapped.flush()
+    assert path.stat().st_mtime == 0
 
 
 def test_names_stay_text():

@@ -14,7 +14,7 @@ FLOATS = ["dt", "self.rate", "SCALE", "D['k']", "0.5", "(dt * 2 - self.rate)", "
 FLOATS += ["max(self.count, len(x) * 200)", "(3000 % (self.count + 7))", "min(dt, SCALE)", "D.get('j', 1.5)", "len(D)"]
 
 MODULE = """
-import collections, contextlib, dataclasses, functools, math
+import collections, contextlib, dataclasses, functools, math, warnings, weakref
 from numpy.lib.stride_tricks import sliding_window_view
 import numpy as np
 import onepass as op
@@ -24,6 +24,28 @@ def shifted(a): return a - 1
 def bump(a, by=1):
     a += by
     return a
+def relax(a):
+    for _ in range(2):
+        a = a * 0.5 + 1
+    return a
+def recycle(a):
+    if a.flags.writeable:
+        a[1] = 6
+def lending(a):
+    try:
+        yield a
+        yield a * 2
+    finally:
+        recycle(a)
+def watched(a):
+    weakref.finalize(token := World(), recycle, a)
+    return token
+class Lease:
+    def __init__(self, a): self.a = a
+    def __del__(self): recycle(self.a)
+def leased(a, b):
+    lease = Lease(a)
+    return a + b
 HELPER, COMBINE, MAKE = twice, op.add, np.ones
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -81,8 +103,8 @@ class Writer:
         return self.fill(self.pick(*EXPRESSIONS, *EXPRESSIONS[:6] * 3), depth - 1 - self.pick(0, 0, 1))
 
     def statement(self, depth=1):
-        kinds = [BINDINGS] * 5 + [WRITES] * 3 + [STORES] + [BLOCKS] * depth + [FOREIGN] * 2 * (not self.is_pure)
-        template = self.pick(*self.pick(*kinds))
+        kinds = [BINDINGS] * 5 + [WRITES] * 3 + [STORES] + [BLOCKS] * depth + [FOREIGN] * 3 * (not self.is_pure)
+        template = self.pick(*self.pick(*kinds, LOOPS))
         if self.is_pure and template.startswith(("try", "with contextlib")):
             template = self.pick(*WRITES)
         text = self.fill(template, 2)
@@ -104,6 +126,7 @@ class Writer:
         return MODULE.format(body=textwrap.indent("\n".join(lines), " " * 8))
 
 
+# Which zero `max` and its kin return is left open, so `+ 0` follows them.
 EXPRESSIONS = [
     *("($E + $E)", "($E * $F)", "($E - $A)", "($F + $E)", "np.where($E > $A, $E, $F)", "($E * $E)"),
     *("(-$E)", "abs($E)", "($E / $A)", "($E // 3)", "($E ** 2)", "np.sqrt(abs($E))", "np.exp($E % 3)"),
@@ -113,9 +136,9 @@ EXPRESSIONS = [
     *("np.pad($E[$S, $S], 1, 'edge')", "np.pad($E[$S], ((2, 0), (0, 0)), 'wrap')", "np.gradient($E)[1]"),
     *("np.concatenate([$E[:2], $E[2:]])", "np.hstack([$E[:, 3:], $E[:, :3]])", "np.stack([$E, $A], -1)[..., 0]"),
     *("np.diff($E, append=0)", "np.tile($E[:1], (len(x), 1))", "$E.ravel()[::-1].reshape(x.shape)"),
-    *("($E - $A.mean(axis=0))", "($E * $E.max(axis=1, keepdims=True))", "($E + $E.sum())", "np.cumsum($E, 1)"),
+    *("($E - $A.mean(axis=0))", "($E * ($E.max(axis=1, keepdims=True) + 0))", "($E + $E.sum())", "np.cumsum($E, 1)"),
     *("($A @ $E)", "np.sort($E)", "($E + $A[0])", "($E * $A[1, 2])", "($E + np.arange(len(x)))"),
-    *("np.zeros_like($E)", "np.full(x.shape, $F)", "(np.ones(x.shape) * $F)", "np.clip($E, $F, 9)"),
+    *("np.zeros_like($E)", "np.full(x.shape, $F)", "(np.ones(x.shape) * $F)", "(np.clip($E, $F, 9) + 0)"),
     *(
         "HELPER($E)",
         "self.scaled($E)",
@@ -130,10 +153,10 @@ EXPRESSIONS = [
         "np.resize($E[$A > 2], x.shape)",
     ),
     *("np.choose(i % 2, [$E, $A])", "np.repeat($E, 2, 0)[1::2]", "($E + np.bincount(i % 5, $A[0], len(x)))"),
-    *("($E if $F > 1 else $A)", "($A if $A is $A else $E)", "np.maximum($E, $A)", "($E * max($F, $F))"),
+    *("($E if $F > 1 else $A)", "($A if $A is $A else $E)", "(np.maximum($E, $A) + 0)", "($E * max($F, $F))"),
 ]
 EXPRESSIONS += [
-    *("COMBINE($E, $A)", "($E + MAKE(len(x)))", "Pair($E, $F).first", "Record($E).value", "($E + $E.max())"),
+    *("COMBINE($E, $A)", "($E + MAKE(len(x)))", "Pair($E, $F).first", "Record($E).value", "($E + ($E.max() + 0))"),
     *("sliding_window_view($E, 1, 0)[..., 0]", "np.einsum('ij->ji', $E)", "np.flip($E)", "np.float_power($E, 2)"),
     *("np.broadcast_to($E[0], x.shape)", "($E + np.diagonal($E))", "$E.astype('i4')", "($E * np.array([$F, 1])[0])"),
     *("($E + np.may_share_memory($A, $A))", "($E + np.modf($E.mean())[0])", "($E + $A[1, 1, ...] + $A[:0].sum())"),
@@ -205,7 +228,17 @@ FOREIGN = [
         "NEW = np.frombuffer($E.copy().data, 'u1')[:x.size].reshape(x.shape) * 1.0",
     ),
     *("NEW = next(iter(map(HELPER, [$E])))", "vars(self)['u'][0] += 1", "np.random.default_rng(0).shuffle($A)"),
+    *("lease = Lease($A); NEW = $E; lease = None", "lease = watched($A); NEW = $E; del lease", "NEW = leased($A, $E)"),
+    *("self.lease = Lease($A); NEW = $E; self.lease = None", "lease = lending($A); NEW = next(lease) + $E; del lease"),
+    *("for each in lending($A):\n    NEW = each + $E\n    break", "NEW = sum(list(lending($A)))"),
+    "with warnings.catch_warnings(record=True, action='always') as caught:\n"
+    "    1 / $A\n    NEW = $E / $A\n    if caught:\n        LOG.append([str(each.message) for each in caught])",
 ]
+LOOPS = [
+    "NEW = $E\nfor _ in range(4):\n    NEW = relax(NEW)",
+    "NEW = relax($E)\nfor k in range(30):\n    $A[1, k % 5] += 1\nNEW = relax(NEW)",
+]
+"""Under the default policy a long helper is fused by itself, and a loop over items ends the trace."""
 
 
 def _foreign(function):
@@ -231,7 +264,7 @@ class Run:
         world.table = draw.choice([space["D"], {}])
         self.arguments = [self.array(), self.array(), self.indices(), 0.75, (None, self.array())]
         space.update(
-            read=_foreign(lambda array: zlib.crc32(np.nan_to_num(array + 0.0).tobytes())),
+            read=_foreign(lambda array: zlib.crc32(np.nan_to_num(array).tobytes())),
             write=_foreign(lambda array: array.__setitem__(1, 4)),
             write_everything=_foreign(lambda: [array.__setitem__(2, 3) for array in self.arrays]),
             call_back=_foreign(lambda function, array: wrap(function)(function(array))),
@@ -304,11 +337,11 @@ def _interrupt(number):
 
 
 def describe(thing, seen):
-    """Types, layouts, bits, and which arrays are the same or share memory. Any NaN will do, and either zero."""
+    """Types, layouts, bits, and which arrays are the same or share memory. Any NaN will do."""
     if isinstance(thing, np.ndarray | np.generic | float):
         array = np.asarray(thing)
         with np.errstate(all="ignore"):
-            settled = np.where(array != array, np.nan, array + 0) if array.dtype.kind in "fc" else array
+            settled = np.where(array != array, np.nan, array) if array.dtype.kind in "fc" else array
         bits = zlib.crc32(settled.tobytes())
         if not isinstance(thing, np.ndarray):
             return type(thing).__name__, bits

@@ -8,7 +8,7 @@ from collections.abc import Container
 from typing import Any
 
 from onepass.fusion.batches.batch import Buffer, BufferOffset
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
+from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, is_borrowed, layout_of, owner_of
 from onepass.runtime.state import POOLED_FROM
 
 HELD_ONCE = 2
@@ -18,7 +18,7 @@ _SLACK_BYTES = 1 << 20
 
 
 class Buffers:
-    __slots__ = ("_existing", "_large", "all", "has_new_large", "new", "written")
+    __slots__ = ("_existing", "_large", "all", "has_borrowed", "has_new_large", "new", "written")
 
     def __init__(self) -> None:
         self.all: list[Buffer] = []
@@ -28,8 +28,11 @@ class Buffers:
         """Those that existed, and that a statement writes to."""
         self.has_new_large = False
         """Whether `holds_too_much` may have changed its answer."""
+        self.has_borrowed = False
+        """Whether one lies in memory that may be freed at any time, so that its statement cannot wait."""
         self._existing: dict[tuple[int, Layout], Buffer] = {}
         self._large: list[Buffer] = []
+        """Those that existed and lie in a large array, however small a part of it they are."""
 
     def only(self, kept: Container[Buffer]) -> Buffers:
         part = Buffers()
@@ -63,7 +66,8 @@ class Buffers:
         if not (found := self._existing.get(key := (address_of(thing), layout))):
             self.all.append(found := Buffer(layout, key[0], thing))
             self._existing[key] = found
-            if layout.nbytes >= POOLED_FROM:
+            self.has_borrowed |= not thing.flags.owndata and is_borrowed(thing)
+            if (thing if thing.base is None else owner_of(thing)).nbytes >= POOLED_FROM:
                 self._large.append(found)
                 self.has_new_large = True
         return found, 0
@@ -91,7 +95,10 @@ class Buffers:
         )
 
     def holds_too_much(self) -> bool:
-        """Whether only pending statements keep large arrays alive. The largest is free: NumPy needs a temporary too."""
+        """Whether only pending statements keep large arrays alive.
+
+        Ignore the largest array: plain NumPy would hold a temporary of that size too.
+        """
         self.has_new_large = False
         return len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES
 
@@ -100,9 +107,16 @@ class Buffers:
 
     def _orphans(self) -> list[int]:
         """The sizes, in order, of the large arrays that the plain function would have freed by now."""
-        return sorted(
-            each.layout.nbytes
-            for each in self._large
-            if sys.getrefcount(each.content) == HELD_ONCE
-            and (each.content.base is None or sys.getrefcount(each.content.base) == HELD_ONCE)
-        )
+        ours: dict[int, int] = {}  # By the `id` of an array or of a view's base, the references that only we make.
+        sizes = {}
+        for each in self._large:
+            if each.content.base is None:
+                key, count = id(each.content), sys.getrefcount(each.content)
+            elif sys.getrefcount(each.content) == HELD_ONCE:
+                key, count = id(each.content.base), sys.getrefcount(each.content.base)
+            else:
+                continue
+            ours[key] = ours.get(key, 0) + 1
+            if count == HELD_ONCE - 1 + ours[key]:
+                sizes[key] = owner_of(each.content).nbytes
+        return sorted(sizes.values())

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,13 +17,13 @@ from onepass.fusion import tracing
 from onepass.fusion.base import MISS, FusedBase
 from onepass.fusion.batches.batch import Batch
 from onepass.fusion.batches.execution import Execution, problem
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.journal import IS_A_SCALAR
 from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.fusion.timeline import Timeline, listed
+from onepass.fusion.undoing import UndoLog
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View
@@ -56,9 +55,13 @@ class Explanation(str):
 class _Notes(Timeline):
     """Describes each batch in full, and keeps what it takes to undo the call."""
 
+    undoes: ClassVar[bool] = True
+
     kernels: int = 0
     moved: int = 0
-    undo: dict[object, Callable[[], object]] = field(default_factory=dict)
+    undo: UndoLog = field(default_factory=UndoLog)
+    unsaved: tuple[Any, ...] = ()
+    """The arguments, until foreign code is about to run. Only that can change them unseen."""
 
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
         super().note_batch(batch, sites, execution, started)
@@ -77,24 +80,19 @@ class _Notes(Timeline):
         text = f"{title} ({backend}): {listed([node.statement.op.name for node in nodes])} -> {listed(results)}"
         self.parts.append(part._replace(name=f"{text}; reads {read:,} bytes, writes {written:,}"))
 
-    def before_write(self, array: Array) -> None:
-        if array.flags.writeable and (key := (address_of(array), layout_of(array))) not in self.undo:
-            self.undo[key] = functools.partial(np.copyto, array, array.copy())
+    def note_break(self, site: Site | None, what: str, reason: str) -> None:
+        if not self.has_given_up:  # An ordinary call would be plain from there on.
+            super().note_break(site, what, reason)
+
+    def before_write(self, thing: object) -> None:
+        self.undo.save(thing)
 
     def before_store(self, owner: Any, key: Any, is_attribute: bool) -> None:
-        get, put, delete = (
-            (getattr, setattr, delattr) if is_attribute else (operator.getitem, operator.setitem, operator.delitem)
-        )
-        try:
-            undo = functools.partial(put, owner, key, get(owner, key))
-        except (AttributeError, KeyError):
-            undo = functools.partial(delete, owner, key)
-        self.undo.setdefault((id(owner), key, is_attribute), undo)
+        (self.undo.save_attribute if is_attribute else self.undo.save_item)(owner, key)
 
-    def restore(self) -> None:
-        for undo in reversed(self.undo.values()):
-            with contextlib.suppress(AttributeError, LookupError):  # It has been undone before.
-                undo()
+    def before_foreign_code(self) -> None:
+        self.undo.save_all(self.unsaved)
+        self.unsaved = ()
 
 
 def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
@@ -110,21 +108,11 @@ def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
     return sum(read.values()), sum(view.nbytes for view in written)
 
 
-def _arrays(things: Sequence[Any]) -> Iterator[Array]:
-    for thing in things:
-        if type(thing) is tuple:
-            yield from _arrays(thing)
-        elif type(thing) in ARRAY_TYPES:
-            yield thing
-
-
 def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
     if has_tensors((*arguments, *keywords.values())):
         tensors = Tensors(arguments, keywords)
         arguments, keywords = tensors.arguments, tensors.keywords
-    notes, recorder, function = _Notes(), Recorder(), fused.__wrapped__
-    for array in _arrays((*arguments, *keywords.values())):
-        notes.before_write(array)
+    notes, recorder, function = _Notes(unsaved=(*arguments, *keywords.values())), Recorder(), fused.__wrapped__
     backend = "jit" if settings.backend() == "auto" else settings.backend()
     try:
         started = time.perf_counter()
@@ -134,7 +122,7 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
         if not recorder.recording.obstacle:
             verdict = _timed(notes, Replay(recorder.recording), function, arguments, keywords)
     finally:
-        notes.restore()
+        notes.undo.restore()
     counts = _count(notes.kernels, "kernel"), _count(sum(part.kind == "break" for part in notes.parts), "break")
     lines = [f"{name}: {', '.join(counts)}, {notes.moved:,} bytes moved by kernels", *_merged(notes.parts), verdict]
     if not policy.is_worth_planning(notes.work, 1):
@@ -150,7 +138,7 @@ def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], argument
     def least(call: Callable[[], object]) -> float:
         times = []
         for _ in range(2):
-            notes.restore()
+            notes.undo.restore()
             started = time.perf_counter()
             with np.errstate(all="ignore") if call is not replayed else contextlib.nullcontext():
                 is_miss = call() is MISS

@@ -18,7 +18,7 @@ from onepass.fusion.base import MISS, FusedBase
 from onepass.fusion.strategy import ShapeHistory, Strategy, module
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.support import profiling, settings
-from onepass.support.frames import uncounted
+from onepass.support.frames import are_lines_watched, uncounted
 from onepass.support.settings import BACKENDS, defaults
 
 _Parameters = ParamSpec("_Parameters")
@@ -69,12 +69,14 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     __name__: str
     __qualname__: str
     __wrapped__: Callable[..., _Result]
+    _converts_tensors = True
 
     def __init__(self, function: Callable[_Parameters, _Result], exact: bool = True) -> None:
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact, self._binds = exact, hasattr(function, "__get__")
-        self._shared: dict[str, ShapeHistory] = defaultdict(ShapeHistory)
+        self._shared: dict[tuple[str, bool], ShapeHistory] = defaultdict(ShapeHistory)
+        """By the back end, and whether the calls are on tensors."""
         self._helpers: dict[object, Callable[..., Any]] = {}
         self._latest = _NO_REPLAY
         """The replay that served the last call, with its back end. It is tried before the arguments are looked at."""
@@ -86,7 +88,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         result: Any
         each: Any
         backend, (latest_backend, latest) = _overrides().backend or defaults.backend, self._latest
-        if backend is latest_backend and not profiling.active:
+        if backend is latest_backend and not (profiling.active or (are_lines_watched() and backend == "auto")):
             if (result := latest(arguments, keywords)) is not MISS:
                 return result  # type: ignore[no-any-return]
             self._latest = _NO_REPLAY
@@ -96,15 +98,16 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
                 key = key << 6 | each.size.bit_length()
             elif kind is int:
                 key = key << 6 | (each >> 9).bit_length() & 63
-            elif kind is not float and _route(kind, kind) is not None and has_tensors((each,)):
+            elif kind is not float and _route(kind, kind) is not None and self._has_tensors(each):
                 return self._on_tensors(arguments, keywords)  # type: ignore[no-any-return]
             elif kind is tuple:  # The next call may have a tensor in it, which no guard need notice.
                 has_tuple = True
-        strategy = self._strategies.get(key) or self._new_strategy(key)
-        for player in () if profiling.active else strategy.players:
-            if player is not latest and (result := player(arguments, keywords)) is not MISS:
-                self._latest = _NO_REPLAY if has_tuple else (backend, player)
-                return result  # type: ignore[no-any-return]
+        strategy = self._strategies.get(key) or self._new_strategy(key, backend)
+        if strategy.players and not (profiling.active or (are_lines_watched() and backend == "auto")):
+            for player in strategy.players:
+                if player is not latest and (result := player(arguments, keywords)) is not MISS:
+                    self._latest = _NO_REPLAY if has_tuple else (backend, player)
+                    return result  # type: ignore[no-any-return]
         if strategy.plain_calls > 0 and strategy.probe and strategy.probe(arguments, keywords) >= WORTH_PLANNING // 4:
             strategy.look_again()
         if strategy.plain_calls <= 0 or profiling.active:
@@ -114,15 +117,18 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
             return strategy.call(self.__wrapped__, *arguments, **keywords)  # type: ignore[no-any-return]
         return self.__wrapped__(*arguments)
 
+    def _has_tensors(self, argument: object) -> bool:
+        return has_tensors((argument,)) and self._converts_tensors
+
     def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if len(self._helpers) >= _MOST_HELPERS:
             self._helpers.clear()
-        return self._helpers.get(function) or self._helpers.setdefault(function, Fused(function, self._exact))
+        return self._helpers.get(function) or self._helpers.setdefault(function, _Helper(function, self._exact))
 
-    def _new_strategy(self, key: int) -> Strategy:
+    def _new_strategy(self, key: int, backend: str) -> Strategy:
         if len(self._strategies) >= _MOST_STRATEGIES:
             self._strategies.clear()
-        return self._strategies.setdefault(key, Strategy(backend := settings.backend(), self._shared[backend]))
+        return self._strategies.setdefault(key, Strategy(backend, self._shared[backend, key < 0]))
 
     @uncounted
     def _run(self, strategy: Strategy, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
@@ -134,8 +140,11 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     @uncounted
     def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         tensors = Tensors(arguments, keywords)
-        key = -(tensors.key << 3 | _BACKEND_CODES[_overrides().backend or defaults.backend])
-        strategy = self._strategies.get(key) or self._new_strategy(key)
+        backend = _overrides().backend or defaults.backend
+        if are_lines_watched() and backend == "auto":
+            backend = "numpy"  # It puts nothing off, and still rejects the methods that torch means otherwise.
+        key = -(tensors.key << 3 | _BACKEND_CODES[backend])
+        strategy = self._strategies.get(key) or self._new_strategy(key, backend)
         try:
             if profiling.active or (result := strategy.replay(tensors.arguments, tensors.keywords, tensors)) is MISS:
                 result = self._run(strategy, tensors.arguments, tensors.keywords, tensors)
@@ -149,7 +158,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """The kernels that a call runs and each break between them, with their lines and times.
 
-        The arguments, and whatever else the recorded operations write to, are restored afterwards.
+        The arguments, and the arrays, attributes and items that the function stores in, are restored afterwards.
         """
         return module("explaining").explain(self, self.__name__, arguments, keywords)  # type: ignore[no-any-return]
 
@@ -192,16 +201,32 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         return twin
 
 
+class _Helper(Fused[..., Any]):
+    """A function that the tracer has fused by itself. The user did not ask for that, so its tensors stay tensors."""
+
+    _converts_tensors = False
+
+
 class _Method(functools.partial[Any]):
-    """A fused function with its `self`."""
+    # A fused function with its `self`. It passes for a `types.MethodType`, which could not hand `self` to `explain`.
+
+    __func__ = property(operator.attrgetter("func"))
+    __self__ = property(lambda self: self.args[0])
+    __doc__ = property(lambda self: self.func.__doc__)
+    __class__ = property(lambda self: types.MethodType)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.func.explain(*self.args, *arguments, **keywords)  # type: ignore[attr-defined]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("__name__", "__qualname__"):
-            raise AttributeError(name)
         return getattr(self.func, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Method:
+        """It is bound already. From Python 3.14 a partial would bind again."""
+        return self
+
+    def __repr__(self) -> str:
+        return repr(types.MethodType(self.func, self.args[0]))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is _Method and self.func is other.func and self.args[0] is other.args[0]

@@ -24,10 +24,11 @@ PYTHON_NUMBERS = frozenset({int, float, complex})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 NUMBERS = PYTHON_NUMBERS | NUMPY_NUMBERS | {np.datetime64, np.timedelta64}
 INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_DTYPES = frozenset(type(np.dtype(code)) for code in np.typecodes["All"])
 
 VALUES = NUMBERS | {
     *(bool, str, bytes, range, types.NoneType, types.EllipsisType, types.NotImplementedType, type(np._NoValue)),
-    *(type(np.dtype(code)) for code in np.typecodes["All"]),
+    *_DTYPES,
     *(np.ufunc, np.finfo, np.iinfo, np.str_, np.bytes_, np._CopyMode, types.UnionType),
 }
 """Immutable, and refer to nothing that has code or memory of its own. NumPy's and Python's own classes count too."""
@@ -37,6 +38,9 @@ ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}
 DISPATCHER = type(np.sum)
 """The type of NumPy's functions that honour `__array_function__`."""
 _TUPLES_OWN = ("__getitem__", "__iter__", "__len__", "__getattribute__", "__getattr__", "__del__")
+_PLAIN_TEXT = _DTYPES | {str, int, float, bool, types.NoneType}
+IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
+"""The flags of a class whose attributes cannot be set, and of one that was made at run time."""
 _DEEPEST = 8
 LARGEST_CONSTANT = 64
 """Items in an array that is computed at once from constants, so that code can branch on it, as `np.pad` does."""
@@ -83,7 +87,29 @@ def is_named_tuple(kind: type) -> bool:
 
 
 def is_builtin_class(thing: object) -> bool:
-    return type(thing) is type and thing.__module__ in ("builtins", "numpy", "ml_dtypes")
+    if type(thing) is not type:
+        return False
+    if thing.__module__ == "builtins":  # So says a class that `exec` has made, too.
+        return bool(thing.__flags__ & IMMUTABLE_TYPE)
+    return thing.__module__ in ("numpy", "ml_dtypes")
+
+
+def is_plain_text(things: Iterable[Any]) -> bool:
+    """Whether writing them as text reads no setting. NumPy's arrays and scalars follow `np.set_printoptions`."""
+    return all(is_plain_text(each) if type(each) is tuple else type(each) in _PLAIN_TEXT for each in things)
+
+
+def may_run_code(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether a call on nothing but values and arrays can still reach foreign code, or settings that have no guard."""
+    things = (*arguments, *keywords.values()) if keywords else arguments
+    # A ufunc may be `self` or a `key`.
+    if any(type(each) is np.ufunc and not is_inert_ufunc(each) for each in (function, *things)):
+        return True
+    if function is str or function is repr:
+        return len(things) > 1 or not is_plain_text(things)
+    if function is str.format:  # The type "n" follows the locale.
+        return not is_plain_text(things) or (bool(arguments) and "n}" in str(arguments[0]))
+    return function in _WITH_FOREIGN_CODE
 
 
 def is_value(thing: object) -> bool:
@@ -209,6 +235,9 @@ _OUT_PLACES: dict[Any, int] = {
     gathering.take: 3,
 }
 
+_WITH_FOREIGN_CODE = frozenset({str.format_map, str.encode, bytes.decode, np.generic.tofile, np.generic.dump})
+"""Methods of values that format any object, look up a codec or write a file."""
+
 OVERWRITE_PLACES: dict[Any, int] = {np.median: 3, np.percentile: 4, np.quantile: 4}
 """Where `overwrite_input` stands when it is given by position."""
 
@@ -238,7 +267,7 @@ def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:
     if type(function) is np.ufunc or function in _OPERATORS or _is_transform(function):
         return Kind.COMPUTES
     is_method = type(function) is types.MethodDescriptorType and arguments and type(arguments[0]) in VALUES
-    return Kind.INSPECTS if is_method and function.__name__ not in ("tofile", "dump") else None
+    return Kind.INSPECTS if is_method else None
 
 
 @functools.lru_cache(256)

@@ -1,15 +1,14 @@
-"""What a traced call has come to."""
+"""Counters for one traced call, read by the policy and the profiler."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from onepass.fusion.batches.batch import Batch
 from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.headers import Array
 from onepass.fusion.batches.sites import Site
 
 IS_A_SCALAR = "the result is a scalar"
@@ -36,6 +35,9 @@ class Survey:
 @dataclass(eq=False)
 class Journal:
     """Counts what the policy and the profile need. `explain` has a subclass that notes everything."""
+
+    undoes: ClassVar[bool] = False
+    """Whether the call will be undone. Then every store has to be seen, so the trace is never given up."""
 
     statements: int = 0
     work: int = 0
@@ -70,8 +72,11 @@ class Journal:
         if not self.backend:
             self.backend, self.reason = "numpy", f"{what}: {reason}" if reason else ""
 
-    def before_write(self, array: Array) -> None:
-        pass
+    def before_write(self, thing: object) -> None:
+        """Before an array or a container is changed in any way."""
 
     def before_store(self, owner: Any, key: Any, is_attribute: bool) -> None:
+        """Before one attribute or item is set or deleted."""
+
+    def before_foreign_code(self) -> None:
         pass

@@ -21,6 +21,7 @@ from onepass.fusion.batches.operations import OperandForm, Operation, Rule, oper
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.buffers import Buffers
 from onepass.fusion.conditions import Conditions
+from onepass.fusion.finalisers import Keeper
 from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS
 from onepass.fusion.journal import Journal
 from onepass.fusion.replay.recorder import Recorder
@@ -49,9 +50,13 @@ class PendingWork:
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = False
         self._has_unreplayed_work = False
-        """Whether this batch has counted a mask. That flushes, so a replay's batch is longer than what is pending."""
+        """Set when counting a mask forced a flush. A replay skips the count, so end its batch at the next back edge."""
         self._planned: set[tuple[Site, ...]] = set()
-        self.conditions = Conditions()
+        self.conditions, self.keeper = Conditions(), Keeper()
+        self.outer_destination = errors.destination()
+        """Where warnings went when the call began; or None once the function has read the list that records them."""
+        self._watches_warnings = False
+        """Whether the function records warnings or reads them. Then each has to be NumPy's own, and come at once."""
         self.failure: BaseException | None = None
         """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
         self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
@@ -70,7 +75,8 @@ class PendingWork:
 
     @functools.cached_property
     def modes(self) -> errors.Modes:
-        return errors.current()
+        self._watches_warnings = errors.destination() is not self.outer_destination
+        return errors.unmerged(errors.current()) if self._watches_warnings else errors.current()
 
     def forget_modes(self) -> None:
         """Before code runs that may change `np.errstate` or the warning filters."""
@@ -108,9 +114,11 @@ class PendingWork:
                 self.flush()
         if len(self._pending) >= _MOST_PENDING or self.buffers.has_new_large:
             self._make_room()
+        if out is not None and out.size == 1 and self._pending and not self.buffers.is_new(out):
+            self.end_batch()  # It may be a flag that hands a buffer to another thread or process.
         result = self.allocate(found.output) if out is None else self._announce_write(out)
         self._add(found, site, modes, result, operands)
-        if self._can_fail and self.is_protected():
+        if self.buffers.has_borrowed or (self._can_fail and (self._watches_warnings or self.is_protected())):
             self.flush()
         return result
 
@@ -138,6 +146,8 @@ class PendingWork:
             found = self.resolve(rule, (claimed, *parameters), operands)
             assert found.output.dtype == out.dtype and found.output.shape[1:] == out.shape[1:]
         self._add(found, site, None, self._announce_write(out), operands)
+        if self.buffers.has_borrowed:
+            self.flush()
         return out
 
     def _make_room(self) -> None:
@@ -177,6 +187,8 @@ class PendingWork:
     def _add(
         self, found: Operation, site: Site, modes: errors.Modes | None, result: Array, operands: Sequence[Any]
     ) -> None:
+        if self.keeper.is_stale:
+            self.keeper.hold_all()
         op, journal, place = found.op, self.journal, self.buffers.place
         places = [place(result, found.output)]
         for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)

@@ -20,7 +20,7 @@ from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, profiling
-from onepass.support.frames import uncounted
+from onepass.support.frames import are_lines_watched, uncounted
 
 if TYPE_CHECKING:
     from onepass.fusion.replay.compiler import Replay
@@ -88,6 +88,8 @@ class Strategy:
             return plain(loader.failure or "this Python cannot be traced")
         if self.backend == "numpy" and not tensors:
             return plain("")
+        if self.backend == "auto" and are_lines_watched():
+            return plain("a debugger, a line profiler or coverage is watching")
         if profiling.active and (result := self.replay(arguments, keywords, tensors)) is not MISS:
             return result
         if self.plain_calls <= 0:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from onepass.dispatch import policy
+from onepass.fusion import flags
 from onepass.fusion.base import FusedBase
+from onepass.fusion.batches import errors
 from onepass.fusion.batches.headers import Array, owner_of
 from onepass.fusion.batches.sites import Site, caller
+from onepass.fusion.buffers import HELD_ONCE
+from onepass.fusion.finalisers import dies_quietly
+from onepass.fusion.flags import Flags, Reader
 from onepass.fusion.inert import Call, Kind, can_be_constant, is_value
 from onepass.fusion.journal import Journal
 from onepass.fusion.pending import PendingWork
@@ -32,6 +39,13 @@ given_up: ContextVar[Trace | None] = ContextVar("onepass.given_up", default=None
 _MOST_PENDING_IN_A_LOOP = 48
 """With so many statements pending, a loop's batch ends between two of its turns, so that its batches repeat."""
 _MOST_CONSTANTS = 1024
+_HOLDS_NO_FINALISER: dict[Reader, Callable[[Any, Any], bool]] = {
+    flags.attribute: lambda owner, name: dies_quietly(flags.attribute(owner, name)),
+    flags.item: lambda container, key: dies_quietly(flags.item(container, key)),
+}
+"""The guards on a place that a replay overwrites."""
+_WAITS = "another thread changes what it reads"
+_MAY_BE_FINALISED = "it may have a finaliser"
 
 
 class Trace(PendingWork):
@@ -48,6 +62,7 @@ class Trace(PendingWork):
         """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""
         self.awaited: Call | None = None
         """What the original instruction is doing, if its result has to be seen."""
+        self._flags = Flags()
         self.has_escapes = False
         """Whether code outside the traced frames may hold something that the call has made."""
 
@@ -60,7 +75,7 @@ class Trace(PendingWork):
         if may_end_batch and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
             self.end_batch()
         work = journal.work + journal.helpers * policy.WORTH_OF_A_HELPER
-        if self.tensors:
+        if self.tensors or journal.has_given_up:
             return
         if policy.is_hopeless(work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
             self._give_up("its steps are too small to trace")
@@ -71,8 +86,11 @@ class Trace(PendingWork):
     def _give_up(self, reason: str) -> None:
         self.foreign(None, "a loop", f"{reason}, so the rest of the call is plain")
         self.journal.has_given_up = True
-        current.set(None)
-        given_up.set(self)
+        if self.journal.undoes:
+            self._least_work = math.inf
+        else:
+            current.set(None)
+            given_up.set(self)
 
     def stand_in(self, function: Any) -> Any:
         """What to call in place of `function`, once the trace has been given up."""
@@ -90,12 +108,60 @@ class Trace(PendingWork):
             self.prevent_replay(site, f"{code.co_qualname} has a try statement")
 
     def before_store(self, value: object) -> None:
-        """Before a value is put where code outside the traced frames may find it."""
-        if not is_value(value):
-            self.has_escapes = True
-            self.flush()
-        elif self._can_fail or self.buffers.written:
-            self.flush()
+        """Before a value is put where code outside the traced frames may find it.
+
+        Even a bool has to wait for pending reads: it may be the flag that hands a buffer back to another thread.
+        """
+        self.has_escapes = self.has_escapes or not is_value(value)
+        self.flush()
+
+    def note_place(self, read: Reader, owner: object, key: object, value: object) -> None:
+        """Before `value` is read from an object or a container outside the traced frames, or stored there."""
+        if self.recorder and self.recorder.name_of(owner) and self._flags.note(read, owner, key, value):
+            self.prevent_replay(None, _WAITS)
+
+    def before_overwriting(self, site: Site, read: Reader, owner: object, key: object, value: object) -> None:
+        """Before `value` replaces an attribute or an item outside the traced frames."""
+        self.before_store(value)
+        self.before_dropping(site, read(owner, key))
+        if self.recorder and not self._flags.has(read, owner, key):  # A flag's type is guarded already.
+            self.recorder.note_check(_HOLDS_NO_FINALISER[read], owner, key)
+        self.note_place(read, owner, key, value)
+
+    def finish(self, result: object) -> None:
+        """The function has returned."""
+        self.observe(result)
+        if self.recorder and self._flags.has_any_changed():
+            self.prevent_replay(None, _WAITS)
+        if self.recorder:
+            self.recorder.finish(result)
+        self.flush()
+
+    def release(self) -> None:
+        """Let go of the program's objects, whose finalisers may then run."""
+        self._flags.clear()
+        self.keeper.release()
+
+    def before_dropping(self, site: Site, thing: object) -> None:
+        """Before an object or a container outside the traced frames loses its reference to `thing`."""
+        if not dies_quietly(thing):
+            self.foreign(site, f"dropping a {type(thing).__name__}", _MAY_BE_FINALISED)
+            self.keeper.note_parts(thing)
+
+    def settle(self) -> None:
+        """Run the finalisers that the plain function would have run by now."""
+        for key in list(self.iterators):  # One that is dropped without being used may hold anything.
+            if sys.getrefcount(self.iterators[key]) == HELD_ONCE + (key in self.keeper.held):
+                del self.iterators[key]
+        if self.keeper.has_finaliser_due(self.buffers.references_to):
+            self.foreign(None, "dropping an object", _MAY_BE_FINALISED if self._pending else "")
+
+    def before_reading(self, log: object) -> None:
+        """Before a list is read. It may be the one in which the caller records warnings."""
+        if log is self.outer_destination:
+            self._modes = self._modes and errors.unmerged(self._modes)
+            self.outer_destination = None
+            self.foreign(None, "reading the recorded warnings", "pending statements may add to them")
 
     def foreign(self, site: Site | None, what: str, reason: str = "it could read or write any array") -> None:
         """Before code runs that may do anything."""
@@ -108,9 +174,11 @@ class Trace(PendingWork):
             self.constants.clear()
         if self.tensors:
             self.tensors.before_foreign_code()
+        self.journal.before_foreign_code()
         self.journal.note_break(site, what, reason)
         if self.recorder:
             self.prevent_replay(site, f"{what} is foreign code")
+        self.release()
 
     def prevent_replay(self, site: Site | None, reason: str) -> None:
         if self.recorder:
@@ -121,11 +189,13 @@ class Trace(PendingWork):
     def expect(self, call: Call, reason: str = "no kernel has it") -> None:
         """Before an inert call: bring up to date what it reads, and have `observe` see its result."""
         arrays, journal = call.arrays, self.journal
+        if call.kind is not Kind.HEADERS and self.modes.calls_back:
+            for array in call.writes:
+                journal.before_write(array)
+            return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
         if arrays and call.kind is not Kind.HEADERS:
             journal.steps += 1
             if not all(map(self.is_constant, arrays)):
-                if self.modes.calls_back:
-                    return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
                 if self.buffers.holds_orphans():
                     self.end_batch()
                 elif call.writes or any(map(self.buffers.is_stale, arrays)):

@@ -10,7 +10,7 @@ from onepass.fusion.journal import Journal
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace import Trace, current, given_up
-from onepass.fusion.tracer import calls, hooks
+from onepass.fusion.tracer import calls
 from onepass.support.frames import uncounted
 
 
@@ -34,10 +34,7 @@ def run(
         if recorder:
             recorder.note_given(function, arguments, keywords)
         result = calls.choose(trace, site, function, arguments, keywords)(*arguments, **keywords)
-        hooks.observe(result)
-        if trace.recorder:
-            trace.recorder.finish(result)
-        trace.flush()
+        trace.finish(result)
     except BaseException as error:
         trace.prevent_replay(None, f"it raises {type(error).__name__}")
         try:
@@ -51,4 +48,5 @@ def run(
         trace.failure = None  # Its traceback leads back to the trace.
         if recorder:
             recorder.close()
+        trace.release()
     return result

@@ -46,6 +46,20 @@ def _modes(actions: tuple[str, ...], buffer_size: int, warnings_raise: bool) -> 
     return Modes(by_kind, buffer_size, warned, raised | warned * warnings_raise, calls_back)
 
 
+def unmerged(modes: Modes) -> Modes:
+    """The same modes, but with each warning handled like an error: NumPy runs the batch again, and warns by itself."""
+    return _modes(tuple(modes.actions.values()), modes.buffer_size, True)
+
+
+def destination() -> object:
+    """Where warnings go at present: the list of `catch_warnings(record=True)`, or the function that shows them."""
+    space = vars(warnings)
+    if "_get_context" in space and (log := space["_get_context"]().log) is not None:
+        return log
+    show = warnings.showwarning
+    return getattr(space["_showwarnmsg_impl"], "__self__", show) if show is space["_showwarning_orig"] else show
+
+
 _latest: list[tuple[object, list[Any], Modes] | None] = [None]
 
 

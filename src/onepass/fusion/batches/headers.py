@@ -95,6 +95,15 @@ def is_private(array: Array) -> bool:
     return owner.flags.owndata or type(base) is bytearray or (interop.is_tensor(base) and not base.is_shared())
 
 
+def is_borrowed(array: Array) -> bool:
+    """Whether it was made from a bare address, so that holding it does not keep its memory alive."""
+    base: Any = (owner := owner_of(array)).base
+    base = base.obj if type(base) is memoryview else base
+    if issubclass(type(base), ctypes.Array):  # One that `from_buffer` has made holds its buffer in `_objects`.
+        return not base._b_needsfree_ and (base._b_base_ is not None or base._objects is None)
+    return base is None and not owner.flags.owndata
+
+
 def window(array: Array, offset: int, layout: Layout) -> Array:
     """Another array over the same memory, starting `offset` bytes on. It may reach beyond `array`.
 

@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onepass.fusion import flags
 from onepass.fusion.base import FusedBase
 from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.inert import CONTAINERS, VALUES
+from onepass.fusion.inert import CONTAINERS, IMMUTABLE_TYPE, VALUES
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import Trace
+from onepass.fusion.tracer.bytecodes import LAZY_IMPORT
 from onepass.fusion.tracer.rewriter import DECLINED
 
 ABSENT = object()
 
-_IMMUTABLE_TYPE = 1 << 8
-"""The flag of a class whose attributes cannot be set."""
 _FLAGS = type(np.empty(0).flags)
 _BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})
 _HEADER = _BY_LENGTH | {"ndim", "dtype", "itemsize", "device", "__class__"}
 _GUARDED_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "fnc", "forc", "writeable", "aligned"})
+_OWN_HEADERS = {_FLAGS: _GUARDED_FLAGS, np.broadcast: _HEADER}
 _VIEWS = {name: getattr(np.ndarray, name).__get__ for name in ("T", "mT", "real", "imag")}
 _STANDARD = (object, type, types.ModuleType, types.SimpleNamespace, types.FunctionType, tuple, functools.partial)
 """Their ways of getting and setting an attribute are Python's own."""
@@ -63,6 +64,34 @@ def guard(trace: Trace, kind: type, name: str) -> None:
             recorder.note_read(found, "__func__", found.__func__, True)
 
 
+def lacks(trace: Trace, kind: type, *names: str) -> bool:
+    """Whether a class has none of these methods. If so, a replay checks that it has gained none."""
+    if any(name in vars(base) for base in kind.__mro__ for name in names):
+        return False
+    guard_entries(trace, kind, *names)
+    return True
+
+
+def guard_entries(trace: Trace, kind: type, *names: str) -> None:
+    """A replay has to find the same kind of thing in the class under each name, or again nothing."""
+    if trace.recorder and not kind.__flags__ & IMMUTABLE_TYPE:
+        for name in names:
+            _guard_entry(trace.recorder, kind, kind, name)
+
+
+def _guard_entry(recorder: Recorder, owner: Any, kind: type, name: str) -> None:
+    for base in kind.__mro__:
+        if not base.__flags__ & IMMUTABLE_TYPE:
+            recorder.note_class_entry(owner, vars(base), name)
+        if name in vars(base):
+            break
+
+
+def is_from_within(trace: Trace, thing: object) -> bool:
+    """For objects such as an array's flags. If one comes from outside the call, only its type is guarded."""
+    return not (trace.recorder and trace.recorder.name_of(thing))
+
+
 def _is_standard(kind: type, method: str) -> bool:
     found = find(kind, method)
     return type(found) is types.WrapperDescriptorType and found.__objclass__ in _STANDARD
@@ -93,9 +122,9 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
             return trace.view(site, _VIEWS[name], owner)
         if found is None and kind is np.ndarray:
             return ABSENT
-    elif kind in VALUES or kind in CONTAINERS or kind is slice or (kind is _FLAGS and name in _GUARDED_FLAGS):
+    elif kind in VALUES or kind in CONTAINERS or kind is slice:
         return _of_a_value(trace, owner, name)
-    elif kind is np.broadcast and name in _HEADER and not (trace.recorder and trace.recorder.name_of(owner)):
+    elif name in _OWN_HEADERS.get(kind, ()) and is_from_within(trace, owner):
         return getattr(owner, name)
     elif kind is super and name != "__class__" and (trace.recorder is None or not trace.recorder.name_of(owner)):
         keys: tuple[Any, ...] = (
@@ -129,11 +158,13 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         guard(trace, kind, name)
     if type(descriptor) is property and descriptor.fget and find(kind, "__getattr__") is None:
         if recorder:
+            guard_entries(trace, kind, "__getattribute__", "__getattr__")
             recorder.note_read(kind, name, descriptor, True)
             recorder.note_read(descriptor, "fget", descriptor.fget, True)
         return Getter(descriptor.fget)
     is_cached = type(descriptor) is functools.cached_property and name in getattr(owner, "__dict__", ())
-    if not (_is_inert(descriptor) or is_cached or name in ("__class__", "__name__")) or type(descriptor) is property:
+    is_builtin = name in ("__class__", "__name__") and type(descriptor) is types.GetSetDescriptorType
+    if not (_is_inert(descriptor) or is_cached or is_builtin):
         return DECLINED
     if (
         issubclass(kind, type)
@@ -141,7 +172,7 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         and type(find(owner, name)) is not types.GetSetDescriptorType
     ):
         return DECLINED
-    if issubclass(kind, types.ModuleType) and name not in vars(owner):
+    if issubclass(kind, types.ModuleType) and (name not in vars(owner) or type(vars(owner)[name]) is LAZY_IMPORT):
         return DECLINED
     try:
         value = find(kind, "__getattribute__")(owner, name)
@@ -149,7 +180,7 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         if find(kind, "__getattr__") is not None:
             return DECLINED
         if recorder:
-            _guard_against_getters(recorder, owner, name)
+            _guard_against_getters(recorder, owner, name, "__getattr__")
             recorder.note_absence(owner, name, True)
         return ABSENT
     if recorder and not is_own:
@@ -157,16 +188,14 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
             recorder.note_check(_is_at_hand, owner, name)
         recorder.note_read(owner, name, value, True)
+        trace.note_place(getattr if issubclass(kind, type) else flags.attribute, owner, name, value)
     return value
 
 
-def _guard_against_getters(recorder: Recorder, owner: Any, name: str) -> None:
-    """A replay reads the attribute ahead of its statement, so it must not run a property that was added since."""
-    for base in type(owner).__mro__:
-        if not base.__flags__ & _IMMUTABLE_TYPE:
-            recorder.note_class_entry(owner, vars(base), name)
-        if name in vars(base):
-            break
+def _guard_against_getters(recorder: Recorder, owner: Any, *names: str) -> None:
+    """A replay reads an attribute ahead of its statement, so it must not run a property or method added since."""
+    for name in ("__getattribute__", *names):
+        _guard_entry(recorder, owner, type(owner), name)
 
 
 def _is_at_hand(owner: Any, name: str) -> bool:
@@ -193,10 +222,13 @@ def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is
         and trace.recorder.has_made(owner)
     ):
         guard(trace, kind, name)
-    elif is_field and _is_standard(kind, "__setattr__") and not issubclass(kind, (type, types.ModuleType, np.ndarray)):
-        trace.before_store(value)
-        trace.journal.before_store(owner, name, True)
-        if trace.recorder:
-            trace.recorder.note_store(owner, name, value, True)
-    else:
+        return
+    trace.journal.before_store(owner, name, True)
+    is_plain = is_field and _is_inert(descriptor) and _is_standard(kind, "__setattr__")
+    if not is_plain or issubclass(kind, (type, types.ModuleType, np.ndarray)):
         trace.foreign(site, f"setting the attribute {name} of a {kind.__name__}")
+        return
+    guard_entries(trace, kind, "__setattr__", name)
+    trace.before_overwriting(site, flags.attribute, owner, name, value)
+    if trace.recorder:
+        trace.recorder.note_store(owner, name, value, True)

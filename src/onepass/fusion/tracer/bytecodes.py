@@ -31,6 +31,16 @@ HARMLESS = frozenset(
 )
 """They run no code but finalisers, and read no array's values. `FOR_ITER` is, since `GET_ITER` has a hook."""
 
+DROPS = frozenset(
+    {"DELETE_FAST", "POP_ITER", "POP_TOP", "STORE_DEREF", "STORE_FAST", "STORE_FAST_LOAD_FAST", "STORE_FAST_STORE_FAST"}
+)
+"""They end a statement by dropping a reference, so a finaliser may be due."""
+if _VERSION == (3, 12):  # Later it is followed by another instruction, which drops the iterator.
+    DROPS |= {"END_FOR"}
+
+LAZY_IMPORT: type | None = getattr(types, "LazyImportType", None)
+"""From Python 3.15 a global may be one of these. Loading it imports a module."""
+
 INSEPARABLE = frozenset({"END_FOR", "NOT_TAKEN", "POP_ITER", "RESUME"})
 """The interpreter skips or inspects them, counting from the instruction before."""
 
@@ -84,6 +94,11 @@ def name_of(instruction: Instr) -> str:
 def named_by(instruction: Instr) -> str:
     """The global or the attribute, which some instructions pair with a flag."""
     return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
+
+
+def loop_exits(instructions: Sequence[Instr]) -> set[int]:
+    """The `id` of each label at which a loop has dropped its iterator. From Python 3.12 an instruction does that."""
+    return {id(each.arg) for each in instructions if each.name == "FOR_ITER" and _VERSION == (3, 11)}
 
 
 def needs_borrowed_references(code: types.CodeType) -> bool:

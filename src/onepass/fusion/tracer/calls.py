@@ -17,16 +17,18 @@ from onepass.fusion import inert
 from onepass.fusion.base import FusedBase
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array
 from onepass.fusion.batches.sites import Site
-from onepass.fusion.captures import joins, masks, reductions, registry, scattering, searches, ufuncs  # noqa: F401
+from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
 from onepass.fusion.journal import IS_A_SCALAR
+from onepass.fusion.tensors import has_tensors
 from onepass.fusion.trace import Trace
-from onepass.fusion.tracer import attributes, containers, elision, entering, instances, operators, spellings
+from onepass.fusion.tracer import attributes, classes, containers, elision, entering, instances, operators, spellings
 from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.ir.problem import Refusal
 from onepass.support.frames import uncounted
 
-# Importing a module of `captures` is what adds it to the registry, so some are imported and not named again.
+_CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, ufuncs)
+"""Loading these adds their captures to the registry. Naming them here loads them even if imports are lazy."""
 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""
@@ -41,6 +43,7 @@ _LISTED_TYPES = (
     type(np.dtype),
 )
 """Callables that hash by identity, so that looking one up runs no code."""
+_NO_OWNER = (types.ModuleType, types.NoneType)
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
 _STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
 _BY_ROWS = frozenset(
@@ -60,7 +63,7 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     if kind is types.MethodType:
         chosen = choose(trace, site, function.__func__, (function.__self__, *arguments), keywords)
         return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
-    if kind is types.BuiltinFunctionType and not isinstance(owner := function.__self__, types.ModuleType | None):
+    if kind is types.BuiltinFunctionType and not issubclass(type(owner := function.__self__), _NO_OWNER):
         return _method(trace, site, function, owner, arguments, keywords)
     if kind in (type, abc.ABCMeta) and (maker := _making(trace, site, function, arguments)):
         return maker
@@ -73,13 +76,18 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
         attributes.before_store(trace, site, owner, name, value, is_direct=True)
         return function
     if kind is types.MethodWrapperType and function.__objclass__ is object and function.__name__ == "__init__":
-        return function  # type: ignore[no-any-return]
+        if attributes.is_from_within(trace, function):
+            return function  # type: ignore[no-any-return]
     call = attributes.find(kind, "__call__")
     if call is functools.partial.__call__:
+        attributes.guard_entries(trace, kind, "__call__")
         chosen = choose(trace, site, function.func, (*function.args, *arguments), function.keywords | keywords)
         return function if chosen is function.func else functools.partial(chosen, *function.args, **function.keywords)
     if issubclass(kind, FusedBase):
-        if function._exact == trace.exact:
+        if function._exact != trace.exact and trace.journal.undoes:
+            trace.foreign(site, function.__name__, "it is fused with another value of exact")
+        is_alike = function._exact == trace.exact or trace.journal.undoes
+        if is_alike and not _hands_over_tensors(trace, (*arguments, *keywords.values())):
             if recorder := trace.recorder:
                 recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
                 recorder.note_read(function, "_exact", function._exact, True)
@@ -89,6 +97,15 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
             trace.recorder.note_read(kind, "__call__", call, True)
         return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
     return _foreign(trace, site, function)
+
+
+def _hands_over_tensors(trace: Trace, things: Sequence[Any]) -> bool:
+    """A fused function converts its tensors and its result, which entering it would leave out."""
+    for each in things:
+        if type(each) is tuple:
+            containers.look_into(trace, each)
+            _hands_over_tensors(trace, each)
+    return has_tensors(things)
 
 
 def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Chosen | None:
@@ -111,7 +128,7 @@ def is_instance_of(cls: Any, *things: Any) -> bool:
 
 
 def _foreign(trace: Trace, site: Site, function: Any) -> Chosen:
-    is_named = isinstance(function, (*_LISTED_TYPES, np.ufunc))
+    is_named = issubclass(type(function), (*_LISTED_TYPES, np.ufunc))
     trace.foreign(site, function.__name__ if is_named else f"calling a {type(function).__name__}")
     return function  # type: ignore[no-any-return]
 
@@ -128,6 +145,8 @@ def _method(
     if kind in CONTAINERS and not keywords:
         containers.before_method(trace, site, owner, name, arguments)
         return function
+    if kind not in ARRAY_TYPES:
+        trace.journal.before_write(owner)
     if owner is dict and name == "fromkeys" and is_value(arguments):
         trace.pin(arguments)
         return function
@@ -142,8 +161,9 @@ def _method(
 
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
-    if trace.recorder and type(function) is types.FunctionType and entering.is_from_a_known_library(function):
-        trace.recorder.note_identity(function)
+    if trace.recorder and type(function) is types.FunctionType:
+        if function in _SPECIAL or entering.is_from_a_known_library(function):
+            trace.recorder.note_identity(function)
     if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
         trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), IS_A_SCALAR)
         return function  # type: ignore[no-any-return]
@@ -153,16 +173,18 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
         trace.forget_modes()
         return function  # type: ignore[no-any-return]
     if special := _SPECIAL.get(function) or _SPECIAL.get(kind):
-        if chosen := not keywords.keys() - {"strict", "start"} and special(trace, site, function, arguments):
-            if function is enumerate:
+        are_known = keywords.keys() <= {"strict", "start"} and (function is sum or is_value(tuple(keywords.values())))
+        if chosen := are_known and special(trace, site, function, arguments):
+            if keywords and function is not sum:
                 trace.pin(keywords)
             return chosen
     arrays = arrays_in((*arguments, *keywords.values()) if keywords else arguments)
     if arrays is not None:
         is_ufunc = type(function) is np.ufunc
-        ufunc = function if is_ufunc or not arguments else arguments[0]  # Its methods take it as their first argument.
-        if type(ufunc) is np.ufunc and not inert.is_inert_ufunc(ufunc):
+        if inert.may_run_code(function, arguments, keywords):
             return _foreign(trace, site, function)
+        for each in arguments:
+            trace.before_reading(each)
         if trace.tensors and (untainted := trace.tensors.as_array(trace, site, function, arguments)):
             return functools.partial(_with_first, _listed(trace, site, function, untainted, keywords), untainted[0])
         reason = "no kernel has it"
@@ -278,18 +300,13 @@ def inspect(trace: Trace, site: Site, array: Array) -> None:
 
 
 def _types(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    if function in (type, callable):
-        return function if len(arguments) == 1 else None
-    if len(arguments) != 2:
+    if len(arguments) != (1 if function in (type, callable) else 2):
         return None
-    thing, classes = arguments
-    if type(classes) is tuple:
-        containers.look_into(trace, classes)
-    listed = classes if type(classes) is tuple else (classes,)
-    is_honest = attributes.find(type(thing), "__class__") is object.__dict__["__class__"]
-    are_plain = all(type(each) in (type, abc.ABCMeta, type(np.dtype), types.UnionType) for each in listed)
-    has_no_proxy = type(attributes.find(type(thing), "__getattribute__")) is types.WrapperDescriptorType
-    return function if is_honest and are_plain and has_no_proxy else _foreign(trace, site, function)
+    if function is callable:
+        attributes.guard_entries(trace, type(arguments[0]), "__call__")
+    elif function is not type and not classes.is_inert_test(trace, function, *arguments):
+        return _foreign(trace, site, function)
+    return function  # type: ignore[no-any-return]
 
 
 def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
@@ -299,6 +316,12 @@ def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
     if type(value) is attributes.Getter:
         return _foreign(trace, site, function)
     return function if function is hasattr or value is DECLINED or value is attributes.ABSENT else _giving(value)
+
+
+def _changing_attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> None:
+    """`setattr` and `delattr` are foreign, but what they change can be undone."""
+    if len(arguments) > 1 and type(arguments[1]) is str:
+        trace.journal.before_store(arguments[0], arguments[1], True)
 
 
 def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
@@ -365,6 +388,7 @@ _SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
     Kind.TYPES: _types,
     Kind.SHALLOW: containers.shallow,
     **dict.fromkeys((getattr, hasattr), _attribute),
+    **dict.fromkeys((setattr, delattr), _changing_attribute),
     **dict.fromkeys(_INSPECTING, _consumer),
     abs: _absolute,
     typing.cast: lambda trace, site, function, arguments: function,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,26 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import inert
+from onepass.fusion import flags, inert
 from onepass.fusion.batches.headers import ARRAY_TYPES, Array
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
 from onepass.fusion.trace import Trace, current
-from onepass.fusion.tracer import subscripts
+from onepass.fusion.tracer import attributes, subscripts
 from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.support.frames import uncounted
 
 _FLAGS = type(np.empty(0).flags)
+_ORDERS = ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F")
 _GRIDS = {type(np.mgrid): "sparse", type(np.ogrid): "sparse", type(np.s_): "maketuple"}
 """NumPy's objects whose subscripts are pure functions, each with its one setting."""
+_READING = ("get", "copy", "items", "keys", "values", "index", "count")
 _MOST_ROWS = 1024
 """A loop over a longer array is not worth following."""
 _MOST_ITERATORS = 16
 
 
 def look_into(trace: Trace, container: Any) -> None:
+    trace.before_reading(container)
     if trace.recorder:
         trace.recorder.open(container)
+
+
+def _is_named_tuple(trace: Trace, kind: type) -> bool:
+    if is_named := inert.is_named_tuple(kind):
+        attributes.guard_entries(trace, kind, "__getitem__", "__iter__", "__len__")
+    return is_named
 
 
 def is_own(trace: Trace, container: object) -> bool:
@@ -50,13 +60,14 @@ def _key(trace: Trace, container: Any, key: Any) -> Any:
 
 def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
     kind = type(container)
-    if kind is _FLAGS and key in ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F"):
+    trace.before_reading(container)
+    if kind is _FLAGS and type(key) is str and key in _ORDERS and attributes.is_from_within(trace, container):
         return DECLINED
     if kind in _GRIDS and is_value(key):
         if trace.recorder:
             trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
         trace.expect(Call(site, operator.getitem, (container, key), {}, [], Kind.INSPECTS))
-    elif not (kind in (tuple, list, dict) or kind in VALUES or inert.is_named_tuple(kind)) or not is_value(key):
+    elif not (kind in (tuple, list, dict) or kind in VALUES or _is_named_tuple(trace, kind)) or not is_value(key):
         trace.foreign(site, f"indexing a {kind.__name__}")
     elif trace.recorder and kind in VALUES:
         trace.pin((container, key))
@@ -71,21 +82,23 @@ def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
         else:
             if known is not None or kind is dict:
                 recorder.note_read(container, known, value, False)
+                trace.note_place(flags.item, container, known, value)
     return DECLINED
 
 
 def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> Any:
     kind = type(container)
     if not (kind is dict or (kind is list and type(key) in INTEGERS)) or not is_value(key):
+        trace.journal.before_write(container)
         trace.foreign(site, f"storing in a {kind.__name__}")
         return DECLINED
     known = _key(trace, container, key)
     if not is_own(trace, container):
-        trace.before_store(value)
         if kind is list:
             look_into(trace, container)
         if kind is dict or -len(container) <= key < len(container):
             trace.journal.before_store(container, key, False)
+            trace.before_overwriting(site, flags.item, container, known, value)
             if trace.recorder:
                 trace.recorder.note_store(container, known, value, False)
     return DECLINED
@@ -93,6 +106,7 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
 
 def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
     """`item in container`."""
+    trace.before_reading(container)
     if type(container) is dict and is_value(item):
         get_item(trace, site, container, item)
     elif is_value((container, item)):
@@ -102,6 +116,9 @@ def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
 
 
 def before_method(trace: Trace, site: Site, container: Any, name: str, arguments: Sequence[Any]) -> None:
+    trace.before_reading(container)
+    if name not in _READING and not is_own(trace, container):
+        trace.journal.before_write(container)
     if name == "get" and type(container) is dict and arguments:
         before_search(trace, site, container, arguments[0])
     elif (
@@ -128,6 +145,9 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
         if not is_own(trace, container):
             trace.before_store(arguments)
             trace.prevent_replay(site, f"it calls {name} on a list from outside")
+            if name == "pop":
+                with contextlib.suppress(IndexError, TypeError):  # The method raises its own.
+                    trace.before_dropping(site, container[arguments[0] if arguments else -1])
     else:
         trace.foreign(site, f"{type(container).__name__}.{name}")
     return None
@@ -136,7 +156,7 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
 def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
     """`thing`, or an equal iterable whose steps keep the invariant. Unless it `is_lazy`, it is used up at once."""
     kind = type(thing)
-    if kind in CONTAINERS or inert.is_named_tuple(kind):
+    if kind in CONTAINERS or _is_named_tuple(trace, kind):
         look_into(trace, thing)
     elif kind in ARRAY_TYPES and thing.ndim and len(thing) <= _MOST_ROWS and not thing.dtype.hasobject:
         trace.note_lengths(thing)
@@ -146,11 +166,18 @@ def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
     ):
         what = f"iterating over a {kind.__name__}"
         trace.foreign(site, what)
-        if is_lazy:  # Compiled code alone, so that the iterable's own frames follow the user's.
-            return map(
-                operator.itemgetter(1), zip(iter(functools.partial(_before_next, site, what), 0), thing, strict=False)
-            )
+        if is_lazy:
+            breaks = iter(functools.partial(_before_next, site, what), 0)
+            trace.keeper.note_loop(steps := _Steps(operator.itemgetter(1), zip(breaks, thing, strict=False)))
+            return steps
     return thing
+
+
+class _Steps(map):  # type: ignore[type-arg]
+    """A loop over a foreign iterable, which can be held weakly.
+
+    It is compiled code alone, so that the iterable's own frames follow the user's.
+    """
 
 
 def _before_next(site: Site, what: str) -> None:

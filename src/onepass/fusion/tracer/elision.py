@@ -35,7 +35,8 @@ def reuse(trace: Trace, function: Any, left: Any, right: Any, names: tuple[int, 
             and target.base is None
             and function in _OPERATORS
         ):
-            if (names[side] and names[side] > trace.buffers.references_to(target)) or not target.flags.writeable:
+            others = names[side] - (id(target) in trace.keeper.held)
+            if (others and others > trace.buffers.references_to(target)) or not target.flags.writeable:
                 continue
             if type(other) is np.ndarray and other.shape in (target.shape, ()):
                 form: Any = other.dtype, bool(other.ndim)

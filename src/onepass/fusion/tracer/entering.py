@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from onepass.fusion import flags
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import Trace
@@ -54,7 +55,8 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
     Of the standard library it is only `dataclasses.replace`.
     """
     code, module = function.__code__, module_of(function)
-    if code.co_flags & _RUNS_LATER or type(function.__globals__) is not dict:
+    spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+    if code.co_flags & _RUNS_LATER or any(type(space) is not dict for space in spaces):
         return False
     if needs_borrowed_references(code):
         return False
@@ -69,7 +71,9 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
 def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
     """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
     found = _rewritten.get(id(function.__code__))
-    if trace.tensors or not (found and found[1].is_long) or function.__closure__ or is_from_numpy(function):
+    if trace.tensors or trace.journal.undoes:
+        return None
+    if not (found and found[1].is_long) or function.__closure__ or is_from_numpy(function):
         return None
     trace.visits[function] += 1
     if trace.recorder or trace.visits[function] <= _VISITS_BEFORE_REPLAY:
@@ -88,16 +92,21 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
     rewritten = found[1]
     if survey := trace.journal.survey:
         survey.entered[id(rewritten.code)] = id(code)
+    if not is_from_numpy(function):
+        trace.keeper.codes.add(id(rewritten.code))
+    for name in rewritten.nonlocals:
+        cells = function.__closure__ or ()
+        trace.journal.before_write(cells[code.co_freevars.index(name)])
     if rewritten.has_handlers:
         trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_from_numpy(function)))
     if trace.recorder and trace.recorder.is_first_visit(function):
-        _guard_globals_and_cells(trace.recorder, function, rewritten)
+        _guard_globals_and_cells(trace, trace.recorder, function, rewritten)
     copy = types.FunctionType(rewritten.code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
 
 
-def _guard_globals_and_cells(recorder: Recorder, function: Any, rewritten: Rewritten) -> None:
+def _guard_globals_and_cells(trace: Trace, recorder: Recorder, function: Any, rewritten: Rewritten) -> None:
     """Whatever the function can read without a hook is a source from the start: globals, cells and defaults."""
     space = function.__globals__
     recorder.note_literal(function.__code__.co_consts)
@@ -114,6 +123,7 @@ def _guard_globals_and_cells(recorder: Recorder, function: Any, rewritten: Rewri
         for cell in function.__closure__ or ():
             try:
                 recorder.note_read(cell, "cell_contents", cell.cell_contents, True)
+                trace.note_place(flags.attribute, cell, "cell_contents", cell.cell_contents)
             except ValueError:
                 recorder.abort(f"a variable of {function.__qualname__} has no value", None)
     elif not recorder.name_of(space):
@@ -121,6 +131,7 @@ def _guard_globals_and_cells(recorder: Recorder, function: Any, rewritten: Rewri
     for name in rewritten.globals:
         if name in space:
             recorder.note_read(space, name, space[name], False)
+            trace.note_place(flags.item, space, name, space[name])
             continue
         recorder.note_absence(space, name, False)
         if name in function.__builtins__:

@@ -19,16 +19,27 @@ from onepass.fusion.buffers import HELD_ONCE
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.trace import Trace, current, given_up
 from onepass.fusion.tracer import attributes, calls, containers, elision, imports, operators, subscripts
-from onepass.fusion.tracer.bytecodes import NOTHING
+from onepass.fusion.tracer.bytecodes import LAZY_IMPORT, NOTHING
 from onepass.fusion.tracer.elision import LEAST_BYTES
 from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.support.frames import uncounted
 
-_trace = current.get
+_current = current.get
 _count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, inert.DISPATCHER
 
 _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 """The reference count that a hook sees for an operand that has no name."""
+
+
+def _trace() -> Trace | None:
+    """The trace, once any finaliser that is due has run."""
+    if (trace := _current()) and trace.keeper.held:
+        trace.settle()
+    return trace
+
+
+settle = _trace
+"""After an instruction that drops a reference. The next one may have no hook, and read what a finaliser sets."""
 
 
 def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> Any:
@@ -58,8 +69,13 @@ def _left_to_the_instruction(trace: Trace, site: Site, function: Callable[..., A
 
 
 def observe(result: Any) -> None:
-    if (trace := _trace()) and trace.awaited:
-        trace.observe(result)
+    if trace := _current():
+        if trace.awaited:
+            trace.observe(result)
+        elif trace.keeper.is_stale:
+            trace.keeper.note_result(result)
+        if trace.keeper.held:
+            trace.settle()
 
 
 def foreign(site: Site, what: str) -> None:
@@ -77,7 +93,7 @@ def test(site: Site, value: Any) -> None:
             containers.look_into(trace, value)
         elif kind in ARRAY_TYPES:
             calls.inspect(trace, site, value)
-        elif attributes.find(kind, "__bool__") is not None or attributes.find(kind, "__len__") is not None:
+        elif not attributes.lacks(trace, kind, "__bool__", "__len__"):
             trace.foreign(site, f"the truth of a {kind.__name__}")
 
 
@@ -106,6 +122,12 @@ def set_item(site: Site, value: Any, container: Any, key: Any) -> Any:
     return (subscripts if type(container) in ARRAY_TYPES else containers).set_item(trace, site, container, key, value)
 
 
+def delete_item(site: Site, container: Any, key: Any) -> None:
+    if trace := _trace():
+        trace.journal.before_write(container)
+        trace.foreign(site, f"deleting from a {type(container).__name__}")
+
+
 def contains(site: Site, item: Any, container: Any) -> None:
     if trace := _trace():
         containers.before_search(trace, site, container, item)
@@ -117,7 +139,7 @@ def iterate(site: Site, is_lazy: bool, iterable: Any) -> Any:
 
 def merge(site: Site, mapping: Any) -> None:
     if trace := _trace():
-        if type(mapping) is dict:
+        if type(mapping) is dict and is_value(tuple(mapping)):  # Another key may have an `__eq__`.
             containers.look_into(trace, mapping)
         else:
             trace.foreign(site, f"unpacking a {type(mapping).__name__}")
@@ -166,7 +188,7 @@ def import_member(site: Site, name: str, module: Any) -> None:
 
 def format_value(site: Site, *value_and_spec: Any) -> None:
     if trace := _trace():
-        if {str, int, float, bool}.issuperset(map(type, value_and_spec)):
+        if inert.is_plain_text(value_and_spec) and not any(spec.endswith("n") for spec in value_and_spec[1:]):
             trace.pin(value_and_spec)
         else:
             trace.foreign(site, "formatting a string")
@@ -175,6 +197,23 @@ def format_value(site: Site, *value_and_spec: Any) -> None:
 def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:
     if trace := _trace():
         attributes.before_store(trace, site, owner, name, value)
+
+
+def delete_attribute(site: Site, name: str, owner: Any) -> None:
+    if trace := _trace():
+        trace.journal.before_store(owner, name, True)
+        trace.foreign(site, f"deleting the attribute {name}")
+
+
+def load_global(site: Site, name: str) -> None:
+    if (trace := _trace()) and type(sys._getframe(1).f_globals.get(name)) is LAZY_IMPORT:
+        trace.foreign(site, f"the lazy import of {name}")
+
+
+def delete_global(site: Site, name: str) -> None:
+    if trace := _trace():
+        trace.journal.before_store(sys._getframe(1).f_globals, name, False)
+        trace.foreign(site, f"deleting the global {name}")
 
 
 def set_global(site: Site, name: str, value: Any) -> None:

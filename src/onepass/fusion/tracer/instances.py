@@ -8,14 +8,12 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from onepass.fusion.inert import is_named_tuple
+from onepass.fusion.inert import HEAP_TYPE, is_named_tuple
 from onepass.fusion.trace import Trace
 from onepass.fusion.tracer import attributes
 from onepass.support.frames import uncounted
 
 _SAMPLE = cast(Any, collections.namedtuple("_SAMPLE", ()))
-_HEAP_TYPE = 1 << 9
-"""The flag of a class that Python code has defined."""
 
 
 def is_plain(cls: type) -> bool:
@@ -25,7 +23,7 @@ def is_plain(cls: type) -> bool:
         and type(attributes.find(cls, "__init__")) is types.FunctionType
         and attributes.find(cls, "__new__") is object.__new__
         and attributes.find(cls, "__del__") is None
-        and all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+        and all(base.__flags__ & HEAP_TYPE for base in cls.__mro__[:-1])
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.batches.sites import Site
 from onepass.fusion.captures import ufuncs
-from onepass.fusion.inert import CONTAINERS, NUMBERS, Call, Kind, arrays_in
+from onepass.fusion.inert import CONTAINERS, NUMBERS, PYTHON_NUMBERS, Call, Kind, arrays_in, is_plain_text
 from onepass.fusion.trace import Trace
 from onepass.fusion.tracer import attributes, containers
 from onepass.fusion.tracer.rewriter import DECLINED
@@ -60,13 +60,18 @@ def operate(
 ) -> Any:
     """The result, or `DECLINED`. With `must_run` it never declines, since no original instruction makes this call."""
     first, last, reason = type(operands[0]), type(operands[-1]), "no kernel has it"
+    if first is list or last is list:
+        trace.before_reading(operands[0])
+        trace.before_reading(operands[-1])
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
     out = operands[0] if first in ARRAY_TYPES and function in _IN_PLACE else None
     if (first in _OPERANDS and last in _OPERANDS) or (
         has_arrays and list in (first, last) and function not in _LISTS_OWN
     ):
         if not has_arrays:
-            if trace.recorder:
+            if not (first in PYTHON_NUMBERS and last in PYTHON_NUMBERS) and trace.modes.calls_back:
+                trace.expect(Call(site, function, operands, {}, [], Kind.ARITHMETIC))
+            elif trace.recorder:
                 trace.awaited = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
             return DECLINED
         try:
@@ -83,7 +88,10 @@ def operate(
         return DECLINED
     elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):
         return DECLINED
-    if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in _IN_PLACE):
+    formats = issubclass(first, str | bytes) and _UFUNCS[function] is np.remainder and not is_plain_text(operands)
+    if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in _IN_PLACE) or formats:
+        if function in _IN_PLACE:
+            trace.journal.before_write(operands[0])
         trace.foreign(site, f"{function.__name__} of a {first.__name__} and a {last.__name__}")
         return function(*operands) if must_run else DECLINED
     kind = Kind.COMPUTES if has_arrays else Kind.INSPECTS

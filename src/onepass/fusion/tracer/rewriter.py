@@ -30,6 +30,8 @@ class Rewritten(NamedTuple):
     code: types.CodeType
     globals: tuple[str, ...]
     """The names that it reads."""
+    nonlocals: frozenset[str]
+    """The variables of its closure that it sets or deletes."""
     has_handlers: bool
     """Whether a `try` in it could see a deferred error."""
     is_long: bool
@@ -43,17 +45,20 @@ def rewrite(code: types.CodeType, module: str, hooks: Any) -> Rewritten:
     rewriter = _Rewriter(code, module, hooks, instructions)
     has_handlers = any(_handlers(items))
     is_protecting = has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions)
+    loop_exits = bytecodes.loop_exits(instructions)
     listing.clear()
     for before, item in itertools.pairwise([None, *items]):
         if is_protecting and isinstance(item, TryEnd) and isinstance(before, Instr):
             listing.extend(rewriter.leaving())
-        listing.extend(rewriter.next() if isinstance(item, Instr) else [item])
+        listing.extend(rewriter.next(id(before) in loop_exits) if isinstance(item, Instr) else [item])
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
     copy = listing.to_code(stacksize=2 * code.co_stacksize + 10, compute_exception_stack_depths=False)
     names = {bytecodes.named_by(each): None for each in instructions if each.name == "LOAD_GLOBAL"}
     operators = sum(each.name == "BINARY_OP" for each in instructions)
     is_long = operators >= _MANY_OPERATORS or (operators > 1 and any("BACKWARD" in each.name for each in instructions))
-    return Rewritten(copy, tuple(names), has_handlers, is_long)
+    changed = [each.arg for each in instructions if each.name in ("STORE_DEREF", "DELETE_DEREF")]
+    nonlocals = frozenset(each.name for each in changed if isinstance(each, FreeVar))
+    return Rewritten(copy, tuple(names), nonlocals, has_handlers, is_long)
 
 
 def _handlers(items: Sequence[Any]) -> Iterator[bool]:
@@ -86,30 +91,38 @@ class _Rewriter:
         self._names: Instr | None = None
         self._line = code.co_firstlineno
 
-    def next(self) -> list[Any]:
+    def next(self, follows_a_loop: bool) -> list[Any]:
         """What takes the place of the next instruction."""
         self._place += 1
         instruction = self._instructions[self._place]
         self._line = (instruction.location and instruction.location.lineno) or self._line
-        new = self._hooked(instruction, Site(self._code.co_filename, self._line, self._module))
+        new = self._hooked(instruction, site := Site(self._code.co_filename, self._line, self._module))
+        if follows_a_loop and not site.is_from_numpy:
+            new[:0] = _told(self._hooks.settle, 0)
+        if instruction.name in bytecodes.DROPS and not site.is_from_numpy and self._can_insert():
+            new += _told(self._hooks.settle, 0)
         for each in new:
             if isinstance(each, Instr):
                 each.location = instruction.location
         return new
 
-    def leaving(self) -> list[Instr]:
-        """What comes last in a protected range, unless the next instruction has to follow the last one directly."""
+    def _can_insert(self) -> bool:
+        """Whether a hook can come between the present instruction and the next."""
         last, *following = self._instructions[self._place : self._place + 2]
-        if last.is_final() or last.has_jump() or not following or following[0].name in bytecodes.INSEPARABLE:
-            return []
-        new = _told(self._hooks.leave, 0)
+        return not (last.is_final() or last.has_jump() or not following or following[0].name in bytecodes.INSEPARABLE)
+
+    def leaving(self) -> list[Instr]:
+        """What comes last in a protected range."""
+        new = _told(self._hooks.leave, 0) if self._can_insert() else []
         for each in new:
-            each.location = last.location
+            each.location = self._instructions[self._place].location
         return new
 
     def _hooked(self, instruction: Instr, site: Site) -> list[Any]:
         hooks, name = self._hooks, name_of(instruction)
         argument: Any = instruction.arg
+        if name == "LOAD_GLOBAL" and bytecodes.LAZY_IMPORT and not site.is_from_numpy:
+            return [*_told(hooks.load_global, 0, site, bytecodes.named_by(instruction)), instruction]
         if name in bytecodes.HARMLESS or name == "PUSH_NULL":
             return [instruction]
         if function := bytecodes.operator_of(instruction):
@@ -132,6 +145,12 @@ class _Rewriter:
                 return [*_told(hooks.set_attribute, 2, site, bytecodes.named_by(instruction)), instruction]
             case "STORE_GLOBAL":
                 return [*_told(hooks.set_global, 1, site, argument), instruction]
+            case "DELETE_SUBSCR":
+                return [*_told(hooks.delete_item, 2, site), instruction]
+            case "DELETE_ATTR":
+                return [*_told(hooks.delete_attribute, 1, site, argument), instruction]
+            case "DELETE_GLOBAL":
+                return [*_told(hooks.delete_global, 0, site, argument), instruction]
             case "STORE_DEREF" if not isinstance(argument, FreeVar):
                 return [*_told(hooks.set_cell, 1), instruction]
             case "KW_NAMES":

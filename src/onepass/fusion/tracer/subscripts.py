@@ -57,6 +57,8 @@ def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> An
         reason = str(refusal)
     if call := _left_to_numpy(trace, site, operator.setitem, (array, key, value)):
         trace.expect(call._replace(writes=(array,), kind=Kind.COMPUTES), reason)
+    else:
+        trace.journal.before_write(array)
     return DECLINED
 
 
