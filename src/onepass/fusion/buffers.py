@@ -66,8 +66,9 @@ class Buffers:
         if not (found := self._existing.get(key := (address_of(thing), layout))):
             self.all.append(found := Buffer(layout, key[0], thing))
             self._existing[key] = found
-            self.has_borrowed |= not thing.flags.owndata and is_borrowed(thing)
-            if (thing if thing.base is None else owner_of(thing)).nbytes >= POOLED_FROM:
+            owner = thing if thing.base is None else owner_of(thing)
+            self.has_borrowed |= not owner.flags.owndata and is_borrowed(owner)
+            if owner.nbytes >= POOLED_FROM:
                 self._large.append(found)
                 self.has_new_large = True
         return found, 0

@@ -105,6 +105,8 @@ class Keeper:
         """By `id`."""
         self.codes: set[int] = set()
         """The `id` of each rewritten code object whose frames have to be searched."""
+        self.arguments: set[int] = set()
+        """The `id` of each of the call's arguments. The caller holds them to the end."""
         self.is_stale = False
         """Whether foreign code has run since the frames were last searched."""
         self._arrays: list[int] = []
@@ -121,7 +123,7 @@ class Keeper:
 
     def note_result(self, result: object) -> None:
         """Foreign code has returned it."""
-        if _is_worth_holding(result):
+        if _is_worth_holding(result) and id(result) not in self.arguments:
             self._hold(result)
             self._remember(result)
 
@@ -137,8 +139,9 @@ class Keeper:
         while frame := frame.f_back:
             if id(frame.f_code) in self.codes:
                 things += _variables(frame)
-        for thing in filter(_is_worth_holding, things):
-            self._hold(thing)
+        for thing in things:
+            if type(thing) not in _HOLD_NOTHING and id(thing) not in self.arguments and _is_worth_holding(thing):
+                self._hold(thing)
 
     def has_finaliser_due(self, pending_references: Callable[[Array], int]) -> bool:
         """Whether the plain function would have run a finaliser by now. What has died without one is dropped."""

@@ -102,9 +102,9 @@ def is_plain_text(things: Iterable[Any]) -> bool:
 def may_run_code(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     """Whether a call on nothing but values and arrays can still reach foreign code, or settings that have no guard."""
     things = (*arguments, *keywords.values()) if keywords else arguments
-    # A ufunc may be `self` or a `key`.
-    if any(type(each) is np.ufunc and not is_inert_ufunc(each) for each in (function, *things)):
-        return True
+    for each in (function, *things):  # A ufunc may also be `self` or a `key`.
+        if type(each) is np.ufunc and not is_inert_ufunc(each):
+            return True
     if function is str or function is repr:
         return len(things) > 1 or not is_plain_text(things)
     if function is str.format:  # The type "n" follows the locale.

@@ -150,7 +150,7 @@ class Trace(PendingWork):
 
     def settle(self) -> None:
         """Run the finalisers that the plain function would have run by now."""
-        for key in list(self.iterators):  # One that is dropped without being used may hold anything.
+        for key in [*self.iterators]:  # One that is dropped without being used may hold anything.
             if sys.getrefcount(self.iterators[key]) == HELD_ONCE + (key in self.keeper.held):
                 del self.iterators[key]
         if self.keeper.has_finaliser_due(self.buffers.references_to):

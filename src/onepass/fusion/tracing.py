@@ -29,6 +29,7 @@ def run(
     code = getattr(function, "__code__", None)
     site = Site(getattr(code, "co_filename", "<fused>"), getattr(code, "co_firstlineno", 1), module if code else "")
     trace = Trace(fused, backend, journal, recorder, tensors)
+    trace.keeper.arguments.update(map(id, (*arguments, *keywords.values())))
     tokens = current.set(trace), given_up.set(None)
     try:
         if recorder:
