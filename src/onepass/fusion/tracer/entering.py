@@ -55,7 +55,7 @@ def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array:
     Of the standard library it is only `dataclasses.replace`.
     """
     code, module = function.__code__, module_of(function)
-    spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+    spaces = function.__globals__, function.__builtins__
     if code.co_flags & _RUNS_LATER or any(type(space) is not dict for space in spaces):
         return False
     if needs_borrowed_references(code):

@@ -1,0 +1,5 @@
+"""Reads and writes Python's bytecode.
+
+`steps` spells each instruction in terms that are the same on every Python, and `flow` analyses a code object in those
+terms. `entries` copies the code with an entry point at each loop's head, and with the exits that lead back into it.
+"""

@@ -1,0 +1,156 @@
+"""Spells an instruction as steps of a stack machine that is the same on every version of Python."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from bytecode import Instr
+
+from onepass.fusion.tracer.bytecodes import name_of, named_by, operator_of
+
+_VERSION = sys.version_info[:2]
+
+LOOP_SLOTS = 2 if _VERSION >= (3, 15) else 1
+"""What a `for` loop keeps on the stack: its iterator, and from Python 3.15 an index or a null above that."""
+LOOP_ENDING = {(3, 11): 0, (3, 12): 1}.get(_VERSION, 2)
+"""How many instructions at the end of a `for` loop take its slots off the stack."""
+
+
+class Step(NamedTuple):
+    """`native/actions.py` has a function for each action. Any other instruction is the action "unknown"."""
+
+    action: str
+    argument: Any = None
+
+
+_POP, _NULL = Step("pop"), Step("null")
+_CALLEE = [_NULL] if _VERSION >= (3, 13) else [_NULL, Step("swap", 2)]
+"""Turns a callable on top of the stack into the two slots with which a call starts."""
+
+_FIXED: dict[str, list[Step]] = {
+    **{name: [] for name in ("NOP", "RESUME", "PRECALL", "KW_NAMES", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS")},
+    **{name: [Step("jump")] for name in ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")},
+    **{
+        f"POP_JUMP_{way}IF_{test}": [Step(action, outcome)]
+        for way in ("", "FORWARD_", "BACKWARD_")
+        for test, action, outcome in (
+            ("TRUE", "jump_if", True),
+            ("FALSE", "jump_if", False),
+            ("NONE", "jump_if_none", True),
+            ("NOT_NONE", "jump_if_none", False),
+        )
+    },
+    "JUMP_IF_TRUE_OR_POP": [Step("copy", 1), Step("jump_if", True), _POP],
+    "JUMP_IF_FALSE_OR_POP": [Step("copy", 1), Step("jump_if", False), _POP],
+    "POP_TOP": [_POP],
+    "PUSH_NULL": [_NULL],
+    "TO_BOOL": [Step("truth", True)],
+    "UNARY_NOT": [Step("truth", False)],
+    "BINARY_SUBSCR": [Step("item")],
+    "STORE_SUBSCR": [Step("set_item")],
+    "BINARY_SLICE": [Step("slice", 2), Step("item")],
+    "STORE_SLICE": [Step("slice", 2), Step("set_item")],
+    "GET_ITER": [Step("iterate"), *[_NULL] * (LOOP_SLOTS - 1)],
+    "FOR_ITER": [Step("next", _VERSION >= (3, 12))],  # Whether the loop's end pops the iterator, and a dummy item.
+    "END_FOR": [_POP] * (2 if _VERSION == (3, 12) else 1),
+    "POP_ITER": [_POP] * LOOP_SLOTS,
+    "RETURN_VALUE": [Step("return")],
+    "RETURN_GENERATOR": [_NULL],
+    "YIELD_VALUE": [Step("yield")],
+    "LOAD_ASSERTION_ERROR": [Step("constant", AssertionError)],
+}
+_COUNTED = {
+    "COPY": "copy",
+    "SWAP": "swap",
+    "BUILD_TUPLE": "tuple",
+    "BUILD_LIST": "list",
+    "BUILD_SLICE": "slice",
+    "UNPACK_SEQUENCE": "unpack",
+    "LIST_APPEND": "append",
+    "LIST_EXTEND": "extend",
+    "IS_OP": "is",
+    "CONTAINS_OP": "contains",
+    "LOAD_CONST": "constant",
+    "LOAD_SMALL_INT": "constant",
+    "STORE_GLOBAL": "set_global",
+    "STORE_ATTR": "set_attribute",
+}
+"""Each is one step, with the instruction's own argument."""
+_CLOSURE = 8
+"""The flag for the cells of a new function."""
+
+
+def steps_of(instructions: Sequence[Instr], place: int, cells: Collection[str]) -> list[Step]:
+    """`cells` are the names of the variables that closures share."""
+    instruction = instructions[place]
+    name, argument = name_of(instruction).replace("_BORROW", ""), instruction.arg
+    if (fixed := _FIXED.get(name)) is not None:
+        return fixed
+    if action := _COUNTED.get(name):
+        return [Step(action, argument)]
+    if function := operator_of(instruction) if not name.startswith("COMPARE") else None:
+        return [Step("binary" if name == "BINARY_OP" else "unary", function)]
+    return _with_arguments(name, instruction, instructions[max(place - 2, 0) : place], cells)
+
+
+def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cells: Collection[str]) -> list[Step]:
+    argument: Any = instruction.arg
+    match name:
+        case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
+            return [_fast("load", argument, cells)]
+        case "STORE_FAST":
+            return [_fast("store", argument, cells)]
+        case "LOAD_FAST_AND_CLEAR":
+            return [_fast("save", argument, cells)]
+        case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST":
+            actions = name.lower().split("_")[::2]
+            return [_fast(action, each, cells) for action, each in zip(actions, argument, strict=True)]
+        case "LOAD_DEREF" | "LOAD_NAME" | "STORE_DEREF" | "STORE_NAME" | "DELETE_FAST" | "DELETE_DEREF" | "DELETE_NAME":
+            return [Step(name.partition("_")[0].lower(), getattr(argument, "name", argument))]
+        case "LOAD_GLOBAL" | "LOAD_ATTR" | "LOAD_METHOD":
+            is_callee = name == "LOAD_METHOD" or (isinstance(argument, tuple) and argument[0])
+            return [
+                Step("global" if name == "LOAD_GLOBAL" else "attribute", named_by(instruction)),
+                *_CALLEE * is_callee,
+            ]
+        case "LOAD_COMMON_CONSTANT":
+            return [Step("constant", vars(dis)["_common_constants"][argument])]
+        case "COMPARE_OP":
+            comparison = type(argument)(argument & 15) if _VERSION >= (3, 13) else argument
+            compare = Step("binary", operator_of(Instr(name, comparison)))
+            return [compare] if comparison == argument else [compare, Step("truth", True)]
+        case "CALL":
+            earlier = before[0 if _VERSION == (3, 11) else -1]
+            return [Step("call", (argument, earlier.arg if earlier.name == "KW_NAMES" else ()))]
+        case "CALL_KW":
+            return [_POP, Step("call", (argument, before[-1].arg))]
+        case "RETURN_CONST":
+            return [Step("constant", argument), Step("return")]
+        case "MAKE_FUNCTION" if _VERSION >= (3, 13) or not argument:
+            return [Step("function")]
+        case "MAKE_FUNCTION" | "SET_FUNCTION_ATTRIBUTE" if argument == _CLOSURE:
+            return [Step("function")] * (name == "MAKE_FUNCTION") + [Step("closure")]
+    return [Step("unknown", name)]
+
+
+def _fast(action: str, variable: Any, cells: Collection[str]) -> Step:
+    """Loading a shared variable in this way gives its cell, for a new function's closure."""
+    name = getattr(variable, "name", variable)
+    if name not in cells:
+        return Step(action, name)
+    return Step("cell", name) if action == "load" else Step("unknown", "a comprehension with a closure")
+
+
+def stack_effect(instruction: Instr, jump: bool) -> int:
+    """As the interpreter has it. `dis` moves part of some instructions' effects to their neighbours."""
+    match instruction.name:
+        case "PRECALL":
+            return 0
+        case "CALL":
+            return -1 - instruction.arg  # type: ignore[operator]
+        case "RETURN_GENERATOR":
+            return 1
+    return instruction.stack_effect(jump=jump)

@@ -1,0 +1,169 @@
+"""The IR of one program: a prologue of guards that is written piecemeal, and a body with hand-made phis."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from onepass.codegen.function import Function, Module
+from onepass.codegen.values import BIT, I64, POINTER, VOID, Type, Value
+from onepass.support import platform
+
+
+class Unsupported(Exception):
+    """This path through the code is left to Python. The message says why, in words for the user."""
+
+
+def _folding(name: str, result: Type | None = None) -> Callable[[Known, Any], Value]:
+    function, emit = getattr(operator, name), getattr(Value, f"__{name}__")
+
+    def method(self: Known, other: Any) -> Value:
+        number = other if isinstance(other, int) else known(other)
+        if number is None or self.type != I64 or abs(value := function(self.number, number)) >= 2**63:
+            return emit(self, other)  # type: ignore[no-any-return]
+        return Known(self.code, result or I64, value)
+
+    return method
+
+
+class Known(Value):
+    """A constant whose number the translator can still see. Arithmetic on indices and on bits folds."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, code: Any, of: Type, number: Any) -> None:
+        super().__init__(code, of, code.constant(of, number).name)
+        self.number = number
+
+    __add__ = __radd__ = _folding("add")
+    __mul__ = __rmul__ = _folding("mul")
+    __sub__ = _folding("sub")
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
+        _folding(name, BIT) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    )
+
+    def __and__(self, other: Any) -> Value:
+        return super().__and__(other) if self.type != BIT else other if self.number else self
+
+    def __or__(self, other: Any) -> Value:
+        return super().__or__(other) if self.type != BIT else self if self.number else other
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __invert__(self) -> Value:
+        return Known(self.code, BIT, not self.number) if self.type == BIT else super().__invert__()
+
+    def select(self, chosen: Any, other: Any) -> Value:
+        if isinstance(picked := chosen if self.number else other, Value):
+            return picked
+        return Known(self.code, next((each.type for each in (chosen, other) if isinstance(each, Value)), I64), picked)
+
+
+def known(value: Value) -> Any:
+    """Its number, or None if that is not known until it runs."""
+    return value.number if type(value) is Known else None
+
+
+class Body(Function):
+    """`body(run, inputs)` returns an exit's tuple; None if a guard of its prologue fails; null if it has raised."""
+
+    def __init__(self) -> None:
+        super().__init__(Module(), "body", POINTER, (POINTER, POINTER))
+        self.module.functions[self.name] = self
+        self.referents: list[object] = []
+        """The objects that the code mentions by address."""
+        self.is_in_prologue = False
+        self._values = 0
+        self._varying: set[str] = set()
+        self._other: tuple[list[str], str] = [], self._block
+        """The lines and the open block of the part that is not being written."""
+        self.begin("start")
+
+    def emit(self, result: Type, instruction: str) -> Value:
+        value = self.reserve(result)
+        self.lines.append(instruction if result == VOID else f"{value.name} = {instruction}")
+        return value
+
+    def reserve(self, of: Type) -> Value:
+        """A name for a value that is defined later."""
+        self._values += 1
+        if not self.is_in_prologue:
+            self._varying.add(f"%v{self._values}")
+        return Value(self, of, f"%v{self._values}")
+
+    def is_invariant(self, value: Value) -> bool:
+        """Whether it is a constant or comes from the prologue, and so is the same throughout a run."""
+        return value.name not in self._varying
+
+    def integer(self, number: int) -> Value:
+        return Known(self, I64, number)
+
+    def bit(self, truth: bool) -> Value:
+        return Known(self, BIT, truth)
+
+    def object(self, thing: object) -> Value:
+        self.referents.append(thing)
+        return self.pointer_to(id(thing))
+
+    def call_math(self, name: str, *arguments: Value) -> Value:
+        """A function of the C library's, in the precision of its arguments."""
+        of = arguments[0].type
+        if not (address := platform.c_address(name + "f" * (of.bits == 32))):
+            raise Unsupported(f"the C library has no {name}")
+        return self.call(self.pointer_to(address), of, *arguments)
+
+    def with_overflow(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
+        """The wrapped result of "add", "sub" or "mul", and whether it has overflowed."""
+        of = left.type
+        name, pair = f"llvm.{of.kind[0]}{operation}.with.overflow.{of.suffix}", f"{{{of}, i1}}"
+        self.declarations[name] = f"declare {pair} @{name}({of}, {of})"
+        both = self.emit(of, f"call {pair} @{name}({left}, {right})").name
+        return self.emit(of, f"extractvalue {pair} {both}, 0"), self.emit(BIT, f"extractvalue {pair} {both}, 1")
+
+    def leave_if(self, condition: Value, label: str) -> None:
+        self.branch(condition, label, onward := self.label(), rarely=True)
+        self.begin(onward)
+
+    @property
+    def block(self) -> str:
+        return self._block
+
+    def mark(self) -> tuple[int, str]:
+        return len(self.lines), self._block
+
+    def rewind(self, mark: tuple[int, str]) -> None:
+        """Forget what has been written since the mark."""
+        del self.lines[mark[0] :]
+        self._block, self.current = mark[1], {}
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Write at the end of the prologue. What is written is dropped again if that raises."""
+        if self.is_in_prologue:
+            yield
+            return
+        self._switch()
+        mark, current, self.current = self.mark(), self.current, {}
+        try:
+            yield
+        except BaseException:
+            self.rewind(mark)
+            raise
+        finally:
+            self._switch()
+            self.current = current
+
+    def _switch(self) -> None:
+        (self.lines, self._block), self._other = self._other, (self.lines, self._block)
+        self.is_in_prologue = not self.is_in_prologue
+
+    def finish(self, words: Value, count: int) -> None:
+        """`words` was reserved for so many words on the stack."""
+        self.lines = [
+            f"{words.name} = alloca [{count} x i64], align 8",
+            *self._other[0],
+            "br label %start",
+            *self.lines,
+        ]

@@ -1,0 +1,175 @@
+"""Calls in native code. A Python function is inlined; any other has a native form, or is an exit."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import operator
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.codegen.values import POINTER
+from onepass.fusion.base import FusedBase
+from onepass.fusion.bytecode.exits import whole
+from onepass.fusion.native import heap, operators, polyfills, sequences
+from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.frames import Frame, Scope
+from onepass.fusion.native.items import (
+    Closure,
+    Constant,
+    Inlined,
+    Item,
+    Method,
+    Object,
+    described,
+    new_tuple,
+)
+from onepass.fusion.native.registry import HANDLERS, handle
+from onepass.fusion.native.translator import Translator
+from onepass.fusion.tracer.instances import is_plain_tuple
+
+ENTERED = object()
+"""What a call returns if its result will come from a helper's frame."""
+_DEEPEST = 10
+_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
+    match callee:
+        case Constant():
+            return _call_constant(t, callee.thing, arguments, keywords)
+        case Method(str() as name, owner):
+            if handler := HANDLERS.get((operators.class_with_methods(t, owner), name)):
+                return handle(handler, name, (t, owner, *arguments), keywords)
+            raise Unsupported(f"the method {name} of {described(owner)} has no native form")
+        case Method(function, owner):
+            return call(t, function, (owner, *arguments), keywords)
+        case Closure():
+            return _inline_comprehension(t, callee, arguments)
+        case Object() if callee.cls is types.FunctionType:
+            return inline(t, callee, arguments, keywords)
+        case Object() if issubclass(callee.cls, FusedBase):
+            return call(t, heap.field_of(t, callee, "__wrapped__"), arguments, keywords)
+        case Object() if type(method := heap.class_entry(t, callee.cls, "__call__")) is types.FunctionType:
+            return call(t, heap.fixed(t, method), (callee, *arguments), keywords)
+    raise Unsupported(f"it calls {described(callee)}")
+
+
+def _call_constant(t: Translator, function: Any, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
+    name = described(Constant(function))
+    if type(function) is np.ufunc:
+        return operators.call_ufunc(t, function, arguments, keywords)
+    if getattr(function, "__globals__", None) is vars(polyfills):
+        return Inlined(function, list(arguments))
+    if function in (abs, pow) and len(arguments) == 1 + (function is pow) and not keywords:
+        return operators.operate(t, abs if function is abs else operator.pow, arguments)
+    if handler := HANDLERS.get(id(range if _is_prange(function) else function)):
+        return handle(handler, name, (t, *arguments), keywords)
+    if type(function) is type and is_plain_tuple(function):
+        for each in ("__new__", "__init__"):
+            heap.class_entry(t, function, each)
+        fields: tuple[str, ...] = function._fields  # type: ignore[attr-defined]
+        if keywords.keys() == set(fields[len(arguments) :]) and len(arguments) <= len(fields):
+            return operators.tuple_of(t, [*arguments, *map(keywords.__getitem__, fields[len(arguments) :])], function)
+    raise Unsupported(f"{name} has no native form")
+
+
+def _is_prange(function: Any) -> bool:
+    """Outside Numba's own code, its `prange` returns a range."""
+    return function is vars(sys.modules.get("numba.misc.special", sys)).get("prange", _is_prange)
+
+
+def inline(
+    t: Translator, function: Object, arguments: Sequence[Item], keywords: Mapping[str, Item], is_hidden: bool = False
+) -> Item:
+    t.enter(
+        frame_of(
+            t,
+            function,
+            [operators.nameable(t, each) for each in arguments],
+            {name: operators.nameable(t, each) for name, each in keywords.items()},
+            t.position,
+            is_hidden,
+        )
+    )
+    return ENTERED
+
+
+def frame_of(
+    t: Translator,
+    function: Object,
+    arguments: Sequence[Item],
+    keywords: Mapping[str, Item],
+    call: tuple[int, ...],
+    is_hidden: bool = False,
+) -> Frame:
+    """A function's frame at its start. Any function with the same code and globals will do."""
+    example, code = function.example.thing, t.code
+    if example.__code__.co_flags & (_RUNS_LATER | inspect.CO_VARKEYWORDS):
+        raise Unsupported(f"{example.__name__} is a generator, or takes **keywords")
+    region = whole(example.__code__)
+    if call and (len(call) > _DEEPEST or any(frame.scope.region is region for frame in t.frames)):
+        raise Unsupported(f"{example.__name__} is recursive")
+
+    def guard() -> None:
+        for getter, expected in (("Code", example.__code__), ("Globals", example.__globals__)):
+            t.require(code.call(f"PyFunction_Get{getter}", POINTER, function.pointer) == code.object(expected))
+
+    t.source((function.pointer.name, "code"), guard) if code.is_invariant(function.pointer) else guard()
+    scope = Scope(region, example.__globals__, example.__builtins__, call, is_hidden)
+    return Frame(scope, region.start, function, (), _bound(t, function, arguments, keywords))
+
+
+def _bound(t: Translator, function: Object, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> dict[str, Item]:
+    code = function.example.thing.__code__
+    count, total = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    variables, mismatch = (
+        dict(zip(code.co_varnames[:count], arguments, strict=False)),
+        Unsupported(f"{code.co_name} is given the wrong arguments"),
+    )
+    if code.co_flags & inspect.CO_VARARGS:
+        variables[code.co_varnames[total]] = new_tuple(t.code, arguments[count:])
+    elif len(arguments) > count:
+        raise mismatch
+    if not keywords.keys() <= set(code.co_varnames[max(code.co_posonlyargcount, min(len(arguments), count)) : total]):
+        raise mismatch
+    variables |= keywords
+    for place, name in enumerate(code.co_varnames[:total]):
+        if name not in variables and (default := heap.default_of(t, function, name, place - count)) is not None:
+            variables[name] = default
+        elif name not in variables:
+            raise mismatch
+    return variables
+
+
+def inline_polyfill(t: Translator, call: Inlined) -> Item:
+    """Nothing changes a polyfill, so it needs no guards."""
+    region, space = whole(call.polyfill.__code__), call.polyfill.__globals__
+    scope = Scope(region, space, vars(builtins), t.position, is_hidden=True, is_polyfill=True)
+    names = call.polyfill.__code__.co_varnames
+    t.enter(
+        Frame(
+            scope,
+            region.start,
+            None,
+            (),
+            dict(zip(names, map(operators.computed, [t] * len(call.arguments), call.arguments), strict=False)),
+        )
+    )
+    return ENTERED
+
+
+def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[Item]) -> Item:
+    """A generator expression runs at once. It can have no effects, so only its consumer could tell."""
+    code = closure.code.thing
+    if not code.co_name.startswith("<") or code.co_varnames[:1] != (".0",):
+        raise Unsupported("it calls a function that it has just defined")
+    stack = (sequences.new_list(t),) if code.co_flags & _RUNS_LATER else ()
+    region = whole(code)
+    scope = Scope(region, t.scope.globals, t.scope.builtins, t.position, is_hidden=True)
+    t.enter(Frame(scope, region.start, closure, stack, {".0": arguments[0]}))
+    return ENTERED

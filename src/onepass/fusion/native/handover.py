@@ -1,0 +1,57 @@
+"""Takes a running loop's iterator apart, so that native code can go on with it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+_RANGE = type(iter(range(0)))
+_FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), "", "\N{EURO SIGN}", np.empty(0)))
+_BACKWARD = frozenset({type(reversed([])), reversed})
+_UNSHARED = 3
+"""The references to an iterator that only its loop has: from the frame or a `zip`, from a tuple, and in the call."""
+
+COUNTER, CURSOR, ENUMERATE, ZIP, INDICES = (
+    type(name, (), {}) for name in ("Counter", "Cursor", "Enumerate", "Zip", "Indices")
+)
+"""Tags. They are classes since native code takes those for constants."""
+
+
+class RestOfIndices(list[tuple[int, ...]]):
+    """What is left of an `np.ndindex`: its shape, and the next index. Making one runs no bytecode."""
+
+    def __iter__(self) -> RestOfIndices:
+        return self
+
+    def __next__(self) -> tuple[int, ...]:
+        shape, index = self[:]
+        if index[0] >= shape[0]:
+            raise StopIteration
+        axis = max([0, *[axis for axis, extent in enumerate(shape) if index[axis] + 1 < extent]])
+        self[1] = (*index[:axis], index[axis] + 1, *[0] * (len(shape) - axis - 1))
+        return index
+
+
+def state_of(holder: tuple[Any, ...], place: int) -> tuple[Any, ...] | None:
+    """A tag and the state of the iterator `holder[place]`. None if it is of another kind, or others can see it."""
+    if sys.getrefcount(holder[place]) != _UNSHARED:
+        return None
+    iterator = holder[place]
+    if (kind := type(iterator)) is _RANGE:
+        _, (rest,), done = iterator.__reduce__()
+        return COUNTER, rest[done:] if done else rest
+    if kind in _FORWARD or kind in _BACKWARD:
+        _, (sequence,), *index = iterator.__reduce__()
+        return (CURSOR, sequence, *index, kind in _BACKWARD) if index else None
+    if kind is enumerate:
+        arguments = iterator.__reduce__()[1]
+        return (inner := state_of(arguments, 0)) and (ENUMERATE, inner, arguments[1])
+    if kind is zip:
+        # The tuple of iterators is the zip's own, so a copy makes the count of references come out the same.
+        _, iterators, *strict = iterator.__reduce__()
+        copy = (*iterators,)
+        inners = [state_of(copy, each) for each in range(len(copy))]
+        return (ZIP, bool(strict), *inners) if inners and all(inners) else None
+    return (INDICES, *iterator[:]) if kind is RestOfIndices else None

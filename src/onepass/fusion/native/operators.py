@@ -1,0 +1,84 @@
+"""Operators and ufuncs on any items."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.fusion.native import functions, scalars, sequences, ufuncs
+from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.boxes import can_box
+from onepass.fusion.native.items import (
+    ITERATORS,
+    LONGEST_TUPLE,
+    Item,
+    Scalar,
+    Tuple,
+    as_scalar,
+    described,
+    new_tuple,
+    python_number,
+)
+from onepass.fusion.native.translator import Translator
+
+
+def computed(t: Translator, item: Item) -> Item:
+    return item
+
+
+def nameable(t: Translator, item: Item) -> Item:
+    """An item that is about to get a name, or to be put in a container."""
+    item = computed(t, item)
+    if type(item) in ITERATORS or not can_box(item):
+        raise Unsupported(f"it keeps {described(item)}")
+    return item
+
+
+def tuple_of(t: Translator, parts: Sequence[Item], cls: type = tuple) -> Tuple:
+    if len(parts) > LONGEST_TUPLE:
+        raise Unsupported("it makes a long tuple")
+    return new_tuple(t.code, [nameable(t, each) for each in parts], cls)
+
+
+def class_with_methods(t: Translator, item: Item) -> type:
+    return np.generic if as_scalar(t.code, item) else functions.class_of(t, item)
+
+
+def operate(t: Translator, function: Callable[..., Any], operands: Sequence[Item]) -> Item:
+    numbers = [as_scalar(t.code, each) for each in operands]
+    if all(numbers):
+        return scalars.operate(t, function, *numbers)  # type: ignore[arg-type]
+    first, last = operands[0], operands[-1]
+    if function in (operator.eq, operator.ne) and (is_equal := _are_equal(t, first, last)) is not None:
+        return python_number(is_equal if function is operator.eq else ~is_equal)
+    if function is operator.mul and (numbers[0] or numbers[1]):
+        sequence, times = (last, first) if numbers[0] else (first, last)
+        t.require(times.is_python)  # One of NumPy's would make an array.
+        return sequences.repeat(t, sequence, times)
+    if function in (operator.add, operator.iadd) and type(first) is type(last) is Tuple:
+        return tuple_of(t, first.parts + last.parts)
+    raise Unsupported(f"{function.__name__} of {' and '.join(map(described, operands))} has no native form")
+
+
+def _are_equal(t: Translator, left: Item, right: Item) -> Any:
+    if sequences.is_text(left) and sequences.is_text(right):
+        return sequences.are_equal_texts(t, left, right)
+    if type(left) is type(right) is Tuple and left.cls is right.cls is tuple:
+        if all(type(each) is Scalar and each.dtype.kind in "iu" for each in left.parts + right.parts):
+            is_equal = t.code.bit(len(left.parts) == len(right.parts))
+            for pair in zip(left.parts, right.parts, strict=False):
+                is_equal &= scalars.operate(t, operator.eq, *pair).value
+            return is_equal
+    things = [getattr(each, "thing", t) for each in (left, right)]
+    if all(each is None or type(each) is type or isinstance(each, np.dtype) for each in things):
+        return t.code.bit(bool(things[0] == things[1]))
+    return None
+
+
+def call_ufunc(t: Translator, ufunc: np.ufunc, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
+    if keywords or len(arguments) != ufunc.nin or ufunc.nout != 1 or ufunc.signature:
+        raise Unsupported(f"{ufunc.__name__} has no native form for these arguments")
+    return ufuncs.on_scalars(t, ufunc, [functions.number(t, each) for each in arguments])

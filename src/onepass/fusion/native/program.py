@@ -1,0 +1,111 @@
+"""Compiles a region for the objects that its frame has now."""
+
+from __future__ import annotations
+
+import ctypes
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from onepass.codegen import engine
+from onepass.codegen.memory import Memory
+from onepass.fusion.bytecode.exits import UNBOUND, Region
+from onepass.fusion.native import actions, calls, heap, iterators
+from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.frames import Frame, Scope
+from onepass.fusion.native.items import NULL, Item
+from onepass.fusion.native.support import Header
+from onepass.fusion.native.translator import Facts, Obstacle, TooLarge, Translator
+from onepass.runtime import abi
+from onepass.support import locks
+
+_MOST_TRANSLATIONS = 12
+
+Resume = Callable[[types.FunctionType, tuple[Any, ...]], Any]
+
+
+class Program(NamedTuple):
+    """Machine code for a region, with guards on the kinds of its inputs. `Support.run` runs it."""
+
+    address: int
+    """Of the header."""
+    header: Header
+    obstacles: dict[Obstacle, int]
+    """What it leaves to Python, each with the note that a run ends with there."""
+    conditions: list[Callable[[], bool]]
+    referents: object
+
+
+def for_loop(
+    region: Region,
+    space: dict[str, Any],
+    builtins: dict[str, Any],
+    values: Sequence[Any],
+    flags: Iterable[str],
+    resume: Resume,
+) -> Program:
+    """`values` are what the entry point is shown, with the state of the loop's iterator in place of that."""
+
+    def first_frame(t: Translator) -> Frame:
+        assert region.loop
+        changes = [*(name in region.outputs for name in region.inputs), *[False] * len(region.shown)]
+        items = _inputs(t, values, changes)
+        variables = {name: item for name, item in zip(region.inputs, items, strict=False) if item is not None}
+        slots = dict(zip(region.shown, items[len(region.inputs) :], strict=True))
+        stack = (iterators.taken_over(slots.pop(region.base)), NULL)[: region.loop.slots] if region.loop.slots else ()
+        t.outer_slots = {slot - region.base: item for slot, item in slots.items()}
+        return Frame(Scope(region, space, builtins), region.start, None, stack, variables)
+
+    return _compile(first_frame, flags, resume)
+
+
+def for_call(values: Sequence[Any], names: Sequence[str], flags: Iterable[str], resume: Resume) -> Program:
+    """`values` are a function and its arguments, the last of which have `names`.
+
+    A run returns a tuple of just the result, or else an exit's tuple for `resume`.
+    """
+
+    def first_frame(t: Translator) -> Frame:
+        t.require(Memory(t.code.arguments[1].at(-abi.Tuple.items.offset), abi.Tuple).length == len(values))
+        function, *arguments = _inputs(t, values, [False] * len(values))
+        positional = len(arguments) - len(names)
+        return calls.frame_of(
+            t, function, arguments[:positional], dict(zip(names, arguments[positional:], strict=True)), ()
+        )
+
+    return _compile(first_frame, flags, resume)
+
+
+def _inputs(t: Translator, values: Sequence[Any], changes: Sequence[bool]) -> list[Item]:
+    pointers, unbound = Memory(t.code.arguments[1], ctypes.c_void_p), t.code.object(UNBOUND)
+    items: list[Item] = []
+    for place, (value, may_vary) in enumerate(zip(values, changes, strict=True)):
+        if value is UNBOUND:
+            t.require(pointers[place] == unbound)
+        items.append(None if value is UNBOUND else heap.unbox(t, pointers[place], value, may_vary))
+    return items
+
+
+def _compile(first_frame: Callable[[Translator], Frame], flags: Iterable[str], resume: Resume) -> Program:
+    """It raises `Unsupported` if there can be no program."""
+    facts = Facts(flags=set(flags))
+    with locks.building:
+        for _ in range(_MOST_TRANSLATIONS):
+            t = Translator(facts, actions.perform, resume)
+            with t.code.prologue():
+                frame = first_frame(t)
+            try:
+                t.translate(frame)
+            except TooLarge:
+                break
+            if not t.must_restart:
+                return _loaded(t)
+    raise Unsupported("it is too large, or its variables have too many combinations of types")
+
+
+def _loaded(t: Translator) -> Program:
+    code, forms = engine.Code(t.code.module, passes=True), t.boxes.table()
+    header = Header(
+        code.address("body"), ctypes.addressof(forms), t.sites, t.boxes.roots, "calls numpy" in t.facts.flags
+    )
+    return Program(ctypes.addressof(header), header, t.obstacles, t.conditions, (code, forms, t.code.referents))

@@ -1,0 +1,113 @@
+"""The programs of one region, one for each set of kinds that it has been entered with."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from onepass.fusion.batches import errors
+from onepass.fusion.bytecode.exits import Region
+from onepass.fusion.native import program
+from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.program import Program, Resume
+from onepass.fusion.native.support import support
+from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, Obstacle
+from onepass.graph.buffering import BUFFER_SIZE
+from onepass.ir.problem import Refusal
+from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
+
+_MOST_PROGRAMS = 8
+
+Values = tuple[Any, ...]
+
+
+class Runner:
+    """For a loop, the values are what its entry point is shown. For a whole function, they are it and its arguments."""
+
+    def __init__(
+        self, region: Region, space: dict[str, Any], builtins: dict[str, Any], resume: Resume, names: Sequence[str] = ()
+    ) -> None:
+        """`names` are the keywords of a function's last arguments."""
+        self._region, self._globals, self._builtins, self._resume, self._names = region, space, builtins, resume, names
+        self.programs: tuple[Program, ...] = ()
+        self.failure = ""
+        """Why the latest compile came to nothing."""
+        self._flags: set[str] = set()
+        self._conditions: list[Callable[[], bool]] = []
+        self._latest: tuple[errors.Modes | None, int | None] = None, None
+
+    def compile(self, values: Values) -> bool:
+        """Add a program for values that have missed the others. Returns whether that was possible."""
+        try:
+            if len(self.programs) >= _MOST_PROGRAMS:
+                raise Unsupported("it is entered with too many combinations of types")
+            if self._region.loop:
+                made = program.for_loop(self._region, self._globals, self._builtins, values, self._flags, self._resume)
+            else:
+                made = program.for_call(values, self._names, self._flags, self._resume)
+        except (Unsupported, Refusal, MemoryError) as reason:
+            self.failure = str(reason)
+            return False
+        self.programs = (made, *self.programs)
+        self._conditions += made.conditions
+        return True
+
+    def _ignored(self) -> int | None:
+        """The floating-point errors that need no exit. None if native code cannot run at present."""
+        modes, latest = errors.current(), self._latest
+        if modes is not latest[0]:
+            ignored = sum(1 << bit for bit, action in enumerate(modes.actions.values()) if action == "ignore")
+            latest = self._latest = modes, ignored if ignored & UNDERFLOW and modes.buffer_size == BUFFER_SIZE else None
+        return latest[1] if not self._conditions or all(each() for each in self._conditions) else None
+
+    def lazily(self, values: Values, missed: Callable[[Values], None]) -> Iterator[Values | None] | None:
+        """What `EntryPoint.enter` returns. If no program's guards hold, `missed` is called."""
+        if (ignored := self._ignored()) is None:
+            return None
+        return itertools.starmap(support().run, ((self.programs, values, ignored, missed),))
+
+    def call(self, values: Values, missed: Callable[[Values], None]) -> Values | None:
+        """For a whole function: a tuple of its result, an exit's tuple for `resume`, or None if nothing has run."""
+        return None if (ignored := self._ignored()) is None else support().run(self.programs, values, ignored, missed)
+
+    def learn(self) -> bool:
+        """Drop the programs if their exits show that they took too much for granted. Returns whether it has."""
+        flags = {"negative indices"} if self._ended(NEGATIVE_INDEX) > 1 else set()
+        if self._ended(IRREGULAR) > 1 and (self._latest[1] or 0) & OVERFLOW:
+            flags.add("wraps")
+        if has_learnt := not flags <= self._flags:
+            self._flags, self.programs = self._flags | flags, ()
+        return has_learnt
+
+    # Counters, over all the programs
+
+    def _ended(self, note: int) -> int:
+        return sum(each.header.notes[note] for each in self.programs)
+
+    @property
+    def runs(self) -> int:
+        return sum(each.header.runs for each in self.programs)
+
+    @property
+    def iterations(self) -> int:
+        """Of the outermost loop."""
+        return sum(each.header.iterations for each in self.programs)
+
+    @property
+    def work(self) -> int:
+        """About how many instructions Python would have run in the loops, in the time that they would have taken."""
+        return sum(each.header.work for each in self.programs)
+
+    @property
+    def seconds(self) -> float:
+        return sum(each.header.nanoseconds for each in self.programs) / 1e9
+
+    @property
+    def obstacles(self) -> Counter[Obstacle]:
+        """How many runs each has ended."""
+        found = Counter[Obstacle]()
+        for each in self.programs:
+            found.update({obstacle: each.header.notes[note] for obstacle, note in each.obstacles.items()})
+        return found

@@ -1,0 +1,525 @@
+"""Runs a region's bytecode on items, along every path, and writes the IR of each.
+
+Where paths meet there is one *version* of the following code for each combination of kinds that arrives. A version
+takes a constant or an invariant word for granted until another arrives; then the whole translation starts again, with
+that noted in its `Facts`.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from onepass.codegen.memory import Memory
+from onepass.codegen.values import I64, POINTER, VOID, Value
+from onepass.fusion.bytecode.exits import Exit, Way
+from onepass.fusion.native import floats
+from onepass.fusion.native.body import Body, Unsupported, known
+from onepass.fusion.native.boxes import Boxes, can_box, returning
+from onepass.fusion.native.floats import Check
+from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
+from onepass.fusion.native.items import Item, Saved, Scalar, kind_of, leaves, with_words
+from onepass.fusion.native.support import MOST_NOTES, Run, support
+
+IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, FIRST_OBSTACLE = range(5)
+"""The notes that say why a run has ended. Each obstacle has one of its own."""
+
+_MOST_VERSIONS, _MOST_INSTRUCTIONS = 12, 12_000
+_WORK_BETWEEN_POLLS = 1 << 16
+"""In instructions of bytecode. Native code takes from 5 microseconds to a millisecond over so many."""
+_PAUSE_NANOSECONDS, _INNER_PAUSE_NANOSECONDS = 4_000_000, 20_000_000
+"""When to let signals and other threads in. A pause in an inner loop leaves the outer iteration to Python."""
+
+
+class TooLarge(Exception):
+    """The translation is given up."""
+
+
+@dataclass(eq=False)
+class Facts:
+    """What a translation has found out that it should have known from its start."""
+
+    varying: dict[Hashable, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """For each version, which of its words need a phi."""
+    examples: dict[Hashable, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
+    """For a list, an attribute or a global: an object of each type that the code stores there."""
+    flags: set[Hashable] = field(default_factory=set)
+
+
+class Obstacle(NamedTuple):
+    file: str
+    line: int
+    reason: str
+
+
+class _Path(NamedTuple):
+    """Code that is still to be written, from the start of an instruction."""
+
+    label: str
+    frames: tuple[Frame, ...]
+    checks: tuple[Check, ...]
+    checkpoint: Checkpoint | None
+    decisions: tuple[bool, ...] = ()
+    version: _Version | None = None
+
+
+@dataclass(eq=False)
+class _Version:
+    label: str
+    words: list[Value]
+    """As the first path brought them; and once its code is begun, with the phis."""
+    varying: set[int]
+    edges: list[tuple[str, list[Value]]] = field(default_factory=list)
+    phis: list[int] | None = None
+    line: int = 0
+    """Where the phis go."""
+
+
+class Translator:
+    """One translation. `perform(translator, step)` does a step, and returns True if it has moved control elsewhere."""
+
+    scope: Scope
+    place: int
+    function: Item | None
+    stack: list[Item]
+    variables: dict[str, Item]
+
+    def __init__(self, facts: Facts, perform: Callable[..., Any], resume: Callable[..., Any]) -> None:
+        self.facts, self._perform, self.code = facts, perform, Body()
+        self.boxes, self.run = Boxes(self.code, resume), Memory(self.code.arguments[0], Run)
+        self.must_restart = False
+        self.obstacles: dict[Obstacle, int] = {}
+        self.conditions: list[Callable[[], bool]] = []
+        """What has to hold for the program to run, and only Python can test."""
+        self.sites = 0
+        self.outer_slots: dict[int, Item] = {}
+        """What the frame has shown of its stack below the loop's own slots, by negative index."""
+        self.callers: tuple[Frame, ...] = ()
+        self.checks: tuple[Check, ...] = ()
+        self.checkpoint: Checkpoint | None = None
+        self.settle: Callable[[Translator], None] = lambda translator: None
+        """Computes the array expressions on the stack, once there are any."""
+        self._sources: dict[Hashable, Any] = {}
+        self._asked: set[Hashable] = set()
+        self._queue: list[tuple[Position, int, _Path]] = []
+        self._order = itertools.count()
+        self._versions: dict[Hashable, _Version] = {}
+        self._version_counts: Counter[Hashable] = Counter()
+        self._checkpoints: list[Checkpoint] = []
+        self._endings: list[tuple[str, int]] = []
+        """The blocks that jump to the end, each with the form of what it returns."""
+        self._instructions, self._has_effect, self._has_forked = 0, False, False
+        with self.code.prologue():
+            self._budget, self._elapsed, self._iterations, self._serial = (self._counter() for _ in range(4))
+            self._budget.store(self.code.integer(_WORK_BETWEEN_POLLS))
+            self.run.work = _WORK_BETWEEN_POLLS
+            self.ignored: Value = self.run.ignored
+
+    def _counter(self) -> Value:
+        (slot := self.code.stack(8)).store(self.code.integer(0))
+        return slot
+
+    def translate(self, frame: Frame) -> None:
+        """`frame` holds the items for the inputs."""
+        self._load((frame,))
+        if self._keeps_dead(frame):
+            self.boxes.forget_spills(frame)
+        self._take_checkpoint(Way.AT)
+        self._merge()
+        while self._queue:
+            self._follow(heapq.heappop(self._queue)[2])
+        if not self.must_restart:
+            self._finish()
+
+    # The present state
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return *self.callers, Frame(self.scope, self.place, self.function, tuple(self.stack), self.variables)
+
+    @property
+    def position(self) -> Position:
+        return *self.scope.call, self.place
+
+    def _load(self, frames: Sequence[Frame]) -> None:
+        self.callers = tuple(frames[:-1])
+        self.scope, self.place, self.function, stack, self.variables = frames[-1]
+        self.stack = list(stack)
+
+    def reachable(self) -> Iterator[Any]:
+        """All that the present instruction can reach, and that an exit from it can."""
+        assert self.checkpoint
+        return (frame.items for frame in (*self._before.frames, *self.frames, *self.checkpoint.frames))
+
+    # Facts
+
+    def has_flag(self, flag: Hashable) -> bool:
+        self._asked.add(flag)
+        return flag in self.facts.flags
+
+    def set_flag(self, flag: Hashable) -> None:
+        self.must_restart |= flag in self._asked and flag not in self.facts.flags
+        self.facts.flags.add(flag)
+
+    def examples(self, holder: Hashable) -> list[Any]:
+        self._asked.add(holder)
+        return [*self.facts.examples[holder].values()]
+
+    def add_example(self, holder: Hashable, kind: Hashable, example: Any) -> None:
+        self.must_restart |= holder in self._asked and kind not in self.facts.examples[holder]
+        self.facts.examples[holder].setdefault(kind, example)
+
+    def source(self, key: Hashable, read: Callable[[], Any]) -> Any:
+        """Something that is the same throughout a run. `read` writes the prologue's code for it, once."""
+        if key not in self._sources:
+            with self.code.prologue():
+                self._sources[key] = read()
+        return self._sources[key]
+
+    # Exits
+
+    def require(self, condition: Value, note: int = IRREGULAR) -> None:
+        """Leave the rest to Python unless the condition holds."""
+        if (holds := known(condition)) is None:
+            self.code.leave_if(~condition, self._way_out(note))
+        elif not holds:
+            raise Unsupported("it is sure to meet an error, or a value that only Python can handle")
+
+    def _way_out(self, note: int) -> str:
+        if self.code.is_in_prologue:
+            return "miss"
+        assert self.checkpoint and not self._has_effect
+        return self.checkpoint.labels.setdefault(note, self.code.label())
+
+    def _leave(self, note: int) -> None:
+        self.code.jump(self._way_out(note))
+        self.code.begin(self.code.label())
+
+    def made(self, pointer: Value) -> Value:
+        """For a call of the C API that returns null if it raises. Python will make the call again."""
+        with self.code.when(pointer == 0, rarely=True):
+            self.code.call("PyErr_Clear", VOID)
+            self._leave(IRREGULAR)
+        return pointer
+
+    def fail_if(self, condition: Value) -> None:
+        """For an exception that comes after an effect. Only a lack of memory can."""
+        self.code.leave_if(condition, "failure")
+
+    def call_support(self, name: str, *arguments: Value | int) -> Value:
+        result = I64 if name == "elapsed" else POINTER
+        return self.code.call(self.code.pointer_to(support().address(name)), result, *arguments)
+
+    def check(self, check: Check) -> Value:
+        self.checks += (check,)
+        return check.result
+
+    def flush_checks(self) -> None:
+        if checks := self.checks:
+            self.checks = ()
+            with self.code.when(floats.is_suspect(checks).any(), rarely=True):
+                self.require(~floats.has_error(checks, self.ignored).any())
+
+    def _can_resume(self, exit: Exit, frames: Sequence[Frame]) -> bool:
+        exits = [*(Exit(each.place, Way.CALLING) for each in frames[:-1]), exit]
+        return all(
+            not frame.scope.is_hidden and each in frame.scope.region.exits and all(map(can_box, frame.stack))
+            for frame, each in zip(frames, exits, strict=True)
+        )
+
+    def _take_checkpoint(self, way: Way) -> bool:
+        """With `Way.CALLING`, for the call before the present place, whose result is on the stack."""
+        *callers, top = self.frames
+        if way is Way.CALLING:
+            top = top._replace(place=top.place - 1, stack=(*top.stack[:-1], returning(top.stack[-1])))
+        if can := self._can_resume(Exit(top.place, way), frames := (*callers, top)):
+            self.checkpoint = Checkpoint(frames, way)
+            self._checkpoints.append(self.checkpoint)
+        return can
+
+    def _checkpoint_here(self) -> bool:
+        return self._take_checkpoint(Way.AT) or (bool(self.stack) and self._take_checkpoint(Way.CALLING))
+
+    @property
+    def can_have_effects(self) -> bool:
+        """Whether there will be an exit after the present instruction."""
+        return any(
+            self._can_resume(each, self.frames) for each in (Exit(self.place + 1), Exit(self.place, Way.CALLING))
+        )
+
+    def prepare_effect(self) -> None:
+        """Before the last checks of a step that changes something. It must have popped its operands."""
+        self.settle(self)
+        self.flush_checks()
+        if not (self.scope.is_polyfill or self.can_have_effects):
+            raise Unsupported("it changes something inside a comprehension, a property or a helper's try statement")
+
+    def commit(self) -> None:
+        """The effect follows. There can be no more exits in this instruction."""
+        self._has_effect = not self.scope.is_polyfill
+
+    def finish_function(self, result: Item) -> None:
+        """The region is a whole function, and returns."""
+        self.flush_checks()
+        self.run.note = FINISHED
+        self._end(result)
+        self.has_ended = True
+
+    def _end(self, result: Item) -> None:
+        self._endings.append((self.code.block, self.boxes.store(result)))
+        self.code.jump("end")
+        self.code.begin(self.code.label())
+
+    # Paths
+
+    def decide(self, condition: Value) -> bool:
+        """Branch. The instruction goes on with one outcome now, and is translated again later for the other."""
+        if (outcome := known(condition)) is not None:
+            return bool(outcome)
+        assert not self.code.is_in_prologue
+        if len(self._decisions) < len(self._before.decisions):
+            outcome = self._before.decisions[len(self._decisions)]
+            self.checks = ()
+        else:
+            self.flush_checks()
+            self.code.branch(condition, taken := self.code.label(), other := self.code.label())
+            self._push(self._before._replace(label=other, decisions=(*self._decisions, False), version=None))
+            self.code.begin(taken)
+            self._mark, outcome = self.code.mark(), True
+        self._decisions += (outcome,)
+        return bool(outcome)
+
+    def fork(self, condition: Value) -> bool:
+        """As `decide`, where the outcome picks a kind of item. The paths meet again after the instruction."""
+        self._has_forked |= known(condition) is None
+        return self.decide(condition)
+
+    def enter(self, frame: Frame) -> None:
+        """Go on in a helper. The caller has popped the call's slots."""
+        self.settle(self)
+        self._load((*self.frames, frame))
+        if self._keeps_dead(frame):
+            self.boxes.forget_spills(frame)
+
+    def leave(self, result: Item) -> None:
+        """Return to the caller. A helper with branches may return in several places, which meet there."""
+        self._has_forked |= bool(self.scope.region.flow.targets)
+        self._load(self.callers)
+        self.stack.append(result)
+        self.place += 1
+
+    def _push(self, path: _Path) -> None:
+        top = path.frames[-1]
+        heapq.heappush(self._queue, ((*top.scope.call, top.place), next(self._order), path))
+
+    def _follow(self, path: _Path) -> None:
+        self.code.begin(path.label)
+        self._load(path.frames)
+        self.checks, self.checkpoint = path.checks, path.checkpoint
+        if path.version:
+            self._begin_version(path.version)
+        decisions = path.decisions
+        while self._translate_instruction(decisions):
+            decisions, region = (), self.scope.region
+            if self._has_effect:
+                self._has_effect = not self._checkpoint_here()
+            if self.place not in region.places:
+                self.settle(self)
+                self.flush_checks()
+                self._take_checkpoint(Way.AT)
+                self._leave(FINISHED)
+                break
+            if self._has_forked or self.place in region.flow.merges:
+                self._merge()
+                return
+        self.code.lines.append("unreachable")
+
+    def _translate_instruction(self, decisions: tuple[bool, ...]) -> bool:
+        """Returns whether the path goes on."""
+        if (count := self._instructions + 1) > _MOST_INSTRUCTIONS:
+            raise TooLarge
+        flow, self._instructions = self.scope.region.flow, count
+        self._before = _Path("", self.frames, self.checks, self.checkpoint, decisions)
+        self._decisions: tuple[bool, ...] = ()
+        self._mark, self._has_forked, self.has_ended = self.code.mark(), False, False
+        try:
+            if not any(self._perform(self, step) for step in flow.steps[self.place]):
+                self.place += 1
+        except Unsupported as reason:
+            self.code.rewind(self._mark)
+            self._load(self._before.frames)
+            self._give_way(str(reason))
+            return False
+        self.code.current = {}
+        return not self.has_ended
+
+    def _give_way(self, reason: str) -> None:
+        """Python goes on, and may then run code that looks at any frame's variables."""
+        frames = self.frames
+        for frame in frames:
+            self.set_flag(("keeps dead variables", frame.scope.call))
+        shown = next(frame for frame in reversed(frames) if not frame.scope.is_polyfill)
+        flow = shown.scope.region.flow
+        obstacle = Obstacle(flow.code.co_filename, flow.line(shown.place), reason)
+        self._leave(self.obstacles.setdefault(obstacle, min(FIRST_OBSTACLE + len(self.obstacles), MOST_NOTES - 1)))
+
+    def finish_loop(self) -> None:
+        """The loop that was entered has run out. Its frame finds that out again, at the checkpoint at its head."""
+        self._leave(FINISHED)
+        self.has_ended = True
+
+    # Merges
+
+    def _keeps_dead(self, frame: Frame) -> bool:
+        scope = frame.scope
+        return bool(scope.region.loop) or (not scope.is_hidden and self.has_flag(("keeps dead variables", scope.call)))
+
+    def _without_dead(self, frame: Frame, place: int) -> Frame:
+        region, hidden = frame.scope.region, [each.name for each in frame.stack if type(each) is Saved]
+        live = region.live.get(place, ())
+        for name, item in frame.variables.items():
+            if name not in live and name in region.outputs and name not in hidden and self._keeps_dead(frame):
+                self.boxes.spill(frame, name, item)
+        return frame._replace(
+            variables={name: frame.variables[name] for name in sorted(frame.variables) if name in live}
+        )
+
+    def _merge(self) -> None:
+        """End the present path with a jump to the version of the code for its kinds."""
+        self._mark = self.code.mark()
+        try:
+            self.settle(self)
+            self.flush_checks()
+            *callers, top = self.frames
+            frames = (
+                *[self._without_dead(each, each.place + 1) for each in callers],
+                self._without_dead(top, top.place),
+            )
+            version = self._version_for(frames)
+        except Unsupported as reason:
+            self.code.rewind(self._mark)
+            self._give_way(str(reason))
+            self.code.lines.append("unreachable")
+            return
+        words = [*leaves(tuple([frame.items for frame in frames]), Value)]
+        for number, (word, first) in enumerate(zip(words, version.words, strict=True)):
+            if word.name != first.name or not self.code.is_invariant(word):
+                self.must_restart |= version.phis is not None and number not in version.phis
+                version.varying.add(number)
+        version.edges.append((self.code.block, words))
+        self.code.jump(version.label)
+
+    def _version_for(self, frames: tuple[Frame, ...]) -> _Version:
+        position, top = self.position, frames[-1]
+        kinds = position, *[(frame.scope.region, kind_of(frame.items), *frame.variables) for frame in frames]
+        can_resume = any(self._can_resume(each, frames) for each in (Exit(top.place), Exit(top.place - 1, Way.CALLING)))
+        # Without a checkpoint of its own it goes back to an earlier one, which all its paths must share.
+        pinned = None if can_resume else self.checkpoint
+        if not (version := self._versions.get(key := (kinds, pinned))):
+            if self._version_counts[position, pinned] >= _MOST_VERSIONS:
+                raise Unsupported("its variables have too many combinations of types")
+            self._version_counts[position, pinned] += 1
+            words = [*leaves(tuple([frame.items for frame in frames]), Value)]
+            version = self._versions[key] = _Version(self.code.label(), words, self.facts.varying[kinds])
+            if loop := top.scope.region.flow.loops.get(top.place):  # These are bound to change, so save a restart.
+                changing = (top.stack[-loop.slots :] if loop.slots else ()), *map(top.variables.get, loop.assigned)
+                numbers = {id(each.value) for each in leaves(changing, Scalar)}
+                version.varying.update(number for number, word in enumerate(words) if id(word) in numbers)
+            self._push(_Path(version.label, frames, (), self.checkpoint, (), version))
+        return version
+
+    def _begin_version(self, version: _Version) -> None:
+        code, version.phis = self.code, sorted(version.varying)
+        version.words = [
+            code.reserve(each.type) if number in version.varying else each for number, each in enumerate(version.words)
+        ]
+        version.line = len(code.lines)
+        code.lines.append("")
+        words, frames = iter(version.words), []
+        for frame in self.frames:
+            function, stack, values = with_words(frame.items, lambda _: next(words))
+            frames.append(
+                Frame(frame.scope, frame.place, function, stack, dict(zip(frame.variables, values, strict=True)))
+            )
+        self._load(frames)
+        if self.place in self.scope.region.flow.loops:
+            self._poll()
+        self._checkpoint_here()
+
+    def charge(self, work: Value | int) -> None:
+        """Count work towards the next look at the clock."""
+        self._budget.store(self._budget.load(I64) - work)
+
+    def new_serial(self) -> Value:
+        self._serial.store(serial := self._serial.load(I64) + 1)
+        return serial
+
+    def _poll(self) -> None:
+        """At a loop's head, pause if it is time to let signals and other threads in."""
+        code, region = self.code, self.scope.region
+        loop = region.flow.loops[self.place]
+        inner = region.flow.inner_loops(loop)
+        is_outermost = not self.callers and (loop is region.loop or not (region.loop or region.flow.outer_loops(loop)))
+        if not self._take_checkpoint(Way.AGAIN) and self.scope.is_polyfill:
+            return self.charge(len(loop.body))
+        self.charge(len(loop.body.difference(*[each.body for each in inner])))
+        with code.when(self._budget.load(I64) < 0, rarely=True):
+            self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
+            self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
+            self._elapsed.store(self.call_support("elapsed", self.run.pointer))
+            if not is_outermost:
+                self.require(self._elapsed.load(I64) < _INNER_PAUSE_NANOSECONDS, PAUSED)
+        if is_outermost:
+            self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
+            self._iterations.store(self._iterations.load(I64) + 1)
+        return None
+
+    # The end
+
+    def _finish(self) -> None:
+        code = self.code
+        for version in self._versions.values():
+            code.lines[version.line] = "\n".join(
+                f"{version.words[number].name} = phi {version.words[number].type} "
+                + ", ".join(f"[{words[number].name}, %{block}]" for block, words in version.edges)
+                for number in version.phis or ()
+            )
+        for checkpoint in [each for each in self._checkpoints if each.labels]:
+            shared = code.label()
+            for note, label in checkpoint.labels.items():
+                code.begin(label)
+                self.run.note = note
+                code.jump(shared)
+            code.begin(shared)
+            try:
+                self._end(self.boxes.exit_of(checkpoint, self._keeps_dead))
+            except Unsupported:
+                raise TooLarge from None
+            code.lines.append("unreachable")
+        code.begin("end")
+        if self._endings:
+            form = code.emit(I64, f"phi i64 {', '.join(f'[{form}, %{block}]' for block, form in self._endings)}")
+            self.run.iterations = self._iterations.load(I64)
+            self.run.work -= self._budget.load(I64)
+            code.ret(self.boxes.call_box(form))
+        code.jump("failure")
+        code.begin("failure")
+        code.ret(code.null)
+        code.jump("miss")
+        code.begin("miss")
+        code.ret(code.object(None))
+        code.finish(self.boxes.words, self.boxes.size)
+
+    @contextmanager
+    def hoisted_if(self, is_invariant: bool) -> Iterator[None]:
+        """Write in the prologue if the code depends on nothing that changes."""
+        if is_invariant:
+            with self.code.prologue():
+                yield
+        else:
+            yield

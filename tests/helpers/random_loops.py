@@ -1,0 +1,240 @@
+"""Random loop programs: changing types, overflow, bad indices, aliases, and exits in every kind of place."""
+
+import random
+import re
+import textwrap
+import types
+
+import numpy as np
+from natively import AsAWhole, ByLoops, copied, outcome_of
+
+MODULE = """
+import contextlib, math, sys
+import numpy as np
+
+def peek():
+    variables = sys._getframe(1).f_locals
+    LOG.append([(name, repr(variables[name])) for name in "abcijkmt" if name in variables])
+peek = peek.__call__
+foreign = LOG.append.__call__
+
+def draw(state, t=1):
+    state[0] += 1
+    m = state[0] * 7
+    return m % t
+
+def clamp(t, low, high):
+    if t < low:
+        return low
+    return high if t > high else t
+
+def noisy(state, t):
+    for m in range(3):
+        state[1] += m
+        if state[1] % 11 == 3:
+            peek()
+    return t
+
+def guarded(t, m):
+    try:
+        return t / m
+    except ZeroDivisionError:
+        return -1
+
+def function(x, y, table, counts, items, box, a, b, c, rng):
+    global G
+    i = j = k = 1
+    v, w = x[:4], y[1:5]
+{body}
+    return a, b, c, i, j, k, v, w
+"""
+
+NUMBERS = [
+    "a",
+    "b",
+    "c",
+    "a",
+    "b",
+    "i",
+    "j",
+    "k",
+    "box.value",
+    "G",
+    "2",
+    "3",
+    "0",
+    "-1",
+    "0.5",
+    "1e200",
+    "2**62",
+    "True",
+]
+NUMBERS += [
+    "x[$I]",
+    "x[$I]",
+    "y[$I]",
+    "table[$I, $I]",
+    "table[$I][$I]",
+    "counts[$I]",
+    "items[$I]",
+    "len(items)",
+    "v[i % 4]",
+]
+INDICES = ["i", "j", "i", "j", "k", "i - 1", "j - 2", "(i + j) % 6", "0", "-1", "counts[i % 6] % 6", "i * j"]
+EXPRESSIONS = [
+    *(f"($E {symbol} $E)" for symbol in ["+", "-", "*", "+", "-", "*", "/", "//", "%", "<", ">=", "==", "!="]),
+    *("($E ** 2)", "($E ** $N)", "(-$E)", "abs($E)", "min($E, $E)", "max($E, $E, $N)", "($E if $E > $N else $E)"),
+    *("($E and $E)", "($N or $E)", "(not $E)", "(0 < $E < 5)", "int($E)", "float($E)", "round($E)", "bool($E)"),
+    *(
+        "(int($E) & 255)",
+        "(counts[$I] << j)",
+        "(i << $I)",
+        "(k >> 1 ^ counts[$I])",
+        "(~counts[$I] | i)",
+        "divmod($E, $N)[1]",
+    ),
+    *("math.sqrt($E)", "math.exp($E)", "math.log($E)", "math.floor($E)", "math.sin($E)", "math.copysign(1, $E)"),
+    *("np.exp($E)", "np.log($E)", "np.sqrt($E)", "np.abs($E)", "np.sign($E)", "np.isnan($E)", "np.minimum($E + 1, 3)"),
+    *("np.float32($E)", "np.int64($E)", "np.uint8($E)", "np.floor($E)", "np.arctan2($E, $N)", "($E * 1j + $N).imag"),
+    *("abs(complex($N, $N) * $E)", "(complex(i, j) / (1j + $N)).real", "(np.complex128($N) * 2j - $E).real"),
+    *("draw(counts, $N)", "clamp($E, $N, 4)", "noisy(counts, $E)", "guarded($E, $N)", "($N, $E)[i % 2]"),
+    *("sum(t * $N for t in items)", "len([t for t in x if t > $N])", "max(t + $N for t in v)", "($N in items)"),
+]
+STATEMENTS = [
+    *("$V = $E", "$V = $E", "$V += $E", "$V += $E", "$V *= $N", "$V, $V = $E, $V", "k += 1", "k = $I"),
+    *("x[$I] = $E", "y[$I] += $E", "table[$I, $I] = $E", "table[$I][$I] -= $N", "counts[$I] += 1", "counts[$I] = $E"),
+    *(
+        "x[$I], y[$I] = y[$I], $E",
+        "items[$I] = $E",
+        "items.append($E); items.pop(0)",
+        "box.value = $E",
+        "box.value += $N",
+    ),
+    *("G = $E", "v = table[$I, :4]", "v, w = w, v", "w = v[::-1]", "v[$I % 4] = $E", "box.rows.append(w)"),
+    *("if $E > $N: continue", "if $E > 7: break", "if $E == 3: return $E, i", "assert $E != 5"),
+    *("if i == j: foreign($E)", "if $E > 2: peek()", "if k == 4: raise KeyError($N)"),
+]
+LOOPS = [
+    *(
+        "for $C in range(6):",
+        "for $C in range(i % 3, 6):",
+        "for $C in range(5, -1, -2):",
+        "for $C in reversed(range(4)):",
+    ),
+    *(
+        "for $C, $V in enumerate(x):",
+        "for $V, $C in zip(y[::-1], range(5)):",
+        "for $V in items:",
+        "for w in table[:, 2:6]:",
+    ),
+    *(
+        "for i, j in np.ndindex(2, 3):",
+        "for $V in (1, 2.5, $N):",
+        "for $V in reversed(items):",
+        "for $V in map(abs, items):",
+    ),
+    "while box.fuel > 0 and $E != 9:\n    box.fuel -= 1",
+]
+BLOCKS = [
+    *("if $E > $N:\n    BLOCK", "if $E:\n    BLOCK\nelse:\n    BLOCK"),
+    "try:\n    BLOCK\nexcept (ArithmeticError, IndexError, ValueError, Warning):\n    k += 1",
+    "try:\n    BLOCK\nfinally:\n    counts[2] += 1",
+]
+AROUND = [
+    *["BLOCK"] * 3,
+    "try:\n    BLOCK\nexcept Exception as error:\n    foreign(repr(error))\n    peek()",
+    "with contextlib.suppress(Exception):\n    BLOCK",
+    "with np.errstate(all='ignore'):\n    BLOCK",
+]
+
+
+class Writer:
+    def __init__(self, seed, expressions=(), statements=(), arrays=()):
+        """The last three are further templates. In them `$A` becomes one of the `arrays`."""
+        self.pick = random.Random(seed).choice
+        self.expressions, self.statements, self.arrays = (
+            [*EXPRESSIONS, *expressions],
+            [*STATEMENTS, *statements],
+            arrays,
+        )
+
+    def fill(self, template, depth=2):
+        def replacement(match):
+            choices = {"N": NUMBERS, "I": INDICES, "V": "abc", "C": "ij", "A": self.arrays if depth > -2 else "vw"}
+            choices["E"] = self.expressions if depth > self.pick([0, 0, 1]) else NUMBERS
+            return self.fill(self.pick(choices[match[1]]), depth - 1)
+
+        return re.sub(r"\$(\w)", replacement, template)
+
+    def nested(self, template, block):
+        while "BLOCK" in template:
+            head = template[: template.index("BLOCK")].rpartition("\n")[2]
+            template = template.replace("BLOCK", textwrap.indent(block(), head).lstrip(), 1)
+        return template
+
+    def loop(self, depth):
+        body = textwrap.indent(self.pick(["BLOCK", BLOCKS[2]]), "    ")
+        return self.nested(f"{self.fill(self.pick(LOOPS), 1)}\n{body}", lambda: self.block(depth - 1))
+
+    def statement(self, depth):
+        kind = self.pick(["simple"] * 4 + ["loop", "block"]) if depth > 0 else "simple"
+        if kind == "block":
+            return self.nested(self.fill(self.pick(BLOCKS), 1), lambda: self.block(depth - 1))
+        return self.loop(depth) if kind == "loop" else self.fill(self.pick(self.statements))
+
+    def block(self, depth):
+        return "\n".join(self.statement(depth) for _ in range(self.pick([1, 2, 3])))
+
+    def source(self):
+        body = self.nested(self.pick(AROUND), lambda: self.loop(3)) + self.pick(["", "", "\npeek()"])
+        return MODULE.format(body=textwrap.indent(body, "    "))
+
+
+def arguments(seed):
+    pick, numbers = random.Random(seed).choice, np.random.default_rng(seed)
+
+    def array(*shape):
+        dtype = np.dtype(pick(["f8"] * 6 + ["f4", "f4", "i8", "i8", "i4", "u1", ">f8", "?"]))
+        values = numbers.integers(0, 9, shape) / pick([1, 3]) - (dtype.kind in "if") * 2
+        if dtype.kind == "f" and pick([0, 0, 1]):
+            values.flat[pick(range(values.size))] = pick([np.nan, np.inf, -0.0, 1e30])
+        return values.astype(dtype, order=pick("CCF"))
+
+    table, x = array(6, 6), array(6)
+    y = pick([x, x[::-1], table[2], table[:, 1], array(12)[::2], array(6)])
+    counts = numbers.integers(1, 9, 6).astype(pick(["i8", "i8", "i4", "u8", "i1"]))
+    items = pick([[1, 2, 3, 4, 5, 6], [0.5, 2.0, -3.0, 0.0, 1e-3, 7.0], [1, 2.5, 0, np.float64(3), True, -4]])
+    starts = [pick([0, 0.0, 1, 1.5, np.float32(2), np.int64(3), np.float64(-1)]) for _ in range(3)]
+    return x, y, table, counts, items, types.SimpleNamespace(value=1, fuel=12, rows=[]), *starts, numbers
+
+
+def compare(seed, **templates):
+    """Returns how many iterations native code has run."""
+    source, iterations = Writer(seed, **templates).source(), 0
+    pick = random.Random(seed).choice
+    action, modes = pick(["always", "always", "error"]), pick(["warn", "warn", "ignore", "raise"])
+
+    def run(way):
+        space = {"__name__": "program", "LOG": [], "G": 2}
+        exec(compile(source, f"<program {seed}>", "exec"), space)
+        function = way(space["function"])
+        with np.errstate(all=modes, under="ignore"):
+            given = [copied(arguments(seed + call // 2)) for call in range(3)]
+            return function, [outcome_of(function, each, action, lambda: (space["LOG"], space["G"])) for each in given]
+
+    expected = run(lambda function: function)[1]
+    for way in (ByLoops, AsAWhole) if seed % 3 == 0 else (ByLoops,):
+        native, found = run(way)
+        assert found == expected, (
+            f"program {seed}, {way.__name__}\n{source[source.index('    global G') :]}{_difference(expected, found)}"
+        )
+        iterations += sum(runner.iterations for runner in native.runners)
+    return iterations
+
+
+def _difference(expected, found):
+    if isinstance(expected, list | tuple) and type(found) is type(expected) and len(found) == len(expected) > 1:
+        place = next(place for place, pair in enumerate(zip(expected, found, strict=True)) if pair[0] != pair[1])
+        if isinstance(expected[place], list | tuple):
+            return f"[{place}]{_difference(expected[place], found[place])}"
+    return f" plain {expected}\n native {found}"

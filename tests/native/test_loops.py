@@ -1,0 +1,212 @@
+"""Loops over items, as people write them. Each runs in native code from end to end, unless its test says otherwise."""
+
+import collections
+import math
+
+import numpy as np
+import pytest
+from natively import ByLoops, check
+
+import onepass as op
+
+rng = np.random.default_rng(0)
+X, TABLE = rng.standard_normal(40), rng.standard_normal((7, 9))
+SCALE = 1.5
+Point = collections.namedtuple("Point", "x y")
+
+
+def moving_average(x, weight):
+    out, level = np.empty_like(x), 0
+    for i in range(len(x)):
+        level = weight * x[i] + (1 - weight) * level
+        out[i] = level
+    return out, level, i
+
+
+def edit_distance(a, b, table):
+    for i in range(1, len(a) + 1):
+        table[i, 0] = i
+        for j in range(1, len(b) + 1):
+            table[i, j] = min(table[i - 1, j] + 1, table[i, j - 1] + 1, table[i - 1, j - 1] + (a[i - 1] != b[j - 1]))
+    return table[-1, -1]
+
+
+def collatz(n):
+    longest = 0
+    for start in range(1, n):
+        steps, value = 0, start
+        while value != 1:
+            value = 3 * value + 1 if value % 2 else value // 2
+            steps += 1
+        longest = max(longest, steps)
+    return longest
+
+
+def search(table, limit):
+    for i, row in enumerate(table):
+        for j, item in zip(range(100), reversed(row), strict=False):  # noqa: B007
+            if item < -limit:
+                continue
+            if item > limit:
+                break
+        else:
+            return i, j, row
+    return None
+
+
+def distance(a, b, power=2):
+    total = 0.0
+    for k in range(a.shape[0]):
+        total += abs(a[k] - b[k]) ** power
+    return math.sqrt(total)
+
+
+def nearest(table):
+    found = []
+    for i in range(table.shape[0]):
+        best, where = np.inf, -1
+        for j in range(table.shape[0]):
+            if i != j and (d := distance(table[i], table[j])) < best:
+                best, where = d, j
+        found.append((where, best))
+    return found
+
+
+def mandelbrot(out):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            z, c = 0j, complex(i / 3 - 1.5, j / 4 - 1)
+            for n in range(30):
+                z = z * z + c if n % 2 else z**2 + c
+                if abs(z) > 2:
+                    break
+            out[i, j] = n + z.real
+
+
+def comprehensions(x):
+    rows = []
+    for i in range(5):
+        rows.append([each * i for each in x if each > 0])
+        rows.append(
+            [sum(each * each for each in rows[-1]), any(each > 2 for each in x), max(x), [-k for k in range(i)]][0]
+        )
+    return rows
+
+
+def neighbours(grid):
+    total = 0
+    for _ in range(2):
+        for i, j in np.ndindex(grid.shape):
+            for di, dj in ((0, 1), (1, 0), (-1, -1)):
+                total += grid[(i + di) % 7, j + dj - 1]
+    return total
+
+
+def lists(n):
+    table = [[0] * n for _ in range(n)]
+    stack = [1, 2, 3]
+    for i in range(n):
+        for j in range(1, n):
+            table[i][j] = table[i - 1][j - 1] + (0.5 if (i + j) % 3 else 1)
+        stack.append(stack.pop() + stack[0])
+        if i in (1, 2) or i not in stack:
+            stack.append(i)
+    return table, stack
+
+
+def mathematics(x, out):
+    for i, each in enumerate(x):
+        out[i, 0] = math.exp(each) + math.log(abs(each)) + math.atan2(each, 2) + math.hypot(each, 1) + math.gamma(3)
+        out[i, 1] = np.exp(each) * np.sqrt(abs(each)) + np.tanh(each) + np.maximum(each, 0.5) + np.power(2, each)
+        out[i, 2] = round(each) + int(each * 9) + math.floor(each) + np.float32(each) + round(float(each), 2) + np.pi
+        out[i, 3] = each**2 + abs(each) ** 0.5 + each // 0.3 + each % 0.7 + divmod(i, 4)[1] + math.isnan(each) * SCALE
+
+
+def points(n):
+    p = Point(0, 1.0)
+    for i in range(n):
+        p = Point(p.x + i, y=p.y * 0.5)
+        a, b = p
+        a, b = b, a
+    return p, a, b
+
+
+class Particle:
+    mass = 2.0
+
+    def __init__(self):
+        self.x, self.v, self.path = 0, 1.0, np.zeros(50)
+
+    @property
+    def energy(self):
+        return self.mass * self.v**2 / 2
+
+    @staticmethod
+    def force(x):
+        return -x
+
+    def move(self, dt):
+        self.v += dt * self.force(self.x) / self.mass
+        self.x += self.v * dt
+
+
+def orbit(particles):
+    for step in range(50):
+        for each in particles:
+            each.move(0.1)
+            each.path[step] = each.energy
+
+
+@op.fuse
+def fused_helper(x):
+    return x * 2
+
+
+def calling(function, x):
+    total = 0
+    for each in x:
+        total += function(each) + fused_helper(each)
+    return total
+
+
+def scaled_by(factor):
+    return lambda each: each * factor
+
+
+def hashed(data):
+    state = np.uint32(5381)
+    for byte in data:
+        state = (state << 5) ^ (state >> 3) ^ byte
+    return state
+
+
+CASES = [
+    (collatz, 30),
+    (edit_distance, "kitten on a mat", "sitting \N{EURO SIGN}", np.zeros((16, 10), np.int32)),
+    (edit_distance, rng.integers(3, size=9), rng.integers(3, size=11), np.zeros((10, 12))),
+    (search, TABLE, 1.0),
+    (search, TABLE.T[::-1], 2.5),
+    (nearest, TABLE),
+    (nearest, TABLE.astype(np.float32)),
+    (mandelbrot, np.zeros((7, 9))),
+    (comprehensions, X.tolist()),
+    (comprehensions, X),
+    (neighbours, TABLE),
+    (lists, 6),
+    (mathematics, X, np.zeros((40, 4))),
+    (mathematics, X.astype(np.float32), np.zeros((40, 4), ">f8")),
+    (points, 9),
+    (orbit, [Particle(), Particle()]),
+    (calling, scaled_by(3), X),
+    (hashed, np.arange(200, dtype=np.uint8)),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
+def test_a_loop_is_native_throughout(case):
+    check(*case)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "i2", "u1", "?", "c16"])
+def test_a_variable_changes_its_type(dtype):
+    check(moving_average, (X * 9).astype(dtype)[::2], 0.25, ways=[ByLoops])
