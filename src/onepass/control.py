@@ -14,6 +14,7 @@ import numpy as np
 from onepass.backends.jit import kernel_cache
 from onepass.dispatch import cache, families, policy
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 from onepass.runtime import loader, state
 from onepass.support import hardware, interrupts, locks, profiling, settings
 from onepass.support.settings import BackendName
@@ -92,7 +93,7 @@ def cache_clear() -> None:
         cache.clear()
         kernel_cache.clear()
         policy.budgets.clear()
-        policy.repeats.clear()
+        costs.repeats.clear()
         families.families.clear()
 
 

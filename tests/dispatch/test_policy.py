@@ -3,11 +3,12 @@
 import pytest
 
 from onepass.dispatch import policy
+from onepass.policy import costs
 
 
 def calls_to_decide(traced, plain):
     """How many calls are timed, and whether the next ones run plain."""
-    trials = policy.Trials()
+    trials = costs.Trials()
     for count in range(1, 9):
         if trials.note_plain(plain, 1) if trials.wants_plain else trials.note_traced(traced, 1, 10, False):
             return count, True
@@ -26,7 +27,7 @@ def test_trials_stop_as_soon_as_the_difference_is_clear(traced, plain, decision)
 
 
 def test_a_cold_plain_call_does_not_decide_for_tracing():
-    trials, plain_times = policy.Trials(), iter([0.005, 0.001, 0.001])
+    trials, plain_times = costs.Trials(), iter([0.005, 0.001, 0.001])
     rests = [
         trials.note_plain(next(plain_times), 1) if trials.wants_plain else trials.note_traced(0.0015, 1, 10, False)
         for _ in range(7)
@@ -35,7 +36,7 @@ def test_a_cold_plain_call_does_not_decide_for_tracing():
 
 
 def test_shapes_that_keep_changing_are_planned_only_if_they_repeat_or_are_huge():
-    novelty, size = policy.Novelty(), policy.WORTH_PLANNING
+    novelty, size = costs.Novelty(), policy.WORTH_PLANNING
     novelty.work_per_item = 2
     assert [novelty.forbids_planning(shape, size) for shape in "abccd"] == [False, True, True, False, False]
     assert [novelty.forbids_planning(shape, size) for shape in "xyxyxyxy"] == [True] * 6 + [False] * 2

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onepass as op
+from onepass.arrays import headers
 from onepass.fusion import tracing
-from onepass.fusion.batches import headers
 
 
 def _poisoned(*layout):

@@ -13,7 +13,7 @@ import pytest
 from judging import assert_same, run_python
 
 import onepass as op
-from onepass.fusion.batches.execution import Execution
+from onepass.fusion.pending.execution import Execution
 
 SIZE = 999
 BUFFER, RETURNED = np.ones(SIZE), 0
@@ -421,11 +421,11 @@ def test_a_call_that_waits_for_another_thread_is_not_replayed(function, monkeypa
         slot.data[...] += not slot.ready
         slot.ready = globals()["READY"] = True
 
-    def note_turn(trace, may_end_batch):
+    def on_back_edge(trace, may_end_batch):
         (producer := threading.Thread(target=produce)).start()
         producer.join()
 
-    monkeypatch.setattr("onepass.fusion.trace.Trace.note_turn", note_turn)
+    monkeypatch.setattr("onepass.fusion.trace.state.Trace.on_back_edge", on_back_edge)
     fused, slot = op.fuse(function), types.SimpleNamespace(data=np.zeros(SIZE))
     with op.using(backend="jit"):
         for call in range(1, 5):

@@ -12,7 +12,8 @@ from onepass.dispatch import policy
 from onepass.fusion.function import Fused
 from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.strategy import Strategy
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
+from onepass.policy import costs
 
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 2
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))
@@ -62,7 +63,8 @@ def test_random_programs(part, monkeypatch):
 @pytest.mark.parametrize("part", range(2))
 def test_random_programs_under_the_default_policy(part, monkeypatch):
     for name, value in SMALL_THRESHOLDS.items():
-        monkeypatch.setattr(policy, name, value)
+        for module in (policy, costs):
+            monkeypatch.setattr(module, name, value, raising=False)
     ways = [(Replay, "compiled"), (Trace, "_give_up"), (Trace, "stand_in"), (Fused, "_helper"), (Strategy, "_timed")]
     taken = {name: counted(monkeypatch, cls, name) for cls, name in ways}
     compare(range(CASES + part, CASES + CASES // 4, 2), monkeypatch)

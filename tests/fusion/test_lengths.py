@@ -11,6 +11,7 @@ from random_programs import describe
 
 import onepass as op
 from onepass.dispatch import policy
+from onepass.policy import costs
 from onepass.runtime import loader
 
 WIDTH = 40
@@ -69,7 +70,7 @@ def outcome(function, *given):
 
 @pytest.fixture(autouse=True)
 def _small_calls_are_worth_it(monkeypatch):
-    monkeypatch.setattr(policy, "WORTH_OF_ANY_LENGTH", 1)
+    monkeypatch.setattr(costs, "WORTH_OF_ANY_LENGTH", 1)
 
 
 def compare(text, lengths):

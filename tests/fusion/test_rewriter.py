@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from bytecode import Bytecode
 
+from onepass.fusion.bytecode.rewriter import rewrite
 from onepass.fusion.tracer import hooks
-from onepass.fusion.tracer.rewriter import rewrite
 
 PACKAGES = os.environ.get("ONEPASS_REWRITTEN", "").split()
 

@@ -5,7 +5,7 @@ import pytest
 from judging import assert_same
 
 import onepass as op
-from onepass.fusion.batches import execution
+from onepass.fusion.pending import execution
 from onepass.graph.dataflow import MOST_INLINED
 from onepass.ir.problem import Region
 

@@ -6,7 +6,7 @@ from typing import Any
 MISS = object()
 """What a replay gives, having changed nothing, if one of its guards fails."""
 
-Player = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+CompiledReplay = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 """Takes a call's arguments and keywords, and gives its result or `MISS`."""
 
 

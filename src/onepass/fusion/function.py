@@ -109,7 +109,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
                     self._latest = _NO_REPLAY if has_tuple else (backend, player)
                     return result  # type: ignore[no-any-return]
         if strategy.plain_calls > 0 and strategy.probe and strategy.probe(arguments, keywords) >= WORTH_PLANNING // 4:
-            strategy.look_again()
+            strategy.reset_backoff()
         if strategy.plain_calls <= 0 or profiling.active:
             return self._run(strategy, arguments, keywords, None)  # type: ignore[no-any-return]
         strategy.plain_calls -= 1
@@ -160,7 +160,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
 
         The arguments, and the arrays, attributes and items that the function stores in, are restored afterwards.
         """
-        return module("explaining").explain(self, self.__name__, arguments, keywords)  # type: ignore[no-any-return]
+        return module("report.explaining").explain(self, self.__name__, arguments, keywords)  # type: ignore[no-any-return]
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Fused[_Parameters, _Result]: ...

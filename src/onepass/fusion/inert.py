@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, owner_of
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.dispatching import DISPATCHER
+from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
+from onepass.arrays.sites import Site
 from onepass.ops import arithmetic, gathering, joining, selection
 
 PYTHON_NUMBERS = frozenset({int, float, complex})
@@ -35,9 +36,6 @@ VALUES = NUMBERS | {
 
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())})
 ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}.items()))))
-DISPATCHER = type(np.sum)
-"""The type of NumPy's functions that honour `__array_function__`."""
-_TUPLES_OWN = ("__getitem__", "__iter__", "__len__", "__getattribute__", "__getattr__", "__del__")
 _PLAIN_TEXT = _DTYPES | {str, int, float, bool, types.NoneType}
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 """The flags of a class whose attributes cannot be set, and of one that was made at run time."""
@@ -76,14 +74,6 @@ def parts_of(container: Any) -> Any:
     if kind is slice:
         return container.start, container.stop, container.step
     return (*container, *container.values()) if kind is dict else container
-
-
-def is_named_tuple(kind: type) -> bool:
-    """Whether it is a tuple with names for its items, and with no special methods that change how it is read."""
-    if not issubclass(kind, tuple) or type(kind) is not type or kind.__dictoffset__ or kind.__mro__[-2] is not tuple:
-        return False
-    names = {name for base in kind.__mro__[:-2] for name in vars(base)}
-    return "_fields" in names and names.isdisjoint(_TUPLES_OWN)
 
 
 def is_builtin_class(thing: object) -> bool:

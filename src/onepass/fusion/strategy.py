@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onepass.dispatch import policy
-from onepass.fusion.base import MISS, FusedBase, Player
+from onepass.fusion.base import MISS, CompiledReplay, FusedBase
 from onepass.fusion.tensors import Tensors
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 from onepass.runtime import loader
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, profiling
@@ -51,8 +52,8 @@ class ShapeHistory:
     """What a function's strategies have in common, under one back end: what is known of calls on ever-new shapes."""
 
     def __init__(self) -> None:
-        self.novelty = policy.Novelty()
-        self.any_length: list[tuple[Replay, Player | None]] = []
+        self.novelty = costs.Novelty()
+        self.any_length: list[tuple[Replay, CompiledReplay | None]] = []
         """Recordings that may serve other lengths than their own, each with its player once that is needed."""
 
 
@@ -66,17 +67,17 @@ class Strategy:
         self.backend, self._shared, self._novelty = backend, shared, shared.novelty
         self.plain_calls = 0
         """How many of the coming calls run the plain function."""
-        self.probe: Player | None = None
+        self.probe: CompiledReplay | None = None
         """Gives the size of the arrays that the function finds outside its arguments."""
         self.call: Callable[..., Any] = operator.call
         """Calls its first argument. Once the work is known to be large, NumPy's own arrays come from the pool."""
-        self.players: list[Player] = []
-        self._compiled: dict[Player, _Candidate] = {}
+        self.players: list[CompiledReplay] = []
+        self._compiled: dict[CompiledReplay, _Candidate] = {}
         self._candidates: list[_Candidate] = []
         self._calls = self._unrecorded_calls = self._wasted_recordings = 0
-        self._trials, self._idle = policy.Trials(), frozenset[int]()
+        self._trials, self._idle = costs.Trials(), frozenset[int]()
 
-    def look_again(self) -> None:
+    def reset_backoff(self) -> None:
         """The work has grown, though the arguments have not."""
         self.plain_calls, self.probe = 0, None
 
@@ -118,7 +119,7 @@ class Strategy:
                 return result
         return MISS
 
-    def _play(self, player: Player, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
+    def _play(self, player: CompiledReplay, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
         candidate = self._compiled.get(player)
         if not candidate or (
             tensors and candidate.written_tensors and candidate.replay.fits(arguments, keywords) is MISS
@@ -140,41 +141,41 @@ class Strategy:
                 return result
         return MISS
 
-    def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> Player | None:
+    def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> CompiledReplay | None:
         """Compile the recording that fits this call, if there is one and it has come often enough.
 
         A call on tensors is traced rather than run plain, and any replay beats a trace, so `may_wait` is false for it.
         """
         for candidate in reversed(self._candidates):
-            is_insisted = self.backend != "auto"
+            is_forced = self.backend != "auto"
             try:
-                if not (is_insisted or policy.is_worth_planning(candidate.work, self._calls)):
+                if not (is_forced or policy.is_worth_planning(candidate.work, self._calls)):
                     continue
                 if candidate.replay.fits(arguments, keywords) is MISS:
                     continue
-                if may_wait and not (is_insisted or candidate.replay.is_worth_compiling(self._calls)):
-                    self._wait(self._calls)
+                if may_wait and not (is_forced or candidate.replay.is_worth_compiling(self._calls)):
+                    self._run_plain_for(self._calls)
                     return None
                 player = candidate.replay.compiled()
             except (Refusal, MemoryError):  # There can be no generated code.
-                self._candidates, self._unrecorded_calls = [], policy.CALLS_BETWEEN_TRIALS
+                self._candidates, self._unrecorded_calls = [], costs.CALLS_BETWEEN_TRIALS
                 return None
             self._candidates = [each for each in self._candidates if each is not candidate]
             return self._install(player, candidate)
         return None
 
-    def _install(self, player: Player, candidate: _Candidate) -> Player | None:
+    def _install(self, player: CompiledReplay, candidate: _Candidate) -> CompiledReplay | None:
         compiled = [(player, candidate), *self._compiled.items()][:_MOST_PLAYERS]
         self._wasted_recordings = 0
         # A guard on an array's values comes after some of the work, which is lost whenever it fails.
         if sum(each.replay.is_speculative for _, each in compiled) > _MOST_SPECULATIVE:
             compiled = [pair for pair in compiled if not pair[1].replay.is_speculative]
-            self._unrecorded_calls = policy.CALLS_BETWEEN_TRIALS
+            self._unrecorded_calls = costs.CALLS_BETWEEN_TRIALS
         self._compiled = dict(compiled)
         self.players = list(self._compiled)
         return player
 
-    def _wait(self, calls: int) -> None:
+    def _run_plain_for(self, calls: int) -> None:
         self.plain_calls = calls
         self._calls += calls
 
@@ -191,7 +192,7 @@ class Strategy:
         trials, before, started = self._trials, (counters.misses, counters.compiles), time.perf_counter()
         if trials.wants_plain and not profiling.active:
             result = plain("")
-            self._wait(trials.note_plain(time.perf_counter() - started, size))
+            self._run_plain_for(trials.note_plain(time.perf_counter() - started, size))
             return result
         result, journal, was_recorded, is_replayable = self._trace(fused, arguments, keywords, None)
         if policy.is_worth_planning(journal.work, 1):
@@ -199,15 +200,15 @@ class Strategy:
         plans, compiles = counters.misses - before[0], counters.compiles - before[1]
         if is_replayable and self._wasted_recordings <= 1:
             if candidates := self._candidates:  # Another thread may have compiled it already.
-                self._wait(max(policy.repeats_to_repay(candidates[-1].work) - self._calls - 1, 0))
+                self._run_plain_for(max(costs.repeats_to_repay(candidates[-1].work) - self._calls - 1, 0))
             return result
         steps = journal.steps + journal.statements
-        verdict = False if journal.has_given_up else policy.is_worth_tracing(journal.work, steps, plans)
+        verdict = False if journal.has_given_up else costs.is_worth_tracing(journal.work, steps, plans)
         if verdict is False and not journal.helpers:
-            self._wait(policy.CALLS_BETWEEN_TRIALS)
+            self._run_plain_for(costs.CALLS_BETWEEN_TRIALS)
         elif not (verdict or profiling.active):
             seconds, is_warm_up = time.perf_counter() - started, bool(was_recorded or compiles)
-            self._wait(trials.note_traced(seconds, size, steps, is_warm_up))
+            self._run_plain_for(trials.note_traced(seconds, size, steps, is_warm_up))
         return result
 
     @uncounted
@@ -215,10 +216,10 @@ class Strategy:
         self._unrecorded_calls -= 1
         is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
         records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
-        journal = module("timeline").Timeline() if profiling.active else module("journal").Journal()
+        journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         recorder = module("replay.recorder").Recorder() if records else None
         if records:
-            journal.survey = module("journal").Survey()
+            journal.survey = module("trace.journal").Survey()
         elif not tensors:
             journal.idle = self._idle
         try:
@@ -248,7 +249,7 @@ class Strategy:
         is_useful = not recording.obstacle and journal.statements > 0
         self._wasted_recordings += 1
         doublings = self._wasted_recordings - _MOST_CANDIDATES if is_useful else self._wasted_recordings + 2
-        self._unrecorded_calls = min(4 << min(doublings, 16), policy.CALLS_BETWEEN_TRIALS) if doublings >= 0 else 0
+        self._unrecorded_calls = min(4 << min(doublings, 16), costs.CALLS_BETWEEN_TRIALS) if doublings >= 0 else 0
         if is_useful:
             work = journal.work + journal.statements * policy.WORTH_OF_A_CALL
             candidate = _Candidate(
@@ -261,16 +262,16 @@ class Strategy:
         return is_useful
 
 
-def _compiled(replay: Replay, arguments: Any, keywords: Any) -> Player | None:
+def _compiled(replay: Replay, arguments: Any, keywords: Any) -> CompiledReplay | None:
     try:
         return None if replay.fits(arguments, keywords) is MISS else replay.compiled()
     except (Refusal, MemoryError):  # There can be no generated code.
         return None
 
 
-def _profiled(player: Player, replay: Replay) -> Player:
+def _profiled(player: CompiledReplay, replay: Replay) -> CompiledReplay:
     profiling.note(replay.backend, replay.reason)
-    return module("timeline").timed(player, replay.batches) if profiling.active else player
+    return replay.with_timers(module("report.timeline").timer) if profiling.active else player
 
 
 @uncounted

@@ -15,7 +15,7 @@ from onepass import interop
 from onepass.fusion.results import replaced
 
 if TYPE_CHECKING:
-    from onepass.fusion.batches.sites import Site
+    from onepass.arrays.sites import Site
 
 _HINT = "Under fuse the body sees arrays in place of its tensor arguments, so it needs NumPy's spelling"
 _AMBIGUOUS = {

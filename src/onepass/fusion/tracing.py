@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from onepass.arrays.sites import Site
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.journal import Journal
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
-from onepass.fusion.trace import Trace, current, given_up
+from onepass.fusion.trace.journal import Journal
+from onepass.fusion.trace.state import Trace, current, given_up
 from onepass.fusion.tracer import calls
 from onepass.support.frames import uncounted
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bytecode import Instr
 
-from onepass.fusion.tracer.bytecodes import name_of, named_by, operator_of
+from onepass.fusion.bytecode.versions import name_of, named_by, operator_of
 
 _VERSION = sys.version_info[:2]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Array, layout_of
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import Array, layout_of
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import (
     CAPTURES,
     Capture,
@@ -23,7 +23,7 @@ from onepass.fusion.captures.registry import (
 )
 from onepass.fusion.captures.stores import assign
 from onepass.fusion.inert import LARGEST_CONSTANT, NUMPY_NUMBERS
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, movement, rules
 from onepass.graph.op import Op, new_array
 from onepass.ir.problem import DType, Refusal, Shape

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.creation import ravel
 from onepass.fusion.captures.registry import (
     CAPTURES,
@@ -22,7 +22,7 @@ from onepass.fusion.captures.registry import (
 )
 from onepass.fusion.captures.stores import assignment
 from onepass.fusion.inert import NUMBERS
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.graph import indexing, movement, rules
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal, View

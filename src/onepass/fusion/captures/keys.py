@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import Array
+from onepass.arrays.sites import Site
 from onepass.fusion.captures import masks, registry
 from onepass.fusion.inert import INTEGERS, arrays_in
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.ir.problem import Refusal
 
 _MOST_AXES = 64

@@ -19,13 +19,13 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, is_same_view, layout_of, owner_of
-from onepass.fusion.batches.operations import Rule
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array, is_same_view, layout_of, owner_of
+from onepass.arrays.sites import Site
 from onepass.fusion.captures import registry, stores, ufuncs
 from onepass.fusion.captures.registry import CAPTURES, array, integer, views
 from onepass.fusion.inert import INTEGERS
-from onepass.fusion.trace import Trace
+from onepass.fusion.pending.operations import Rule
+from onepass.fusion.trace.state import Trace
 from onepass.graph import masking, rules
 from onepass.graph.compress import MaskChunking
 from onepass.graph.op import Op
@@ -58,7 +58,9 @@ class Selection:
 
     def is_of(self, mask: Array) -> bool:
         trace = self._trace
-        is_same = is_same_view(mask, self._mask) and (not trace.recorder or trace.recorder.are_one(mask, self._mask))
+        is_same = is_same_view(mask, self._mask) and (
+            not trace.recorder or trace.recorder.have_same_root(mask, self._mask)
+        )
         return (is_same and not trace.buffers.is_stale(mask)) or trace.conditions.are_equal(mask, self._mask)
 
     def unpacked(self, thing: Any) -> Array | None:

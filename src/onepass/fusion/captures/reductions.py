@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import Array
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import CAPTURES as _CAPTURES
 from onepass.fusion.captures.registry import Capture, array, captures, dtype_of, integer, integers, output, views
 from onepass.fusion.inert import NUMBERS, Call, Kind
-from onepass.fusion.journal import IS_A_SCALAR
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.journal import IS_A_SCALAR
+from onepass.fusion.trace.state import Trace
 from onepass.graph import reduction_ops
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import Refusal, View

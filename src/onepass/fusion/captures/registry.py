@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array
+from onepass.arrays.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind, is_value
-from onepass.fusion.journal import IS_A_SCALAR
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.journal import IS_A_SCALAR
+from onepass.fusion.trace.state import Trace
 from onepass.graph import rules
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import DType, Refusal, Shape, View

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import Array
+from onepass.arrays.sites import Site
 from onepass.fusion.captures import keys
 from onepass.fusion.captures.registry import CAPTURES, array, captures, integer, operand, views
 from onepass.fusion.captures.stores import check_apart, stored
 from onepass.fusion.inert import Call, Kind
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.graph import updating
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal, View

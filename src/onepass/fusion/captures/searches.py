@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import array, captures, operand, views
 from onepass.fusion.captures.ufuncs import MOST_CHOICES
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.graph import indexing, searching
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import (
     array,
     captures,
     operand,
 )
 from onepass.fusion.inert import INTEGERS, NUMBERS, NUMPY_NUMBERS, PYTHON_NUMBERS
-from onepass.fusion.trace import Trace
+from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, masking, rules
 from onepass.graph.op import Op
 from onepass.ir.problem import Refusal, View

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, overlaps_in_part
-from onepass.fusion.batches.operations import Rule
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array, overlaps_in_part
+from onepass.arrays.sites import Site
 from onepass.fusion.captures.creation import converted, empty_like
 from onepass.fusion.captures.registry import (
     CAPTURES,
@@ -25,7 +24,8 @@ from onepass.fusion.captures.registry import (
     with_axes,
 )
 from onepass.fusion.captures.stores import assign_where, check_apart, masked_assignment
-from onepass.fusion.trace import Trace
+from onepass.fusion.pending.operations import Rule
+from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, masking, ufunc_loops
 from onepass.graph.op import Op, Pointwise
 from onepass.ir.builder import BOOL

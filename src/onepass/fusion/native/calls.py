@@ -15,6 +15,7 @@ import numpy as np
 from onepass.codegen.values import POINTER
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.exits import whole
+from onepass.fusion.lookup import is_plain_tuple
 from onepass.fusion.native import heap, operators, polyfills, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.frames import Frame, Scope
@@ -30,7 +31,6 @@ from onepass.fusion.native.items import (
 )
 from onepass.fusion.native.registry import HANDLERS, handle
 from onepass.fusion.native.translator import Translator
-from onepass.fusion.tracer.instances import is_plain_tuple
 
 ENTERED = object()
 """What a call returns if its result will come from a helper's frame."""

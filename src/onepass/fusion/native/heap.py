@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays.dispatching import DISPATCHER
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U8, VOID, Value
-from onepass.fusion.inert import DISPATCHER, is_named_tuple
+from onepass.fusion.lookup import find, is_named_tuple
 from onepass.fusion.native import floats
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
@@ -41,7 +42,6 @@ from onepass.fusion.native.items import (
     register_of,
 )
 from onepass.fusion.native.translator import Translator
-from onepass.fusion.tracer.attributes import find
 from onepass.runtime import abi
 
 _FIXED = (type, types.ModuleType, types.CodeType, np.ufunc, np.dtype, DISPATCHER, types.NoneType, types.EllipsisType)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from onepass.fusion.batches import errors
+from onepass.arrays import errors
 from onepass.fusion.bytecode.exits import Region
 from onepass.fusion.native import program
 from onepass.fusion.native.body import Unsupported

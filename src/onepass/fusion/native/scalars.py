@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from onepass.arrays.dispatching import UFUNCS
 from onepass.backends.jit.kernels import division
 from onepass.codegen.target import host
 from onepass.codegen.values import F32, F64, I64, Value
@@ -21,7 +22,6 @@ from onepass.fusion.native.conversions import converted
 from onepass.fusion.native.floats import Check
 from onepass.fusion.native.items import BOOL, FLOAT, INT, NUMPY_DTYPES, PYTHON_DTYPES, Scalar, item_of
 from onepass.fusion.native.translator import Translator
-from onepass.fusion.tracer.operators import _UFUNCS as UFUNCS
 from onepass.ir.problem import DType
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
 

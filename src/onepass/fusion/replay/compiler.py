@@ -7,15 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onepass.dispatch import cache, policy
-from onepass.fusion.base import MISS, Player
-from onepass.fusion.batches import errors, execution
-from onepass.fusion.batches.batch import Buffer, overlapping
-from onepass.fusion.batches.headers import Layout
+from onepass.arrays import errors
+from onepass.arrays.headers import Layout
+from onepass.dispatch import cache
+from onepass.fusion.base import MISS, CompiledReplay
+from onepass.fusion.pending import execution
+from onepass.fusion.pending.batch import Buffer, overlapping
 from onepass.fusion.replay import emit, ir
 from onepass.fusion.replay.ir import Apply, Constant, Guard, Test
 from onepass.fusion.replay.recording import Recording, SourceArray
 from onepass.fusion.replay.segments import Segment, segments_of
+from onepass.policy import costs
 from onepass.runtime import guards
 
 _MISS = Constant(MISS, "MISS")
@@ -31,12 +33,12 @@ class Replay:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._mapped = {source.variable for source in recording.arrays if source.is_mapped}
-        self._with_timers: Player | None = None
+        self._with_timers: CompiledReplay | None = None
         self.backend, self.reason = "numpy", ""
         self.is_speculative = recording.is_speculative
 
     @functools.cached_property
-    def fits(self) -> Player:
+    def fits(self) -> CompiledReplay:
         """Only checks the guards."""
         return self._untimed.function(())
 
@@ -44,20 +46,15 @@ class Replay:
         batches = [segment.batch for segment in self.segments if segment.pending]
         statements = sum(len(batch.statements) for batch in batches)
         work = sum(batch.work for batch in batches)
-        return policy.is_worth_replaying(work, statements, len(batches), len(set(batches)), calls)
+        return costs.is_worth_replaying(work, statements, len(batches), len(set(batches)), calls)
 
-    def compiled(self) -> Player:
+    def compiled(self) -> CompiledReplay:
         return self._untimed.function(self._body)
 
-    def with_timers(self, timer: emit.Timer) -> Player:
+    def with_timers(self, timer: emit.Timer) -> CompiledReplay:
         """The same function, with each launch and each call of NumPy in a context of `timer`. It is emitted once."""
         self._with_timers = self._with_timers or self._emitter(timer).function(self._body)
         return self._with_timers
-
-    @property
-    def batches(self) -> Replay:
-        """What `Strategy` passes to `timeline.timed`."""
-        return self
 
     def __str__(self) -> str:
         return self._emitter().listing(self._body)
@@ -146,7 +143,7 @@ def buffers_of(sources: list[SourceArray]) -> list[Buffer]:
     return buffers
 
 
-def probe(recording: Recording) -> Player | None:
+def probe(recording: Recording) -> CompiledReplay | None:
     """A function that returns the present size of the largest array that the call found outside its arguments."""
     hidden = [source for source in recording.arrays if len(source.path) > 1][:_MOST_PROBED]
     if not hidden:

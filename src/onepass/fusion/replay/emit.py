@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onepass.arrays.dispatching import DISPATCHER
+from onepass.arrays.headers import is_private
+from onepass.arrays.sites import caller
 from onepass.fusion import inert
-from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.headers import is_private
-from onepass.fusion.batches.sites import caller
+from onepass.fusion.pending.execution import Execution
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.ir import Test
 from onepass.runtime import loader
@@ -47,7 +48,7 @@ _GLOBALS = {
 _RESERVED = frozenset(
     {*keyword.kwlist, *_GLOBALS, "replay", "instructions", "operands", "outcome", "type", "len", "getattr"}
 )
-_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, inert.DISPATCHER)
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, DISPATCHER)
 _class_name = vars(type)["__name__"].__get__
 """Reads a class's name without asking its metaclass."""
 

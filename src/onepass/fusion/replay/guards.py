@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import inert
+from onepass.arrays.dispatching import DISPATCHER
 from onepass.fusion.inert import INTEGERS, NUMBERS
 
 _SHARED_INTEGERS = range(-5, 257)
@@ -18,7 +18,7 @@ _FIXED_INTEGERS = range(-1024, 1025)
 """These are taken for counts and axes, and a replay is specialised to their values."""
 
 _STATIC = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, types.MethodDescriptorType)
-_STATIC_OR_CLASS = (*_STATIC, type, inert.DISPATCHER)
+_STATIC_OR_CLASS = (*_STATIC, type, DISPATCHER)
 
 PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),

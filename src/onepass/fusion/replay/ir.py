@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from onepass.arrays.errors import Modes
+from onepass.arrays.headers import Layout
+from onepass.arrays.sites import Site
 from onepass.dispatch import cache
-from onepass.fusion.batches.batch import Batch
-from onepass.fusion.batches.errors import Modes
-from onepass.fusion.batches.headers import Layout
-from onepass.fusion.batches.operations import Operation
-from onepass.fusion.batches.sites import Site
+from onepass.fusion.pending.batch import Batch
+from onepass.fusion.pending.operations import Operation
 
 # Values: each stands for one object, and compares by identity
 

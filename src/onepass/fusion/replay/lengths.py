@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays import errors
+from onepass.arrays.headers import Array, Layout, layout_of, owner_of
+from onepass.arrays.sites import Site
 from onepass.dispatch import cache, policy
-from onepass.fusion.batches import errors, execution
-from onepass.fusion.batches.batch import Batch, Buffer, overlapping
-from onepass.fusion.batches.headers import Array, Layout, layout_of, owner_of
-from onepass.fusion.batches.operations import Operation
-from onepass.fusion.batches.sites import Site
+from onepass.fusion.pending import execution
+from onepass.fusion.pending.batch import Batch, Buffer, overlapping
+from onepass.fusion.pending.operations import Operation
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.compiler import Replay, buffers_of
 from onepass.fusion.replay.ir import Apply, Constant, Guard, Test
@@ -28,6 +29,7 @@ from onepass.fusion.replay.segments import Segment
 from onepass.graph import rules
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
 
@@ -120,7 +122,7 @@ class AnyLength(Replay):
 
     def _array_guards(self) -> list[ir.Check]:
         first, *others = [each.variable for each in self._recording.arrays if self._is_long(each.layout)]
-        fewest = max(policy.WORTH_OF_ANY_LENGTH * self._length // self.segments[0].batch.work, _FEWEST_ROWS)
+        fewest = max(costs.WORTH_OF_ANY_LENGTH * self._length // self.segments[0].batch.work, _FEWEST_ROWS)
         return [
             ir.Read(self._rows, Apply(Constant(len), (first,))),
             Guard(Test.IS_AT_LEAST, (self._rows, Constant(fewest))),

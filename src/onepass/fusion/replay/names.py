@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
-from onepass.fusion.batches.sites import Site
+from onepass.arrays import errors
+from onepass.arrays.headers import ARRAY_TYPES, Array, address_of, layout_of, owner_of
+from onepass.arrays.sites import Site
 from onepass.fusion.replay import guards, ir
 from onepass.fusion.replay.ir import Apply, Attribute, Test, Variable
 from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
@@ -38,7 +38,7 @@ class Name:
     is_pinned: bool = False
 
     @property
-    def is_early(self) -> bool:
+    def is_known_at_entry(self) -> bool:
         return self.value.is_known_at_entry
 
 
@@ -169,7 +169,7 @@ class Names:
         self._followed(array)
         self._shapes[id(shape)] = shape
 
-    def are_one(self, first: Array, second: Array) -> bool:
+    def have_same_root(self, first: Array, second: Array) -> bool:
         """Whether two views have the same root. Two sources that coincide now may not at a replay."""
         one, other = self.name_of(first), self.name_of(second)
         return bool(one and other and one.value.root is other.value.root)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays import errors
+from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, address_of, owner_of
+from onepass.arrays.sites import Site
 from onepass.fusion import inert
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, owner_of
-from onepass.fusion.batches.operations import Operation
-from onepass.fusion.batches.sites import Site
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
+from onepass.fusion.lookup import is_named_tuple
+from onepass.fusion.pending.operations import Operation
 from onepass.fusion.replay import escapes, ir
 from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Test, Variable
@@ -149,7 +150,7 @@ class Recorder(Sources):
             can_shape_the_result = call.kind is not Kind.COMPUTES or type(number) in INTEGERS
             if can_shape_the_result and not (is_arithmetic and not call.arrays):
                 self._pin(number)
-        if inert.is_named_tuple(type(result)):  # As `np.linalg` returns.
+        if is_named_tuple(type(result)):  # As `np.linalg` returns.
             self.classes[id(type(result))] = type(result)
         if (made := inert.arrays_in(result if self.has_made(result) else (result,))) is None:
             if call.function is not np.errstate:

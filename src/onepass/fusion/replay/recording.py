@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from onepass.fusion.batches.errors import Modes
-from onepass.fusion.batches.headers import Layout
+from onepass.arrays.errors import Modes
+from onepass.arrays.headers import Layout
 from onepass.fusion.replay import ir
 from onepass.ir.problem import DType
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onepass.fusion.batches.batch import Batch, Buffer, BufferOffset, Pending, linearise
-from onepass.fusion.batches.errors import Modes
-from onepass.fusion.batches.headers import Layout
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.errors import Modes
+from onepass.arrays.headers import Layout
+from onepass.arrays.sites import Site
+from onepass.fusion.pending.batch import Batch, Buffer, BufferOffset, Pending, linearise
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.recording import Recording
 

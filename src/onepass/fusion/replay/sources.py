@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays.headers import ARRAY_TYPES
 from onepass.fusion import inert
-from onepass.fusion.batches.headers import ARRAY_TYPES
 from onepass.fusion.inert import NUMBERS, VALUES
 from onepass.fusion.replay import guards, ir
 from onepass.fusion.replay.aliases import ALL_KEYS, Aliases

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onepass.fusion import flags
+from onepass.arrays.headers import ARRAY_TYPES
+from onepass.arrays.sites import Site
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batches.headers import ARRAY_TYPES
-from onepass.fusion.batches.sites import Site
+from onepass.fusion.bytecode.rewriter import DECLINED
+from onepass.fusion.bytecode.versions import LAZY_IMPORT
 from onepass.fusion.inert import CONTAINERS, IMMUTABLE_TYPE, VALUES
+from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.replay.recorder import Recorder
-from onepass.fusion.trace import Trace
-from onepass.fusion.tracer.bytecodes import LAZY_IMPORT
-from onepass.fusion.tracer.rewriter import DECLINED
-
-ABSENT = object()
+from onepass.fusion.trace import flags
+from onepass.fusion.trace.state import Trace
 
 _FLAGS = type(np.empty(0).flags)
 _BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})
@@ -40,14 +39,6 @@ class Getter(NamedTuple):
     """The function of a property."""
 
     function: Callable[..., Any]
-
-
-def find(kind: type, name: str) -> Any:
-    """What a class or its bases have under a name, as it lies there; or None."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
 
 
 def _inherited(kind: type, after: type, name: str) -> Any:

@@ -12,19 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from onepass.dispatch import policy
+from onepass.arrays.dispatching import DISPATCHER
+from onepass.arrays.headers import ARRAY_TYPES, Array
+from onepass.arrays.sites import Site
 from onepass.fusion import inert
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
-from onepass.fusion.batches.sites import Site
+from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
-from onepass.fusion.journal import IS_A_SCALAR
+from onepass.fusion.lookup import ABSENT, find, is_plain_tuple
 from onepass.fusion.tensors import has_tensors
-from onepass.fusion.trace import Trace
-from onepass.fusion.tracer import attributes, classes, containers, elision, entering, instances, operators, spellings
-from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.fusion.trace.journal import IS_A_SCALAR
+from onepass.fusion.trace.state import Trace
+from onepass.fusion.tracer import attributes, classes, containers, elision, entering, instances, operators, polyfills
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 from onepass.support.frames import uncounted
 
 _CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, ufuncs)
@@ -33,12 +35,11 @@ _CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""
 
-_DISPATCHER = inert.DISPATCHER
 _LISTED_TYPES = (
     types.FunctionType,
     types.BuiltinFunctionType,
     types.MethodDescriptorType,
-    _DISPATCHER,
+    DISPATCHER,
     type,
     type(np.dtype),
 )
@@ -78,7 +79,7 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     if kind is types.MethodWrapperType and function.__objclass__ is object and function.__name__ == "__init__":
         if attributes.is_from_within(trace, function):
             return function  # type: ignore[no-any-return]
-    call = attributes.find(kind, "__call__")
+    call = find(kind, "__call__")
     if call is functools.partial.__call__:
         attributes.guard_entries(trace, kind, "__call__")
         chosen = choose(trace, site, function.func, (*function.args, *arguments), function.keywords | keywords)
@@ -112,11 +113,11 @@ def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Cho
     """A class whose instances can be made under the trace."""
     if (cls in (dict, super) and not arguments) or (cls is super and is_instance_of(*arguments)):
         return cls  # type: ignore[no-any-return]
-    if instances.is_plain_tuple(cls):
+    if is_plain_tuple(cls):
         instances.note_making(trace, cls)
         return cls  # type: ignore[no-any-return]
     if trace.recorder and instances.is_plain(cls):  # Only a recorder can tell that the instance stays private.
-        initialise = attributes.find(cls, "__init__")
+        initialise = find(cls, "__init__")
         if entering.should_enter(trace, initialise, False) and not entering.is_from_numpy(initialise):
             instances.note_making(trace, cls)
             return instances.constructor(cls, entering.enter(trace, site, initialise))
@@ -150,7 +151,7 @@ def _method(
     if owner is dict and name == "fromkeys" and is_value(arguments):
         trace.pin(arguments)
         return function
-    unbound = attributes.find(kind, name)
+    unbound = find(kind, name)
     if type(unbound) is not types.MethodDescriptorType:
         return _foreign(trace, site, function)
     if trace.tensors and not site.is_from_numpy:
@@ -199,12 +200,12 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
                 if refusal is trace.failure:
                     raise
                 reason = "no kernel takes these arguments" if isinstance(refusal, TypeError) else str(refusal)
-        if spelling := spellings.METHODS.get(function) or spellings.of_function(function, arguments, keywords):
-            return entering.enter(trace, site, spelling)  # type: ignore[arg-type]
-        if kind := Kind.INSPECTS if function is spellings.FORWARDER else kind or inert.kind_of(function, arguments):
+        if polyfill := polyfills.METHODS.get(function) or polyfills.of_function(function, arguments, keywords):
+            return entering.enter(trace, site, polyfill)  # type: ignore[arg-type]
+        if kind := Kind.INSPECTS if function is polyfills.FORWARDER else kind or inert.kind_of(function, arguments):
             trace.expect(_inert_call(trace, site, function, arguments, keywords, arrays, kind), reason)
             return function  # type: ignore[no-any-return]
-        python = getattr(function, "_implementation", None) if type(function) is _DISPATCHER else None
+        python = getattr(function, "_implementation", None) if type(function) is DISPATCHER else None
         if function in _STACKING and not (arguments and hasattr(arguments[0], "__getitem__")):
             python = None  # It is their dispatchers that refuse a set or a number.
         # A dispatcher for `like=` takes other arguments than its function does.
@@ -219,7 +220,7 @@ def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
     """Such a reduction is left to NumPy, which is done sooner than a trace, and needs no plan for each length."""
     if trace.recorder or trace.tensors or trace.backend != "auto" or len(arguments) != 1:
         return False
-    return type(array := arguments[0]) is np.ndarray and array.size < policy.SMALL and not array.dtype.hasobject
+    return type(array := arguments[0]) is np.ndarray and array.size < costs.SMALL and not array.dtype.hasobject
 
 
 @uncounted
@@ -315,7 +316,7 @@ def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
     value = attributes.get(trace, site, *arguments[:2])
     if type(value) is attributes.Getter:
         return _foreign(trace, site, function)
-    return function if function is hasattr or value is DECLINED or value is attributes.ABSENT else _giving(value)
+    return function if function is hasattr or value is DECLINED or value is ABSENT else _giving(value)
 
 
 def _changing_attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> None:
@@ -359,7 +360,7 @@ def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
             return _as_literal(trace, sum(map(inspected, itertools.chain([item], rest)), inspected(start)))
 
         reuses = elision.is_reused_by_sum()
-        adding = entering.enter(trace, site, spellings.add_up)  # type: ignore[arg-type]
+        adding = entering.enter(trace, site, polyfills.add_up)  # type: ignore[arg-type]
         return lambda _, /, *start, **named: adding(_Unhooked(finish), reuses, rest, *start, **named)
     if function is next:
         return function if is_entered else None

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from onepass.fusion.inert import IMMUTABLE_TYPE
-from onepass.fusion.trace import Trace
+from onepass.fusion.lookup import find
+from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import attributes, containers
 
 _PLAIN_METACLASSES = (type, type(np.dtype))
@@ -40,9 +41,9 @@ def is_inert_test(trace: Trace, function: Any, thing: Any, wanted: Any) -> bool:
 def _has_honest_class(trace: Trace, kind: type) -> bool:
     """Whether an instance's `__class__` is its type, and is found without running any code."""
     attributes.guard_entries(trace, kind, "__getattribute__")
-    has_no_proxy = type(attributes.find(kind, "__getattribute__")) is types.WrapperDescriptorType
+    has_no_proxy = type(find(kind, "__getattribute__")) is types.WrapperDescriptorType
     is_weak_proxy = kind in weakref.ProxyTypes
-    return has_no_proxy and not is_weak_proxy and attributes.find(kind, "__class__") is vars(object)["__class__"]
+    return has_no_proxy and not is_weak_proxy and find(kind, "__class__") is vars(object)["__class__"]
 
 
 def _flattened(trace: Trace, wanted: Any) -> Iterator[Any]:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion import flags, inert
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array
+from onepass.arrays.sites import Site
+from onepass.fusion import inert
+from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
-from onepass.fusion.trace import Trace, current
+from onepass.fusion.lookup import is_named_tuple
+from onepass.fusion.trace import flags
+from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.tracer import attributes, subscripts
-from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.support.frames import uncounted
 
 _FLAGS = type(np.empty(0).flags)
@@ -36,7 +38,7 @@ def look_into(trace: Trace, container: Any) -> None:
 
 
 def _is_named_tuple(trace: Trace, kind: type) -> bool:
-    if is_named := inert.is_named_tuple(kind):
+    if is_named := is_named_tuple(kind):
         attributes.guard_entries(trace, kind, "__getitem__", "__iter__", "__len__")
     return is_named
 

@@ -12,12 +12,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from onepass.fusion import flags
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.sites import Site
+from onepass.fusion.bytecode.rewriter import Rewritten, rewrite
+from onepass.fusion.bytecode.versions import needs_borrowed_references
 from onepass.fusion.replay.recorder import Recorder
-from onepass.fusion.trace import Trace
-from onepass.fusion.tracer.bytecodes import needs_borrowed_references
-from onepass.fusion.tracer.rewriter import Rewritten, rewrite
+from onepass.fusion.trace import flags
+from onepass.fusion.trace.state import Trace
 
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
@@ -26,7 +26,7 @@ _DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace
 _VISITS_BEFORE_REPLAY = 2
 _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
-_OURS = "onepass.fusion.tracer.spellings"
+_OURS = "onepass.fusion.tracer.polyfills"
 
 _rewritten: dict[int, tuple[weakref.ref[types.CodeType], Rewritten]] = {}
 """By the identity of the original: equal code objects may come from different files."""
@@ -49,7 +49,7 @@ def is_from_a_known_library(function: types.FunctionType) -> bool:
     return module.partition(".")[0] in ("numpy", "collections") or module.startswith(("onepass.ops.", _OURS))
 
 
-def should_enter(trace: Trace, function: types.FunctionType, is_handed_an_array: bool) -> bool:
+def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
     """The user's own code, NumPy's code on arrays, and what else is handed an array.
 
     Of the standard library it is only `dataclasses.replace`.

@@ -12,20 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays.dispatching import DISPATCHER
+from onepass.arrays.headers import ARRAY_TYPES
+from onepass.arrays.sites import Site
 from onepass.fusion import inert
-from onepass.fusion.batches.headers import ARRAY_TYPES
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.buffers import HELD_ONCE
+from onepass.fusion.bytecode.rewriter import DECLINED
+from onepass.fusion.bytecode.versions import LAZY_IMPORT, NOTHING
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
-from onepass.fusion.trace import Trace, current, given_up
+from onepass.fusion.lookup import ABSENT, find
+from onepass.fusion.pending.buffers import HELD_ONCE
+from onepass.fusion.trace.state import Trace, current, given_up
 from onepass.fusion.tracer import attributes, calls, containers, elision, imports, operators, subscripts
-from onepass.fusion.tracer.bytecodes import LAZY_IMPORT, NOTHING
 from onepass.fusion.tracer.elision import LEAST_BYTES
-from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.support.frames import uncounted
 
 _current = current.get
-_count, _ARRAY, _DISPATCHER = sys.getrefcount, np.ndarray, inert.DISPATCHER
+_count, _ARRAY = sys.getrefcount, np.ndarray
 
 _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 """The reference count that a hook sees for an operand that has no name."""
@@ -70,7 +72,7 @@ def _left_to_the_instruction(trace: Trace, site: Site, function: Callable[..., A
 
 def observe(result: Any) -> None:
     if trace := _current():
-        if trace.awaited:
+        if trace.call_in_progress:
             trace.observe(result)
         elif trace.keeper.is_stale:
             trace.keeper.note_result(result)
@@ -104,7 +106,7 @@ def compare_identities(left: Any, right: Any) -> None:
 
 def repeat(is_from_numpy: bool) -> None:
     if trace := _trace():
-        trace.note_turn(may_end_batch=not is_from_numpy)
+        trace.on_back_edge(may_end_batch=not is_from_numpy)
 
 
 # Items and attributes
@@ -160,7 +162,7 @@ def get_attribute(site: Site, name: str, owner: Any) -> Any:
     value = attributes.get(trace, site, owner, name)
     if type(value) is attributes.Getter:
         return calls.choose(trace, site, value.function, (owner,), {})(owner)
-    return DECLINED if value is attributes.ABSENT else value
+    return DECLINED if value is ABSENT else value
 
 
 @uncounted
@@ -251,7 +253,7 @@ def _note_temporary(first: Any, second: Any, values: tuple[Any, ...], counts: tu
     if type(function) is types.BuiltinFunctionType and type(function.__self__) is _ARRAY:
         is_unnamed = counts[slot] == _UNNAMED[slot] + 1 and _count(function.__self__) == HELD_ONCE
         array, function = function.__self__, getattr(_ARRAY, function.__name__, None)
-    elif type(function) is _DISPATCHER and values and type(values[0]) is _ARRAY:
+    elif type(function) is DISPATCHER and values and type(values[0]) is _ARRAY:
         is_unnamed, array = counts[2] == _UNNAMED[2] + 1, values[0]
     else:
         return
@@ -317,7 +319,7 @@ def enter_context(site: Site, manager: Any) -> None:
 
 def special_methods(site: Site, name: str, manager: Any) -> Any:
     enter_context(site, manager)
-    method = attributes.find(type(manager), name)
+    method = find(type(manager), name)
     if method is None or type(method) in (types.FunctionType, types.MethodDescriptorType):
         return manager
     bound = method.__get__(manager, type(manager)) if hasattr(type(method), "__get__") else method
@@ -353,7 +355,7 @@ def exit_context(site: Site) -> None:
 def caught() -> None:
     if (trace := _trace()) and trace.recorder:
         trace.recorder.note_caught()
-    if trace and trace.awaited:
-        call, trace.awaited = trace.awaited, None
+    if trace and trace.call_in_progress:
+        call, trace.call_in_progress = trace.call_in_progress, None
         if call.arrays or (trace.recorder and trace.recorder.varies(call.arguments)):
             trace.prevent_replay(call.site, f"it catches an error of {call.name}")

@@ -7,8 +7,8 @@ import sys
 import types
 from typing import Any
 
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.trace import Trace
+from onepass.arrays.sites import Site
+from onepass.fusion.trace.state import Trace
 
 
 def before_import(trace: Trace, site: Site, frame: types.FrameType, name: str, level: int, members: Any) -> None:

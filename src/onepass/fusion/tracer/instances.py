@@ -8,8 +8,9 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from onepass.fusion.inert import HEAP_TYPE, is_named_tuple
-from onepass.fusion.trace import Trace
+from onepass.fusion.inert import HEAP_TYPE
+from onepass.fusion.lookup import find, is_named_tuple, is_plain_tuple
+from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import attributes
 from onepass.support.frames import uncounted
 
@@ -20,27 +21,18 @@ def is_plain(cls: type) -> bool:
     """Whether an instance runs no code but its `__init__`, which is Python, as it is made and freed."""
     return (
         type(cls) in (type, abc.ABCMeta)
-        and type(attributes.find(cls, "__init__")) is types.FunctionType
-        and attributes.find(cls, "__new__") is object.__new__
-        and attributes.find(cls, "__del__") is None
+        and type(find(cls, "__init__")) is types.FunctionType
+        and find(cls, "__new__") is object.__new__
+        and find(cls, "__del__") is None
         and all(base.__flags__ & HEAP_TYPE for base in cls.__mro__[:-1])
     )
-
-
-def is_plain_tuple(cls: type) -> bool:
-    """Whether it is a named tuple whose constructor is the one that `collections` wrote."""
-    if not is_named_tuple(cls) or attributes.find(cls, "__init__") is not object.__init__:
-        return False
-    new = getattr(attributes.find(cls, "__new__"), "__func__", None)
-    is_generated = type(new) is types.FunctionType and new.__code__.co_names == ("_tuple_new",)
-    return is_generated and getattr(new, "__globals__", {}).get("_tuple_new") is tuple.__new__
 
 
 def is_replacement(function: Any, arguments: Sequence[Any]) -> bool:
     """Whether it is a call of a named tuple's `_replace`, as `collections` wrote that."""
     if function.__code__ is not _SAMPLE._replace.__code__ or len(arguments) != 1:
         return False
-    make = getattr(attributes.find(cls := type(arguments[0]), "_make"), "__func__", None)
+    make = getattr(find(cls := type(arguments[0]), "_make"), "__func__", None)
     return is_named_tuple(cls) and getattr(make, "__code__", None) is _SAMPLE._make.__code__
 
 

@@ -9,45 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.dispatching import IN_PLACE, UFUNCS
+from onepass.arrays.headers import ARRAY_TYPES
+from onepass.arrays.sites import Site
+from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.captures import ufuncs
 from onepass.fusion.inert import CONTAINERS, NUMBERS, PYTHON_NUMBERS, Call, Kind, arrays_in, is_plain_text
-from onepass.fusion.trace import Trace
+from onepass.fusion.lookup import find
+from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import attributes, containers
-from onepass.fusion.tracer.rewriter import DECLINED
 from onepass.ir.problem import DType, Refusal
 
-_ARITHMETIC = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
-_IN_PLACE = {getattr(operator, f"__i{name}__"): ufunc for name, ufunc in _ARITHMETIC.items()}
-_UFUNCS: dict[Any, np.ufunc] = {
-    **{getattr(operator, f"__{name}__"): ufunc for name, ufunc in _ARITHMETIC.items()},
-    **_IN_PLACE,
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-    operator.neg: np.negative,
-    operator.pos: np.positive,
-    operator.invert: np.invert,
-    abs: np.absolute,
-}
 _LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
 """With these, an array beside a list is more than a ufunc of the two."""
 _SPECIAL = frozenset({np.power, np.equal, np.not_equal})
@@ -64,7 +36,7 @@ def operate(
         trace.before_reading(operands[0])
         trace.before_reading(operands[-1])
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
-    out = operands[0] if first in ARRAY_TYPES and function in _IN_PLACE else None
+    out = operands[0] if first in ARRAY_TYPES and function in IN_PLACE else None
     if (first in _OPERANDS and last in _OPERANDS) or (
         has_arrays and list in (first, last) and function not in _LISTS_OWN
     ):
@@ -72,10 +44,10 @@ def operate(
             if not (first in PYTHON_NUMBERS and last in PYTHON_NUMBERS) and trace.modes.calls_back:
                 trace.expect(Call(site, function, operands, {}, [], Kind.ARITHMETIC))
             elif trace.recorder:
-                trace.awaited = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
+                trace.call_in_progress = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
             return DECLINED
         try:
-            ufunc = _UFUNCS[function]
+            ufunc = UFUNCS[function]
             return (_capture if ufunc in _SPECIAL else ufuncs.ufunc)(trace, site, ufunc, operands, out)
         except Refusal as refusal:
             reason = str(refusal)
@@ -88,9 +60,9 @@ def operate(
         return DECLINED
     elif first in (tuple, list) and not has_arrays and _is_shallow(trace, site, function, operands):
         return DECLINED
-    formats = issubclass(first, str | bytes) and _UFUNCS[function] is np.remainder and not is_plain_text(operands)
-    if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in _IN_PLACE) or formats:
-        if function in _IN_PLACE:
+    formats = issubclass(first, str | bytes) and UFUNCS[function] is np.remainder and not is_plain_text(operands)
+    if (arrays := arrays_in(operands)) is None or (first in CONTAINERS and function in IN_PLACE) or formats:
+        if function in IN_PLACE:
             trace.journal.before_write(operands[0])
         trace.foreign(site, f"{function.__name__} of a {first.__name__} and a {last.__name__}")
         return function(*operands) if must_run else DECLINED
@@ -104,7 +76,7 @@ def operate(
 
 def _compares_by_identity(kind: type) -> bool:
     """As the members of an enum do."""
-    return attributes.find(kind, "__eq__") is object.__eq__ and attributes.find(kind, "__ne__") is object.__ne__
+    return find(kind, "__eq__") is object.__eq__ and find(kind, "__ne__") is object.__ne__
 
 
 def _is_shallow(trace: Trace, site: Site, function: Callable[..., Any], operands: Sequence[Any]) -> bool:

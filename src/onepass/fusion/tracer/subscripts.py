@@ -6,12 +6,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, is_same_view
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import ARRAY_TYPES, Array, is_same_view
+from onepass.arrays.sites import Site
+from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.captures import keys, masks, registry, scattering, stores
 from onepass.fusion.inert import INTEGERS, Call, Kind, arrays_in
-from onepass.fusion.trace import Trace
-from onepass.fusion.tracer.rewriter import DECLINED
+from onepass.fusion.trace.state import Trace
 from onepass.graph import indexing
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import Refusal, View

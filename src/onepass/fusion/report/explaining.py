@@ -12,18 +12,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from onepass.arrays.sites import Site
 from onepass.dispatch import policy
 from onepass.fusion import tracing
 from onepass.fusion.base import MISS, FusedBase
-from onepass.fusion.batches.batch import Batch
-from onepass.fusion.batches.execution import Execution, problem
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.journal import IS_A_SCALAR
+from onepass.fusion.pending.batch import Batch
+from onepass.fusion.pending.execution import Execution, problem
 from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.report.timeline import Timeline, listed
+from onepass.fusion.report.undoing import UndoLog
 from onepass.fusion.tensors import Tensors, has_tensors
-from onepass.fusion.timeline import Timeline, listed
-from onepass.fusion.undoing import UndoLog
+from onepass.fusion.trace.journal import IS_A_SCALAR
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Container
 from typing import Any
 
-from onepass.fusion.batches.batch import Buffer, BufferOffset
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, address_of, is_borrowed, layout_of, owner_of
+from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, address_of, is_borrowed, layout_of, owner_of
+from onepass.fusion.pending.batch import Buffer, BufferOffset
 from onepass.runtime.state import POOLED_FROM
 
 HELD_ONCE = 2

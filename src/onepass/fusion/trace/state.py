@@ -10,20 +10,20 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from onepass.dispatch import policy
-from onepass.fusion import flags
+from onepass.arrays import errors
+from onepass.arrays.headers import Array, owner_of
+from onepass.arrays.sites import Site, caller
 from onepass.fusion.base import FusedBase
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.headers import Array, owner_of
-from onepass.fusion.batches.sites import Site, caller
-from onepass.fusion.buffers import HELD_ONCE
-from onepass.fusion.finalisers import dies_quietly
-from onepass.fusion.flags import Flags, Reader
 from onepass.fusion.inert import Call, Kind, can_be_constant, is_value
-from onepass.fusion.journal import Journal
-from onepass.fusion.pending import PendingWork
+from onepass.fusion.pending.buffers import HELD_ONCE
 from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.trace import flags
+from onepass.fusion.trace.finalisers import dies_quietly
+from onepass.fusion.trace.flags import Flags, Reader
+from onepass.fusion.trace.journal import Journal
+from onepass.fusion.trace.statements import PendingWork
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -60,7 +60,7 @@ class Trace(PendingWork):
         """The package of the fused function."""
         self.iterators: dict[int, object] = {}
         """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""
-        self.awaited: Call | None = None
+        self.call_in_progress: Call | None = None
         """What the original instruction is doing, if its result has to be seen."""
         self._flags = Flags()
         self.has_escapes = False
@@ -68,19 +68,19 @@ class Trace(PendingWork):
 
     # Loops, handlers and foreign code
 
-    def note_turn(self, may_end_batch: bool) -> None:
+    def on_back_edge(self, may_end_batch: bool) -> None:
         """At the end of each turn of a loop. A flush in a loop of NumPy's own would store its half-made results."""
         journal = self.journal
         journal.steps += 1
         if may_end_batch and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
             self.end_batch()
-        work = journal.work + journal.helpers * policy.WORTH_OF_A_HELPER
+        work = journal.work + journal.helpers * costs.WORTH_OF_A_HELPER
         if self.tensors or journal.has_given_up:
             return
-        if policy.is_hopeless(work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
+        if costs.is_hopeless(work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
             self._give_up("its steps are too small to trace")
         elif journal.replans and self.backend == "auto" and not self.recorder:
-            if not policy.is_worth_replanning(work, journal.replans):
+            if not costs.is_worth_replanning(work, journal.replans):
                 self._give_up("its arrays have other shapes on every turn")
 
     def _give_up(self, reason: str) -> None:
@@ -169,7 +169,7 @@ class Trace(PendingWork):
         self.flush()
         self.forget_modes()
         self.conditions.clear()
-        self.has_escapes, self.awaited = True, None
+        self.has_escapes, self.call_in_progress = True, None
         if self.constants:
             self.constants.clear()
         if self.tensors:
@@ -206,11 +206,11 @@ class Trace(PendingWork):
                 self._announce_write(array)
             if call.writes and self.recorder:
                 self.recorder.before_writing_call(call, all(map(self.is_constant, arrays)))
-        self.awaited = call
+        self.call_in_progress = call
         return None
 
     def observe(self, result: Any) -> None:
-        call, self.awaited = self.awaited, None
+        call, self.call_in_progress = self.call_in_progress, None
         if call is None:
             return
         is_constant = all(map(self.is_constant, call.arrays))
@@ -244,7 +244,7 @@ class Trace(PendingWork):
             if self.recorder.note_subscript(array, arguments[0], result):
                 return result
         if self.recorder or self.tensors:
-            self.awaited = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
+            self.call_in_progress = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
             self.observe(result)
         return result
 

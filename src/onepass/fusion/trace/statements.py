@@ -11,21 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onepass.arrays import errors
+from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, overlaps_in_part, owner_of
+from onepass.arrays.sites import Site
 from onepass.dispatch import policy
 from onepass.dispatch.signature import is_writeable
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.batch import Pending, linearise
-from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, Layout, is_private, layout_of, overlaps_in_part, owner_of
-from onepass.fusion.batches.operations import OperandForm, Operation, Rule, operation
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.buffers import Buffers
-from onepass.fusion.conditions import Conditions
-from onepass.fusion.finalisers import Keeper
 from onepass.fusion.inert import LARGEST_CONSTANT, PYTHON_NUMBERS
-from onepass.fusion.journal import Journal
+from onepass.fusion.pending.batch import Pending, linearise
+from onepass.fusion.pending.buffers import Buffers
+from onepass.fusion.pending.execution import Execution
+from onepass.fusion.pending.operations import OperandForm, Operation, Rule, operation
 from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.trace.conditions import Conditions
+from onepass.fusion.trace.finalisers import Keeper
+from onepass.fusion.trace.journal import Journal
 from onepass.ir.problem import Refusal
+from onepass.policy import costs
 from onepass.runtime import loader
 from onepass.runtime.state import POOLED_FROM, counters
 
@@ -59,7 +60,7 @@ class PendingWork:
         """Whether the function records warnings or reads them. Then each has to be NumPy's own, and come at once."""
         self.failure: BaseException | None = None
         """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
-        self._least_work = {"numpy": math.inf, "auto": policy.SMALL}.get(backend, LARGEST_CONSTANT + 1)
+        self._least_work = {"numpy": math.inf, "auto": costs.SMALL}.get(backend, LARGEST_CONSTANT + 1)
         self._clear()
         if recorder:
             recorder.on_abort = functools.partial(setattr, self, "recorder", None)
@@ -315,7 +316,7 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            if self.backend != "auto" or policy.repeats.is_worth_planning(batch, batch.work):
+            if self.backend != "auto" or costs.repeats.is_worth_planning(batch, batch.work):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array, owner_of
+from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
 
 _MOST_DEFINITIONS, _MOST_LEAVES = 32, 16
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Array, address_of, is_borrowed, layout_of, owner_of, window
-from onepass.fusion.tracer.attributes import ABSENT, find
+from onepass.arrays.headers import Array, address_of, is_borrowed, layout_of, owner_of, window
+from onepass.fusion.lookup import ABSENT, find
 
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque, bytearray)
 """Their subclasses are restored through these, so that none of the user's code runs."""

@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from onepass.fusion.batches.headers import ARRAY_TYPES, Array
-from onepass.fusion.buffers import HELD_ONCE
+from onepass.arrays.headers import ARRAY_TYPES, Array
 from onepass.fusion.inert import VALUES
+from onepass.fusion.pending.buffers import HELD_ONCE
 
 _MOST_SEARCHED = 256
 """An object that holds more than this many others is assumed to hold a finaliser."""

@@ -11,12 +11,8 @@ from typing import Any
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from onepass.fusion.batches.sites import Site, caller
-from onepass.graph.op import Op, Pointwise
-
-_KINDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
+KINDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
 """In the order of NumPy's status bits, with the words of its warnings."""
-_DIVISIONS = ("divide", "floor_divide", "remainder", "fmod", "reciprocal")
 
 _state = _extobj_contextvar.get
 """Gives an object that is replaced whenever `np.errstate` changes. `np.geterr` is too slow to ask at each operation."""
@@ -42,7 +38,7 @@ class Modes:
 def _modes(actions: tuple[str, ...], buffer_size: int, warnings_raise: bool) -> Modes:
     warned, raised = (sum(1 << bit for bit, each in enumerate(actions) if each == way) for way in ("warn", "raise"))
     calls_back = not {"ignore", "warn", "raise"}.issuperset(actions)
-    by_kind = dict(zip(_KINDS, actions, strict=True))
+    by_kind = dict(zip(KINDS, actions, strict=True))
     return Modes(by_kind, buffer_size, warned, raised | warned * warnings_raise, calls_back)
 
 
@@ -68,7 +64,7 @@ def current() -> Modes:
     if (latest := _latest[0]) and latest[0] is state and latest[1] == filters:
         return latest[2]
     actions: dict[str, Any] = dict(np.geterr())
-    modes = _modes(tuple([actions[kind] for kind in _KINDS]), np.getbufsize(), _warnings_raise(filters))
+    modes = _modes(tuple([actions[kind] for kind in KINDS]), np.getbufsize(), _warnings_raise(filters))
     _latest[0] = state, list(filters), modes
     return modes
 
@@ -78,17 +74,3 @@ def _warnings_raise(filters: Sequence[Any]) -> bool:
         if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module or line)):
             return bool(action == "error")
     return bool(warnings.defaultaction == "error")  # type: ignore[attr-defined]
-
-
-def warn(status: int, suspects: Sequence[tuple[Op, Site]]) -> None:
-    """One warning for each kind of error in a kernel. It names each op that may be the cause, the likeliest first."""
-    for bit, words in enumerate(_KINDS.values()):
-        if status >> bit & 1:
-            causes = [each for each in suspects if bit or each[0].name in _DIVISIONS or _is_library_function(each[0])]
-            if causes := sorted(causes, key=lambda each: -each[0].cost):
-                names = " or ".join(dict.fromkeys(op.name for op, _ in causes))
-                caller(causes[0][1])(warnings.warn, f"{words} encountered in {names}", RuntimeWarning)
-
-
-def _is_library_function(op: Op) -> bool:
-    return not isinstance(op, Pointwise) or op.name == "log"

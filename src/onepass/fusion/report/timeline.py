@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from onepass.arrays.sites import Site
 from onepass.fusion import tracing
-from onepass.fusion.base import Player
-from onepass.fusion.batches.batch import Batch
-from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.sites import Site
-from onepass.fusion.journal import Journal
+from onepass.fusion.pending.batch import Batch
+from onepass.fusion.pending.execution import Execution
 from onepass.fusion.replay import emit, ir
-from onepass.fusion.replay.compiler import Replay
+from onepass.fusion.trace.journal import Journal
 from onepass.support import profiling
 from onepass.support.profiling import Part
 
@@ -67,13 +65,9 @@ class Timeline(Journal):
             self.parts.append(Part("break", what, reason, str(users_line(site)) if site else "", self.clock(), 0.0))
 
 
-def timed(player: Player, replay: Replay) -> Player:
-    """The function of a replay, emitted with a timer round each launch and each call of NumPy."""
-    return replay.with_timers(_timer)
-
-
 @contextlib.contextmanager
-def _timer(step: emit.Timed) -> Iterator[None]:
+def timer(step: emit.Timed) -> Iterator[None]:
+    """Times one launch of a replay, or one of its calls of NumPy."""
     if isinstance(step, ir.Call):
         function = step.expression.function
         assert type(function) is ir.Constant

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays.errors import Modes
+from onepass.arrays.headers import window
+from onepass.arrays.sites import Site, caller
 from onepass.dispatch import cache
-from onepass.fusion.batches import errors
-from onepass.fusion.batches.batch import Batch
-from onepass.fusion.batches.errors import Modes
-from onepass.fusion.batches.headers import window
-from onepass.fusion.batches.sites import Site, caller
+from onepass.fusion.pending.batch import Batch
+from onepass.fusion.pending.warning import warn
 from onepass.graph.op import Graph
 from onepass.graph.scheduler import schedule
 from onepass.ir.problem import Problem
@@ -109,7 +109,7 @@ class Execution:
             if status := outcome[-1] & self._modes.warned:
                 self._outcomes[0] = [0]
                 ops = zip(self._batch.ops, self._sites, strict=True)
-                errors.warn(status, [(op, site) for op, site in ops if op.signals])
+                warn(status, [(op, site) for op, site in ops if op.signals])
         elif self._outcomes and self._outcomes[0] is not None and self._batch.overwrites:
             self._outcomes[0] = [0]
             raise IndexError("an index was changed to one out of bounds while it was being used")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from onepass.fusion.batches.batch import Batch
-from onepass.fusion.batches.execution import Execution
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.sites import Site
+from onepass.fusion.pending.batch import Batch
+from onepass.fusion.pending.execution import Execution
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""

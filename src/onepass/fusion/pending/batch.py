@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onepass.fusion.batches.headers import Layout
-from onepass.fusion.batches.operations import Operation
-from onepass.fusion.batches.sites import Site
+from onepass.arrays.headers import Layout
+from onepass.arrays.sites import Site
+from onepass.fusion.pending.operations import Operation
 from onepass.graph import elementwise, indexing
 from onepass.graph.op import Graph, Op, Statement
 from onepass.ir.problem import View

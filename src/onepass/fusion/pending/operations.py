@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onepass.arrays.headers import Layout, layout_of
 from onepass.dispatch.signature import dtype_key
-from onepass.fusion.batches.headers import Layout, layout_of
 from onepass.graph.op import Op, Operand, Pointwise, Statement
 from onepass.graph.scheduler import lone_region
 from onepass.ir.operators import Weak

@@ -1,0 +1,1 @@
+"""Tells the user what a fused call has done: the `timeline` of a profile, and `explain`."""

@@ -1,0 +1,1 @@
+"""Decides what pays in a fused function."""
