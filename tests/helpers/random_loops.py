@@ -8,6 +8,8 @@ import types
 import numpy as np
 from natively import AsAWhole, ByLoops, copied, outcome_of
 
+from onepass.fusion.native.program import FAULT
+
 MODULE = """
 import contextlib, math, sys
 import numpy as np
@@ -146,6 +148,111 @@ AROUND = [
     "with contextlib.suppress(Exception):\n    BLOCK",
     "with np.errstate(all='ignore'):\n    BLOCK",
 ]
+ON_ARRAYS = {
+    "arrays": [
+        *("v", "w", "v", "w", "x[1:5]", "y[::-1][:4]", "table[$I, 2:]", "table[:4, $I]", "counts[:4]", "x[$I:][:4]"),
+        *(f"($A {symbol} ${other})" for symbol in ["+", "-", "*", "/"] for other in "AN"),
+        *(
+            "($N - $A)",
+            "(-$A)",
+            "abs($A)",
+            "($A ** 2)",
+            "($A ** $N)",
+            "($A // $N)",
+            "($A % $A)",
+            "($A > $A)",
+            "($A == $N)",
+        ),
+        *("np.exp($A)", "np.log($A)", "np.sqrt($A)", "np.arctan2($A, $A)", "np.where($A > $N, $A, $N)", "np.sign($A)"),
+        *("np.clip($A, 0.5, 3)", "$A.astype(np.float32)", "$A.astype(int)", "$A.copy()", "np.array($A)", "np.flip($A)"),
+        *("np.zeros(4)", "np.ones_like($A)", "np.full(4, $N)", "np.arange(i, i + 4)", "np.array([$N, 1, $E, 2])"),
+        *("x[counts[:4] % 6]", "$A[counts[2:]]", "np.sort($A)", "$A.argsort()", "np.cumsum($A)", "np.roll($A, $I)"),
+        *(
+            "(table[:4, :4] @ $A)",
+            "($A @ table[2:, 1:5])",
+            "np.dot(table[:4, 2:], $A)",
+            "($A * 1j * $A).copy().astype('c8').sum().imag * v",
+        ),
+        *(
+            "($A[:, None] * $A).sum(0)",
+            "(table[:4] - $N).sum(axis=1)",
+            "table[:, 2:].mean(axis=0)",
+            "table.T[2:].max(1)",
+        ),
+        *(
+            "np.outer($A, $A)[$I]",
+            "np.concatenate(($A[:1], $A[1:]))",
+            "$A.reshape(2, -1).T.flatten()",
+            "np.asarray($A)",
+        ),
+        *("np.linalg.solve(np.eye(4) * 9 + table[:4, :4], $A)", "np.exp(table / 9)[1, :4]", "(table.T + x)[$I, :4]"),
+        *("rng.random(4)", "rng.normal($N, 2, size=4)", "rng.integers(9, size=(4,))"),
+    ],
+    "expressions": [
+        *(
+            "$A.sum()",
+            "np.sum($A)",
+            "$A.mean()",
+            "np.std($A)",
+            "$A.var()",
+            "($A + 1).max()",
+            "np.min($A + 1)",
+            "$A.prod()",
+        ),
+        *("$A.argmax()", "np.argmin($A)", "$A.any()", "np.all($A)", "np.count_nonzero($A)", "($A @ $A)", "$A[$I]"),
+        *(
+            "np.dot($A, $A)",
+            "np.dot(x[:i], y[:i])",
+            "(x[i:] @ y[i:])",
+            "np.linalg.norm($A)",
+            "x[i:j].sum()",
+            "len($A[$A > 1])",
+        ),
+        *(
+            "np.searchsorted(np.sort(x), $N)",
+            "(table * $N).sum()",
+            "table[1:, $I:].sum()",
+            "table.argmax()",
+            "$A[$A > $N].sum()",
+        ),
+        *(
+            "np.cross($A[:3], $A[1:])[0]",
+            "np.diff($A)[1]",
+            "rng.random()",
+            "rng.standard_normal()",
+            "rng.integers(-2, $I)",
+        ),
+        *("rng.uniform($N, 5)", "rng.exponential($N)", "np.clip($N, 0.5, 2)"),
+    ]
+    * 2,
+    "statements": [
+        *("v = $A", "w = $A", "v, w = $A, v", "v += $A", "w *= $N", "w /= $A", "v **= 2", "x[:4] = $A", "y[2:] += $A"),
+        *(
+            "x[1:] = x[:-1]",
+            "y[::-1] = x",
+            "table[$I] = $N",
+            "table[:, :4] = $A",
+            "table[1:5, $I] -= $A",
+            "table[:] = table.T",
+        ),
+        *(
+            "x[i:j] = $N",
+            "x[$I:$I:$I] *= 2",
+            "x[x > $N] = $N",
+            "x[counts[:4]] = $A",
+            "x[:2] = $N, $E",
+            "np.add($A, 1, out=v)",
+        ),
+        *("box.rows.append($A)", "box.last = $A", "v.fill($N)", "box.rows.append(table * $A[0] + table.T)", "$A"),
+        *(
+            "box.rows.append(table.T * 2)",
+            "box.rows.append(np.cross(x[:3], x[3:]))",
+            "box.rows.append(np.zeros_like(table))",
+            "box.rows.append(x[$I:$I:-1])",
+        ),
+    ]
+    * 2,
+}
 
 
 class Writer:
@@ -205,7 +312,7 @@ def arguments(seed):
     counts = numbers.integers(1, 9, 6).astype(pick(["i8", "i8", "i4", "u8", "i1"]))
     items = pick([[1, 2, 3, 4, 5, 6], [0.5, 2.0, -3.0, 0.0, 1e-3, 7.0], [1, 2.5, 0, np.float64(3), True, -4]])
     starts = [pick([0, 0.0, 1, 1.5, np.float32(2), np.int64(3), np.float64(-1)]) for _ in range(3)]
-    return x, y, table, counts, items, types.SimpleNamespace(value=1, fuel=12, rows=[]), *starts, numbers
+    return x, y, table, counts, items, types.SimpleNamespace(value=1, fuel=12, rows=[], last=x), *starts, numbers
 
 
 def compare(seed, **templates):
@@ -228,13 +335,16 @@ def compare(seed, **templates):
         assert found == expected, (
             f"program {seed}, {way.__name__}\n{source[source.index('    global G') :]}{_difference(expected, found)}"
         )
+        assert not [each.failure for each in native.runners if each.failure.startswith(FAULT)], seed
         iterations += sum(runner.iterations for runner in native.runners)
     return iterations
 
 
 def _difference(expected, found):
-    if isinstance(expected, list | tuple) and type(found) is type(expected) and len(found) == len(expected) > 1:
+    if isinstance(expected, list | tuple) and type(found) is type(expected) and len(found) == len(expected) > 0:
         place = next(place for place, pair in enumerate(zip(expected, found, strict=True)) if pair[0] != pair[1])
-        if isinstance(expected[place], list | tuple):
+        if isinstance(expected[place], list | tuple | dict):
             return f"[{place}]{_difference(expected[place], found[place])}"
+    if isinstance(expected, dict):
+        return _difference([*expected.values()], [*found.values()])
     return f" plain {expected}\n native {found}"

@@ -5,12 +5,13 @@ import os
 import pytest
 import random_loops
 
-CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 16
+CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 25
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))
 PARTS = 4
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-def test_loops_over_items(part):
+@pytest.mark.parametrize("templates", [{}, random_loops.ON_ARRAYS], ids=["items", "arrays"])
+def test_random_loops(templates, part):
     cases = range(part, CASES, PARTS)
-    assert sum(random_loops.compare(SEED * 10**7 + case) for case in cases) > 5 * len(cases)
+    assert sum(random_loops.compare(SEED * 10**7 + case, **templates) for case in cases) > 5 * len(cases)

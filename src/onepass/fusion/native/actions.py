@@ -19,11 +19,13 @@ from onepass.fusion.native import (
     variables,
 )
 from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.items import (
     NONE,
     NULL,
     Closure,
     Constant,
+    Display,
     Generated,
     Inlined,
     Item,
@@ -33,6 +35,7 @@ from onepass.fusion.native.items import (
     Slice,
     Tuple,
     described,
+    expect,
     is_none,
     item_of,
     new_tuple,
@@ -45,6 +48,12 @@ _ACTIONS: dict[str, Callable[[Translator, Any], bool | None]] = {}
 
 def perform(t: Translator, step: Step) -> bool | None:
     return _ACTIONS.get(step.action, _unknown)(t, step.argument)
+
+
+def settle(t: Translator) -> None:
+    """Compute all that has been put off."""
+    for place, item in enumerate(t.stack):
+        t.stack[place] = computed(t, item)
 
 
 def _action(function: Callable[[Translator, Any], bool | None]) -> Callable[[Translator, Any], bool | None]:
@@ -90,12 +99,12 @@ def _null(t: Translator, _: None) -> None:
 
 @_action
 def _pop(t: Translator, _: None) -> None:
-    operators.computed(t, t.stack.pop())
+    computed(t, t.stack.pop())
 
 
 @_action
 def _copy(t: Translator, depth: int) -> None:
-    t.stack[-depth] = operators.computed(t, t.stack[-depth])
+    t.stack[-depth] = computed(t, t.stack[-depth])
     t.stack.append(t.stack[-depth])
 
 
@@ -168,7 +177,8 @@ def _tuple(t: Translator, count: int) -> None:
 
 @_action
 def _list(t: Translator, count: int) -> None:
-    t.stack.append(sequences.new_list(t, [operators.nameable(t, each) for each in _popped(t, count)]))
+    parts = [each if type(each) is Display else operators.nameable(t, each) for each in _popped(t, count)]
+    t.stack.append(Display(tuple(parts)))
 
 
 @_action
@@ -178,24 +188,31 @@ def _slice(t: Translator, count: int) -> None:
 
 @_action
 def _unpack(t: Translator, count: int) -> None:
-    t.stack += reversed(sequences.unpack(t, operators.computed(t, t.stack.pop()), count))
+    t.stack += reversed(sequences.unpack(t, computed(t, t.stack.pop()), count))
 
 
 @_action
 def _append(t: Translator, depth: int) -> None:
     """Of a comprehension. Only one that a frame can be taken up in has a list that anything else can see."""
     item = operators.nameable(t, t.stack.pop())
+    if depth <= len(t.stack) and type(display := t.stack[-depth]) is Display:
+        t.stack[-depth] = Display((*display.parts, item))
+        return
     filled = t.stack[-depth] if depth <= len(t.stack) else t.outer_slots[len(t.stack) - depth]
     sequences.append(t, filled, item, is_effect=t.can_have_effects)
 
 
 @_action
 def _extend(t: Translator, depth: int) -> None:
-    """As in `[1, 2, 3]`, whose items are a constant tuple."""
-    if type(items := t.stack.pop()) is not Tuple:
+    """As in `f(x, *rest)`, and in `[1, 2, 3]`, whose items are a constant tuple."""
+    if type(items := t.stack.pop()) is not Tuple or type(t.stack[-depth]) is not Display:
         raise Unsupported(f"it unpacks {described(items)} into a list")
-    for item in items.parts:
-        sequences.append(t, t.stack[-depth], item, is_effect=False)
+    t.stack[-depth] = Display(t.stack[-depth].parts + items.parts)
+
+
+@_action
+def _list_to_tuple(t: Translator, _: None) -> None:
+    t.stack.append(operators.tuple_of(t, expect(Display, t.stack.pop(), "what it unpacks").parts))
 
 
 # Operators
@@ -216,13 +233,13 @@ def _unary(t: Translator, function: Any) -> None:
 
 @_action
 def _truth(t: Translator, wanted: bool) -> None:
-    truth = functions.truth(t, t.stack.pop())
+    truth = functions.truth(t, computed(t, t.stack.pop()))
     t.stack.append(python_number(truth if wanted else ~truth))
 
 
 @_action
 def _is(t: Translator, is_inverted: int) -> None:
-    left, right = (operators.computed(t, each) for each in _popped(t, 2))
+    left, right = (computed(t, each) for each in _popped(t, 2))
     kinds = {type(left), type(right)}
     if kinds == {Constant}:
         is_same = t.code.bit(left.thing is right.thing)
@@ -254,17 +271,17 @@ def _jump(t: Translator, _: None) -> bool:
 
 @_action
 def _jump_if(t: Translator, wanted: bool) -> bool:
-    return t.decide(functions.truth(t, t.stack.pop())) == wanted and bool(_jump(t, None))
+    return t.decide(functions.truth(t, computed(t, t.stack.pop()))) == wanted and bool(_jump(t, None))
 
 
 @_action
 def _jump_if_none(t: Translator, wanted: bool) -> bool:
-    return is_none(operators.computed(t, t.stack.pop())) == wanted and bool(_jump(t, None))
+    return is_none(computed(t, t.stack.pop())) == wanted and bool(_jump(t, None))
 
 
 @_action
 def _iterate(t: Translator, _: None) -> None:
-    item = operators.computed(t, t.stack.pop())
+    item = computed(t, t.stack.pop())
     t.stack.append(item if type(item) is Generated else iterators.iterate(t, item))
 
 
@@ -289,10 +306,19 @@ def _next(t: Translator, has_ending: bool) -> bool:
 @_action
 def _call(t: Translator, argument: tuple[int, tuple[str, ...]]) -> bool:
     count, names = argument
+    if count < 0:  # They are in a tuple.
+        count = len(parts := expect(Tuple, t.stack.pop(), "what it unpacks").parts)
+        t.stack += parts
     callee, *arguments = (each for each in _popped(t, count + 2) if each is not NULL)
     positional = len(arguments) - len(names)
     keywords = dict(zip(names, arguments[positional:], strict=True))
     return _push(t, calls.call(t, callee, arguments[:positional], keywords))
+
+
+@_action
+def _no_keywords(t: Translator, _: None) -> None:
+    if t.stack.pop() is not NULL:
+        raise Unsupported("it unpacks keywords")
 
 
 @_action

@@ -10,12 +10,17 @@ from collections.abc import Sequence
 
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import POINTER, Value
-from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.items import Array, leaves
+from onepass.fusion.native.body import Known, Unsupported
+from onepass.fusion.native.items import Array, Expression, leaves
 from onepass.fusion.native.support import MOST_SITES, SLOTS_OF_A_SITE
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType
 from onepass.runtime import abi
+
+_LENGTH, _CONTENT = object.__basicsize__, bytes.__basicsize__ - 1
+"""Where a `bytes` has them."""
+_MOST_SCRATCH_BYTES = 1 << 21
+"""Larger arrays belong to kernels, and each site would keep as much until the run ends."""
 
 
 def on_stack(t: Translator, words: Sequence[Value | int]) -> Value:
@@ -26,7 +31,7 @@ def on_stack(t: Translator, words: Sequence[Value | int]) -> Value:
     return memory.pointer
 
 
-def size_of(t: Translator, array: Array) -> Value:
+def size_of(t: Translator, array: Array | Expression) -> Value:
     size = t.code.integer(1)
     for extent in array.shape:
         size = size * extent
@@ -46,16 +51,36 @@ def _free_slot(t: Translator) -> Value:
     return t.call_support("free_slot", t.run.pointer, _new_site(t), on_stack(t, roots), len(roots))
 
 
-def new_array(t: Translator, dtype: DType, shape: Sequence[Value]) -> Array:
-    """It is in C order, and not filled."""
+def dense_strides(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> tuple[Value, ...]:
+    strides = [t.code.integer(dtype.itemsize)]
+    for extent in shape[:-1] if is_fortran else shape[:0:-1]:
+        strides.append(strides[-1] * extent)
+    return tuple(strides if is_fortran else strides[::-1])
+
+
+def new_array(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
+    """It is not filled."""
     code, slot = t.code, t.made(_free_slot(t))
-    owner = t.made(t.call_support("claim", slot, code.object(dtype), len(shape), on_stack(t, shape)))
-    header = Memory(owner, abi.Array)
-    # NumPy gives an empty array other strides, but only an exit could tell, and that takes the real one.
-    strides = [code.integer(dtype.itemsize)]
-    for extent in shape[:0:-1]:
-        strides.insert(0, strides[0] * extent)
-    return Array(dtype, True, True, owner, code.integer(0), header.data, tuple(shape), tuple(strides[: len(shape)]))
+    owner = t.made(t.call_support("claim", slot, code.object(dtype), len(shape), on_stack(t, shape), int(is_fortran)))
+    strides = dense_strides(t, dtype, shape, is_fortran)
+    return Array(dtype, True, True, owner, code.integer(0), Memory(owner, abi.Array).data, tuple(shape), strides)
+
+
+def scratch(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
+    """An array that lasts until this place in the code is reached again. Its memory is a `bytes` that only grows."""
+    code, slot = t.code, Memory(t.run.slots.skip(_new_site(t) * SLOTS_OF_A_SITE).pointer, ctypes.c_void_p)
+    strides = dense_strides(t, dtype, shape, is_fortran)
+    size = strides[-1] * shape[-1] if is_fortran else strides[0] * shape[0]
+    held = code.variable(slot[0])
+    with code.when(
+        (held.value == 0).select(code.object(b""), held.value).at(_LENGTH).load(size.type) <= size, rarely=True
+    ):
+        t.require(size < _MOST_SCRATCH_BYTES)
+        held.value = _put(
+            t, slot.pointer, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, 2 * size + 256))
+        )
+    data = held.value.at(_CONTENT)
+    return Array(dtype, True, True, Known(code, POINTER, 0), code.integer(1), data, tuple(shape), strides)
 
 
 def adopt(t: Translator, array: Value) -> Value:

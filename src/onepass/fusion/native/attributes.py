@@ -8,20 +8,21 @@ import numpy as np
 
 from onepass.fusion.native import (
     allocation,
+    array_functions,
     calls,
     conversions,
-    foreign,
     functions,
     heap,
-    indexing,
     operators,
     scalars,
     sequences,
 )
 from onepass.fusion.native.body import Known, Unsupported
+from onepass.fusion.native.expressions import computed, is_array
 from onepass.fusion.native.items import (
     Array,
     Constant,
+    Expression,
     Item,
     Method,
     Object,
@@ -44,9 +45,10 @@ _LIMITS = ("min", "max", "eps", "tiny", "smallest_normal", "bits", "dtype", "typ
 
 def get(t: Translator, owner: Item, name: str) -> Item:
     found = None
+    owner = owner if type(owner) is Expression else computed(t, owner)
     if scalar := as_scalar(t.code, owner):
         found = _of_a_number(t, scalar, name)
-    elif type(owner) is Array:
+    elif is_array(owner):
         found = _of_an_array(t, owner, name)
     elif type(owner) is Constant:
         found = _of_a_constant(t, owner, name)
@@ -97,11 +99,11 @@ def _of_an_array(t: Translator, array: Array, name: str) -> Item:
         case "size":
             return python_number(allocation.size_of(t, array))
         case "ndim" | "itemsize":
-            return item_of(code, array.ndim if name == "ndim" else array.dtype.itemsize)
+            return item_of(code, len(array.shape) if name == "ndim" else array.dtype.itemsize)
         case "dtype":
             return Constant(array.dtype)
         case "T":
-            return indexing.view(t, array, array.data, array.shape[::-1], array.strides[::-1])
+            return array_functions.transposed(t, array)
     return Method(name, array) if (np.ndarray, name) in HANDLERS else None
 
 
@@ -125,4 +127,6 @@ def _conjugate(t: Translator, number: Scalar, /) -> Item:
 
 @native((np.generic, "bit_length"))
 def _bit_length(t: Translator, number: Scalar, /) -> Item:
-    return foreign.call_on_numbers(t, int.bit_length, [number])
+    t.require(number.is_python & t.code.bit(number.dtype.kind == "i"))
+    size = scalars.operate(t, abs, number).value
+    return python_number(64 - t.code.call("llvm.ctlz.i64", size.type, size, t.code.bit(False)))

@@ -126,6 +126,12 @@ class Body(Function):
         self.branch(condition, label, onward := self.label(), rarely=True)
         self.begin(onward)
 
+    def begin_afresh(self, label: str) -> None:
+        """Start a block that the translator makes the phis of."""
+        self._edges.pop(label, None)
+        self.current = {}
+        self.begin(label)
+
     @property
     def block(self) -> str:
         return self._block

@@ -105,7 +105,7 @@ def _listed(numbers: Sequence[Value]) -> Tuple:
 
 def can_box(item: Item) -> bool:
     if type(item) in _DIRECT:
-        return True
+        return type(item) is not Array or known(item.owner) is None
     parts = item.parts if type(item) is Tuple else item.arguments if type(item) is Made else item
     if type(item) in (Tuple, Made, _Advanced):
         return all(map(can_box, parts))

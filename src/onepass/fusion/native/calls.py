@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 import inspect
 import operator
 import sys
@@ -16,8 +17,9 @@ from onepass.codegen.values import POINTER
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.exits import whole
 from onepass.fusion.lookup import is_plain_tuple
-from onepass.fusion.native import heap, operators, polyfills, sequences
+from onepass.fusion.native import heap, operators, sequences
 from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.frames import Frame, Scope
 from onepass.fusion.native.items import (
     Closure,
@@ -43,6 +45,8 @@ def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mappi
         case Constant():
             return _call_constant(t, callee.thing, arguments, keywords)
         case Method(str() as name, owner):
+            if type(owner) is Object and owner.cls.__module__.partition(".")[0] in ("numpy", "random"):
+                importlib.import_module("onepass.fusion.native.draws")  # It imports `numpy.random`, which is slow.
             if handler := HANDLERS.get((operators.class_with_methods(t, owner), name)):
                 return handle(handler, name, (t, owner, *arguments), keywords)
             raise Unsupported(f"the method {name} of {described(owner)} has no native form")
@@ -63,7 +67,7 @@ def _call_constant(t: Translator, function: Any, arguments: Sequence[Item], keyw
     name = described(Constant(function))
     if type(function) is np.ufunc:
         return operators.call_ufunc(t, function, arguments, keywords)
-    if getattr(function, "__globals__", None) is vars(polyfills):
+    if t.scope.is_polyfill and getattr(function, "__globals__", None) is t.scope.globals:
         return Inlined(function, list(arguments))
     if function in (abs, pow) and len(arguments) == 1 + (function is pow) and not keywords:
         return operators.operate(t, abs if function is abs else operator.pow, arguments)
@@ -157,7 +161,7 @@ def inline_polyfill(t: Translator, call: Inlined) -> Item:
             region.start,
             None,
             (),
-            dict(zip(names, map(operators.computed, [t] * len(call.arguments), call.arguments), strict=False)),
+            dict(zip(names, [computed(t, each) for each in call.arguments], strict=False)),
         )
     )
     return ENTERED

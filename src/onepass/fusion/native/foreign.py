@@ -16,8 +16,9 @@ from onepass.codegen.values import Value
 from onepass.fusion.native import allocation, heap
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.boxes import Made
-from onepass.fusion.native.items import Array, Item, Scalar, Slice, Tuple, leaves
+from onepass.fusion.native.items import NONE, Array, Item, Scalar, Slice, Tuple, leaves
 from onepass.fusion.native.translator import Translator
+from onepass.runtime import abi
 
 _CALL_COST = 100
 
@@ -32,8 +33,9 @@ def _sample(t: Translator, item: Item) -> Any:
         case Array():
             if not item.is_plain:
                 raise Unsupported("it computes on a mapped or unaligned array")
-            square = np.eye(2, dtype=item.dtype) if item.ndim == 2 else np.ones((2,) * item.ndim, item.dtype)
-            return square if item.ndim != 1 or item.dtype.kind not in "iu" else square - 1
+            ones = np.ones([1 if known(each) == 1 else 2 for each in item.shape], item.dtype)
+            # A matrix can be inverted, integers can be indices, and a mask chooses all.
+            return np.eye(2, dtype=item.dtype) if ones.shape == (2, 2) and item.dtype.kind in "fc" else ones
         case Tuple():
             return tuple.__new__(item.cls, [_sample(t, each) for each in item.parts])
         case Slice():
@@ -79,11 +81,27 @@ def call_numpy(
     return _unboxed(t, *_result(t, function, arguments, keywords))
 
 
+def update(t: Translator, function: Callable[..., Any], arguments: Sequence[Item]) -> None:
+    """For a compiled function of NumPy's that writes to an array, and has written nothing if it raises."""
+    t.set_flag("calls numpy")
+    t.prepare_effect()
+    t.charge(_CALL_COST)
+    abi.drop(t.code, t.made(t.boxes.box(Made(function, arguments), is_lasting=False)))
+    t.commit()
+
+
 def _unboxed(t: Translator, result: Value, example: Any) -> Item:
     if isinstance(example, np.ndarray):
         # Any strides will do. A small example may be contiguous by chance.
-        general = np.repeat(example[..., None], 2, -1)[..., 0] if example.ndim > 1 else example
+        general = (
+            np.ones([1 + (each != 1) for each in (*example.shape, 0)], example.dtype)[..., 0]
+            if example.ndim > 1
+            else example
+        )
         return heap.unbox(t, allocation.adopt(t, result), general)
+    if example is None:
+        abi.drop(t.code, result)
+        return NONE
     if isinstance(example, tuple | list | str):
         return heap.unbox(t, heap.keep(t, result), example, may_vary=True)
     return heap.unbox(t, allocation.hold_briefly(t, result), example, may_vary=type(example) is bool)

@@ -15,6 +15,7 @@ import numpy as np
 from onepass.codegen.values import Value
 from onepass.fusion.native import conversions, floats, foreign, heap, iterators, polyfills, scalars, sequences, ufuncs
 from onepass.fusion.native.body import Unsupported, known
+from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.floats import Check
 from onepass.fusion.native.items import (
     COMPLEX,
@@ -63,9 +64,12 @@ def real(t: Translator, item: Item) -> Value:
 def truth(t: Translator, item: Item) -> Value:
     if scalar := as_scalar(t.code, item):
         return conversions.truth(scalar)
+    if type(item) is Array and item.ndim == 1:
+        t.require(item.shape[0] == 1)
+        return truth(t, heap.load_scalar(item.data, item.dtype))
     if type(item) is Constant and item.thing is None:
         return t.code.bit(False)
-    if type(item) in (Tuple, Range) or sequences.is_a(item, list, tuple, str, dict):
+    if type(item) in (Tuple, Range) or sequences.is_a(item, list, tuple, str, dict, set, frozenset):
         return sequences.length(t, item) != 0
     if type(item) is Object and not any(heap.class_entry(t, item.cls, name) for name in ("__bool__", "__len__")):
         return t.code.bit(True)
@@ -100,16 +104,16 @@ def range_of(t: Translator, first: Item, stop: Item = None, step: Item = None, /
 @native(enumerate)
 def _enumerate(t: Translator, iterable: Item, start: Item = None) -> Item:
     count = t.code.integer(0) if start is None else conversions.index(t, start, "the start of a count")
-    return Enumerate(iterators.iterate(t, iterable), count)
+    return Enumerate(iterators.iterate(t, computed(t, iterable)), count)
 
 
 @native(zip)
 def _zip(t: Translator, first: Item, /, *others: Item, strict: Item = None) -> Item:
     is_strict = strict is not None and t.fork(truth(t, strict))
-    return Zip(tuple([iterators.iterate(t, each) for each in (first, *others)]), is_strict)
+    return Zip(tuple([iterators.iterate(t, computed(t, each)) for each in (first, *others)]), is_strict)
 
 
-native(reversed)(iterators.backward)
+native(reversed)(lambda t, item, /: iterators.backward(t, computed(t, item)))
 native(np.ndindex)(iterators.indices)
 
 
@@ -141,7 +145,7 @@ def _tuple(t: Translator, items: Item, /) -> Item:
 
 @native(len)
 def _len(t: Translator, item: Item, /) -> Item:
-    return python_number(sequences.length(t, item))
+    return python_number(sequences.length(t, computed(t, item)))
 
 
 @native(slice)
@@ -216,6 +220,9 @@ def _float(t: Translator, item: Item, /) -> Item:
 @native(int)
 def _int(t: Translator, item: Item, /) -> Item:
     return python_number(conversions.converted(t, number(t, item), INT).value)
+
+
+native(operator.index)(lambda t, item, /: python_number(conversions.index(t, item, "an index")))
 
 
 @native(complex)

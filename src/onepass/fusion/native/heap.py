@@ -68,6 +68,10 @@ def is_constant(thing: object) -> bool:
     return issubclass(kind, _FIXED) or is_huge or any(thing is each for each in NANS)
 
 
+def _is_compiled(method: object) -> bool:
+    return type(method) is types.MethodDescriptorType or type(method).__name__ == "cython_function_or_method"
+
+
 def kind_of_example(thing: Any) -> Any:
     """Objects of one kind can be told from all others by `_is_like`."""
     return id(thing) if is_constant(thing) else type(thing)
@@ -125,6 +129,11 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
             if kind is slice
             else _range(t, parts, example.step) or Object(kind, pointer, Example(example))
         )
+    if kind is types.MethodType and _is_compiled(function := example.__func__):
+        if find(type(example.__self__), function.__name__) is not function:
+            return Object(kind, pointer, Example(example))
+        t.require(pointer.at(_FIRST_FIELD).load(POINTER) == code.object(function))
+        return Method(function.__name__, field(_FIRST_FIELD + _WORD, example.__self__))
     if kind is types.MethodType and depth < _DEEPEST:
         return Method(field(_FIRST_FIELD, example.__func__), field(_FIRST_FIELD + _WORD, example.__self__))
     if kind is types.BuiltinFunctionType and not isinstance(example.__self__, type):
@@ -161,16 +170,16 @@ def _number(t: Translator, pointer: Value, kind: type, may_vary: bool) -> Scalar
     return load_scalar(pointer.at(_FIRST_FIELD), dtype)._replace(is_python=is_python)
 
 
-def load_scalar(address: Value, dtype: np.dtype[Any]) -> Scalar:
-    """One of NumPy's scalars, from an item in memory in any byte order."""
+def load_scalar(address: Value, dtype: np.dtype[Any], lanes: int = 1) -> Scalar:
+    """One of NumPy's scalars, or a vector of them, from memory in any byte order."""
     code: Any = address.code
-    of = register_of(dtype)
+    of = register_of(dtype).times(lanes)
 
     def part(offset: int) -> Value:
         if dtype.kind == "b":
-            return address.load(U8) != 0
+            return address.load(U8.times(lanes)) != 0
         value = address.at(offset).load(of)
-        return value if dtype.isnative else value.bits.intrinsic("bswap").bitcast(of)
+        return value if dtype.isnative else value.bits.intrinsic("bswap").bitcast(of.times(1))
 
     return Scalar(NUMPY_DTYPES[dtype.type], part(0), code.bit(False), part(of.size) if dtype.kind == "c" else None)
 
@@ -188,6 +197,9 @@ def array(t: Translator, pointer: Value, example: Any) -> Array:
             t.require(strides[axis] == dtype.itemsize)
             strides[axis] = code.integer(dtype.itemsize)
             break
+    for axis in [axis for axis, extent in enumerate(example.shape) if extent == 1 and example.ndim > 1]:
+        t.require(shape[axis] == 1)  # It may be meant to broadcast.
+        shape[axis] = code.integer(1)
     for extent in shape:
         code.call("llvm.assume", VOID, extent >= 0)
     # NumPy sums unaligned floats in another order, so like a mapped file's they are only read and written by the item.
@@ -396,9 +408,7 @@ def bound(t: Translator, descriptor: Any, instance: Item | None, cls: Item) -> I
         return function if type(descriptor) is staticmethod else Method(function, cls)
     if instance is None or _is_field(descriptor):
         return fixed(t, descriptor)
-    return Method(
-        descriptor.__name__ if type(descriptor) is types.MethodDescriptorType else fixed(t, descriptor), instance
-    )
+    return Method(descriptor.__name__ if _is_compiled(descriptor) else fixed(t, descriptor), instance)
 
 
 def fixed(t: Translator, thing: object) -> Item:

@@ -66,7 +66,7 @@ class Array(NamedTuple):
     is_plain: bool
     """If not, it is a mapped file or is unaligned, and is only read and written item by item."""
     owner: Value
-    """A real array that keeps the memory alive."""
+    """A real array that keeps the memory alive. It is null for scratch memory, which cannot become an object."""
     serial: Value
     """0 if this is the owner itself. Else it is a view, which has no object yet, and this tells it from other views."""
     data: Value
@@ -76,6 +76,24 @@ class Array(NamedTuple):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+class Expression(NamedTuple):
+    """An array that has not been computed. It is before any merge or effect, and before it gets a name."""
+
+    dtype: DType
+    shape: tuple[Value, ...]
+    compute: Constant
+    """A function of the operands' items, or a ufunc whose inner loop does the work."""
+    operands: tuple[Item, ...]
+    table: Array | None = None
+    """What it gathers from."""
+
+
+class Display(NamedTuple):
+    """A list such as `[x, y]` that has not been made, since it may only be meant for `np.array`."""
+
+    parts: tuple[Item, ...]
 
 
 class Tuple(NamedTuple):
@@ -247,7 +265,7 @@ def described(item: Item) -> str:
         "a number"
         if type(item) is Scalar
         else "an array"
-        if type(item) is Array
+        if type(item) in (Array, Expression)
         else f"a {type(item).__name__.lower()}"
     )
 

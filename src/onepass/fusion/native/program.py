@@ -16,10 +16,12 @@ from onepass.fusion.native.frames import Frame, Scope
 from onepass.fusion.native.items import NULL, Item
 from onepass.fusion.native.support import Header
 from onepass.fusion.native.translator import Facts, Obstacle, TooLarge, Translator
+from onepass.ir.problem import Refusal
 from onepass.runtime import abi
 from onepass.support import locks
 
 _MOST_TRANSLATIONS = 12
+FAULT = "onepass has met a fault of its own"
 
 Resume = Callable[[types.FunctionType, tuple[Any, ...]], Any]
 
@@ -88,10 +90,19 @@ def _inputs(t: Translator, values: Sequence[Any], changes: Sequence[bool]) -> li
 
 def _compile(first_frame: Callable[[Translator], Frame], flags: Iterable[str], resume: Resume) -> Program:
     """It raises `Unsupported` if there can be no program."""
+    try:
+        return _translated(first_frame, flags, resume)
+    except (Unsupported, Refusal, MemoryError):
+        raise
+    except Exception as error:  # Nothing has run yet, so the user's program need not suffer for it.
+        raise Unsupported(f"{FAULT}: {error!r}") from error
+
+
+def _translated(first_frame: Callable[[Translator], Frame], flags: Iterable[str], resume: Resume) -> Program:
     facts = Facts(flags=set(flags))
     with locks.building:
         for _ in range(_MOST_TRANSLATIONS):
-            t = Translator(facts, actions.perform, resume)
+            t = Translator(facts, actions, resume)
             with t.code.prologue():
                 frame = first_frame(t)
             try:

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.items import Item
 
@@ -23,6 +25,11 @@ def native(*functions: Any) -> Callable[[_Handler], _Handler]:
         return handler
 
     return register
+
+
+def of_arrays(name: str, *aliases: str) -> Callable[[_Handler], _Handler]:
+    """For a method of arrays, and NumPy's functions that call it."""
+    return native((np.ndarray, name), *[getattr(np, each) for each in (name, *aliases)])
 
 
 def handle(handler: Callable[..., Item], name: str, arguments: Sequence[Any], keywords: Mapping[str, Item]) -> Item:

@@ -15,6 +15,7 @@ from onepass.fusion.native.items import (
     Array,
     Character,
     Example,
+    Expression,
     Item,
     Object,
     Range,
@@ -41,7 +42,7 @@ def is_a(item: Item, *classes: type) -> bool:
 def length(t: Translator, item: Item) -> Value:
     code = t.code
     match item:
-        case Array() if item.ndim:
+        case Array() | Expression() if item.shape:
             return item.shape[0]
         case Tuple():
             return code.integer(len(item.parts))
@@ -51,6 +52,8 @@ def length(t: Translator, item: Item) -> Value:
             )
             t.require(~overflows & (step > -(2**62)))
             return (span > 0).select((span - 1) // (step > 0).select(step, code.integer(0) - step) + 1, 0)
+        case Object() if item.cls in (set, frozenset):
+            return code.call("PySet_Size", I64, item.pointer)
         case Object() if item.cls in (list, tuple, str, dict):  # Each has its length in the same place.
             size: Value = Memory(item.pointer, abi.List).length
             code.call("llvm.assume", VOID, size >= 0)
@@ -65,6 +68,10 @@ def _holder(sequence: Object) -> Any:
 def examples_in(t: Translator, container: Object, things: Sequence[Any]) -> list[Any]:
     """Some of the things that a container has, and the kinds that the code puts there."""
     return [*things[:: max(len(things) // _SAMPLES, 1)], *things[-1:], *t.examples(_holder(container))][::-1]
+
+
+def note_item(t: Translator, container: Object, item: Item) -> None:
+    heap.note_stored(t, _holder(container), item)
 
 
 def _slot(sequence: Object, index: Value) -> Memory:
@@ -110,7 +117,7 @@ def set_item(t: Translator, sequence: Object, key: Item, item: Item) -> None:
     index = python_number(conversions.index(t, key, "an index"))
     slot = _slot(sequence, indexing.position(t, index, length(t, sequence)))
     t.prepare_effect()
-    heap.note_stored(t, _holder(sequence), item)
+    note_item(t, sequence, item)
     old = slot[0]
 
     def store(new: Value) -> None:
@@ -133,7 +140,7 @@ def new_list(t: Translator, items: Sequence[Item] = (), pointer: Value | None = 
 def append(t: Translator, sequence: Object, item: Item, is_effect: bool = True) -> Item:
     if is_effect:
         t.prepare_effect()
-    heap.note_stored(t, _holder(sequence), item)
+    note_item(t, sequence, item)
     new = t.made(t.boxes.box(item))
     if is_effect:
         t.commit()

@@ -4,39 +4,89 @@ from __future__ import annotations
 
 import operator
 
-from onepass.fusion.native import functions, indexing, operators, polyfills, sequences
+from onepass.fusion.native import (
+    array_functions,
+    array_polyfills,
+    expressions,
+    foreign,
+    functions,
+    indexing,
+    mappings,
+    operators,
+    polyfills,
+    sequences,
+)
 from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.items import Array, Inlined, Item, Scalar, Tuple, described, python_number
+from onepass.fusion.native.expressions import computed, is_array
+from onepass.fusion.native.items import (
+    Array,
+    Constant,
+    Display,
+    Inlined,
+    Item,
+    Scalar,
+    Tuple,
+    described,
+    python_number,
+)
 from onepass.fusion.native.translator import Translator
 
 
+def _is_fancy(key: Item) -> bool:
+    return all(
+        indexing.is_basic(each) or (is_array(each) and each.dtype.kind in "biu") for each in indexing.parts_of(key)
+    )
+
+
 def get(t: Translator, container: Item, key: Item) -> Item:
-    container = operators.computed(t, container)
+    container = computed(t, container)
+    if sequences.is_a(container, dict):
+        return mappings.get(t, container, key)
     if type(container) is not Array:
         return sequences.get(t, container, key)
     if indexing.is_basic(key):
         return indexing.get(t, container, key)
-    raise Unsupported(f"it indexes an array with {described(key)}")
+    if not _is_fancy(key):
+        raise Unsupported(f"it indexes an array with {described(key)}")
+    if not (is_array(key) and len(key.shape) == container.ndim == 1):
+        return foreign.call_numpy(t, operator.getitem, [container, computed(t, key)])
+    if key.dtype.kind != "b":
+        return expressions.gather(t, container, key)
+    return Inlined(array_polyfills.chosen_items, [expressions.operand(t, container), expressions.in_memory(t, key)])
 
 
 def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
-    if sequences.is_a(container, list):
-        return sequences.set_item(t, container, key, operators.nameable(t, item))
-    if type(container) is Array and indexing.is_one_item(container, key):
+    container = computed(t, container)
+    if sequences.is_a(container, list, dict):
+        store = sequences.set_item if container.cls is list else mappings.set_item
+        return store(t, container, key, operators.nameable(t, item))
+    if type(container) is not Array or not _is_fancy(key):
+        raise Unsupported(f"it stores in {described(container)} at {described(key)}")
+    if indexing.is_one_item(container, key):
         return indexing.set_item(t, container, key, functions.number(t, item))
-    raise Unsupported(f"it stores in {described(container)} at {described(key)}")
+    if type(item) in (Tuple, Display):  # As in `a[i, :2] = x, y`.
+        item = array_functions.array_of(t, item, Constant(container.dtype))
+    if indexing.is_basic(key):
+        return expressions.assign(t, indexing.get(t, container, key), item)
+    # With the values converted, NumPy can only raise before it has written anything.
+    values = computed(t, expressions.cast(t, expressions.operand(t, item), container.dtype))
+    return foreign.update(t, operator.setitem, [expressions.operand(t, container), computed(t, key), values])
 
 
 def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) -> Item:
-    if type(container) is Tuple and not (type(sought) is Scalar and sought.dtype.kind in "fc"):
+    container = computed(t, container)
+    if sequences.is_a(container, dict, set, frozenset):
+        is_found = mappings.contains(t, container, sought)
+    elif type(container) is Tuple and not (type(sought) is Scalar and sought.dtype.kind in "fc"):
         is_found = t.code.bit(False)
         for part in container.parts:
             is_found |= functions.truth(t, operators.operate(t, operator.eq, (part, sought)))
-        return python_number(~is_found if is_inverted else is_found)
-    if (
+    elif (
         type(container) is Array
         or sequences.is_a(container, str)
         or not (type(sought) is Scalar or sequences.is_text(sought))
     ):
         raise Unsupported(f"it looks for {described(sought)} in {described(container)}")
-    return Inlined(polyfills.lacks if is_inverted else polyfills.contains, [container, sought])
+    else:
+        return Inlined(polyfills.lacks if is_inverted else polyfills.contains, [container, sought])
+    return python_number(~is_found if is_inverted else is_found)

@@ -96,7 +96,7 @@ def support() -> Support:
         _view(module.function("view", POINTER, POINTER, POINTER, I64))
         _keep(module.function("keep", POINTER, POINTER, POINTER))
         _free_slot(module.function("free_slot", POINTER, POINTER, I64, POINTER, I64))
-        _claim(module.function("claim", POINTER, POINTER, POINTER, I64, POINTER))
+        _claim(module.function("claim", POINTER, POINTER, POINTER, I64, POINTER, I64))
         elapsed = module.function("elapsed", I64, POINTER)
         elapsed.ret(system.nanoseconds(elapsed) - Memory(elapsed.arguments[0], Run).started)
         abi.keep_forever(compiled := engine.Code(module))
@@ -265,8 +265,8 @@ def _free_slot(code: Function) -> None:
 
 
 def _claim(code: Function) -> None:
-    """`claim(slot, dtype, rank, shape)` returns an unfilled array in C order, the slot's if that fits; or null."""
-    slot, dtype, rank, shape = Memory(code.arguments[0], _pointer), *code.arguments[1:]
+    """`claim(slot, dtype, rank, shape, is_fortran)` returns an unfilled array, the slot's if that fits; or null."""
+    slot, dtype, rank, shape, is_fortran = Memory(code.arguments[0], _pointer), *code.arguments[1:]
     with code.when(slot[0] != 0):
         old = Memory(slot[0], abi.Array)
         fits = code.variable(old.references == 1)
@@ -274,6 +274,6 @@ def _claim(code: Function) -> None:
             fits.value &= old.shape[axis] == Memory(shape, ctypes.c_int64)[axis]
         code.ret_if(fits.value, old.pointer)
         abi.drop(code, old.pointer)
-    layout = (abi.hold(dtype), rank.to(I32), shape, code.null, code.null, code.constant(I32, 0), code.null)
+    layout = (abi.hold(dtype), rank.to(I32), shape, code.null, code.null, is_fortran.to(I32), code.null)
     slot[0] = abi.call_numpy(code, "PyArray_NewFromDescr", POINTER, abi.constant(code, np.ndarray), *layout)
     code.ret(slot[0])

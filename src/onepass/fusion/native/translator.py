@@ -81,7 +81,7 @@ class _Version:
 
 
 class Translator:
-    """One translation. `perform(translator, step)` does a step, and returns True if it has moved control elsewhere."""
+    """One translation. It is given the module `actions`, which in turn needs this one."""
 
     scope: Scope
     place: int
@@ -89,8 +89,8 @@ class Translator:
     stack: list[Item]
     variables: dict[str, Item]
 
-    def __init__(self, facts: Facts, perform: Callable[..., Any], resume: Callable[..., Any]) -> None:
-        self.facts, self._perform, self.code = facts, perform, Body()
+    def __init__(self, facts: Facts, actions: Any, resume: Callable[..., Any]) -> None:
+        self.facts, self._actions, self.code = facts, actions, Body()
         self.boxes, self.run = Boxes(self.code, resume), Memory(self.code.arguments[0], Run)
         self.must_restart = False
         self.obstacles: dict[Obstacle, int] = {}
@@ -102,8 +102,6 @@ class Translator:
         self.callers: tuple[Frame, ...] = ()
         self.checks: tuple[Check, ...] = ()
         self.checkpoint: Checkpoint | None = None
-        self.settle: Callable[[Translator], None] = lambda translator: None
-        """Computes the array expressions on the stack, once there are any."""
         self._sources: dict[Hashable, Any] = {}
         self._asked: set[Hashable] = set()
         self._queue: list[tuple[Position, int, _Path]] = []
@@ -186,7 +184,7 @@ class Translator:
     def require(self, condition: Value, note: int = IRREGULAR) -> None:
         """Leave the rest to Python unless the condition holds."""
         if (holds := known(condition)) is None:
-            self.code.leave_if(~condition, self._way_out(note))
+            self.code.leave_if((~condition).any(), self._way_out(note))
         elif not holds:
             raise Unsupported("it is sure to meet an error, or a value that only Python can handle")
 
@@ -254,7 +252,7 @@ class Translator:
 
     def prepare_effect(self) -> None:
         """Before the last checks of a step that changes something. It must have popped its operands."""
-        self.settle(self)
+        self._actions.settle(self)
         self.flush_checks()
         if not (self.scope.is_polyfill or self.can_have_effects):
             raise Unsupported("it changes something inside a comprehension, a property or a helper's try statement")
@@ -301,7 +299,7 @@ class Translator:
 
     def enter(self, frame: Frame) -> None:
         """Go on in a helper. The caller has popped the call's slots."""
-        self.settle(self)
+        self._actions.settle(self)
         self._load((*self.frames, frame))
         if self._keeps_dead(frame):
             self.boxes.forget_spills(frame)
@@ -318,7 +316,7 @@ class Translator:
         heapq.heappush(self._queue, ((*top.scope.call, top.place), next(self._order), path))
 
     def _follow(self, path: _Path) -> None:
-        self.code.begin(path.label)
+        self.code.begin_afresh(path.label)
         self._load(path.frames)
         self.checks, self.checkpoint = path.checks, path.checkpoint
         if path.version:
@@ -329,7 +327,7 @@ class Translator:
             if self._has_effect:
                 self._has_effect = not self._checkpoint_here()
             if self.place not in region.places:
-                self.settle(self)
+                self._actions.settle(self)
                 self.flush_checks()
                 self._take_checkpoint(Way.AT)
                 self._leave(FINISHED)
@@ -348,7 +346,7 @@ class Translator:
         self._decisions: tuple[bool, ...] = ()
         self._mark, self._has_forked, self.has_ended = self.code.mark(), False, False
         try:
-            if not any(self._perform(self, step) for step in flow.steps[self.place]):
+            if not any(self._actions.perform(self, step) for step in flow.steps[self.place]):
                 self.place += 1
         except Unsupported as reason:
             self.code.rewind(self._mark)
@@ -393,7 +391,7 @@ class Translator:
         """End the present path with a jump to the version of the code for its kinds."""
         self._mark = self.code.mark()
         try:
-            self.settle(self)
+            self._actions.settle(self)
             self.flush_checks()
             *callers, top = self.frames
             frames = (
@@ -492,7 +490,7 @@ class Translator:
         for checkpoint in [each for each in self._checkpoints if each.labels]:
             shared = code.label()
             for note, label in checkpoint.labels.items():
-                code.begin(label)
+                code.begin_afresh(label)
                 self.run.note = note
                 code.jump(shared)
             code.begin(shared)
@@ -501,17 +499,17 @@ class Translator:
             except Unsupported:
                 raise TooLarge from None
             code.lines.append("unreachable")
-        code.begin("end")
+        code.begin_afresh("end")
         if self._endings:
             form = code.emit(I64, f"phi i64 {', '.join(f'[{form}, %{block}]' for block, form in self._endings)}")
             self.run.iterations = self._iterations.load(I64)
             self.run.work -= self._budget.load(I64)
             code.ret(self.boxes.call_box(form))
         code.jump("failure")
-        code.begin("failure")
+        code.begin_afresh("failure")
         code.ret(code.null)
         code.jump("miss")
-        code.begin("miss")
+        code.begin_afresh("miss")
         code.ret(code.object(None))
         code.finish(self.boxes.words, self.boxes.size)
 

@@ -21,7 +21,7 @@ from onepass.fusion.native.translator import Translator
 from onepass.graph import ufunc_loops
 from onepass.ir.opcodes import OPCODES, serves
 from onepass.ir.problem import DType, Number, Refusal
-from onepass.runtime import replaced_loops
+from onepass.runtime import abi, replaced_loops
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
 
 _Typing = TypeVar("_Typing")
@@ -97,7 +97,7 @@ def _number(dtype: DType) -> Number:
 
 
 def is_generated(ufunc: np.ufunc, dtypes: Sequence[DType]) -> bool:
-    is_numpys = vars(np).get(ufunc.__name__) is ufunc
+    is_numpys = getattr(np._core.umath, ufunc.__name__, None) is ufunc
     return is_numpys and all(each == dtypes[0] for each in dtypes[:-1]) and serves(ufunc.__name__, _number(dtypes[0]))
 
 
@@ -128,6 +128,18 @@ def generated(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: S
     return result
 
 
+@functools.cache
+def _loop(ufunc: Any, *dtypes: DType) -> Any:
+    if not ufunc.signature:
+        return ufunc_loops._inner_loop(ufunc, *dtypes)
+    import types
+
+    _, capsule = ufunc._resolve_dtypes_and_context(dtypes, signature=dtypes)
+    ufunc._get_strided_loop(capsule)
+    info = ufunc_loops._CallInfo.from_address(abi.capsule_pointer(capsule, ufunc_loops._CallInfo.CAPSULE))
+    return types.SimpleNamespace(function=info.function, context=info.context, data=info.data, owner=capsule)
+
+
 def call_loop(
     t: Translator,
     ufunc: np.ufunc,
@@ -137,7 +149,7 @@ def call_loop(
     steps: Sequence[Any],
 ) -> None:
     """Call a ufunc's inner loop. The caller looks for floating-point errors in what it has written."""
-    if isinstance(loop := ufunc_loops._inner_loop(ufunc, *dtypes), str):
+    if isinstance(loop := _loop(ufunc, *dtypes), str):
         raise Unsupported(loop)
     require_numpys_loop(t, ufunc, dtypes[0])
     if ufunc_loops.is_special(ufunc):

@@ -1,0 +1,147 @@
+"""NumPy's functions on small arrays, as Python that is inlined. None writes to anything that it has not made."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def place_of_largest(row: Any) -> Any:
+    """The first NaN counts as the largest."""
+    best, place = row[0], 0
+    for index in range(len(row)):
+        item = row[index]
+        if not item <= best:
+            if item != item:
+                return np.intp(index)
+            best, place = item, index
+    return np.intp(place)
+
+
+def place_of_smallest(row: Any) -> Any:
+    best, place = row[0], 0
+    for index in range(len(row)):
+        item = row[index]
+        if not item >= best:
+            if item != item:
+                return np.intp(index)
+            best, place = item, index
+    return np.intp(place)
+
+
+def any_item(row: Any) -> Any:
+    for item in row:
+        if item:
+            return np.True_
+    return np.False_
+
+
+def every_item(row: Any) -> Any:
+    for item in row:
+        if not item:
+            return np.False_
+    return np.True_
+
+
+def sums_of_rows(table: Any) -> Any:
+    sums = np.empty(len(table), table.dtype)
+    for index in range(len(table)):
+        sums[index] = table[index].sum()
+    return sums
+
+
+def sum_of_rows(table: Any) -> Any:
+    sums = np.zeros(table.shape[1], table.dtype)
+    for row in table:
+        sums += row
+    return sums
+
+
+def mean(array: Any) -> Any:
+    return array.dtype.type(array.sum() / np.intp(array.size))
+
+
+def mean_along(array: Any, axis: int) -> Any:
+    return array.sum(axis) / array.shape[axis]
+
+
+def variance(array: Any) -> Any:
+    return mean(np.square(array - mean(array)))
+
+
+def deviation(array: Any) -> Any:
+    return np.sqrt(variance(array))
+
+
+def product_of_firsts(left: Any, right: Any) -> Any:
+    return np.multiply(left[0], right[0])
+
+
+def length_of(row: Any) -> Any:
+    return np.sqrt(row.dot(row))
+
+
+def place_among(row: Any, key: Any, is_right: bool) -> Any:
+    """`searchsorted`, in which a NaN comes after every number."""
+    low, high = 0, len(row)
+    while low < high:
+        middle = (low + high) >> 1
+        item = row[middle]
+        is_before = (item <= key) | (key != key) if is_right else (item < key) | ((key != key) & (item == item))
+        low, high = choose(is_before, middle + 1, low), choose(is_before, high, middle)
+    return np.intp(low)
+
+
+def choose(condition: Any, chosen: int, other: int) -> int:
+    """Without a branch, which a search would mispredict half the time."""
+    return other ^ ((chosen ^ other) & -int(condition))
+
+
+def chosen_items(row: Any, mask: Any) -> Any:
+    """`row[mask]`."""
+    if len(row) != len(mask):
+        raise IndexError
+    chosen, count = np.empty(mask.sum(), row.dtype), 0
+    for index in range(len(row)):
+        if mask[index]:
+            chosen[count] = row[index]
+            count += 1
+    return chosen
+
+
+def counting(start: int, stop: int, step: int) -> Any:
+    """`np.arange`."""
+    numbers = range(start, stop, step)
+    made = np.empty(len(numbers), np.int_)
+    for index, number in enumerate(numbers):
+        made[index] = number
+    return made
+
+
+def identity(length: int) -> Any:
+    made = np.zeros((length, length))
+    for index in range(length):
+        made[index, index] = 1
+    return made
+
+
+def differences(row: Any) -> Any:
+    return row[1:] - row[:-1]
+
+
+def outer(left: Any, right: Any) -> Any:
+    return left[:, None] * right[None, :]
+
+
+def cross(a: Any, b: Any) -> Any:
+    if len(a) != 3 or len(b) != 3:
+        raise ValueError
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])[:]
+
+
+def rolled(row: Any, shift: int) -> Any:
+    made, cut = np.empty(len(row), row.dtype), len(row) - shift % len(row)
+    made[: len(row) - cut] = row[cut:]
+    made[len(row) - cut :] = row[:cut]
+    return made[:]  # NumPy returns a view too.

@@ -1,0 +1,75 @@
+"""Dicts and sets, with keys that hash and compare without running any code."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from onepass.codegen.values import I32, POINTER, Value
+from onepass.fusion.native import allocation, floats, heap, indexing, sequences
+from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.items import NONE, Item, Object, Scalar, described
+from onepass.fusion.native.registry import native
+from onepass.fusion.native.translator import Translator
+
+_SAMPLES = 16
+
+
+def _key(t: Translator, key: Item, is_stored: bool = False) -> Value:
+    """A dict may hold globals or attributes that the prologue has read, so nothing is stored under a string."""
+    parts = indexing.parts_of(key)
+    if not all(type(each) is Scalar or sequences.is_text(each) for each in parts) or (
+        is_stored and type(key) is Object
+    ):
+        raise Unsupported(f"a key is {described(key)}")
+    for each in parts:
+        if type(each) is Scalar and each.dtype.kind in "fc":  # A NaN is found by its identity, which an item lacks.
+            t.require(~floats.is_nan(each.value) & t.code.bit(each.dtype.kind == "f"))
+    t.charge(3)
+    return key.pointer if type(key) is Object else allocation.hold_briefly(t, t.made(t.boxes.box(key)))
+
+
+def _found(t: Translator, mapping: Object, key: Value) -> Value:
+    return t.code.call("PyDict_GetItem", POINTER, mapping.pointer, key)
+
+
+def _value(t: Translator, mapping: Object, key: Item, found: Value) -> Item:
+    example: dict[Any, Any] = mapping.example.thing
+    if type(key) is Object and t.code.is_invariant(key.pointer) and key.example.thing in example:
+        return heap.unbox_one_of(t, found, [example[key.example.thing], *t.examples(("name", key.example.thing))])
+    return heap.unbox_one_of(
+        t, found, sequences.examples_in(t, mapping, [*itertools.islice(example.values(), _SAMPLES)])
+    )
+
+
+def get(t: Translator, mapping: Object, key: Item) -> Item:
+    t.require((found := _found(t, mapping, _key(t, key))) != 0)
+    return _value(t, mapping, key, found)
+
+
+@native((dict, "get"))
+def _get_or(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
+    found = _found(t, mapping, _key(t, key))
+    return default if t.fork(found == 0) else _value(t, mapping, key, found)
+
+
+def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
+    code, boxed = t.code, _key(t, key, is_stored=True)
+    t.prepare_effect()
+    sequences.note_item(t, mapping, item)
+    old = _found(t, mapping, boxed)
+    old = (old == 0).select(code.object(None), old)
+    heap.replace(t, old, item, lambda new: code.call("PyDict_SetItem", I32, mapping.pointer, boxed, new))
+
+
+def contains(t: Translator, container: Object, key: Item) -> Value:
+    return t.code.call("PySequence_Contains", I32, container.pointer, _key(t, key)) > 0
+
+
+@native((set, "add"))
+def _add(t: Translator, container: Object, key: Item, /) -> Item:
+    boxed = _key(t, key)
+    t.prepare_effect()
+    t.commit()
+    t.fail_if(t.code.call("PySet_Add", I32, container.pointer, boxed) < 0)
+    return NONE

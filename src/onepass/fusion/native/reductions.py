@@ -1,0 +1,267 @@
+"""Reductions and products of small arrays. Where NumPy's order decides the bits, its own inner loop is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onepass.codegen.values import Value
+from onepass.fusion.native import (
+    allocation,
+    elementwise,
+    expressions,
+    floats,
+    foreign,
+    heap,
+    indexing,
+    ufuncs,
+)
+from onepass.fusion.native import array_polyfills as polyfills
+from onepass.fusion.native.body import Known, Unsupported, known
+from onepass.fusion.native.expressions import computed, in_memory, is_array
+from onepass.fusion.native.items import (
+    BOOL,
+    FLOAT,
+    Array,
+    Expression,
+    Inlined,
+    Item,
+    Scalar,
+    is_none,
+    item_of,
+    known_integer,
+    register_of,
+)
+from onepass.fusion.native.registry import native, of_arrays
+from onepass.fusion.native.translator import Translator
+from onepass.graph import buffering
+from onepass.ir.axes import Axis
+from onepass.ir.problem import Refusal
+from onepass.runtime.kernel_abi import INVALID, OVERFLOW
+
+_RUN = buffering.runs([Axis(2**60, (8,), True)], 0, buffering.BUFFER_SIZE).length
+"""NumPy sums so many items of a row pairwise, and then adds the next such sum."""
+
+
+def _array(t: Translator, item: Item) -> Array | Expression:
+    if not is_array(item := expressions.operand(t, item)):
+        raise Unsupported("it reduces a number")
+    return item  # type: ignore[no-any-return]
+
+
+def _flat(t: Translator, item: Array | Expression, in_c_order: bool = False) -> Array | None:
+    """All its items as one row, in the order of memory. None if they do not lie so."""
+    array = in_memory(t, item)
+    if array.ndim == 1:
+        return array
+    if not in_c_order and known(array.strides[0]) == array.dtype.itemsize and array.ndim == 2:
+        array = array._replace(shape=array.shape[::-1], strides=array.strides[::-1])
+    if t.fork(expressions.is_dense(t, array)):
+        return indexing.view(
+            t, array, array.data, [allocation.size_of(t, array)], [t.code.integer(array.dtype.itemsize)]
+        )
+    return None
+
+
+def _axis(item: Array | Expression, axis: Item | None) -> int | None:
+    """None for all of them."""
+    if axis is None or is_none(axis):
+        return None
+    if (number := known_integer(axis)) is None or not -len(item.shape) <= number < len(item.shape):
+        raise Unsupported("an axis is not a constant, or is out of range")
+    return None if len(item.shape) == 1 else number % len(item.shape)
+
+
+def _by_numpy(t: Translator, function: Callable[..., Any], item: Item, axis: int | None) -> Item:
+    return foreign.call_numpy(t, function, [computed(t, item), item_of(t.code, axis)])
+
+
+def _reduction(name: str, fallback: Callable[..., Any], whole: Callable[..., Item], *aliases: str) -> None:
+    """`whole(t, row)` reduces an array of one axis."""
+
+    def reduce(t: Translator, a: Item, axis: Item = None) -> Item:
+        a = _array(t, a)
+        number, is_ordered = _axis(a, axis), name.startswith("arg")
+        if a.dtype.kind != "c" and number is None and not (is_ordered and len(a.shape) > 1 and type(a) is Expression):
+            if (row := _flat(t, a, is_ordered)) is not None:
+                return whole(t, row)
+        return _by_numpy(t, fallback, a, number)
+
+    of_arrays(name, *aliases)(reduce)
+
+
+def _inlining(polyfill: Callable[..., Any]) -> Callable[..., Item]:
+    return lambda t, row: Inlined(polyfill, [row])
+
+
+def _extreme(t: Translator, row: Array, function: np.ufunc) -> Scalar:
+    """Any order gives the same, but for which zero or NaN."""
+    dtypes = [row.dtype] * 3
+    ufuncs.require_numpys_loop(t, function, row.dtype)
+    t.require(row.shape[0] > 0)
+    first = heap.load_scalar(row.data, row.dtype)
+    return _folded(t, row, first.value, lambda one, other: ufuncs.generated(t, function, dtypes, [one, other]))
+
+
+def _folded(t: Translator, row: Array, start: Value, combine: Callable[[Value, Value], Value]) -> Scalar:
+    """For an operation whose order does not matter, and a start that may be combined many times."""
+    code = t.code
+    slot = code.stack(64, 32)
+    widest = elementwise.lanes_for([row])
+    slot.store(_stored(start.splat(widest)))
+    for locate, lanes in elementwise.each_item(t, row, [row]):
+        total = heap.load_scalar(slot, row.dtype, lanes).value
+        slot.store(_stored(combine(total, elementwise.load(row, locate, lanes, -1).value)))
+    result = heap.load_scalar(slot, row.dtype, widest).value
+    while (lanes := result.type.lanes // 2) > 0:
+        result = combine(result.shuffle(range(lanes)), result.shuffle(range(lanes, 2 * lanes)))
+    return Scalar(row.dtype, result, code.bit(False))
+
+
+def _stored(value: Value) -> Value:
+    return value.to(register_of(np.dtype(np.uint8))) if value.type.bits == 1 else value
+
+
+for _name, _function in (("max", np.maximum), ("min", np.minimum)):
+    _reduction(_name, _function.reduce, lambda t, row, function=_function: _extreme(t, row, function), f"a{_name}")
+_reduction("argmax", np.ndarray.argmax, _inlining(polyfills.place_of_largest))
+_reduction("argmin", np.ndarray.argmin, _inlining(polyfills.place_of_smallest))
+_reduction("any", np.logical_or.reduce, _inlining(polyfills.any_item))
+_reduction("all", np.logical_and.reduce, _inlining(polyfills.every_item))
+
+
+@of_arrays("prod")
+def _product(t: Translator, a: Item, axis: Item = None) -> Item:
+    return _by_numpy(t, np.multiply.reduce, a := _array(t, a), _axis(a, axis))
+
+
+# Sums
+
+
+def _pairwise(t: Translator, row: Array) -> Scalar:
+    code, dtype = t.code, row.dtype
+    try:
+        if not buffering.order_of_summing_is_known():
+            raise Unsupported("the order in which this NumPy sums is not known")
+    except Refusal as refusal:
+        raise Unsupported(str(refusal)) from None
+    (slot := code.stack(128)).store(Known(code, register_of(dtype), 0.0))
+    t.charge(row.shape[0] // 16)
+    with code.count(row.shape[0], 0, _RUN) as done:
+        pointers = [slot, row.data.at(done * row.strides[0]), slot]
+        ufuncs.call_loop(
+            t, np.add, [dtype] * 3, pointers, [(row.shape[0] - done).minimum(_RUN)], [0, row.strides[0], 0]
+        )
+    total = heap.load_scalar(slot, dtype)
+    with code.when(~floats.is_finite(total.value), rarely=True):
+        t.require((t.ignored & (OVERFLOW | INVALID)) == OVERFLOW | INVALID)
+    return total
+
+
+@of_arrays("sum")
+def total(t: Translator, a: Item, axis: Item = None) -> Item:
+    a = _array(t, a)
+    number, kind = _axis(a, axis), a.dtype.kind
+    if kind in "biu" and number is None:
+        wide = np.dtype(np.add.reduce(np.ones(1, a.dtype)).dtype)
+        if (row := _flat(t, expressions.cast(t, a, wide))) is not None:
+            return _folded(t, row, Known(t.code, register_of(wide), 0), lambda one, other: one + other)
+    elif kind == "f" and number is None and (row := _flat(t, a)) is not None:
+        return _pairwise(t, row)
+    elif kind == "f" and number is not None and len(a.shape) == 2 and not expressions.is_in_fortran_order(t, a):
+        table = in_memory(t, a)
+        # With a single column, or along a stride of 0, NumPy goes through the items in another order.
+        t.require(
+            (table.shape[1] > 1)
+            & (table.strides[0] != 0)
+            & (table.strides[1] != 0)
+            & (table.strides[0] != table.strides[1])
+            & (table.shape[1] <= _RUN)
+        )
+        return Inlined(polyfills.sums_of_rows if number else polyfills.sum_of_rows, [table])
+    return _by_numpy(t, np.add.reduce, a, number)
+
+
+@native(np.count_nonzero)
+def _count(t: Translator, a: Item) -> Item:
+    count = total(t, expressions.cast(t, _array(t, a), BOOL))
+    return count._replace(is_python=t.code.bit(not isinstance(np.count_nonzero(np.ones(1)), np.generic)))
+
+
+def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
+    @of_arrays(name)
+    def statistic(t: Translator, a: Item, axis: Item = None) -> Item:
+        a = _array(t, a)
+        if a.dtype.kind == "c" or ((number := _axis(a, axis)) is not None and (name != "mean" or a.dtype != FLOAT)):
+            raise Unsupported(f"{name} has no native form for these arguments")
+        if a.dtype.kind != "f":  # NumPy converts them a buffer at a time, and sums each by itself.
+            t.require((allocation.size_of(t, a) <= buffering.BUFFER_SIZE) & t.code.bit(len(a.shape) == 1))
+            a = expressions.cast(t, a, FLOAT)
+        t.require(allocation.size_of(t, a) > 0)
+        if number is None:
+            return Inlined(polyfill, [in_memory(t, a) if len(a.shape) == 1 else computed(t, a)])
+        return Inlined(polyfills.mean_along, [computed(t, a), item_of(t.code, number)])
+
+
+for _name, _polyfill in (("mean", polyfills.mean), ("var", polyfills.variance), ("std", polyfills.deviation)):
+    _statistic(_name, _polyfill)
+
+
+# Products
+
+
+def matmul(t: Translator, left: Item, right: Item, /) -> Item:
+    left, right = _array(t, left), _array(t, right)
+    code, dtype = t.code, left.dtype
+    if dtype.type is not right.dtype.type or dtype.kind == "b" or max(len(left.shape), len(right.shape)) > 2:
+        return foreign.call_numpy(t, np.matmul, [computed(t, left), computed(t, right)])
+    one, zero = code.integer(1), code.integer(0)
+    left, right = in_memory(t, left), in_memory(t, right)
+    t.require(left.shape[-1] == right.shape[0])
+    rows, columns = left.shape[:-1], right.shape[1:]
+    if rows or columns:
+        result = allocation.new_array(t, dtype, (*rows, *columns))
+        data, steps = result.data, [result.strides[0] if rows else zero, result.strides[-1] if columns else zero]
+    else:
+        data, steps = code.stack(16), [zero, zero]
+    sizes = [*(rows or [one]), right.shape[0], *(columns or [one])]
+    steps = [zero, zero, zero, *(zero, *left.strides)[-2:], *(*right.strides, zero)[:2], *steps]
+    t.charge(sizes[0] * sizes[1] * sizes[2] // 32 + 40)
+    ufuncs.call_loop(t, np.matmul, [dtype] * 3, [left.data, right.data, data], [one, *sizes], steps)
+    if rows or columns:
+        elementwise.check_results(t, np.matmul, result, None)
+        return result
+    if (product := heap.load_scalar(data, dtype)).dtype.kind in "fc":
+        ufuncs.require_finite(t, product)
+    return product
+
+
+native(np.matmul)(matmul)
+
+
+@of_arrays("dot")
+def _dot(t: Translator, a: Item, b: Item, /) -> Item:
+    """Of two rows it is `matmul`'s loop, after a copy of any that runs backward; but of single items a product."""
+    a, b = _array(t, a), _array(t, b)
+    if not (len(a.shape) == len(b.shape) == 1 and a.dtype.type is b.dtype.type and a.dtype.kind in "if"):
+        return foreign.call_numpy(t, np.ndarray.dot, [computed(t, a), computed(t, b)])
+    if t.fork(a.shape[0] == 1):
+        t.require(b.shape[0] == 1)
+        return Inlined(polyfills.product_of_firsts, [in_memory(t, a), in_memory(t, b)])
+    rows = [
+        expressions.copy(t, each) if type(each) is Array and not t.fork(each.strides[0] > 0) else each
+        for each in (a, b)
+    ]
+    return matmul(t, *rows)
+
+
+@native(np.linalg.norm)
+def _norm(t: Translator, x: Item) -> Item:
+    x = _array(t, x)
+    if len(x.shape) != 1 or x.dtype.kind == "c":
+        raise Unsupported("norm has no native form for these arguments")
+    x = expressions.cast(t, x, x.dtype if x.dtype.kind == "f" else FLOAT)
+    is_dense = type(x) is Array and t.fork(expressions.is_dense(t, x))
+    return Inlined(polyfills.length_of, [x if is_dense else in_memory(t, expressions.copy(t, x))])
