@@ -6,16 +6,18 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import experiments, npbench, report, results, sweep, tables
+from benchmarks import experiments, loops, npbench, programs, report, results, sweep, tables
 from benchmarks.cases import Case
 from benchmarks.libraries import COLUMNS, ROOT
 from benchmarks.lists import LISTS, TITLES
-from benchmarks.runner import ProgramRunner, Runner
+from benchmarks.runner import LoopRunner, ProgramRunner, Runner, WholeProgramRunner
 from benchmarks.targets import sweep_targets, targets_of
 
 MODES = ("hot", "paced", "out")
 LIST_MODES = {"B": ["hot"], "B-handed": ["hot"], "B-new": ["new-shape"], "H": ["new-length"]}
 HOT_BY_DEFAULT = ("E-reduce", "E-math", "F", "L", "L-compiled")
+PROGRAM_MODES = ["hot", "first", "first-five"]
+NPBENCH_COLUMNS = {"G": COLUMNS, "G-loops": ["onepass", "numba"], "G-all": ["onepass"]}
 QUICK_STRIDES = {"A": 5, "B": 5, "B-new": 5, "L": 4, "L-compiled": 4}
 QUICK_LARGEST = 256 << 20
 QUICK_COLUMNS = ["onepass", "torch", "limit"]
@@ -98,11 +100,27 @@ def run_npbench(options):
     if not any(chosen.values()):
         raise SystemExit(f"no program in {' '.join(options.lists)} matches {options.filter!r}")
     for name in filter(chosen.get, chosen):
-        names = options.libraries or (COLUMNS if name == "G" else ["onepass"])
+        names = options.libraries or NPBENCH_COLUMNS[name]
         with ProgramRunner(names, options.effort, baseline=options.baseline, saved=options.borrow) as runner:
-            rows = runner.run(name, chosen[name], ["hot", "first"])
+            rows = runner.run(name, chosen[name], PROGRAM_MODES)
         run = save_and_show(name, rows, runner, options, not options.preset)
     show(report.setting([run]))
+
+
+def run_named(options, name, cases, runner, modes):
+    if not (chosen := [case for case in cases if re.search(options.filter, case)]):
+        raise SystemExit(f"no case in {name} matches {options.filter!r}")
+    with runner(options.libraries or COLUMNS, options.effort, baseline=options.baseline) as running:
+        rows = running.run(name, chosen, modes)
+    show(report.setting([save_and_show(name, rows, running, options, is_whole=True)]))
+
+
+def run_loops(options):
+    run_named(options, "N", (loops.OWN + loops.PACKAGED).split(), LoopRunner, PROGRAM_MODES)
+
+
+def run_programs(options):
+    run_named(options, "P", programs.PROGRAMS, WholeProgramRunner, ["empty-cache", "filled-cache", "hot"])
 
 
 def run_sweep(options):
@@ -177,11 +195,11 @@ def parser():
         subparser = commands.add_parser(name, help=text, description=text)
         subparser.set_defaults(run=run)
         subparser.add_argument("--results", type=Path, default=results.DIRECTORY, help="where results are kept")
-        if run in (bench, run_npbench, run_sweep):
+        if run in (bench, run_npbench, run_loops, run_programs, run_sweep):
             subparser.add_argument("-k", "--filter", default="", help="only cases that match this regular expression")
             subparser.add_argument("--effort", type=float, default=1, help="scales the number of rounds")
             subparser.add_argument("--show", type=int, default=30, help="print this many of the worst cases")
-        if run in (bench, run_npbench):
+        if run in (bench, run_npbench, run_loops, run_programs):
             subparser.add_argument("--libraries", nargs="+", choices=COLUMNS, help="only these, and NumPy")
             subparser.add_argument("--borrow", type=saved_rows, help="reuse the peers' times saved in this folder")
             subparser.add_argument("--baseline", type=checkout, help="also time the onepass in this checkout")
@@ -198,8 +216,11 @@ def parser():
 
     option = command("npbench", run_npbench, "time the programs of NPBench, and their authors' ports")
     option("folder", type=folder, help="a checkout of NPBench")
-    option("--lists", nargs="+", choices=("G", "G-all"), default=["G", "G-all"], help="the array programs, or all")
-    option("--preset", choices=npbench.PRESETS, help="in place of M for list G, and S for G-all")
+    option("--lists", nargs="+", choices=NPBENCH_COLUMNS, default=list(NPBENCH_COLUMNS))
+    option("--preset", choices=npbench.PRESETS, help="in place of M for list G, and S for the others")
+
+    command("loops", run_loops, "time loops over items: plain, fused and under Numba")
+    command("programs", run_programs, "time whole programs in new processes, plain and fused")
 
     option = command("sweep", run_sweep, "time random cases against NumPy, and print the worst first")
     option("--seed", type=int, default=0)
@@ -217,4 +238,5 @@ def parser():
 
 if __name__ == "__main__":
     options = parser().parse_args()
+    os.environ["ONEPASS_CACHE_DIR"] = ""  # First calls compile, unless a benchmark makes a cache of its own.
     options.run(options)

@@ -8,6 +8,17 @@ import xxhash
 SAMPLES = 500
 
 
+def arrays_within(value):
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from arrays_within(item)
+    elif isinstance(value, np.random.Generator):
+        yield np.frombuffer(repr(value.bit_generator.state).encode(), np.uint8)
+    elif value is not None:
+        array = np.asarray(value)
+        yield np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     """Holds plain Python values only, because the workers' versions of NumPy differ."""
@@ -35,6 +46,11 @@ class Fingerprint:
             digest=digest.intdigest(),
             sample=tuple(sample),
         )
+
+    @classmethod
+    def of_values(cls, value):
+        """For arrays, numbers and random generators in nested containers. Any NaN counts as equal to any other."""
+        return cls.of(list(arrays_within(value)))
 
     def equals(self, other):
         """Whether dtypes, shapes and all bits agree."""

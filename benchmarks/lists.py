@@ -165,6 +165,9 @@ axpy float64:1000000:shortest=300000 float64:1000000:shortest=300000
 take float32:50000x128 int64:8000:below=50000:shortest=2000 axis=0
 layer_norm float32:2048x768:normal:shortest=64 float32:768 float32:768
 softmax float32:2048x512:normal:shortest=64 axis=1
+momentum float32:2048x512:shortest=64 float32:2048x512:shortest=64 float32:2048x512:shortest=64
+laplacian_by_slices float64:2000x500:shortest=300
+squared_error float64:1000000:shortest=300000 float64:1000000:shortest=300000
 """
 
 PHOTOGRAPH, PLANE = "float64:600x800x3:unit", "float64:1000x1500:unit"
@@ -244,8 +247,11 @@ TITLES = {
     "E-math": "math functions",
     "F": "masks, scatter and edges",
     "G": "NPBench's array programs",
+    "G-loops": "NPBench's loop programs",
     "G-all": "all of NPBench",
     "H": "lengths that change on every call",
     "L": "unchanged functions of scikit-image, SciPy and scikit-learn",
     "L-compiled": "such functions whose time is in compiled code",
+    "N": "loops that people write for Numba",
+    "P": "whole programs in new processes",
 }

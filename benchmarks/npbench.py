@@ -1,7 +1,7 @@
 """List G: the programs of an NPBench checkout, whose folder is in the environment variable `NPBENCH`.
 
 This module is their worker. It differs from `worker.py` in that each call gets fresh copies of its arguments, the
-first call is timed too, and `malloc` and the garbage collector are left as a program finds them.
+first calls are timed too, and `malloc` and the garbage collector are left as a program finds them.
 """
 
 import importlib
@@ -28,6 +28,12 @@ arc_distance azimint_naive cavity_flow channel_flow compute conv2d_bias fdtd_2d 
 hdiff heat_3d jacobi_1d jacobi_2d mandelbrot1 nbody softmax vadv
 """
 """Those that spend their time in whole-array operations."""
+LOOP_PROGRAMS = """
+adi azimint_hist cholesky crc16 durbin gramschmidt lu ludcmp nussinov scattering_self_energies
+seidel_2d spmv symm syr2k syrk trisolv trmm
+"""
+"""Those that spend it in Python's loops, over items or small slices."""
+FIRST_CALLS = 5
 SLOW_SECONDS = 2
 """Any quicker call is timed three times at least."""
 PRESETS = ("S", "M", "L", "paper")
@@ -39,6 +45,7 @@ def lists(folder, preset=None):
         raise SystemExit(f"{folder} is not a checkout of NPBench: it has no bench_info/*.json")
     return {
         "G": [f"{name} preset={preset or 'M'}" for name in ARRAY_PROGRAMS.split()],
+        "G-loops": [f"{name} preset={preset or 'S'}" for name in LOOP_PROGRAMS.split()],
         "G-all": [f"{name} preset={preset or 'S'}" for name in every_program],
     }
 
@@ -65,15 +72,19 @@ class ProgramWorker:
         self.library = self.column.library()
         return self.library.version
 
+    def read(self, text):
+        return read_program(Path(os.environ["NPBENCH"]), Case.parse(text), self.column.port)
+
     def load(self, text, modes):
-        if not (program := read_program(Path(os.environ["NPBENCH"]), Case.parse(text), self.column.port)):
+        if not (program := self.read(text)):
             return None
         self.function, self.arguments = self.library.decorate(program[0]), program[1]
-        self.first_seconds, first = self.check()
+        # Each of the first calls may take another way through onepass, so all are checked.
+        times, fingerprints = zip(*(self.check() for _ in range(FIRST_CALLS)), strict=True)
+        self.first_seconds = {"first": times[0], "first-five": sum(times)}
         # The authors' ports return other things than the NumPy version, so only that version is checked.
-        # A second call may take another way through onepass than the first.
-        fingerprints = [first, self.check()[1]] if self.column.is_exact else [first] * (self.column.port == "numpy")
-        return fingerprints, sum(each.nbytes for each in self.arguments if isinstance(each, np.ndarray))
+        checked = fingerprints if self.column.is_exact else fingerprints[:1] * (self.column.port == "numpy")
+        return checked, sum(each.nbytes for each in self.arguments if isinstance(each, np.ndarray))
 
     def fresh(self):
         return [self.library.copy(each) if isinstance(each, np.ndarray) else each for each in self.arguments]
@@ -82,9 +93,11 @@ class ProgramWorker:
         """Return the time of one call, and the fingerprint of its results and arguments."""
         arguments, start = self.fresh(), perf_counter()
         result = self.function(*arguments)
-        seconds = perf_counter() - start
+        return perf_counter() - start, self.fingerprint(result, arguments)
+
+    def fingerprint(self, result, arguments):
         things = [*arrays_in(result), *arguments]
-        return seconds, Fingerprint.of([np.asarray(each) for each in things if each is not None])
+        return Fingerprint.of([np.asarray(each) for each in things if each is not None])
 
     def warm(self):
         return None
@@ -96,7 +109,7 @@ class ProgramWorker:
         return median(samples)
 
     def time_once(self, mode):
-        return self.first_seconds if mode == "first" else timing.timed(partial(self.function, *self.fresh()))
+        return self.first_seconds.get(mode) or timing.timed(partial(self.function, *self.fresh()))
 
     def unload(self):
         """Each program has processes of its own, which end with it."""

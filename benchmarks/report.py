@@ -12,12 +12,15 @@ MOST_LOSSES_SHOWN = 3
 
 def list_sections(name, rows, most_losses=10, every_case=False):
     title = TITLES.get(name.removesuffix("-avx2"))
-    for mode in dict.fromkeys(mode for row in rows for mode in row.seconds):
+    if name == "P":
+        yield f"## P: {title}\n"
+        yield tables.whole_program_table(rows)
+    for mode in () if name == "P" else dict.fromkeys(mode for row in rows for mode in row.seconds):
         yield f"## {name}{f': {title}' if title else ''} ({mode})\n"
         short = len(rows) <= MOST_CASES_SHOWN
         if short or every_case:
             yield tables.case_table(rows, mode)
-        if mode == "first":
+        if mode.startswith("first"):
             continue
         if name in ("B-new", "B-handed"):
             yield tables.excess_table(rows, mode)
@@ -64,10 +67,18 @@ def brief(runs):
     """What the manual holds: each list in a line, NPBench, and the worst losses."""
     lists = {name: runs[name].rows for name in TITLES if name in runs}
     yield "## Summary\n\nHow many times as fast onepass is, by geometric mean.\n"
+    programs = lists.pop("P", None)
     yield tables.summary_table({f"{name}: {TITLES[name]}": rows for name, rows in lists.items()})
+    if programs:
+        yield "## Whole programs\n"
+        yield tables.whole_program_table(programs)
     if "G" in lists:
         yield "## NPBench's array programs\n\nOnly `op.fuse` is added to each. The ports are their authors'.\n"
         yield tables.program_table(lists["G"])
+    for name, columns in tables.LOOP_COLUMNS.items():
+        if name in lists:
+            yield f"## {name}: {TITLES[name]}\n"
+            yield tables.program_table(lists[name], columns)
     yield f"## Losses\n\nWhere a peer is faster by a tenth or more: the worst {MOST_LOSSES_SHOWN} of each list.\n"
     yield tables.loss_table({name: rows for name, rows in lists.items() if name != "G"}, MOST_LOSSES_SHOWN)
     yield "## Hardware and versions\n"

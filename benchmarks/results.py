@@ -2,7 +2,7 @@
 
 import json
 import operator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from benchmarks import machine
 from benchmarks.libraries import PEERS, ROOT
@@ -22,6 +22,8 @@ class Row:
     faults: dict
     digest: int | None = None
     """That of NumPy's result."""
+    peak_bytes: dict = field(default_factory=dict)
+    """For list P: the most resident memory in a first run, by library."""
 
     @property
     def operator(self):

@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing import Pipe
 from statistics import median_low
 from time import perf_counter
@@ -153,6 +155,37 @@ class ProgramRunner(Runner):
         return trial.row()
 
 
+class LoopRunner(ProgramRunner):
+    WORKER = "loops"
+
+
+class WholeProgramRunner(Runner):
+    """In each round a library runs the program in one process with an empty disk cache, and twice in a second one."""
+
+    WORKER = "programs"
+    ROUNDS = 3
+
+    def measure(self, text, processes, modes):
+        trial, peaks = Trial(text, modes, self.effort), defaultdict(list)
+
+        def run(process, mode):
+            if mode != "hot":
+                process.close()
+            if answer := trial.ask(process, "run", text, mode != "hot"):
+                seconds, peak, fingerprint = answer
+                trial.samples[mode][process.name].append(seconds)
+                peaks[process.name] += [peak] * (mode == "filled-cache")
+            trial.check(process, answer and ([fingerprint], 0))
+
+        for _ in range(max(1, round(self.ROUNDS * self.effort))):
+            for process in processes:
+                with tempfile.TemporaryDirectory() as process.environment["ONEPASS_CACHE_DIR"]:
+                    for mode in modes:
+                        run(process, mode)
+                    process.close()
+        return replace(trial.row(), peak_bytes={name: median_low(each) for name, each in peaks.items() if each})
+
+
 class Trial:
     """The measurement of one case. NumPy must be the first library, since it is the reference."""
 
@@ -201,7 +234,7 @@ class Trial:
                 raise SystemExit(f"NumPy cannot run the case {self.text!r}")
             return False
         fingerprints, read = answer
-        if process.name == "numpy":
+        if process.name == "numpy" and self.expected is None:
             self.expected, self.read = fingerprints[0], read
         agrees = self.expected.equals if process.column.is_exact else self.expected.resembles
         return all(map(agrees, fingerprints)) or self.fault(process, "the result differs from NumPy's")

@@ -21,6 +21,10 @@ PROGRAM_COLUMNS = {
     "best JAX port": ["jax", "jax-library"],
     "best Numba port": ["numba", "numba-parallel", "numba-prange"],
 }
+LOOP_COLUMNS = {
+    "G-loops": {"NumPy": ["numpy"], "onepass": ["onepass"], "serial Numba port": ["numba"]},
+    "N": {"plain": ["numpy"], "onepass": ["onepass"], "Numba": ["numba-serial"], "as shipped": ["numba-as-shipped"]},
+}
 
 
 def markdown(rows, headers):
@@ -141,15 +145,38 @@ def loss_table(lists, most):
     return markdown(body, ["case", "fastest peer", "onepass's speed over it"])
 
 
-def program_table(rows):
-    """Warm times, with the first call's in brackets."""
-
+def program_table(rows, columns=PROGRAM_COLUMNS):
     def times(row, names):
-        name = row.fastest("hot", *names)
-        return f"{figure(row.time('hot', name) * 1e3)} ({figure(row.time('first', name) * 1e3)})" if name else ""
+        if not (name := row.fastest("hot", *names)):
+            return ""
+        warm, first, five = (
+            figure((time := row.time(mode, name)) and time * 1e3) for mode in ("hot", "first", "first-five")
+        )
+        return f"{warm} ({first}; {five})"
 
-    body = [[row.operator, *(times(row, names) for names in PROGRAM_COLUMNS.values())] for row in rows]
-    return markdown(body, ["ms, warm (first call)", *PROGRAM_COLUMNS])
+    body = [[row.operator, *(times(row, names) for names in columns.values())] for row in rows]
+    return markdown(body, ["ms, warm (first call; first five)", *columns])
+
+
+def whole_program_table(rows):
+    """Speed-ups over the plain program, and peak memory over its."""
+    modes = {"empty-cache": "first run, empty cache", "filled-cache": "first run, filled cache", "hot": "warm"}
+
+    def ratios(row, name):
+        peak = row.peak_bytes.get(name)
+        return [*(row.speed_up(mode, ["numpy"], name) for mode in modes), peak and peak / row.peak_bytes["numpy"]]
+
+    body = []
+    for name in [each for each in libraries_in(rows, "hot") if each != "numpy"] or ["onepass"]:
+        label, found = "" if name == "onepass" else f" ({name})", [ratios(row, name) for row in rows]
+        for row, each in zip(rows, found, strict=True):
+            bits = "failed" if name in row.faults else "same"
+            body.append(
+                [row.case + label, figure(row.time("filled-cache", "numpy")), *(figure(x, "x") for x in each), bits]
+            )
+        means = (figure(summary(geometric_mean, column), "x") for column in zip(*found, strict=True))
+        body.append(["geometric mean" + label, "", *means, ""])
+    return markdown(body, ["speed-up", "plain, s", *modes.values(), "peak memory over plain", "bits"])
 
 
 def target_table(targets):

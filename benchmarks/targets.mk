@@ -2,15 +2,16 @@
 BENCH_PYTHON := .venv-bench/bin/python
 BENCHMARKS := $(BENCH_PYTHON) -m benchmarks
 
-.PHONY: bench bench-quick bench-avx2 bench-experiments bench-npbench bench-report peers soak sweep
+.PHONY: bench bench-quick bench-avx2 bench-experiments bench-loops bench-npbench bench-programs bench-report peers soak sweep
 
 .venv-bench/installed: pyproject.toml benchmarks/requirements/bench.txt
 	$(PYTHON) -m venv .venv-bench
 	$(BENCH_PYTHON) -m pip install --quiet --editable ".[onednn]" -r benchmarks/requirements/bench.txt
 	touch $@
 
-.venv-bench/peers-installed: .venv-bench/installed benchmarks/requirements/peers.txt
-	$(BENCH_PYTHON) -m pip install --quiet -r benchmarks/requirements/peers.txt
+# The peers, and the packages whose functions lists N and P call.
+.venv-bench/%-installed: benchmarks/requirements/%.txt .venv-bench/installed
+	$(BENCH_PYTHON) -m pip install --quiet -r $<
 	touch $@
 
 # MXNet needs NumPy 1.23, and so Python 3.11 at the newest.
@@ -32,6 +33,12 @@ bench-avx2: .venv-bench/installed
 
 bench-experiments: .venv-bench/installed
 	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion functions matmul wrappers gradients)
+
+bench-loops: .venv-bench/loops-installed
+	$(BENCHMARKS) loops $(ARGS)
+
+bench-programs: .venv-bench/programs-installed
+	$(BENCHMARKS) programs $(ARGS)
 
 bench-npbench: .venv-bench/installed
 	$(BENCHMARKS) npbench "$(or $(NPBENCH),$(error Name a checkout of NPBench: make bench-npbench NPBENCH=folder))" $(ARGS)

@@ -100,10 +100,10 @@ def mask_targets(rows):
         yield Target(f"F: a stencil's time with `{spelling}`, over slices", time and plain and time / plain, "≤", 1.25)
 
 
-def first_call_target(name, rows):
+def first_call_target(name, rows, most=0.5):
     times = [(row.time("first", "onepass"), row.time("hot", "onepass")) for row in rows]
     delay = summary(median, (first and hot and first - hot for first, hot in times))
-    return Target(f"{name}: the median first call, beyond its warm time", delay, "≤", 0.5, " s")
+    return Target(f"{name}: the median first call, beyond its warm time", delay, "≤", most, " s")
 
 
 def program_targets(rows):
@@ -119,6 +119,17 @@ def numpy_targets(name, mode, mean, least, rows):
     yield Target(f"{name}: the worst case against NumPy", worst(rows, mode, NUMPY), "≥", least)
 
 
+def loop_targets(name, peer, rows):
+    yield Target(f"{name}: over serial Numba", mean_speed_up(rows, "hot", [peer]), "≥", 1)
+    yield Target(f"{name}: the worst case against serial Numba", worst(rows, "hot", [peer]), "≥", 0.5)
+    yield first_call_target(name, rows, most=0.25)
+
+
+def whole_program_targets(rows):
+    yield Target("P: the worst first run with an empty cache", worst(rows, "empty-cache", NUMPY), "≥", 0.8)
+    yield Target("P: the worst first run with a filled cache", worst(rows, "filled-cache", NUMPY), "≥", 0.93)
+
+
 TARGETS = {
     "C": layout_targets,
     "D": partial(pipeline_targets, "D"),
@@ -127,17 +138,20 @@ TARGETS = {
     "E-math": math_targets,
     "F": mask_targets,
     "G": program_targets,
+    "G-loops": partial(loop_targets, "G-loops", "numba"),
     "G-all": lambda rows: [*numpy_targets("G-all", "hot", 1.8, 0.9, rows), first_call_target("G-all", rows)],
     "H": partial(numpy_targets, "H", "new-length", 1.5, 0.95),
     "L": partial(numpy_targets, "L", "hot", 3, 0.9),
     "L-compiled": partial(numpy_targets, "L-compiled", "hot", None, 0.9),
+    "N": partial(loop_targets, "N", "numba-serial"),
+    "P": whole_program_targets,
 }
 
 
 def targets_of(name, rows):
     """Return the targets that one list decides by itself."""
     yield from TARGETS[name](rows) if name in TARGETS else ()
-    for mode in rows[0].seconds.keys() - {"first"} if rows else ():
+    for mode in rows[0].seconds.keys() - {"first", "first-five"} if rows else ():
         if ratio := mean_speed_up(rows, mode, ["baseline"]):
             yield Target(f"{name}, {mode}: over the baseline checkout", ratio, "≥", 1)
 

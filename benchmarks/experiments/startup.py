@@ -1,8 +1,10 @@
 """Import time, and the time that compiling adds to first calls."""
 
 import compileall
+import os
 import subprocess
 import sys
+import tempfile
 from statistics import median
 
 import onepass as op
@@ -18,6 +20,19 @@ import onepass
 print(time.perf_counter() - start, len(os.listdir("/proc/self/task")) - threads)
 """
 IMPORTS = 9
+SCRIPT = """
+import time, numpy
+x, start = numpy.ones((1024, 1024), "f4"), time.perf_counter()
+import onepass as op
+{}
+print(time.perf_counter() - start)
+"""
+SCRIPTS = {
+    "decorating a function": ("op.fuse(lambda x: x * 2 + 1)", 5),
+    "an operator's first large call": ("op.add(x, x)", 60),
+    "a fused function's first large call": ("op.fuse(lambda x: x * 2 + 1)(x)", 60),
+}
+"""Each with its target in ms."""
 KERNELS = [
     "add float32:{m}x{n} float32:{m}x{n}",
     "where bool:{m}x{n} float32:{m}x{n} float32:{m}x{n}",
@@ -41,6 +56,13 @@ def import_cost():
     return median(float(seconds) for seconds, _ in outputs), max(int(threads) for _, threads in outputs)
 
 
+def with_a_filled_cache(line):
+    with tempfile.TemporaryDirectory() as folder:
+        command, environment = [sys.executable, "-c", SCRIPT.format(line)], os.environ | {"ONEPASS_CACHE_DIR": folder}
+        _, *times = (float(subprocess.check_output(command, env=environment)) for _ in range(1 + IMPORTS))
+    return median(times)
+
+
 def first_call(text):
     call = bound(text)
     seconds = timing.timed(call)
@@ -58,9 +80,13 @@ def run():
             bound(kernel.format(m=m, n=n))()
     compiles = op.cache_info().compiles - compiles
     targets = [
-        Target("`import onepass`, after NumPy", seconds * 1e3, "≤", 30, " ms"),
+        Target("`import onepass`, after NumPy", seconds * 1e3, "≤", 5, " ms"),
         Target("Threads started by the import", threads, "≤", 0, ""),
-        Target("The first large call in a process", first * 1e3, "≤", 150, " ms"),
+        *(
+            Target(f"The import and {text}, with a filled cache", with_a_filled_cache(line) * 1e3, "≤", most, " ms")
+            for text, (line, most) in SCRIPTS.items()
+        ),
+        Target("The first large call in a process, with no cache", first * 1e3, "≤", 150, " ms"),
         Target("The slowest first call of a further kernel", max(further) * 1e3, "≤", 50, " ms"),
         Target(f"Compiles for {len(OTHER_SIZES) * len(KERNELS)} new sizes of known layouts", compiles, "≤", 0, ""),
     ]

@@ -59,6 +59,8 @@ class Column:
     """Whether its results must have NumPy's bits."""
     port: str = "numpy"
     """The end of the name of its file in NPBench."""
+    jit_options: dict | None = None
+    """For list N: the options of Numba's decorator that override a package's own. None turns Numba off."""
 
     def enters(self, list_name):
         """Every library enters cases that come from no list."""
@@ -68,7 +70,8 @@ class Column:
         return pkgutil.resolve_name(f"{__name__}.{self.factory}")()
 
 
-EVERY_LIST = "A B C D E F G H L sweep"
+EVERY_LIST = "A B C D E F G H L N P sweep"
+SERIAL = {"cache": False, "parallel": False, "fastmath": False}
 COLUMNS = {
     "numpy": Column("numpy:same_call", "peer", EVERY_LIST),
     "onepass": Column("onepass:default", "ours", EVERY_LIST, is_exact=True),
@@ -84,6 +87,8 @@ COLUMNS = {
     "numba": Column("numba:loops", "peer", "A C D E F G", port="numba_n"),
     "numba-parallel": Column("numba:loops", "peer", "G", port="numba_np"),
     "numba-prange": Column("numba:loops", "peer", "G", port="numba_npr"),
+    "numba-serial": Column("numba:loops", "peer", "N", port="numba", jit_options=SERIAL),
+    "numba-as-shipped": Column("numba:loops", "yardstick", "N", port="numba", jit_options={"cache": False}),
     "numbagg": Column("numbagg:aggregations", "peer", "E-reduce F"),
     "polars": Column("polars:columns", "peer", "E-reduce F"),
     "opencv": Column("opencv:images", "peer", "A C"),

@@ -36,7 +36,7 @@ def default():
     # pip does this when it installs a package, but not for a checkout. First calls import most of onepass.
     compileall.compile_dir(op.__path__[0], quiet=1)
     return Library(
-        f"{version('onepass')} (llvmlite {version('llvmlite')})",
+        f"{op.__version__} (llvmlite {version('llvmlite')})",
         spell,
         writes_out=(*WRITES_OUT, "where"),
         warm=warm,
