@@ -78,11 +78,14 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if _sys.is_finalizing() and name in vars(_numpy):  # A `__del__` at exit can import nothing.
             return vars(_numpy)[name]
-        # For such finalisers' sake an operator also brings the others and the controls, which by then cost little.
-        names = [each for each in __all__ if each != "fuse"] if ".ops." in _MODULES[name] else [name]
+        # An operator brings every other name, which by then costs little, so that this function can go: CPython
+        # takes 30 ns longer to read any attribute of a module that has one.
+        is_operator = ".ops." in _MODULES[name]
         with _locks.building, _interrupts.in_imports():
-            for each in names:
+            for each in _MODULES if is_operator else [name]:
                 globals()[each] = getattr(_importlib.import_module(_MODULES[each]), each)
+            if is_operator:
+                globals().pop("__getattr__", None)
         return globals()[name]
 
     def __dir__():

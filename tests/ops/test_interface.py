@@ -109,7 +109,7 @@ def test_importing_loads_no_operator_and_every_name_is_still_there():
         names = {name for name in vars(functions) if not name.startswith("_")}
         assert {*names, *op.__all__} == op._MODULES.keys() <= listed
         assert all(getattr(op, name) is getattr(functions, name) for name in names)
-        assert pickle.loads(pickle.dumps(op.take)) is op.take
+        assert pickle.loads(pickle.dumps(op.take)) is op.take and "__getattr__" not in vars(op)
     """)
 
 
@@ -117,10 +117,12 @@ def test_a_name_may_first_be_used_in_a_fused_function_or_at_exit():
     source = """
         import numpy as np, onepass as op
         x = np.ones(1 << 20)
-        print(*[op.fuse(lambda x: op.sum(op.multiply(x + 1, 2)))(x) for _ in range(2)])
+        print(*[op.fuse(lambda x: op.sum((x + 1) * 2))(x) for _ in range(2)])
         class Last:
             def __del__(self, op=op, x=x, print=print):
                 print(op.cumsum(x)[0], op.take(x, 0))
         last = Last()
     """
     assert run_python(source).split() == ["4194304.0", "4194304.0", "1.0", "1.0"]
+    source = "import numpy as np, onepass as op; print(op.fuse(lambda x: op.add(x + 1, 2))(np.ones(1 << 20))[0])"
+    assert run_python(source) == "4.0"
