@@ -37,6 +37,9 @@ def noisy(state, t):
             peek()
     return t
 
+def halve(t):
+    return t / 2
+
 def guarded(t, m):
     try:
         return t / m
@@ -148,6 +151,30 @@ AROUND = [
     "with contextlib.suppress(Exception):\n    BLOCK",
     "with np.errstate(all='ignore'):\n    BLOCK",
 ]
+# Loops that are long and straight enough for vectors.
+_LONG = ["p[i]", "q[i]", "p[i + 1]", "q[i - 1]", "p[k + i]", "q[j]", "p[3]", "i", "a", "2", "0.5", "p[2:][i]"]
+ON_VECTORS = {
+    "arrays": [
+        *_LONG * 2,
+        *(f"($A {symbol} $A)" for symbol in ["+", "-", "*", "/", "+", "-", "&"]),
+        *(
+            "(-$A)",
+            "abs($A)",
+            "max($A, $A)",
+            "math.sqrt($A)",
+            "np.exp($A)",
+            "np.sqrt($A)",
+            "np.float32($A)",
+            "halve($A)",
+        ),
+    ],
+    "statements": [
+        f"p, q = box.long; p, q = {pair}\nfor {head}:\n    {body}"
+        for pair in ("p, q", "q, p", "p, p", "p[1:], p", "p, p[9:]", "p, q[::-1]")
+        for head in ("i in range(1, 30)", "i, a in enumerate(q[:30])", "i, b in zip(range(38), p)")
+        for body in ("p[i] = $A", "t = $A; q[i] += t", "p[i + 1] = $A; q[i] = $A", "m = $A; p[i] = m; p[i] -= $A")
+    ],
+}
 ON_ARRAYS = {
     "arrays": [
         *("v", "w", "v", "w", "x[1:5]", "y[::-1][:4]", "table[$I, 2:]", "table[:4, $I]", "counts[:4]", "x[$I:][:4]"),
@@ -312,7 +339,16 @@ def arguments(seed):
     counts = numbers.integers(1, 9, 6).astype(pick(["i8", "i8", "i4", "u8", "i1"]))
     items = pick([[1, 2, 3, 4, 5, 6], [0.5, 2.0, -3.0, 0.0, 1e-3, 7.0], [1, 2.5, 0, np.float64(3), True, -4]])
     starts = [pick([0, 0.0, 1, 1.5, np.float32(2), np.int64(3), np.float64(-1)]) for _ in range(3)]
-    return x, y, table, counts, items, types.SimpleNamespace(value=1, fuel=12, rows=[], last=x), *starts, numbers
+    return (
+        x,
+        y,
+        table,
+        counts,
+        items,
+        types.SimpleNamespace(value=1, fuel=12, rows=[], last=x, long=(array(40), array(40))),
+        *starts,
+        numbers,
+    )
 
 
 def compare(seed, **templates):

@@ -11,7 +11,9 @@ PARTS = 4
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("templates", [{}, random_loops.ON_ARRAYS], ids=["items", "arrays"])
+@pytest.mark.parametrize(
+    "templates", [{}, random_loops.ON_ARRAYS, random_loops.ON_VECTORS], ids=["items", "arrays", "vectors"]
+)
 def test_random_loops(templates, part):
     cases = range(part, CASES, PARTS)
     assert sum(random_loops.compare(SEED * 10**7 + case, **templates) for case in cases) > 5 * len(cases)

@@ -7,12 +7,12 @@ ATTRIBUTES = '"no-builtins"'
 
 
 def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """The passes of -O2, without vectorising or unrolling.
+    """The passes of -O1, without vectorising or unrolling. Those of -O2 take longer, and gain nothing on list N.
 
     They keep every value, since the IR has no fast-math flags. They do not keep the floating-point status flags: an
     operation may be hoisted out of a branch, folded, or dropped if its result is unused.
     """
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = options.loop_unrolling = False
     # A builder serves one run only: it keeps callbacks that point into that run's stack.
     builder = llvm.create_pass_builder(machine, options)

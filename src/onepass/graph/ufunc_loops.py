@@ -41,7 +41,9 @@ class _CallInfo(ctypes.Structure):
 
 def check(ufunc: np.ufunc, dtypes: Sequence[DType]) -> None:
     """Refuse unless the loop for these dtypes, the inputs' and then the outputs', may run on any thread."""
-    if isinstance(loop := _inner_loop(ufunc, *dtypes), str):
+    if ufunc.signature:
+        raise Refusal(f"{ufunc.__name__} is not elementwise")
+    if isinstance(loop := inner_loop(ufunc, *dtypes), str):
         raise Refusal(loop)
 
 
@@ -56,7 +58,7 @@ def is_special(ufunc: np.ufunc) -> bool:
     return name in _SPECIAL_FUNCTIONS and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
-def _inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
+def inner_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     """The loop, or why it is left to NumPy."""
     try:
         replaced_loops.slots(ufunc.__name__, _reads(dtypes))
@@ -72,8 +74,8 @@ def _reads(dtypes: Sequence[DType]) -> Number:
 @functools.lru_cache(1024, typed=True)
 def _original_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     name = ufunc.__name__
-    if ufunc.signature or not (vars(np).get(name) is ufunc or is_special(ufunc)):
-        return f"{name} is not known to be elementwise and safe without the GIL"
+    if not (vars(np).get(name) is ufunc or is_special(ufunc)):
+        return f"{name} is not known to be safe without the GIL"
     if not all(dtype.kind in "biufc" and dtype.isbuiltin != 2 and dtype.isnative for dtype in dtypes):
         return f"{name}'s loops are called only on NumPy's own numbers"
     if ufunc is np.power and dtypes[1].kind == "i":
@@ -133,7 +135,7 @@ def loop_passes(
 
     An input either is the output or lies apart from it. What NumPy would buffer goes through a temporary.
     """
-    loop = _inner_loop(ufunc, *dtypes)
+    loop = inner_loop(ufunc, *dtypes)
     if isinstance(loop, str):
         raise Refusal(loop)  # It has been replaced since the check.
     given = _in_iterator_order(inputs, output)

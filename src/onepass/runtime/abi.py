@@ -23,9 +23,11 @@ OWNS_DATA, WRITEABLE, WARNS_ON_WRITE = 0x4, 0x400, -(1 << 31)
 TRACEMALLOC_DOMAIN = 389047
 
 _NUMPY_FUNCTIONS = {
+    "PyArray_Scalar": ("_ARRAY_API", 60),
     "PyArray_Pack": ("_ARRAY_API", 65),
     "PyArray_Return": ("_ARRAY_API", 76),
     "PyArray_NewFromDescr": ("_ARRAY_API", 94),
+    "PyArray_SetBaseObject": ("_ARRAY_API", 282),
     "PyDataMem_SetHandler": ("_ARRAY_API", 304),
     "PyDataMem_DefaultHandler": ("_ARRAY_API", 306),
     "PyUFunc_GiveFloatingpointErrors": ("_UFUNC_API", 46),

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from onepass.codegen.values import Value
+from onepass.fusion.bytecode.flow import Loop
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
 from onepass.fusion.native import (
     attributes,
@@ -17,6 +19,7 @@ from onepass.fusion.native import (
     sequences,
     subscripts,
     variables,
+    vectors,
 )
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.expressions import computed
@@ -54,6 +57,10 @@ def settle(t: Translator) -> None:
     """Compute all that has been put off."""
     for place, item in enumerate(t.stack):
         t.stack[place] = computed(t, item)
+
+
+def run_ahead(t: Translator, loop: Loop) -> Value | None:
+    return vectors.run_ahead(t, loop, perform)
 
 
 def _action(function: Callable[[Translator, Any], bool | None]) -> Callable[[Translator, Any], bool | None]:
@@ -283,6 +290,7 @@ def _jump_if_none(t: Translator, wanted: bool) -> bool:
 def _iterate(t: Translator, _: None) -> None:
     item = computed(t, t.stack.pop())
     t.stack.append(item if type(item) is Generated else iterators.iterate(t, item))
+    vectors.flag_of(t, t.place + 1).store(t.code.integer(0))
 
 
 @_action

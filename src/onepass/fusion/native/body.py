@@ -117,10 +117,12 @@ class Body(Function):
     def with_overflow(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
         """The wrapped result of "add", "sub" or "mul", and whether it has overflowed."""
         of = left.type
-        name, pair = f"llvm.{of.kind[0]}{operation}.with.overflow.{of.suffix}", f"{{{of}, i1}}"
+        name, pair = f"llvm.{of.kind[0]}{operation}.with.overflow.{of.suffix}", f"{{{of}, {BIT.times(of.lanes)}}}"
         self.declarations[name] = f"declare {pair} @{name}({of}, {of})"
         both = self.emit(of, f"call {pair} @{name}({left}, {right})").name
-        return self.emit(of, f"extractvalue {pair} {both}, 0"), self.emit(BIT, f"extractvalue {pair} {both}, 1")
+        return self.emit(of, f"extractvalue {pair} {both}, 0"), self.emit(
+            BIT.times(of.lanes), f"extractvalue {pair} {both}, 1"
+        )
 
     def leave_if(self, condition: Value, label: str) -> None:
         self.branch(condition, label, onward := self.label(), rarely=True)

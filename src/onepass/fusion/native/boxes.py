@@ -6,16 +6,17 @@ import ctypes
 import functools
 import itertools
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import BIT, I64, POINTER, U8, Value
+from onepass.codegen.values import BIT, I64, POINTER, Value
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Way
 from onepass.fusion.native.body import Body, Unsupported, known
 from onepass.fusion.native.frames import Checkpoint, Frame, Position
 from onepass.fusion.native.handover import RestOfIndices
 from onepass.fusion.native.items import (
+    NONE,
     NULL,
     Array,
     Character,
@@ -41,8 +42,8 @@ from onepass.fusion.native.items import (
 from onepass.fusion.native.support import MOST_ROOTS, Form, Making, Run, support
 from onepass.runtime import abi
 
-_SCRATCH_WORDS = 2048
-"""The first words are for whatever is being boxed. Spilled variables lie after them."""
+Store = tuple[int, Value]
+"""A word, and its offset in bytes among a run's words."""
 
 
 class Made(NamedTuple):
@@ -57,10 +58,6 @@ class _Advanced(NamedTuple):
     state: Item
 
 
-class _Spilled(NamedTuple):
-    tag: int
-
-
 class _Form(NamedTuple):
     making: Making
     thing: Any = None
@@ -69,7 +66,7 @@ class _Form(NamedTuple):
     parts: Sequence[_Form] = ()
 
 
-_DIRECT = (Constant, Scalar, Array, Object, _Spilled)
+_DIRECT = (Constant, Scalar, Array, Object)
 
 
 def _recipe(item: Item) -> Item:
@@ -112,9 +109,25 @@ def can_box(item: Item) -> bool:
     return (recipe := _recipe(item)) is not None and can_box(recipe)
 
 
+def _absences(item: Any) -> Iterator[Value]:
+    """The words that need not be stored if they are known to be 0."""
+    if type(item) in (Array, Tuple):
+        yield item.serial if type(item) is Array else item.pointer
+    for part in item if isinstance(item, tuple) and type(item) is not Array else ():
+        yield from _absences(part)
+
+
 def returning(item: Item) -> Item:
     """A callable that returns the item, for an exit that is `Way.CALLING`."""
-    return Made(functools.partial, (Constant(next), Made(itertools.repeat, [item])))
+    return Made(functools.partial, (Constant(next), Made(itertools.repeat, (item,))))
+
+
+class _Home(NamedTuple):
+    """Where a variable of one kind is put, by a spill or an exit."""
+
+    form: _Form
+    number: int
+    offset: int
 
 
 class Boxes:
@@ -123,12 +136,13 @@ class Boxes:
         self._code, self._resume, self._run = code, resume, Memory(code.arguments[0], Run)
         with code.prologue():
             self.words = code.reserve(POINTER)
-        self.size, self.roots = _SCRATCH_WORDS, 0
+        self.size = 0
+        self.roots: dict[tuple[int, int], int] = {}
+        """For each array in a spilled form, its place among the run's roots."""
         self._forms: list[Form] = [Form()]
-        self._next = 0
+        self._next, self._stores = 0, list[Store]()
         self._tags: dict[tuple[Position, str], int] = {}
-        self._spills: dict[Hashable, tuple[int, int, int]] = {}
-        """For a variable and a kind: the number of its form, its first word, and its first root."""
+        self._homes: dict[Hashable, _Home] = {}
 
     def table(self) -> ctypes.Array[Form]:
         return (Form * len(self._forms))(*self._forms)
@@ -137,78 +151,83 @@ class Boxes:
         """A new reference, or null if memory is out."""
         if not can_box(item):
             raise Unsupported(f"{described(item)} would have to become an object")
-        return self.call_box(self._code.integer(self.store(item)), is_lasting)
+        form, stores = self.laid_out(item)
+        self.store(stores)
+        return self.call_box(self._code.integer(form), is_lasting)
 
     def call_box(self, form: Value, is_lasting: bool = True) -> Value:
         self._run.is_lasting = int(is_lasting)
-        return self._code.call(
-            self._code.pointer_to(support().address("box")), POINTER, self._run.pointer, form, self.words
-        )
+        box = self._code.pointer_to(support().address("box"))
+        return self._code.call(box, POINTER, self._run.pointer, form, self.words)
 
-    def store(self, item: Item) -> int:
-        """Store its words in the scratch area. Returns the number of its form."""
-        self._next = 0
+    def laid_out(self, item: Item) -> tuple[int, list[Store]]:
+        """The number of a form for it, and what has to be stored for that."""
+        self._next = self.size
         form = self._write(item)
-        if self._next > _SCRATCH_WORDS:
-            raise Unsupported("it has too many variables")
-        return self._number([form])
+        stores, self._stores, self.size = self._stores, [], self._next
+        return self._number([form]), stores
+
+    def store(self, stores: Iterable[Store]) -> None:
+        for offset, value in stores:
+            self.words.at(offset).store(value.to(I64) if value.type == BIT else value)
+
+    def _at_home(self, frame: Frame, name: str | int, item: Item) -> _Home:
+        """For a variable, or for a slot of the stack."""
+        key = frame.scope.call, name, kind_of(item), *[known(each) == 0 for each in _absences(item)]
+        home = self._homes.get(key)
+        self._next = home.offset if home else self.size
+        form = self._write(item)
+        if not home:
+            home = self._homes[key] = _Home(form, self._number([form]), self.size)
+            self.size = self._next
+        return home
 
     # Dead variables
 
     def _tag(self, frame: Frame, name: str) -> int:
+        """The word that has the number of the form in which a variable has been spilled."""
         if (key := (frame.scope.call, name)) not in self._tags:
             self._tags[key], self.size = self.size, self.size + 1
         return self._tags[key]
 
     def forget_spills(self, frame: Frame) -> None:
-        for name in frame.scope.region.outputs:
-            self.words.at(8 * self._tag(frame, name)).store(self._code.integer(0))
+        self.store((8 * self._tag(frame, name), self._code.integer(0)) for name in frame.scope.region.outputs)
 
     def spill(self, frame: Frame, name: str, item: Item) -> None:
         """Put a variable aside that native code will not read again, though Python may after an exit."""
-        tag, arrays = self._tag(frame, name), [*leaves(item, Array)]
-        key = tag, kind_of(item), *[known(each.serial) == 0 for each in arrays]
-        number, self._next, root = self._spills.get(key) or (0, self.size, self.roots)
-        start, form = self._next, self._write(item)
-        if not number:
-            self._spills[key] = (number := self._number([form])), start, root
-            self.size, self.roots = self._next, root + len(arrays)
-        if self.roots > MOST_ROOTS:
-            raise Unsupported("it has too many variables")
-        self.words.at(8 * tag).store(self._code.integer(number))
-        for place, array in enumerate(arrays, root):
+        number = self._at_home(frame, name, item).number
+        stores, self._stores = self._stores, []
+        self.store([*stores, (8 * self._tag(frame, name), self._code.integer(number))])
+        for place, array in enumerate(leaves(item, Array)):
             if not self._code.is_invariant(array.owner):
-                self._run.roots[place] = array.owner
+                if (root := self.roots.setdefault((number, place), len(self.roots))) >= MOST_ROOTS:
+                    raise Unsupported("it has too many variables")
+                self._run.roots[root] = array.owner
 
     # Exits
 
-    def exit_of(self, checkpoint: Checkpoint, keeps_dead: Callable[[Frame], bool]) -> Item:
-        """The tuple that the outermost frame is given. Each helper is a callable on top of its caller's stack."""
+    def exit_of(self, checkpoint: Checkpoint, keeps_dead: Callable[[Frame], bool]) -> tuple[int, list[Store]]:
+        """As `laid_out`, for the outermost frame's tuple. Each helper is a callable on top of its caller's stack."""
         inner: Item = None
         for frame in reversed(checkpoint.frames):
-            exit, stack = checkpoint.exit, frame.stack
-            if inner is not None:
-                exit, stack = Exit(frame.place, Way.CALLING), (*stack, inner)
-            variables = [
-                frame.variables[name] if name in frame.variables else self._dead(frame, name, keeps_dead(frame))
-                for name in frame.scope.region.outputs
-            ]
-            slots = new_tuple(self._code, [Constant(None) if each is NULL else each for each in reversed(stack)])
-            state = new_tuple(self._code, (Constant(exit.number), slots, *variables))
-            inner = Made(functools.partial, (Constant(self._resume), frame.function, state))
-        return state
+            exit = checkpoint.exit if inner is None else Exit(frame.place, Way.CALLING)
+            items: list[Any] = [*frame.variables.items(), *enumerate(frame.stack), (-1, frame.function or NULL)]
+            forms = {name: self._at_home(frame, name, NONE if item is NULL else item).form for name, item in items}
+            variables = [forms.get(name) or self._dead(frame, name, keeps_dead) for name in frame.scope.region.outputs]
+            slots = [*[inner] * (inner is not None), *map(forms.__getitem__, reversed(range(len(frame.stack))))]
+            state = new_tuple(self._code, (Constant(exit.number), new_tuple(self._code, slots), *variables))
+            inner = Made(functools.partial, (Constant(self._resume), forms[-1], state))
+        return self.laid_out(state)
 
-    def _dead(self, frame: Frame, name: str, is_kept: bool) -> Item:
-        return _Spilled(self._tag(frame, name)) if is_kept else Constant(UNBOUND)
+    def _dead(self, frame: Frame, name: str, is_kept: Callable[[Frame], bool]) -> Item:
+        return _Form(Making.SPILLED, None, self._tag(frame, name)) if is_kept(frame) else Constant(UNBOUND)
 
     # Forms
 
     def _put(self, *values: Value) -> int:
-        start = self._next
-        for value in values:
-            self.words.at(8 * self._next).store(value.to(I64) if value.type == BIT else value)
-            self._next += 1
-        return start
+        self._stores += [(8 * word, value) for word, value in enumerate(values, self._next)]
+        self._next += len(values)
+        return self._next - len(values)
 
     def _write(self, item: Item) -> _Form:
         code = self._code
@@ -224,16 +243,17 @@ class Boxes:
                 start = self._put(item.owner, item.serial, item.data, flags, *item.shape, *item.strides)
                 return _Form(Making.VIEW, None, start, item.ndim)
             case Scalar(dtype, value, is_python, imaginary):
-                start = self._put(is_python, value.to(U8) if value.type == BIT else value)
+                start = self._put(is_python, value)
                 if imaginary is not None:
-                    self.words.at(8 * start + 8 + value.type.size).store(imaginary)
+                    self._stores.append((8 * start + 8 + value.type.size, imaginary))
                     self._next += 1
                 return _Form(Making.SCALAR, [dtype], start)
-            case _Spilled(tag):
-                return _Form(Making.SPILLED, None, tag)
+            case _Form():
+                return item
             case Tuple(cls, pointer, parts):
                 maker = None if cls is tuple else [functools.partial(tuple.__new__, cls)]
-                return _Form(Making.TUPLE, maker, self._put(pointer), len(parts), [*map(self._write, parts)])
+                offset = self._put(pointer) if known(pointer) is None else -1
+                return _Form(Making.TUPLE, maker, offset, len(parts), [*map(self._write, parts)])
             case Made(function, arguments):
                 return _Form(Making.CALL, [function], 0, len(arguments), [*map(self._write, arguments)])
             case _Advanced():

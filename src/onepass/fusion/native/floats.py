@@ -47,18 +47,18 @@ def some(conditions: Iterable[Value]) -> Value:
 
 def is_suspect(checks: Sequence[Check]) -> Value:
     covered = {value.name for check in checks for value in check.covers}
-    return ~every(is_finite(check.result) for check in checks if check.result.name not in covered)
+    return some((~is_finite(check.result)).any() for check in checks if check.result.name not in covered)
 
 
 def has_error(checks: Sequence[Check], ignored: Value) -> Value:
     """Whether an operation has met an error that is not among the `ignored` bits."""
 
     def is_met(check: Check) -> Value:
-        result, lanes = check.result, check.result.type.lanes
+        result = check.result
         counts = [(ignored & bits) != bits for bits in (check.infinity, INVALID)]
         infinity, nan = (each if check.raises is None else each | check.raises for each in counts)
         is_new_nan = is_nan(result) & ~some(map(is_nan, check.inputs))
         is_new_infinity = ~is_finite(result) & ~is_nan(result) & every(map(is_finite, check.inputs))
-        return (is_new_nan & nan.splat(lanes)) | (is_new_infinity & infinity.splat(lanes))
+        return (is_new_nan.any() & nan) | (is_new_infinity.any() & infinity)
 
     return some(map(is_met, checks))

@@ -188,7 +188,8 @@ def _extreme(function: Any, beats: Callable[..., Any], polyfill: Callable[..., A
         for other in others:
             one, two = number(t, other), number(t, best)
             is_better = scalars.operate(t, beats, one, two).value
-            if type(best) is type(other) is Scalar and one.dtype.type is two.dtype.type:
+            is_one_owner = one.is_python.name == two.is_python.name or is_better.type.lanes == 1
+            if type(best) is type(other) is Scalar and one.dtype.type is two.dtype.type and is_one_owner:
                 whose = (
                     one.is_python
                     if one.is_python.name == two.is_python.name

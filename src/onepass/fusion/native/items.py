@@ -210,7 +210,7 @@ def register_of(dtype: DType) -> Type:
 
 def python_number(value: Value) -> Scalar:
     """The `bool`, `int` or `float` that a word of that type holds."""
-    dtype = BOOL if value.type == BIT else FLOAT if value.type.kind == "float" else INT
+    dtype = BOOL if value.type.bits == 1 else FLOAT if value.type.kind == "float" else INT
     return Scalar(dtype, value, Known(value.code, BIT, True))
 
 

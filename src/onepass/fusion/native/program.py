@@ -117,6 +117,6 @@ def _translated(first_frame: Callable[[Translator], Frame], flags: Iterable[str]
 def _loaded(t: Translator) -> Program:
     code, forms = engine.Code(t.code.module, passes=True), t.boxes.table()
     header = Header(
-        code.address("body"), ctypes.addressof(forms), t.sites, t.boxes.roots, "calls numpy" in t.facts.flags
+        code.address("body"), ctypes.addressof(forms), t.sites, len(t.boxes.roots), "calls numpy" in t.facts.flags
     )
     return Program(ctypes.addressof(header), header, t.obstacles, t.conditions, (code, forms, t.code.referents))

@@ -102,7 +102,7 @@ def operate(t: Translator, function: Callable[..., Any], *operands: Scalar) -> S
     if ufunc in COMPARISONS:
         return Scalar(BOOL, _compare(t, ufunc, settled, dtype), is_python)
     if ufunc is np.divide and all(each.dtype.kind in "iu" for each in settled):  # Python divides them exactly.
-        t.require(~is_python | floats.every(conversions.is_exact_as_float(each.value) for each in settled))
+        t.require(floats.every(conversions.is_exact_as_float(each.value) for each in settled) | ~is_python)
     values = [converted(t, each, dtype).value for each in settled]
     compute = _on_floats if dtype.kind == "f" else _on_integers if dtype.kind in "iu" else _generated
     return Scalar(result, compute(t, ufunc, dtype, values, is_python), is_python)
@@ -209,7 +209,7 @@ def _on_floats(t: Translator, ufunc: np.ufunc, dtype: DType, values: list[Value]
         result = _square(t, first) if known(last) == 2 else t.code.call_math("pow", first, last)
         return t.check(Check(result, (first, last), infinity=OVERFLOW | DIVIDE_BY_ZERO, raises=is_python))
     if ufunc in (np.divide, np.floor_divide, np.remainder) and known(is_python) is not False:
-        t.require(~is_python | (last != 0))
+        t.require((last != 0) | ~is_python)
     checks, result = t.checks, _generated(t, ufunc, dtype, values, is_python)
     if known(is_python):
         t.checks = checks

@@ -21,7 +21,6 @@ from onepass.runtime import abi, native, system
 from onepass.runtime.executable import words
 from onepass.support import locks
 
-abi._NUMPY_FUNCTIONS.update(PyArray_Scalar=("_ARRAY_API", 60), PyArray_SetBaseObject=("_ARRAY_API", 282))
 _pointer = ctypes.c_void_p
 SLOTS_OF_A_SITE, MOST_SITES, MOST_ROOTS, MOST_NOTES = 3, 256, 256, 64
 
@@ -36,7 +35,7 @@ class Making(enum.IntEnum):
     VIEW = enum.auto()
     """From an array's owner, serial number, data, flags, shape and strides."""
     TUPLE = enum.auto()
-    """From the real one, or if that is null from the parts."""
+    """From the real one, or if there is none from the parts."""
     CALL = enum.auto()
     ADVANCE = enum.auto()
     """The first part is an iterator, which gets the second as its state."""
@@ -182,7 +181,7 @@ def _box(code: Function) -> None:
         with code.when(first[0] == 0):
             code.ret(abi.hold(abi.constant(code, UNBOUND)))
         code.ret(code.call("box", POINTER, run, place.load(I64), start))
-    with code.when(making == Making.TUPLE), code.when(first[0] != 0):
+    with code.when((making == Making.TUPLE) & (form.offset >= 0)), code.when(first[0] != 0):
         code.ret(abi.hold(first[0]))
     parts = code.call("PyTuple_New", POINTER, form.count)
     code.ret_if(parts == 0, code.null)

@@ -1,7 +1,7 @@
 """Runs a region's bytecode on items, along every path, and writes the IR of each.
 
 Where paths meet there is one *version* of the following code for each combination of kinds that arrives. A version
-takes a constant or an invariant word for granted until another arrives; then the whole translation starts again, with
+takes a word for granted until a back edge brings another; then the whole translation starts again, with
 that noted in its `Facts`.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,12 +18,14 @@ from typing import Any, NamedTuple
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
 from onepass.fusion.bytecode.exits import Exit, Way
-from onepass.fusion.native import floats
+from onepass.fusion.bytecode.flow import Loop
+from onepass.fusion.native import endings, floats
 from onepass.fusion.native.body import Body, Unsupported, known
 from onepass.fusion.native.boxes import Boxes, can_box, returning
+from onepass.fusion.native.endings import Ending
 from onepass.fusion.native.floats import Check
 from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
-from onepass.fusion.native.items import Item, Saved, Scalar, kind_of, leaves, with_words
+from onepass.fusion.native.items import Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_words
 from onepass.fusion.native.support import MOST_NOTES, Run, support
 
 IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, FIRST_OBSTACLE = range(5)
@@ -80,6 +82,14 @@ class _Version:
     """Where the phis go."""
 
 
+def _bound_to_change(items: Any, words: Sequence[Value]) -> Iterator[int]:
+    """The places among `words` of those that a loop which sets these items is sure to change. It saves a restart."""
+    changing = [each.value for each in leaves(items, Scalar)]
+    changing += [each.rest.start for each in leaves(items, Counter)] + [each.place for each in leaves(items, Cursor)]
+    identities = set(map(id, changing))
+    return (place for place, word in enumerate(words) if id(word) in identities)
+
+
 class Translator:
     """One translation. It is given the module `actions`, which in turn needs this one."""
 
@@ -97,6 +107,8 @@ class Translator:
         self.conditions: list[Callable[[], bool]] = []
         """What has to hold for the program to run, and only Python can test."""
         self.sites = 0
+        self._failed = ""
+        """In an attempt, the label that takes the place of every exit."""
         self.outer_slots: dict[int, Item] = {}
         """What the frame has shown of its stack below the loop's own slots, by negative index."""
         self.callers: tuple[Frame, ...] = ()
@@ -107,24 +119,25 @@ class Translator:
         self._queue: list[tuple[Position, int, _Path]] = []
         self._order = itertools.count()
         self._versions: dict[Hashable, _Version] = {}
-        self._version_counts: Counter[Hashable] = Counter()
+        self._version_counts: dict[Hashable, int] = defaultdict(int)
         self._checkpoints: list[Checkpoint] = []
-        self._endings: list[tuple[str, int]] = []
-        """The blocks that jump to the end, each with the form of what it returns."""
+        self._endings: list[Ending] = []
         self._instructions, self._has_effect, self._has_forked = 0, False, False
         with self.code.prologue():
-            self._budget, self._elapsed, self._iterations, self._serial = (self._counter() for _ in range(4))
+            self._budget, self._elapsed, self._iterations, self._serial, self._outcome = (
+                self.new_counter() for _ in range(5)
+            )
             self._budget.store(self.code.integer(_WORK_BETWEEN_POLLS))
             self.run.work = _WORK_BETWEEN_POLLS
             self.ignored: Value = self.run.ignored
 
-    def _counter(self) -> Value:
+    def new_counter(self) -> Value:
         (slot := self.code.stack(8)).store(self.code.integer(0))
         return slot
 
     def translate(self, frame: Frame) -> None:
         """`frame` holds the items for the inputs."""
-        self._load((frame,))
+        self.load((frame,))
         if self._keeps_dead(frame):
             self.boxes.forget_spills(frame)
         self._take_checkpoint(Way.AT)
@@ -144,7 +157,7 @@ class Translator:
     def position(self) -> Position:
         return *self.scope.call, self.place
 
-    def _load(self, frames: Sequence[Frame]) -> None:
+    def load(self, frames: Sequence[Frame]) -> None:
         self.callers = tuple(frames[:-1])
         self.scope, self.place, self.function, stack, self.variables = frames[-1]
         self.stack = list(stack)
@@ -191,6 +204,8 @@ class Translator:
     def _way_out(self, note: int) -> str:
         if self.code.is_in_prologue:
             return "miss"
+        if self._failed:
+            return self._failed
         assert self.checkpoint and not self._has_effect
         return self.checkpoint.labels.setdefault(note, self.code.label())
 
@@ -220,8 +235,8 @@ class Translator:
     def flush_checks(self) -> None:
         if checks := self.checks:
             self.checks = ()
-            with self.code.when(floats.is_suspect(checks).any(), rarely=True):
-                self.require(~floats.has_error(checks, self.ignored).any())
+            with self.code.when(floats.is_suspect(checks), rarely=True):
+                self.require(~floats.has_error(checks, self.ignored))
 
     def _can_resume(self, exit: Exit, frames: Sequence[Frame]) -> bool:
         exits = [*(Exit(each.place, Way.CALLING) for each in frames[:-1]), exit]
@@ -264,14 +279,15 @@ class Translator:
     def finish_function(self, result: Item) -> None:
         """The region is a whole function, and returns."""
         self.flush_checks()
-        self.run.note = FINISHED
-        self._end(result)
+        form, stores = self.boxes.laid_out(result)
+        self._endings.append(Ending(self.code.label(), stores))
+        self._end(self._endings[-1], form, FINISHED)
+        self.code.begin(self.code.label())
         self.has_ended = True
 
-    def _end(self, result: Item) -> None:
-        self._endings.append((self.code.block, self.boxes.store(result)))
-        self.code.jump("end")
-        self.code.begin(self.code.label())
+    def _end(self, ending: Ending, form: int, note: int) -> None:
+        self._outcome.store(self.code.integer(form * MOST_NOTES + note))
+        self.code.jump(ending.label)
 
     # Paths
 
@@ -280,6 +296,8 @@ class Translator:
         if (outcome := known(condition)) is not None:
             return bool(outcome)
         assert not self.code.is_in_prologue
+        if self._failed:
+            raise Unsupported("an attempt has a branch")
         if len(self._decisions) < len(self._before.decisions):
             outcome = self._before.decisions[len(self._decisions)]
             self.checks = ()
@@ -297,17 +315,31 @@ class Translator:
         self._has_forked |= known(condition) is None
         return self.decide(condition)
 
+    @contextmanager
+    def attempt(self) -> Iterator[str]:
+        """For code without branches that may turn out to be `Unsupported`. Yields the label that replaces its exits."""
+        frames, mark, self._failed = self.frames, self.code.mark(), self.code.label()
+        self._before = _Path("", frames, (), self.checkpoint)
+        try:
+            yield self._failed
+        except Unsupported:
+            self.code.rewind(mark)
+            self.load(frames)
+            raise
+        finally:
+            self._failed, self.checks = "", ()
+
     def enter(self, frame: Frame) -> None:
         """Go on in a helper. The caller has popped the call's slots."""
         self._actions.settle(self)
-        self._load((*self.frames, frame))
+        self.load((*self.frames, frame))
         if self._keeps_dead(frame):
             self.boxes.forget_spills(frame)
 
     def leave(self, result: Item) -> None:
         """Return to the caller. A helper with branches may return in several places, which meet there."""
         self._has_forked |= bool(self.scope.region.flow.targets)
-        self._load(self.callers)
+        self.load(self.callers)
         self.stack.append(result)
         self.place += 1
 
@@ -317,7 +349,7 @@ class Translator:
 
     def _follow(self, path: _Path) -> None:
         self.code.begin_afresh(path.label)
-        self._load(path.frames)
+        self.load(path.frames)
         self.checks, self.checkpoint = path.checks, path.checkpoint
         if path.version:
             self._begin_version(path.version)
@@ -350,7 +382,7 @@ class Translator:
                 self.place += 1
         except Unsupported as reason:
             self.code.rewind(self._mark)
-            self._load(self._before.frames)
+            self.load(self._before.frames)
             self._give_way(str(reason))
             return False
         self.code.current = {}
@@ -387,6 +419,14 @@ class Translator:
             variables={name: frame.variables[name] for name in sorted(frame.variables) if name in live}
         )
 
+    def spill_dead(self, change: Callable[[Value], Value]) -> None:
+        """Spill the present frame's dead variables, with each of their words changed."""
+        frame = self.frames[-1]
+        self._without_dead(
+            frame._replace(variables={name: with_words(item, change) for name, item in frame.variables.items()}),
+            frame.place,
+        )
+
     def _merge(self) -> None:
         """End the present path with a jump to the version of the code for its kinds."""
         self._mark = self.code.mark()
@@ -406,7 +446,7 @@ class Translator:
             return
         words = [*leaves(tuple([frame.items for frame in frames]), Value)]
         for number, (word, first) in enumerate(zip(words, version.words, strict=True)):
-            if word.name != first.name or not self.code.is_invariant(word):
+            if word.name != first.name:
                 self.must_restart |= version.phis is not None and number not in version.phis
                 version.varying.add(number)
         version.edges.append((self.code.block, words))
@@ -426,8 +466,7 @@ class Translator:
             version = self._versions[key] = _Version(self.code.label(), words, self.facts.varying[kinds])
             if loop := top.scope.region.flow.loops.get(top.place):  # These are bound to change, so save a restart.
                 changing = (top.stack[-loop.slots :] if loop.slots else ()), *map(top.variables.get, loop.assigned)
-                numbers = {id(each.value) for each in leaves(changing, Scalar)}
-                version.varying.update(number for number, word in enumerate(words) if id(word) in numbers)
+                version.varying.update(_bound_to_change(changing, words))
             self._push(_Path(version.label, frames, (), self.checkpoint, (), version))
         return version
 
@@ -444,9 +483,9 @@ class Translator:
             frames.append(
                 Frame(frame.scope, frame.place, function, stack, dict(zip(frame.variables, values, strict=True)))
             )
-        self._load(frames)
-        if self.place in self.scope.region.flow.loops:
-            self._poll()
+        self.load(frames)
+        if loop := self.scope.region.flow.loops.get(self.place):
+            self._poll(loop)
         self._checkpoint_here()
 
     def charge(self, work: Value | int) -> None:
@@ -457,25 +496,29 @@ class Translator:
         self._serial.store(serial := self._serial.load(I64) + 1)
         return serial
 
-    def _poll(self) -> None:
-        """At a loop's head, pause if it is time to let signals and other threads in."""
+    def _poll(self, loop: Loop) -> None:
+        """At a loop's head, pause if it is time to let signals and other threads in. Then run ahead on vectors."""
         code, region = self.code, self.scope.region
-        loop = region.flow.loops[self.place]
-        inner = region.flow.inner_loops(loop)
         is_outermost = not self.callers and (loop is region.loop or not (region.loop or region.flow.outer_loops(loop)))
-        if not self._take_checkpoint(Way.AGAIN) and self.scope.is_polyfill:
-            return self.charge(len(loop.body))
-        self.charge(len(loop.body.difference(*[each.body for each in inner])))
-        with code.when(self._budget.load(I64) < 0, rarely=True):
-            self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
-            self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
-            self._elapsed.store(self.call_support("elapsed", self.run.pointer))
-            if not is_outermost:
+        cost = len(loop.body.difference(*[each.body for each in region.flow.inner_loops(loop)]))
+        self.charge(cost)
+        if not self.scope.is_polyfill:
+            can_resume = self._take_checkpoint(Way.AGAIN)
+            with code.when(self._budget.load(I64) < 0, rarely=True):
+                self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
+                self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
+                self._elapsed.store(self.call_support("elapsed", self.run.pointer))
                 self.require(self._elapsed.load(I64) < _INNER_PAUSE_NANOSECONDS, PAUSED)
+            if is_outermost:
+                self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
+            if can_resume and (count := self._actions.run_ahead(self, loop)) is not None:
+                self.charge(count * cost)
+                self._count_iterations(count, is_outermost)
+        self._count_iterations(1, is_outermost)
+
+    def _count_iterations(self, count: Value | int, is_outermost: bool) -> None:
         if is_outermost:
-            self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
-            self._iterations.store(self._iterations.load(I64) + 1)
-        return None
+            self._iterations.store(self._iterations.load(I64) + count)
 
     # The end
 
@@ -488,23 +531,17 @@ class Translator:
                 for number in version.phis or ()
             )
         for checkpoint in [each for each in self._checkpoints if each.labels]:
-            shared = code.label()
+            form, stores = self.boxes.exit_of(checkpoint, self._keeps_dead)
+            self._endings.append(Ending(code.label(), stores))
             for note, label in checkpoint.labels.items():
                 code.begin_afresh(label)
-                self.run.note = note
-                code.jump(shared)
-            code.begin(shared)
-            try:
-                self._end(self.boxes.exit_of(checkpoint, self._keeps_dead))
-            except Unsupported:
-                raise TooLarge from None
-            code.lines.append("unreachable")
+                self._end(self._endings[-1], form, note)
+        endings.write(code, self.boxes, self._endings, "end")
         code.begin_afresh("end")
-        if self._endings:
-            form = code.emit(I64, f"phi i64 {', '.join(f'[{form}, %{block}]' for block, form in self._endings)}")
-            self.run.iterations = self._iterations.load(I64)
-            self.run.work -= self._budget.load(I64)
-            code.ret(self.boxes.call_box(form))
+        outcome = self._outcome.load(I64)
+        self.run.note, self.run.iterations = outcome & MOST_NOTES - 1, self._iterations.load(I64)
+        self.run.work -= self._budget.load(I64)
+        code.ret(self.boxes.call_box(outcome // MOST_NOTES))
         code.jump("failure")
         code.begin_afresh("failure")
         code.ret(code.null)

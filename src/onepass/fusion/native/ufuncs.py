@@ -21,7 +21,7 @@ from onepass.fusion.native.translator import Translator
 from onepass.graph import ufunc_loops
 from onepass.ir.opcodes import OPCODES, serves
 from onepass.ir.problem import DType, Number, Refusal
-from onepass.runtime import abi, replaced_loops
+from onepass.runtime import replaced_loops
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
 
 _Typing = TypeVar("_Typing")
@@ -128,18 +128,6 @@ def generated(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: S
     return result
 
 
-@functools.cache
-def _loop(ufunc: Any, *dtypes: DType) -> Any:
-    if not ufunc.signature:
-        return ufunc_loops._inner_loop(ufunc, *dtypes)
-    import types
-
-    _, capsule = ufunc._resolve_dtypes_and_context(dtypes, signature=dtypes)
-    ufunc._get_strided_loop(capsule)
-    info = ufunc_loops._CallInfo.from_address(abi.capsule_pointer(capsule, ufunc_loops._CallInfo.CAPSULE))
-    return types.SimpleNamespace(function=info.function, context=info.context, data=info.data, owner=capsule)
-
-
 def call_loop(
     t: Translator,
     ufunc: np.ufunc,
@@ -149,7 +137,7 @@ def call_loop(
     steps: Sequence[Any],
 ) -> None:
     """Call a ufunc's inner loop. The caller looks for floating-point errors in what it has written."""
-    if isinstance(loop := _loop(ufunc, *dtypes), str):
+    if isinstance(loop := ufunc_loops.inner_loop(ufunc, *dtypes), str):
         raise Unsupported(loop)
     require_numpys_loop(t, ufunc, dtypes[0])
     if ufunc_loops.is_special(ufunc):
@@ -169,8 +157,12 @@ def by_inner_loop(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], opera
     slots = [t.code.stack(128) for _ in dtypes]  # They are a vector apart, since some loops test for overlap.
     for slot, operand in zip(slots, operands, strict=False):
         conversions.store(t, slot, operand, operand.dtype)
-    call_loop(t, ufunc, dtypes, slots, [1], [*[0] * len(operands), dtypes[-1].itemsize])
-    result = heap.load_scalar(slots[-1], dtypes[-1])
+    # A stride of 0 takes some loops of one operand through a slow gather, with the same result.
+    steps = [*[dtypes[0].itemsize * (len(operands) == 1)] * len(operands), dtypes[-1].itemsize]
+    if (lanes := operands[0].value.type.lanes) > 1 and len(operands) > 1:
+        raise Unsupported(f"{ufunc.__name__} may have short cuts for a scalar")
+    call_loop(t, ufunc, dtypes, slots, [lanes], steps)
+    result = heap.load_scalar(slots[-1], dtypes[-1], lanes)
     check_result(t, ufunc, result, operands)
     return result
 
