@@ -63,7 +63,17 @@ def new_array(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: b
     code, slot = t.code, t.made(_free_slot(t))
     owner = t.made(t.call_support("claim", slot, code.object(dtype), len(shape), on_stack(t, shape), int(is_fortran)))
     strides = dense_strides(t, dtype, shape, is_fortran)
-    return Array(dtype, True, True, owner, code.integer(0), Memory(owner, abi.Array).data, tuple(shape), strides)
+    return Array(
+        dtype,
+        True,
+        True,
+        owner,
+        code.integer(0),
+        Memory(owner, abi.Array).data,
+        tuple(shape),
+        strides,
+        code.bit(not is_fortran),
+    )
 
 
 def scratch(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
@@ -80,7 +90,17 @@ def scratch(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: boo
             t, slot.pointer, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, 2 * size + 256))
         )
     data = held.value.at(_CONTENT)
-    return Array(dtype, True, True, Known(code, POINTER, 0), code.integer(1), data, tuple(shape), strides)
+    return Array(
+        dtype,
+        True,
+        True,
+        Known(code, POINTER, 0),
+        code.integer(1),
+        data,
+        tuple(shape),
+        strides,
+        code.bit(not is_fortran),
+    )
 
 
 def adopt(t: Translator, array: Value) -> Value:

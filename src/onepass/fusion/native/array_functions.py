@@ -141,6 +141,8 @@ def _nested(t: Translator, item: Item) -> tuple[tuple[int, ...], list[Scalar]]:
 def array_of(t: Translator, object: Item, dtype: Item = None) -> Item:
     if is_array(object):
         return expressions.copy(t, object, dtype_of(t, dtype, object.dtype))
+    if sequences.is_a(object, list):
+        return Inlined(polyfills.array_of_list, [object, NONE if dtype is None else dtype])
     if type(object) not in (Display, Tuple):
         raise Unsupported(f"it makes an array of {described(object)}")
     shape, numbers = _nested(t, object)
@@ -240,7 +242,7 @@ def _reshape(t: Translator, a: Item, first: Item, /, *others: Item) -> Item:
         raise Unsupported("reshape has no native form for these arguments")
     t.require(size == product if len(given) == len(shape) else size % product == 0)
     shape = [size // product if known(each) == -1 else each for each in shape]
-    return indexing.view(t, a, a.data, shape, allocation.dense_strides(t, a.dtype, shape))
+    return indexing.view(t, a, a.data, shape, allocation.dense_strides(t, a.dtype, shape), code.bit(True))
 
 
 @of_arrays("ravel")

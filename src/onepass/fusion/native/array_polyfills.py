@@ -119,6 +119,17 @@ def counting(start: int, stop: int, step: int) -> Any:
     return made
 
 
+def array_of_list(items: Any, dtype: Any) -> Any:
+    """Without a dtype, every item has to be of the first one's type."""
+    kind = type(items[0])
+    made = np.empty(len(items), kind if dtype is None else dtype)
+    for index, item in enumerate(items):
+        if dtype is None and type(item) is not kind:
+            raise NotImplementedError
+        made[index] = item
+    return made
+
+
 def identity(length: int) -> Any:
     made = np.zeros((length, length))
     for index in range(length):

@@ -151,6 +151,10 @@ class Boxes:
         """A new reference, or null if memory is out."""
         if not can_box(item):
             raise Unsupported(f"{described(item)} would have to become an object")
+        if type(item) is Scalar and known(item.is_python) and item.dtype.kind in "if":  # The commonest, made directly.
+            return self._code.call(
+                "PyFloat_FromDouble" if item.dtype.kind == "f" else "PyLong_FromLongLong", POINTER, item.value
+            )
         form, stores = self.laid_out(item)
         self.store(stores)
         return self.call_box(self._code.integer(form), is_lasting)
@@ -215,9 +219,15 @@ class Boxes:
             forms = {name: self._at_home(frame, name, NONE if item is NULL else item).form for name, item in items}
             variables = [forms.get(name) or self._dead(frame, name, keeps_dead) for name in frame.scope.region.outputs]
             slots = [*[inner] * (inner is not None), *map(forms.__getitem__, reversed(range(len(frame.stack))))]
-            state = new_tuple(self._code, (Constant(exit.number), new_tuple(self._code, slots), *variables))
+            stack = new_tuple(self._code, slots) if frame.scope.region.loop or not slots else self._drained(slots)
+            state = new_tuple(self._code, (Constant(exit.number), stack, *variables))
             inner = Made(functools.partial, (Constant(self._resume), forms[-1], state))
         return self.laid_out(state)
+
+    def _drained(self, slots: Sequence[Item]) -> Item:
+        """A helper's exit outlives the start of its new frame, but must not share that frame's iterators."""
+        listed = Made(list, [new_tuple(self._code, slots[::-1])])
+        return Made(map, (Constant(list.pop), Made(itertools.repeat, (listed, Constant(len(slots))))))
 
     def _dead(self, frame: Frame, name: str, is_kept: Callable[[Frame], bool]) -> Item:
         return _Form(Making.SPILLED, None, self._tag(frame, name)) if is_kept(frame) else Constant(UNBOUND)

@@ -134,28 +134,16 @@ def _agrees_with_numpy(draw: _Draw) -> bool:
 
 
 def _bits(t: Translator, generator: Object) -> Value:
-    """Native code holds the GIL, so a lock that is free stays so, until a call of NumPy lets other threads in."""
-    code = t.code
+    """The generator's `bitgen_t`, under its lock."""
 
-    def guarded() -> Value:
+    def locked() -> Value:
         source = heap.field_of(t, generator, "_bit_generator")
         if source.cls not in _BIT_GENERATORS:
             raise Unsupported("its generator's bits come from another library")
-        lock = heap.field_of(t, source, "lock").pointer
-        arguments = allocation.on_stack(t, [lock, code.object(False)])
-        has_it = t.made(
-            code.call("PyObject_VectorcallMethod", POINTER, code.object("acquire"), arguments, 2, code.null)
-        )
-        abi.drop(code, has_it)
-        t.require(has_it == code.object(True))
-        abi.drop(
-            code,
-            t.made(code.call("PyObject_VectorcallMethod", POINTER, code.object("release"), arguments, 1, code.null)),
-        )
+        t.made(t.call_support("lock", t.run.pointer, heap.field_of(t, source, "lock").pointer))
         return generator.pointer.at(_offset_of_bits(generator.cls))
 
-    is_once = code.is_invariant(generator.pointer) and not t.has_flag("calls numpy")
-    return t.source((generator.pointer.name, "bits"), guarded) if is_once else guarded()
+    return t.source((generator.pointer.name, "bits"), locked) if t.code.is_invariant(generator.pointer) else locked()
 
 
 def _drawn(t: Translator, draw: _Draw, generator: Object, parameters: Sequence[Value], size: Item | None) -> Item:

@@ -11,7 +11,7 @@ from onepass.codegen.target import host
 from onepass.codegen.values import POINTER, Value
 from onepass.fusion.native import allocation, conversions, heap, ufuncs
 from onepass.fusion.native.body import known
-from onepass.fusion.native.items import Array, Expression, Item, Scalar, leaves
+from onepass.fusion.native.items import NONE, Array, Expression, Item, Scalar, leaves
 from onepass.fusion.native.translator import Translator
 
 _OPERATION_COST, _ITEMS_PER_INSTRUCTION = 30, 16
@@ -127,14 +127,37 @@ def fill(t: Translator, target: Array, source: Item) -> Array:
     elif _is_inner_loop(source):
         _by_inner_loop(t, target, source)
     else:
-        nodes = [*_nodes(source := _without_inner_loops(t, source))]
+        whole, source = target, _without_inner_loops(t, source)
+        target, source = _as_rows(t, target, source)
+        nodes = [*_nodes(source)]
         has_vectors = all(each.dtype.kind != "c" and getattr(each, "table", None) is None for each in nodes)
         inner = inner_axis(target) - target.ndim
         for locate, lanes in each_item(
             t, target, [target, *[each for each in nodes if type(each) is Array]], has_vectors
         ):
             conversions.store(t, locate(target), _evaluate(source, locate, lanes, inner), target.dtype)
+        return whole
     return target
+
+
+def _as_rows(t: Translator, target: Array, source: Item) -> tuple[Array, Item]:
+    """If all the arrays are dense and of one shape, they can be gone through as single long rows."""
+    arrays = [target, *[each for each in _nodes(source) if type(each) is Array]]
+    forms = {tuple([known(extent) == 1 for extent in each.shape]) for each in arrays}
+    if target.ndim == 1 or len(forms) > 1 or not all(known(each.is_dense) for each in arrays):
+        return target, source
+    size = allocation.size_of(t, target)
+
+    def flat(item: Item) -> Item:
+        if type(item) is Expression:
+            return item._replace(operands=tuple(map(flat, item.operands)))
+        return (
+            item._replace(shape=(size,), strides=(t.code.integer(item.dtype.itemsize),))
+            if type(item) is Array
+            else item
+        )
+
+    return flat(target), flat(source)
 
 
 def _by_inner_loop(t: Translator, target: Array, source: Expression) -> None:
@@ -155,8 +178,9 @@ def _by_inner_loop(t: Translator, target: Array, source: Expression) -> None:
 
 def check_results(t: Translator, function: np.ufunc, results: Array, operands: Sequence[Item] | None) -> None:
     """Look for the floating-point errors of an inner loop. Without its operands, any result must be finite."""
-    inner = inner_axis(results) - results.ndim
     if results.dtype.kind in "fc":
+        results, given = _as_rows(t, results, Expression(results.dtype, (), NONE, tuple(operands or ())))
+        inner, operands = inner_axis(results) - results.ndim, operands and given.operands
         for locate, lanes in each_item(t, results, [results, *leaves(tuple(operands or ()), Array)]):
             result = load(results, locate, lanes, inner)
             if operands is None:

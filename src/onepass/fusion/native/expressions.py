@@ -96,6 +96,8 @@ def is_in_fortran_order(t: Translator, item: Item) -> bool:
         if True in orders and len(axes) > 2:
             raise Unsupported("an array of many axes is not in C order")
         return orders == {True}
+    if known(item.is_dense):
+        return False
     is_fortran = len(item.shape) == 2 and known(item.strides[0]) == item.dtype.itemsize
     sizes = [(each < 0).select(each.code.integer(0) - each, each) for each in map(item.strides.__getitem__, axes)]
     for place, axis in enumerate(axes):
@@ -107,6 +109,8 @@ def is_in_fortran_order(t: Translator, item: Item) -> bool:
 
 def is_dense(t: Translator, array: Array) -> Value:
     """Whether it is contiguous in C order."""
+    if known(array.is_dense):
+        return array.is_dense
     is_so, stride = t.code.bit(True), t.code.integer(array.dtype.itemsize)
     for extent, given in zip(array.shape[::-1], array.strides[::-1], strict=True):
         if given.name != stride.name:

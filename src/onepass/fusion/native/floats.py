@@ -47,7 +47,7 @@ def some(conditions: Iterable[Value]) -> Value:
 
 def is_suspect(checks: Sequence[Check]) -> Value:
     covered = {value.name for check in checks for value in check.covers}
-    return some((~is_finite(check.result)).any() for check in checks if check.result.name not in covered)
+    return some(is_nan(check.result - check.result).any() for check in checks if check.result.name not in covered)
 
 
 def has_error(checks: Sequence[Check], ignored: Value) -> Value:

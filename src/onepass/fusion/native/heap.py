@@ -48,7 +48,7 @@ _FIXED = (type, types.ModuleType, types.CodeType, np.ufunc, np.dtype, DISPATCHER
 """Their instances are guarded by identity."""
 _FIRST_FIELD, _WORD = object.__basicsize__, 8
 """Where a number's value lies; a bound method's function and `self`; a cell's content."""
-_ALIGNED = 0x100
+_C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 _FLAGS = _ALIGNED | abi.WRITEABLE | abi.WARNS_ON_WRITE
 _IMMUTABLE_TYPE = 1 << 8
 _WITHOUT_FINALISERS = (float, int, np.float64, np.int64, np.float32, np.int32, complex, str, np.ndarray, list, tuple)
@@ -200,12 +200,22 @@ def array(t: Translator, pointer: Value, example: Any) -> Array:
     for axis in [axis for axis, extent in enumerate(example.shape) if extent == 1 and example.ndim > 1]:
         t.require(shape[axis] == 1)  # It may be meant to broadcast.
         shape[axis] = code.integer(1)
+    if is_dense := example.ndim > 1 and example.flags.c_contiguous:
+        t.require(header.flags & _C_CONTIGUOUS != 0)
     for extent in shape:
         code.call("llvm.assume", VOID, extent >= 0)
     # NumPy sums unaligned floats in another order, so like a mapped file's they are only read and written by the item.
     is_plain = type(example) is np.ndarray and example.flags.aligned
     return Array(
-        dtype, example.flags.writeable, is_plain, pointer, code.integer(0), header.data, (*shape,), (*strides,)
+        dtype,
+        example.flags.writeable,
+        is_plain,
+        pointer,
+        code.integer(0),
+        header.data,
+        (*shape,),
+        (*strides,),
+        code.bit(is_dense),
     )
 
 

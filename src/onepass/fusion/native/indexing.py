@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from onepass.codegen.values import I64, Value
@@ -97,13 +98,27 @@ def get(t: Translator, array: Array, key: Item) -> Item:
             stride = stride if known(step) == 1 else (extent == 0).select(1, step) * stride
         shape.append(extent)
         strides.append(stride)
-    return view(t, array, data, shape, strides)
+    is_whole = [each is Ellipsis for each in itertools.dropwhile(is_integer, parts)]
+    return view(t, array, data, shape, strides, array.is_dense if all(is_whole) else None)
 
 
-def view(t: Translator, array: Array, data: Value, shape: Sequence[Value], strides: Sequence[Value]) -> Array:
+def view(
+    t: Translator,
+    array: Array,
+    data: Value,
+    shape: Sequence[Value],
+    strides: Sequence[Value],
+    is_dense: Value | None = None,
+) -> Array:
     if not array.is_plain:
         raise Unsupported("it takes a view of a mapped or unaligned array")
-    return array._replace(serial=t.new_serial(), data=data, shape=tuple(shape), strides=tuple(strides))
+    return array._replace(
+        serial=t.new_serial(),
+        data=data,
+        shape=tuple(shape),
+        strides=tuple(strides),
+        is_dense=t.code.bit(False) if is_dense is None else is_dense,
+    )
 
 
 def row(t: Translator, array: Array, index: Value) -> Item:
@@ -112,7 +127,7 @@ def row(t: Translator, array: Array, index: Value) -> Item:
     return (
         heap.load_scalar(data, array.dtype)
         if array.ndim == 1
-        else view(t, array, data, array.shape[1:], array.strides[1:])
+        else view(t, array, data, array.shape[1:], array.strides[1:], array.is_dense)
     )
 
 

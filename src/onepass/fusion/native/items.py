@@ -72,6 +72,8 @@ class Array(NamedTuple):
     data: Value
     shape: tuple[Value, ...]
     strides: tuple[Value, ...]
+    is_dense: Value
+    """If it is set, the array is contiguous in C order."""
 
     @property
     def ndim(self) -> int:

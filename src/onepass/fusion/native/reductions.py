@@ -38,11 +38,12 @@ from onepass.fusion.native.registry import native, of_arrays
 from onepass.fusion.native.translator import Translator
 from onepass.graph import buffering
 from onepass.ir.axes import Axis
+from onepass.ir.passes import Pairwise
 from onepass.ir.problem import Refusal
 from onepass.runtime.kernel_abi import INVALID, OVERFLOW
 
-_RUN = buffering.runs([Axis(2**60, (8,), True)], 0, buffering.BUFFER_SIZE).length
-"""NumPy sums so many items of a row pairwise, and then adds the next such sum."""
+_ORDER = Pairwise(buffering.runs([Axis(2**60, (8,), True)], 0, buffering.BUFFER_SIZE).length)
+"""How NumPy sums a row."""
 
 
 def _array(t: Translator, item: Item) -> Array | Expression:
@@ -56,8 +57,12 @@ def _flat(t: Translator, item: Array | Expression, in_c_order: bool = False) -> 
     array = in_memory(t, item)
     if array.ndim == 1:
         return array
-    if not in_c_order and known(array.strides[0]) == array.dtype.itemsize and array.ndim == 2:
-        array = array._replace(shape=array.shape[::-1], strides=array.strides[::-1])
+    if (
+        not (in_c_order or known(array.is_dense))
+        and known(array.strides[0]) == array.dtype.itemsize
+        and array.ndim == 2
+    ):
+        array = array._replace(shape=array.shape[::-1], strides=array.strides[::-1], is_dense=t.code.bit(False))
     if t.fork(expressions.is_dense(t, array)):
         return indexing.view(
             t, array, array.data, [allocation.size_of(t, array)], [t.code.integer(array.dtype.itemsize)]
@@ -140,6 +145,23 @@ def _product(t: Translator, a: Item, axis: Item = None) -> Item:
 # Sums
 
 
+def _leaf_sum(t: Translator, row: Array) -> Value:
+    """For a row that NumPy would not halve, and that is contiguous unless it is shorter than a vector."""
+    code, of, lanes = t.code, register_of(row.dtype), _ORDER.lanes
+    whole, total = row.shape[0] & -lanes, code.variable(code.constant(of, 0.0))
+    with code.when(whole > 0):
+        sums = code.variable(row.data.load(of.times(lanes)))
+        with code.count(whole, lanes, lanes) as place:
+            sums.value += row.data.at(place * row.dtype.itemsize).load(of.times(lanes))
+        pairs = sums.value
+        while (count := pairs.type.lanes) > 1:
+            pairs = pairs.shuffle(range(0, count, 2)) + pairs.shuffle(range(1, count, 2))
+        total.value = pairs
+    with code.count(row.shape[0], whole) as place:
+        total.value += row.data.at(place * row.strides[0]).load(of)
+    return total.value + 0.0
+
+
 def _pairwise(t: Translator, row: Array) -> Scalar:
     code, dtype = t.code, row.dtype
     try:
@@ -147,13 +169,16 @@ def _pairwise(t: Translator, row: Array) -> Scalar:
             raise Unsupported("the order in which this NumPy sums is not known")
     except Refusal as refusal:
         raise Unsupported(str(refusal)) from None
-    (slot := code.stack(128)).store(Known(code, register_of(dtype), 0.0))
-    t.charge(row.shape[0] // 16)
-    with code.count(row.shape[0], 0, _RUN) as done:
-        pointers = [slot, row.data.at(done * row.strides[0]), slot]
-        ufuncs.call_loop(
-            t, np.add, [dtype] * 3, pointers, [(row.shape[0] - done).minimum(_RUN)], [0, row.strides[0], 0]
-        )
+    length, stride, slot = row.shape[0], row.strides[0], code.stack(128)
+    slot.store(Known(code, register_of(dtype), 0.0))
+    t.charge(length // 16 + 100)
+    for is_short in code.either(length <= _ORDER.leaf if known(stride) == dtype.itemsize else length < _ORDER.lanes):
+        if is_short:
+            slot.store(_leaf_sum(t, row))
+            continue
+        with code.count(length, 0, _ORDER.run) as done:
+            pointers = [slot, row.data.at(done * stride), slot]
+            ufuncs.call_loop(t, np.add, [dtype] * 3, pointers, [(length - done).minimum(_ORDER.run)], [0, stride, 0])
     total = heap.load_scalar(slot, dtype)
     with code.when(~floats.is_finite(total.value), rarely=True):
         t.require((t.ignored & (OVERFLOW | INVALID)) == OVERFLOW | INVALID)
@@ -178,7 +203,7 @@ def total(t: Translator, a: Item, axis: Item = None) -> Item:
             & (table.strides[0] != 0)
             & (table.strides[1] != 0)
             & (table.strides[0] != table.strides[1])
-            & (table.shape[1] <= _RUN)
+            & (table.shape[1] <= _ORDER.run)
         )
         return Inlined(polyfills.sums_of_rows if number else polyfills.sum_of_rows, [table])
     return _by_numpy(t, np.add.reduce, a, number)

@@ -67,6 +67,7 @@ class Run(ctypes.Structure):
     _fields_ = (
         ("header", ctypes.POINTER(Header)),
         ("kept", _pointer),  # A list of objects that have to outlive the run, since native code counts no references.
+        ("locks", _pointer),  # A list of the random generators' locks that it holds.
         ("views", _pointer),  # A dict of the views that have been made, by serial number.
         *words("is_lasting"),  # Whether what is being boxed may outlive the instruction.
         *words("ignored", "started", "note", "iterations", "work"),
@@ -94,6 +95,7 @@ def support() -> Support:
         _box(module.function("box", POINTER, POINTER, I64, POINTER))
         _view(module.function("view", POINTER, POINTER, POINTER, I64))
         _keep(module.function("keep", POINTER, POINTER, POINTER))
+        _lock(module.function("lock", POINTER, POINTER, POINTER))
         _free_slot(module.function("free_slot", POINTER, POINTER, I64, POINTER, I64))
         _claim(module.function("claim", POINTER, POINTER, POINTER, I64, POINTER, I64))
         elapsed = module.function("elapsed", I64, POINTER)
@@ -109,7 +111,7 @@ def _run(code: Function) -> None:
     with code.count(programs.length) as index:
         address = code.call("PyLong_AsVoidPtr", POINTER, Memory(programs.items[index], abi.Tuple).items[0])
         run.header = header = Memory(address, Header)
-        run.kept = run.views = code.null
+        run.kept = run.locks = run.views = code.null
         run.note = 0
         with code.count(header.sites * SLOTS_OF_A_SITE) as slot:
             run.slots[slot] = code.null
@@ -118,6 +120,7 @@ def _run(code: Function) -> None:
         result = _call_body(code, run, inputs.items.pointer)
         with code.count(header.sites * SLOTS_OF_A_SITE) as slot:
             abi.drop(code, run.slots[slot])
+        _release_locks(code, run)
         abi.drop(code, run.views)
         abi.drop(code, run.kept)
         with code.when(result != none):
@@ -128,6 +131,38 @@ def _run(code: Function) -> None:
             header.nanoseconds += code.call("elapsed", I64, run.pointer)
             code.ret(result)
     code.ret(code.call("PyObject_CallOneArg", POINTER, arguments[3], arguments[1]))
+
+
+def _lock(code: Function) -> None:
+    """`lock(run, lock)` holds it until the run ends. It returns null, perhaps with an exception, if that would wait."""
+    run, lock = Memory(code.arguments[0], Run), code.arguments[1]
+    with code.when(run.locks == 0):
+        run.locks = code.call("PyList_New", POINTER, 0)
+        code.ret_if(run.locks == 0, code.null)
+    held = Memory(run.locks, abi.List)
+    with code.count(held.length) as place:
+        code.ret_if(held.items[place] == lock, lock)
+    code.ret_if(code.call("PyList_Append", I32, run.locks, lock) < 0, code.null)
+    arguments = Memory.on_stack(code, _pointer, 2)
+    arguments[0], arguments[1] = lock, abi.constant(code, False)
+    outcome = code.call(
+        "PyObject_VectorcallMethod", POINTER, abi.constant(code, "acquire"), arguments.pointer, 2, code.null
+    )
+    abi.drop(code, outcome)
+    code.ret_if(outcome == abi.constant(code, True), lock)
+    code.call("PyList_SetSlice", I32, run.locks, held.length - 1, held.length, code.null)
+    code.ret(code.null)
+
+
+def _release_locks(code: Function, run: Memory) -> None:
+    with code.when(run.locks != 0):
+        held, name = Memory(run.locks, abi.List), abi.constant(code, "release")
+        with code.count(held.length) as place:
+            abi.drop(
+                code,
+                code.call("PyObject_VectorcallMethod", POINTER, name, held.items.skip(place).pointer, 1, code.null),
+            )
+        abi.drop(code, run.locks)
 
 
 def _call_body(code: Function, run: Memory, inputs: Value) -> Value:

@@ -508,8 +508,12 @@ class Translator:
                 self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
                 self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
                 self._elapsed.store(self.call_support("elapsed", self.run.pointer))
-                self.require(self._elapsed.load(I64) < _INNER_PAUSE_NANOSECONDS, PAUSED)
-            if is_outermost:
+                self.require(
+                    self._elapsed.load(I64) < (_PAUSE_NANOSECONDS if is_outermost else _INNER_PAUSE_NANOSECONDS), PAUSED
+                )
+            if self.callers:
+                self.set_flag("a helper has a loop")
+            if is_outermost and (region.flow.inner_loops(loop) or self.has_flag("a helper has a loop")):
                 self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
             if can_resume and (count := self._actions.run_ahead(self, loop)) is not None:
                 self.charge(count * cost)
