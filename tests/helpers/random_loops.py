@@ -106,7 +106,18 @@ EXPRESSIONS = [
     *("sum(t * $N for t in items)", "len([t for t in x if t > $N])", "max(t + $N for t in v)", "($N in items)"),
 ]
 STATEMENTS = [
-    *("$V = $E", "$V = $E", "$V += $E", "$V += $E", "$V *= $N", "$V, $V = $E, $V", "k += 1", "k = $I"),
+    *(
+        "$V = $E",
+        "$V = $E",
+        "$V += $E",
+        "$V += $E",
+        "$V *= $N",
+        "$V, $V = $E, $V",
+        "k += 1",
+        "k = $I",
+        "x[i] = x[i - 1] * $N",
+        "y[j + 1] += y[j - 1] + x[i + 1]",
+    ),
     *("x[$I] = $E", "y[$I] += $E", "table[$I, $I] = $E", "table[$I][$I] -= $N", "counts[$I] += 1", "counts[$I] = $E"),
     *(
         "x[$I], y[$I] = y[$I], $E",
@@ -205,6 +216,8 @@ ON_ARRAYS = {
             "(table[:4] - $N).sum(axis=1)",
             "table[:, 2:].mean(axis=0)",
             "table.T[2:].max(1)",
+            "(table - table.sum(1, keepdims=True))[$I, :4]",
+            "table.min(axis=0, keepdims=True)[0, 2:]",
         ),
         *(
             "np.outer($A, $A)[$I]",

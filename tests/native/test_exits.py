@@ -88,7 +88,18 @@ def test_a_nan_keeps_its_identity():
     check(missing, [1.0, -1.0, 2.0, -2.0], obstacles=1)
 
 
-def test_what_it_has_read_is_guarded():
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(type(model), "rate", 0.5),
+        lambda model: setattr(model, "rate", np.float32(3)),
+        lambda model: setattr(type(model).scaled, "__code__", (lambda self, x: x + self.rate).__code__),
+        lambda model: setattr(model, "scaled", abs),
+        lambda model: setattr(type(model), "scaled", property(lambda self: float)),
+        lambda model: setattr(type(model), "__getattribute__", lambda self, name: float),
+    ],
+)
+def test_what_it_has_read_is_guarded(change):
     class Model:
         rate = 2
 
@@ -101,19 +112,11 @@ def test_what_it_has_read_is_guarded():
             found += model.scaled(i)
         return found
 
+    total.__code__ = total.__code__.replace()  # A copy has programs of its own.
     native, model = ByLoops(total), Model()
-    changes = [
-        lambda: setattr(Model, "rate", 0.5),
-        lambda: setattr(model, "rate", np.float32(3)),
-        lambda: setattr(Model.scaled, "__code__", (lambda self, x: x + self.rate).__code__),
-        lambda: setattr(model, "scaled", abs),
-        lambda: setattr(Model, "scaled", property(lambda self: float)),
-    ]
-    for change in changes:
-        change()
-        before = sum(runner.runs for runner in native.runners)
-        assert repr(native(model)) == repr(total(model))
-        assert sum(runner.runs for runner in native.runners) > before
+    assert native(model) == total(model) and ran(native)
+    change(model)
+    assert repr(native(model)) == repr(total(model))
 
 
 def spin(control, counts):

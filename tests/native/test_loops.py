@@ -102,6 +102,22 @@ def neighbours(grid):
     return total
 
 
+def at_the_top(grid):
+    total = 0
+    for i, j in np.ndindex(grid.shape):
+        total += grid[i, j] * i
+    return total
+
+
+def smoothing(x, y, z):
+    for t in range(1, len(x)):
+        x[t] = 0.5 * x[t - 1] + y[t - 1]
+        if t % 3 == 0:
+            z[t] = 1
+        if t % 7 == 0:
+            y[:] = t
+
+
 def lists(n):
     table = [[0] * n for _ in range(n)]
     stack = [1, 2, 3]
@@ -192,6 +208,9 @@ CASES = [
     (comprehensions, X.tolist()),
     (comprehensions, X),
     (neighbours, TABLE),
+    (at_the_top, TABLE),
+    (smoothing, X, X, X.view(np.int64)),
+    (smoothing, X, X.view(np.float32), X[::-1]),
     (lists, 6),
     (mathematics, X, np.zeros((40, 4))),
     (mathematics, X.astype(np.float32), np.zeros((40, 4), ">f8")),

@@ -61,6 +61,7 @@ def dense_strides(t: Translator, dtype: DType, shape: Sequence[Value], is_fortra
 def new_array(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
     """It is not filled."""
     code, slot = t.code, t.made(_free_slot(t))
+    t.forget_latest_store()  # It may be given the same memory again.
     owner = t.made(t.call_support("claim", slot, code.object(dtype), len(shape), on_stack(t, shape), int(is_fortran)))
     strides = dense_strides(t, dtype, shape, is_fortran)
     return Array(

@@ -66,6 +66,13 @@ def mean_along(array: Any, axis: int) -> Any:
     return array.sum(axis) / array.shape[axis]
 
 
+def with_axis_kept(reduce: Any, axis: int, key: Any) -> Any:
+    reduced = reduce(axis)
+    if reduced.ndim > 1:  # Its layout follows that of the array.
+        raise NotImplementedError
+    return reduced[key].copy()
+
+
 def variance(array: Any) -> Any:
     return mean(np.square(array - mean(array)))
 

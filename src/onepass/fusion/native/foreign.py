@@ -78,6 +78,7 @@ def call_numpy(
 ) -> Item:
     """For a compiled function of NumPy's that writes to nothing, and returns numbers and new arrays."""
     t.set_flag("calls numpy")
+    t.forget_latest_store()
     return _unboxed(t, *_result(t, function, arguments, keywords))
 
 

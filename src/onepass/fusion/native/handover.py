@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from typing import Any
 
@@ -54,4 +55,20 @@ def state_of(holder: tuple[Any, ...], place: int) -> tuple[Any, ...] | None:
         copy = (*iterators,)
         inners = [state_of(copy, each) for each in range(len(copy))]
         return (ZIP, bool(strict), *inners) if inners and all(inners) else None
+    if kind is np.ndindex:
+        return _indices(iterator)
     return (INDICES, *iterator[:]) if kind is RestOfIndices else None
+
+
+def _indices(iterator: Any) -> tuple[Any, ...] | None:
+    if type(inner := vars(iterator).get("_it")) is np.nditer:  # Before NumPy 2.3, it stands at the latest index.
+        if inner.finished or not inner.iterindex or not inner.shape:
+            return None
+        shape, latest = inner.shape, inner.multi_index
+    else:  # An `itertools.product` shows its ranges and its latest item only to the garbage collector.
+        parts = [each for each in gc.get_referents(vars(iterator).get("_iter")) if type(each) is tuple]
+        if len(parts) != 2 or not parts[0]:
+            return None
+        shape, latest = tuple(map(len, parts[0])), parts[1]
+    next(rest := RestOfIndices((shape, latest)))
+    return INDICES, *rest[:]

@@ -14,6 +14,7 @@ from onepass.fusion.native import (
     expressions,
     floats,
     foreign,
+    functions,
     heap,
     indexing,
     ufuncs,
@@ -28,6 +29,7 @@ from onepass.fusion.native.items import (
     Expression,
     Inlined,
     Item,
+    Method,
     Scalar,
     is_none,
     item_of,
@@ -94,7 +96,18 @@ def _reduction(name: str, fallback: Callable[..., Any], whole: Callable[..., Ite
                 return whole(t, row)
         return _by_numpy(t, fallback, a, number)
 
-    of_arrays(name, *aliases)(reduce)
+    _with_keepdims(reduce, name, *aliases)
+
+
+def _with_keepdims(reduce: Callable[..., Item], name: str, *aliases: str) -> None:
+    @of_arrays(name, *aliases)
+    def call(t: Translator, a: Item, axis: Item = None, *, keepdims: Item = None) -> Item:
+        if keepdims is None or not t.fork(functions.truth(t, keepdims)):
+            return reduce(t, a, axis)
+        if (number := _axis(a := _array(t, a), axis)) is None:
+            raise Unsupported("it keeps every axis of a reduction")
+        key = item_of(t.code, (*[slice(None)] * number, None))
+        return Inlined(polyfills.with_axis_kept, [Method(name, computed(t, a)), item_of(t.code, number), key])
 
 
 def _inlining(polyfill: Callable[..., Any]) -> Callable[..., Item]:
@@ -185,7 +198,6 @@ def _pairwise(t: Translator, row: Array) -> Scalar:
     return total
 
 
-@of_arrays("sum")
 def total(t: Translator, a: Item, axis: Item = None) -> Item:
     a = _array(t, a)
     number, kind = _axis(a, axis), a.dtype.kind
@@ -209,6 +221,9 @@ def total(t: Translator, a: Item, axis: Item = None) -> Item:
     return _by_numpy(t, np.add.reduce, a, number)
 
 
+_with_keepdims(total, "sum")
+
+
 @native(np.count_nonzero)
 def _count(t: Translator, a: Item) -> Item:
     count = total(t, expressions.cast(t, _array(t, a), BOOL))
@@ -216,7 +231,6 @@ def _count(t: Translator, a: Item) -> Item:
 
 
 def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
-    @of_arrays(name)
     def statistic(t: Translator, a: Item, axis: Item = None) -> Item:
         a = _array(t, a)
         if a.dtype.kind == "c" or ((number := _axis(a, axis)) is not None and (name != "mean" or a.dtype != FLOAT)):
@@ -228,6 +242,8 @@ def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
         if number is None:
             return Inlined(polyfill, [in_memory(t, a) if len(a.shape) == 1 else computed(t, a)])
         return Inlined(polyfills.mean_along, [computed(t, a), item_of(t.code, number)])
+
+    _with_keepdims(statistic, name)
 
 
 for _name, _polyfill in (("mean", polyfills.mean), ("var", polyfills.variance), ("std", polyfills.deviation)):

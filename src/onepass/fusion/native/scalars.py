@@ -154,6 +154,8 @@ def _on_integers(t: Translator, ufunc: np.ufunc, dtype: DType, values: list[Valu
         if t.has_flag("wraps") and known(is_python) is not True:
             overflows &= is_python | ((t.ignored & OVERFLOW) == 0)
         t.require(~overflows)
+        if known(last) == 1:
+            t.neighbours.add(result.name)
         return (first < 0).select(result, first) if ufunc is np.absolute else result
     if ufunc is np.power:
         return _integer_power(t, first, last)

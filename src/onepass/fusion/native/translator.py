@@ -107,6 +107,8 @@ class Translator:
         self.conditions: list[Callable[[], bool]] = []
         """What has to hold for the program to run, and only Python can test."""
         self.sites = 0
+        self.neighbours: set[str] = set()
+        """The integers that were made by adding or subtracting 1."""
         self._failed = ""
         """In an attempt, the label that takes the place of every exit."""
         self.outer_slots: dict[int, Item] = {}
@@ -129,6 +131,8 @@ class Translator:
             )
             self._budget.store(self.code.integer(_WORK_BETWEEN_POLLS))
             self.run.work = _WORK_BETWEEN_POLLS
+            self.latest_store = self.new_counter()
+            """The address of the float that was stored last, if nothing has been written since."""
             self.ignored: Value = self.run.ignored
 
     def new_counter(self) -> Value:
@@ -275,6 +279,10 @@ class Translator:
     def commit(self) -> None:
         """The effect follows. There can be no more exits in this instruction."""
         self._has_effect = not self.scope.is_polyfill
+        self.forget_latest_store()
+
+    def forget_latest_store(self) -> None:
+        self.latest_store.store(self.code.integer(0))
 
     def finish_function(self, result: Item) -> None:
         """The region is a whole function, and returns."""

@@ -244,6 +244,7 @@ class _Vectors:
                         is_safe |= gap == 0 if first.stored else gap >= 0
                     t.require(is_safe)
         t.flush_checks()
+        t.forget_latest_store()
         for each in stores:
             assert each.stored
             conversions.store(t, each.address, each.stored, each.dtype)
