@@ -119,6 +119,24 @@ def test_what_it_has_read_is_guarded(change):
     assert repr(native(model)) == repr(total(model))
 
 
+def test_a_generator_sees_the_loops_stores():
+    def doubling(x):
+        for _ in range(2):
+            for i, each in ((i, x[i - 1]) for i in range(5)):
+                x[i] = 2 * each
+
+    check(doubling, np.arange(5.0), obstacles=1)
+
+
+def test_a_store_in_an_instances_dict_is_seen_in_its_attribute():
+    def counting(box):
+        fields = vars(box)
+        for each in "nnnmn":
+            fields[each] = box.n + 1
+
+    check(counting, types.SimpleNamespace(n=0), ways=[ByLoops])
+
+
 def spin(control, counts):
     turns = 0
     try:

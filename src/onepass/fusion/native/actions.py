@@ -288,8 +288,7 @@ def _jump_if_none(t: Translator, wanted: bool) -> bool:
 
 @_action
 def _iterate(t: Translator, _: None) -> None:
-    item = computed(t, t.stack.pop())
-    t.stack.append(item if type(item) is Generated else iterators.iterate(t, item))
+    t.stack.append(iterators.iterate(t, computed(t, t.stack.pop())))
     vectors.flag_of(t, t.place + 1).store(t.code.integer(0))
 
 

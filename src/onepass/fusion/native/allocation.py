@@ -19,7 +19,7 @@ from onepass.runtime import abi
 
 _LENGTH, _CONTENT = object.__basicsize__, bytes.__basicsize__ - 1
 """Where a `bytes` has them."""
-_MOST_SCRATCH_BYTES = 1 << 21
+MOST_TEMPORARY_BYTES = 1 << 22
 """Larger arrays belong to kernels, and each site would keep as much until the run ends."""
 
 
@@ -86,9 +86,9 @@ def scratch(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: boo
     with code.when(
         (held.value == 0).select(code.object(b""), held.value).at(_LENGTH).load(size.type) <= size, rarely=True
     ):
-        t.require(size < _MOST_SCRATCH_BYTES)
+        t.require(size < MOST_TEMPORARY_BYTES)
         held.value = _put(
-            t, slot.pointer, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, 2 * size + 256))
+            t, slot.pointer, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, size + size // 4 + 256))
         )
     data = held.value.at(_CONTENT)
     return Array(

@@ -45,6 +45,7 @@ def computed(t: Translator, item: Item) -> Item:
         return item._replace(owner=computed(t, item.owner))
     if type(item) is not Expression:
         return item
+    t.require(allocation.size_of(t, item) < allocation.MOST_TEMPORARY_BYTES // item.dtype.itemsize)
     return elementwise.fill(t, allocation.new_array(t, item.dtype, item.shape, is_in_fortran_order(t, item)), item)
 
 

@@ -6,7 +6,6 @@ If it raises, Python makes the call again. So this serves whatever has no native
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +49,7 @@ def _result(
     samples = [_sample(t, each) for each in (*arguments, *keywords.values())]
     named = dict(zip(keywords, samples[len(arguments) :], strict=True))
     try:
-        with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             example = function(*samples[: len(arguments)], **named)
     except Exception as error:
         raise Unsupported(f"it is not known what {getattr(function, '__name__', 'a call')} returns: {error}") from None

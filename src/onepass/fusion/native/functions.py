@@ -241,7 +241,8 @@ def _divmod(t: Translator, dividend: Item, divisor: Item, /) -> Item:
 def _rounding(function: Callable[..., Any], direction: str) -> None:
     @native(function)
     def rounded(t: Translator, item: Item, /, *digits: Item) -> Item:
-        given = number(t, item)
+        if (given := number(t, item)).dtype.kind in "bc":
+            raise Unsupported(f"{function.__name__} of this type has no native form")
         if digits:
             given = ufuncs.settled(t, given)
             call = foreign.call_on_numbers if known(given.is_python) else foreign.call_numpy

@@ -51,7 +51,8 @@ _FIRST_FIELD, _WORD = object.__basicsize__, 8
 _C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 _FLAGS = _ALIGNED | abi.WRITEABLE | abi.WARNS_ON_WRITE
 _IMMUTABLE_TYPE = 1 << 8
-_WITHOUT_FINALISERS = (float, int, np.float64, np.int64, np.float32, np.int32, complex, str, np.ndarray, list, tuple)
+_COMMONEST_NUMBERS = (float, int, np.float64, np.int64)
+_WITHOUT_FINALISERS = frozenset({*PYTHON_DTYPES, *NUMPY_DTYPES, str, np.ndarray, list, tuple})
 _STANDARD = (object, types.SimpleNamespace, list, dict, set, str)
 """Their ways of getting and setting an attribute are Python's own."""
 _DEEPEST = 4
@@ -256,10 +257,10 @@ def keep(t: Translator, new: Value) -> Value:
 def replace(t: Translator, old: Value, item: Item, store: Callable[[Value], Value | None]) -> None:
     """Put an item in an object's place, as an effect. `store` takes a new reference, and may return a status."""
     code, kind = t.code, abi.type_of(old)
-    with code.when(Memory(old, abi.Object).references == 1):
-        t.require(floats.some(kind == code.object(each) for each in _WITHOUT_FINALISERS))
-        with code.when(floats.every(kind != code.object(each) for each in _WITHOUT_FINALISERS[:7]), rarely=True):
-            keep(t, abi.hold(old))  # A variable may still have it.
+    is_uncommon = floats.every(kind != code.object(each) for each in _COMMONEST_NUMBERS)
+    with code.when(is_uncommon & (Memory(old, abi.Object).references == 1), rarely=True):
+        t.require(code.call("PySet_Contains", I32, code.object(_WITHOUT_FINALISERS), kind) > 0)
+        keep(t, abi.hold(old))  # A variable may still have it.
     new = t.made(t.boxes.box(item))
     t.commit()
     if (status := store(new)) is not None:
@@ -277,7 +278,7 @@ def _read(t: Translator, key: Hashable, name: str, example: Any, get: Callable[[
         t.require((pointer := get()) != 0)
         return pointer
 
-    if is_invariant and not t.has_flag(("stores", name)):
+    if is_invariant and not (t.has_flag(("stores", name)) or t.has_flag("stores under strings")):
         return t.source(key, lambda: unbox(t, kept_if_shared(t, found()), example))
     return unbox_one_of(t, found(), [example, *t.examples(("name", name))])
 

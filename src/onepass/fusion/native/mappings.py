@@ -15,11 +15,11 @@ from onepass.fusion.native.translator import Translator
 _SAMPLES = 16
 
 
-def _key(t: Translator, key: Item, is_stored: bool = False) -> Value:
-    """A dict may hold globals or attributes that the prologue has read, so nothing is stored under a string."""
+def _key(t: Translator, key: Item) -> Value:
     parts = indexing.parts_of(key)
-    if not all(type(each) is Scalar or sequences.is_text(each) for each in parts) or (
-        is_stored and type(key) is Object
+    if not all(type(each) is Scalar or sequences.is_text(each) for each in parts) or getattr(key, "cls", str) not in (
+        str,
+        tuple,
     ):
         raise Unsupported(f"a key is {described(key)}")
     for each in parts:
@@ -30,13 +30,15 @@ def _key(t: Translator, key: Item, is_stored: bool = False) -> Value:
 
 
 def _found(t: Translator, mapping: Object, key: Value) -> Value:
+    if not (entered := t.frames[0].scope).region.flow.is_function:  # Its variables are in registers.
+        t.require(mapping.pointer != t.code.object(entered.globals))
     return t.code.call("PyDict_GetItem", POINTER, mapping.pointer, key)
 
 
 def _value(t: Translator, mapping: Object, key: Item, found: Value) -> Item:
     example: dict[Any, Any] = mapping.example.thing
     if type(key) is Object and t.code.is_invariant(key.pointer) and key.example.thing in example:
-        return heap.unbox_one_of(t, found, [example[key.example.thing], *t.examples(("name", key.example.thing))])
+        return heap.unbox_one_of(t, found, [example[key.example.thing], *sequences.examples_in(t, mapping, ())])
     return heap.unbox_one_of(
         t, found, sequences.examples_in(t, mapping, [*itertools.islice(example.values(), _SAMPLES)])
     )
@@ -54,7 +56,9 @@ def _get_or(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) 
 
 
 def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
-    code, boxed = t.code, _key(t, key, is_stored=True)
+    code, boxed = t.code, _key(t, key)
+    if sequences.is_text(key):  # The dict may be that of a module or an instance.
+        t.set_flag("stores under strings")
     t.prepare_effect()
     sequences.note_item(t, mapping, item)
     old = _found(t, mapping, boxed)

@@ -6,7 +6,6 @@ import functools
 import operator
 import platform
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -49,17 +48,15 @@ class _Typing(NamedTuple):
     """Whose the result is. None if it is Python's just when all the operands are."""
 
 
-def sample_result(function: Callable[..., Any], *types: type) -> type | None:
-    """The type of number that a function returns for numbers of these types. None if it raises or warns."""
+@functools.lru_cache(4096)
+def sample_result(function: Callable[..., Any], *types: Any) -> type | None:
+    """The type of number that a function returns for numbers of these types. None if it raises."""
     try:
-        with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             kind = type(function(*[each(1) for each in types]))
-    except (TypeError, ValueError, Warning):
+    except (TypeError, ValueError):
         return None
     return kind if kind in PYTHON_DTYPES or kind in NUMPY_DTYPES else None
-
-
-sample_result = functools.lru_cache(4096)(sample_result)
 
 
 def dtype_of(kind: type) -> DType:
@@ -67,8 +64,10 @@ def dtype_of(kind: type) -> DType:
 
 
 @functools.lru_cache(4096)
-def _typing(function: Callable[..., Any], *types: type) -> _Typing | None:
-    if not (result := sample_result(function, *types)):
+def _typing(function: Callable[..., Any], *types: Any) -> _Typing | None:
+    if (function, *types) == (operator.invert, bool) or not (
+        result := sample_result(function, *types)
+    ):  # `~True` warns.
         return None
     computed, is_python = dtype_of(result), result in PYTHON_DTYPES
     if UFUNCS[function] in COMPARISONS:
