@@ -11,7 +11,7 @@ from natively import AsAWhole, ByLoops, copied, outcome_of
 from onepass.fusion.native.program import FAULT
 
 MODULE = """
-import contextlib, math, sys
+import contextlib, itertools, math, sys
 import numpy as np
 
 def peek():
@@ -145,6 +145,7 @@ LOOPS = [
     ),
     *(
         "for i, j in np.ndindex(2, 3):",
+        "for i, j in itertools.product(range(k), range(2)):",
         "for $V in (1, 2.5, $N):",
         "for $V in reversed(items):",
         "for $V in map(abs, items):",
@@ -262,7 +263,23 @@ ON_ARRAYS = {
             "rng.standard_normal()",
             "rng.integers(-2, $I)",
         ),
-        *("rng.uniform($N, 5)", "rng.exponential($N)", "np.clip($N, 0.5, 2)"),
+        *(
+            "rng.uniform($N, 5)",
+            "rng.poisson($N)",
+            "rng.choice($A)",
+            "rng.choice([1, $N])",
+            "rng.choice($I)",
+            "np.median($A)",
+            "np.median(table[:3, :3])",
+            "np.isclose($N, $N)",
+            "np.round($E, 1)",
+            "np.interp($N, np.sort(x), y)",
+            "np.max([$N, 1])",
+            "np.sum(items)",
+            "np.array(items, float)[$I]",
+            "rng.exponential($N)",
+            "np.clip($N, 0.5, 2)",
+        ),
     ]
     * 2,
     "statements": [
@@ -281,6 +298,7 @@ ON_ARRAYS = {
             "x[x > $N] = $N",
             "x[counts[:4]] = $A",
             "x[:2] = $N, $E",
+            "table[[i, j]] = table[[j, i]]",
             "np.add($A, 1, out=v)",
         ),
         *("box.rows.append($A)", "box.last = $A", "v.fill($N)", "box.rows.append(table * $A[0] + table.T)", "$A"),

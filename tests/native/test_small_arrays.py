@@ -1,5 +1,6 @@
 """Loops that compute on slices and small arrays, and loops that draw random numbers."""
 
+import collections
 import random
 
 import numpy as np
@@ -114,6 +115,22 @@ def test_dicts_and_sets():
     check(count_words, list(range(0, 90, 4)) * 2, ways=[ByLoops])
 
 
+def search(graph, visits):
+    queue, depths = collections.deque([0]), {0: 0}
+    while queue:
+        node = queue.popleft()
+        visits[node % 2] += 1
+        for other in graph[node]:
+            if other not in depths:
+                depths[other] = depths[node] + 1
+                queue.append(other)
+    return depths
+
+
+def test_a_search_of_a_graph():
+    check(search, {node: [node * 3 % 50, (node + 1) % 50] for node in range(50)}, collections.Counter(), ways=[ByLoops])
+
+
 def drawing(cls, bits, integers):
     drawn, generator = [], cls(bits(3))
     for i in range(1, 40):
@@ -147,6 +164,7 @@ def test_draws_from_the_modules():
         steps = []
         for _ in range(50):
             steps.append((random.random(), random.uniform(1, 2), random.gauss(0, 1), random.choice((1, 5, 7))))
+            steps.append((random.randrange(5), np.random.choice([-1, 1]), np.random.choice(4), np.random.poisson(2)))
             steps.append((np.random.rand(), np.random.randint(0, 9), np.random.normal()))
         return steps, random.getstate(), np.random.get_state()
 

@@ -24,6 +24,7 @@ from onepass.fusion.native import (
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.items import (
+    INT,
     NONE,
     NULL,
     Closure,
@@ -254,6 +255,9 @@ def _is(t: Translator, is_inverted: int) -> None:
         is_same = left.pointer == right.pointer
     elif kinds == {Scalar} and left.dtype.kind == right.dtype.kind == "b":
         is_same = ~(left.value ^ right.value) & ~(left.is_python ^ right.is_python)
+    elif kinds == {Scalar} and left.dtype == right.dtype == INT:  # CPython has one object for each small integer.
+        t.require(left.is_python & right.is_python & (((left.value + 5).bits < 262) | ((right.value + 5).bits < 262)))
+        is_same = left.value == right.value
     elif any(is_none(each) or (type(each) is Constant and isinstance(each.thing, type)) for each in (left, right)):
         is_same = t.code.bit(False)
     else:

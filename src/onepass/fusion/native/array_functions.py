@@ -317,6 +317,27 @@ for _arguments in (
     _by_method(*_arguments)
 
 
+def _as_float64(t: Translator, item: Item) -> Scalar:
+    if (number := functions.number(t, item)).dtype != FLOAT:
+        raise Unsupported("it has a native form only for a single float64")
+    return number._replace(is_python=t.code.bit(False))
+
+
+native(np.isclose)(lambda t, a, b: Inlined(polyfills.is_close, [_as_float64(t, a), _as_float64(t, b)]))
+native(np.round)(
+    lambda t, a, decimals=None: foreign.call_numpy(t, np.float64.round, [_as_float64(t, a), *filter(None, [decimals])])
+)
+
+
+@native(np.interp)
+def _interpolate(t: Translator, x: Item, xp: Item, fp: Item) -> Item:
+    if (values := _array(t, fp)).dtype.kind == "c":
+        raise Unsupported("it interpolates complex numbers")
+    return foreign.call_numpy(
+        t, vars(np._core.multiarray)["interp"], [expressions.operand(t, computed(t, x)), _array(t, xp), values]
+    )
+
+
 @native(np.concatenate)
 def _concatenate(t: Translator, arrays: Item, /, axis: Item = None) -> Item:
     if type(arrays) not in (Tuple, Display):

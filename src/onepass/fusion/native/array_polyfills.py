@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,24 @@ def variance(array: Any) -> Any:
 
 def deviation(array: Any) -> Any:
     return np.sqrt(variance(array))
+
+
+def median(array: Any) -> Any:
+    row = np.sort(array.copy().ravel())
+    if row[-1] != row[-1]:
+        raise NotImplementedError
+    return row[(len(row) - 1) // 2 : len(row) // 2 + 1].mean()
+
+
+def on_list(function: Any, items: Any) -> Any:
+    return function(np.array(items))
+
+
+def is_close(a: Any, b: Any) -> Any:
+    """With the default tolerances, for float64."""
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a == b
+    return abs(a - b) <= 1e-8 + 1e-5 * abs(b)
 
 
 def product_of_firsts(left: Any, right: Any) -> Any:

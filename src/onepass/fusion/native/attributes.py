@@ -11,6 +11,7 @@ from onepass.fusion.native import (
     array_functions,
     calls,
     conversions,
+    deques,  # noqa: F401
     functions,
     heap,
     operators,
@@ -107,6 +108,7 @@ def _of_an_array(t: Translator, array: Array, name: str) -> Item:
     return Method(name, array) if (np.ndarray, name) in HANDLERS else None
 
 
+# Importing `deques` is what registers their methods.
 native((list, "append"))(lambda t, owner, item, /: sequences.append(t, owner, operators.nameable(t, item)))
 native((list, "pop"))(lambda t, owner, key=None, /: sequences.pop(t, owner, key))
 native((list, "copy"))(lambda t, owner, /: sequences.get(t, owner, item_of(t.code, slice(None))))

@@ -13,10 +13,23 @@ import numpy as np
 from onepass.codegen import engine
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import BIT, F64, I64, POINTER, U8, Value
-from onepass.fusion.native import allocation, array_functions, conversions, floats, functions, heap
+from onepass.fusion.native import allocation, array_functions, conversions, floats, functions, heap, indexing
 from onepass.fusion.native.body import Body, Unsupported
 from onepass.fusion.native.boxes import Made
-from onepass.fusion.native.items import FLOAT, INT, Item, Object, Scalar, is_none, new_tuple, python_number, register_of
+from onepass.fusion.native.items import (
+    FLOAT,
+    INT,
+    Array,
+    Display,
+    Item,
+    Object,
+    Scalar,
+    Tuple,
+    is_none,
+    new_tuple,
+    python_number,
+    register_of,
+)
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
@@ -182,6 +195,8 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
     scaled = _Draw(cls, "normal", lambda code, bits, loc, scale: loc + scale * normal(code, bits), (0.3, 1.7))
     waiting = _Draw(cls, "exponential", exponential, (1.7,))
     integers = _Draw(cls, "randint" if cls is Legacy else "integers", _integers(cls is Legacy), (-3, 1000))
+    choices = _Draw(cls, "choice", lambda code, bits, count: integers.write(code, bits, count.like(0), count), (1000,))
+    counts = _Draw(cls, "poisson", _distribution("poisson", I64), (12.5,))
 
     native((cls, "random"), (cls, "random_sample"))(lambda t, self, size=None: _drawn(t, unit, self, (), size))
     native((cls, "standard_normal"))(lambda t, self, size=None: _drawn(t, standard, self, (), size))
@@ -197,6 +212,21 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
         bounds = _real(t, low, 0.0), _real(t, high, 1.0)
         t.require((bounds[1] - bounds[0]).bits.to(I64) >= 0)
         return _drawn(t, uniform, self, bounds, size)
+
+    @native((cls, "poisson"))
+    def _(t: Translator, self: Object, lam: Item = None, size: Item = None) -> Item:
+        t.require((mean := _real(t, lam, 1.0, is_scale=True)) < 1e9)
+        return _drawn(t, counts, self, (mean,), size)
+
+    @native((cls, "choice"))
+    def _(t: Translator, self: Object, a: Item) -> Item:
+        row = a if type(a) is Array else array_functions.array_of(t, a) if type(a) in (Display, Tuple) else None
+        if row is not None and row.ndim != 1:
+            raise Unsupported("it chooses among rows")
+        count = conversions.index(t, a, "what it chooses from") if row is None else row.shape[0]
+        t.require((count > 0) & (count < 2**31))
+        index = _drawn(t, choices, self, (count,), None)
+        return index if row is None else indexing.row(t, row, index.value)
 
     @native((cls, "normal"))
     def _(t: Translator, self: Object, loc: Item = None, scale: Item = None, size: Item = None) -> Item:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import cmath
+import collections
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -69,7 +71,7 @@ def truth(t: Translator, item: Item) -> Value:
         return truth(t, heap.load_scalar(item.data, item.dtype))
     if type(item) is Constant and item.thing is None:
         return t.code.bit(False)
-    if type(item) in (Tuple, Range) or sequences.is_a(item, list, tuple, str, dict, set, frozenset):
+    if type(item) in (Tuple, Range) or sequences.is_a(item, list, tuple, str, dict, set, frozenset, collections.deque):
         return sequences.length(t, item) != 0
     if type(item) is Object and not any(heap.class_entry(t, item.cls, name) for name in ("__bool__", "__len__")):
         return t.code.bit(True)
@@ -115,6 +117,13 @@ def _zip(t: Translator, first: Item, /, *others: Item, strict: Item = None) -> I
 
 native(reversed)(lambda t, item, /: iterators.backward(t, computed(t, item)))
 native(np.ndindex)(iterators.indices)
+
+
+@native(itertools.product)
+def _product(t: Translator, *ranges: Item) -> Item:
+    if not all(type(each) is Range and (known(each.start), known(each.step)) == (0, 1) for each in ranges):
+        raise Unsupported("product has a native form only for ranges from 0")
+    return iterators.indices(t, *[python_number(each.stop.maximum(0)) for each in ranges])
 
 
 def _consumed(item: Item) -> Item:

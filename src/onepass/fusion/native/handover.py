@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import sys
 from typing import Any
 
@@ -55,19 +56,21 @@ def state_of(holder: tuple[Any, ...], place: int) -> tuple[Any, ...] | None:
         copy = (*iterators,)
         inners = [state_of(copy, each) for each in range(len(copy))]
         return (ZIP, bool(strict), *inners) if inners and all(inners) else None
-    if kind is np.ndindex:
+    if kind in (np.ndindex, itertools.product):
         return _indices(iterator)
     return (INDICES, *iterator[:]) if kind is RestOfIndices else None
 
 
 def _indices(iterator: Any) -> tuple[Any, ...] | None:
-    if type(inner := vars(iterator).get("_it")) is np.nditer:  # Before NumPy 2.3, it stands at the latest index.
-        if inner.finished or not inner.iterindex or not inner.shape:
+    if type(iterator) is np.ndindex:
+        iterator = vars(iterator).get("_iter") or vars(iterator).get("_it")
+    if type(iterator) is np.nditer and not iterator.finished and iterator.iterindex and iterator.shape:
+        shape, latest = iterator.shape, iterator.multi_index  # Before NumPy 2.3.
+    else:  # A product shows its tuples of items, and its latest result, only to the garbage collector.
+        parts = [each for each in gc.get_referents(iterator) if type(each) is tuple]
+        if type(iterator) is not itertools.product or len(parts) != 2 or not parts[0]:
             return None
-        shape, latest = inner.shape, inner.multi_index
-    else:  # An `itertools.product` shows its ranges and its latest item only to the garbage collector.
-        parts = [each for each in gc.get_referents(vars(iterator).get("_iter")) if type(each) is tuple]
-        if len(parts) != 2 or not parts[0]:
+        if not all(type(item) is int and item == place for each in parts[0] for place, item in enumerate(each)):
             return None
         shape, latest = tuple(map(len, parts[0])), parts[1]
     next(rest := RestOfIndices((shape, latest)))

@@ -5,6 +5,7 @@ Native code holds the GIL, so what it does not store itself cannot change during
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -53,7 +54,7 @@ _FLAGS = _ALIGNED | abi.WRITEABLE | abi.WARNS_ON_WRITE
 _IMMUTABLE_TYPE = 1 << 8
 _COMMONEST_NUMBERS = (float, int, np.float64, np.int64)
 _WITHOUT_FINALISERS = frozenset({*PYTHON_DTYPES, *NUMPY_DTYPES, str, np.ndarray, list, tuple})
-_STANDARD = (object, types.SimpleNamespace, list, dict, set, str)
+_STANDARD = (object, types.SimpleNamespace, list, dict, set, str, collections.deque, collections.defaultdict)
 """Their ways of getting and setting an attribute are Python's own."""
 _DEEPEST = 4
 MISSING = object()
@@ -65,8 +66,7 @@ def is_constant(thing: object) -> bool:
         return str(thing.__module__).partition(".")[0] == "numpy" and ".tests." not in thing.__module__
     if kind is types.BuiltinFunctionType:
         return isinstance(thing.__self__, types.ModuleType | types.NoneType)  # type: ignore[attr-defined]
-    is_huge = kind is int and not -(2**63) <= thing < 2**63  # type: ignore[operator]
-    return issubclass(kind, _FIXED) or is_huge or any(thing is each for each in NANS)
+    return issubclass(kind, _FIXED) or any(thing is each for each in NANS)
 
 
 def _is_compiled(method: object) -> bool:
@@ -86,8 +86,7 @@ def _is_like(t: Translator, pointer: Value, example: Any) -> Value:
 
 def unbox_one_of(t: Translator, pointer: Value, examples: Sequence[Any]) -> Item:
     """For an object that is read again and again, and may be like any of the examples."""
-    if not examples:
-        raise Unsupported("it reads from a list that has always been empty")
+    examples = examples or [0]  # A guess, for a container that is empty as yet.
     if t.has_flag("calls numpy"):  # That may let in another thread, which could drop the object.
         if not all(type(each) in PYTHON_DTYPES or type(each) in NUMPY_DTYPES for each in examples):
             keep(t, abi.hold(pointer))
@@ -107,7 +106,7 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
     if is_constant(example) or (kind is bool and not may_vary):
         t.require(pointer == code.object(example))
         return item_of(code, example)
-    if kind in PYTHON_DTYPES or kind in NUMPY_DTYPES:
+    if (kind in PYTHON_DTYPES or kind in NUMPY_DTYPES) and not (kind is int and example.bit_length() > 63):
         return _number(t, pointer, kind, may_vary)
     t.require(_is_like(t, pointer, example))
     if kind in (np.ndarray, np.memmap) and example.dtype.type in NUMPY_DTYPES and example.dtype.metadata is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from typing import Any
 
@@ -13,6 +14,16 @@ from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 
 _SAMPLES = 16
+
+
+def is_dict(t: Translator, item: Item) -> bool:
+    """What a subclass does about a missing key is left to Python."""
+    if not sequences.is_a(item, dict, collections.defaultdict, collections.Counter):
+        return False
+    return all(
+        heap.class_entry(t, item.cls, name) is vars(dict)[name]
+        for name in ("__getitem__", "__setitem__", "__contains__")
+    )
 
 
 def _key(t: Translator, key: Item) -> Value:
@@ -49,7 +60,7 @@ def get(t: Translator, mapping: Object, key: Item) -> Item:
     return _value(t, mapping, key, found)
 
 
-@native((dict, "get"))
+@native(*[(cls, "get") for cls in (dict, collections.defaultdict, collections.Counter)])
 def _get_or(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
     found = _found(t, mapping, _key(t, key))
     return default if t.fork(found == 0) else _value(t, mapping, key, found)

@@ -10,6 +10,7 @@ import numpy as np
 from onepass.codegen.values import Value
 from onepass.fusion.native import (
     allocation,
+    array_functions,
     elementwise,
     expressions,
     floats,
@@ -17,6 +18,7 @@ from onepass.fusion.native import (
     functions,
     heap,
     indexing,
+    sequences,
     ufuncs,
 )
 from onepass.fusion.native import array_polyfills as polyfills
@@ -26,11 +28,14 @@ from onepass.fusion.native.items import (
     BOOL,
     FLOAT,
     Array,
+    Constant,
+    Display,
     Expression,
     Inlined,
     Item,
     Method,
     Scalar,
+    Tuple,
     is_none,
     item_of,
     known_integer,
@@ -49,6 +54,8 @@ _ORDER = Pairwise(buffering.runs([Axis(2**60, (8,), True)], 0, buffering.BUFFER_
 
 
 def _array(t: Translator, item: Item) -> Array | Expression:
+    if type(item) in (Display, Tuple):
+        return array_functions.array_of(t, item)  # type: ignore[no-any-return]
     if not is_array(item := expressions.operand(t, item)):
         raise Unsupported("it reduces a number")
     return item  # type: ignore[no-any-return]
@@ -102,6 +109,8 @@ def _reduction(name: str, fallback: Callable[..., Any], whole: Callable[..., Ite
 def _with_keepdims(reduce: Callable[..., Item], name: str, *aliases: str) -> None:
     @of_arrays(name, *aliases)
     def call(t: Translator, a: Item, axis: Item = None, *, keepdims: Item = None) -> Item:
+        if sequences.is_a(a, list) and axis is None and keepdims is None:
+            return Inlined(polyfills.on_list, [Constant(getattr(np, name)), a])
         if keepdims is None or not t.fork(functions.truth(t, keepdims)):
             return reduce(t, a, axis)
         if (number := _axis(a := _array(t, a), axis)) is None:
@@ -248,6 +257,14 @@ def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
 
 for _name, _polyfill in (("mean", polyfills.mean), ("var", polyfills.variance), ("std", polyfills.deviation)):
     _statistic(_name, _polyfill)
+
+
+@native(np.median)
+def _median(t: Translator, a: Item) -> Item:
+    a = _array(t, a)
+    if a.dtype.kind not in "iuf":
+        raise Unsupported("median has no native form for these arguments")
+    return Inlined(polyfills.median, [a])
 
 
 # Products

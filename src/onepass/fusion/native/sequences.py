@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,8 +53,8 @@ def length(t: Translator, item: Item) -> Value:
             )
             t.require(~overflows & (step > -(2**62)))
             return (span > 0).select((span - 1) // (step > 0).select(step, code.integer(0) - step) + 1, 0)
-        case Object() if item.cls in (set, frozenset):
-            return code.call("PySet_Size", I64, item.pointer)
+        case Object() if item.cls in (set, frozenset, collections.deque):
+            return code.call("PyObject_Size", I64, item.pointer)
         case Object() if item.cls in (list, tuple, str, dict):  # Each has its length in the same place.
             size: Value = Memory(item.pointer, abi.List).length
             code.call("llvm.assume", VOID, size >= 0)

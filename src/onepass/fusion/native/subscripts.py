@@ -38,15 +38,20 @@ def _is_fancy(key: Item) -> bool:
     )
 
 
+def _as_array(t: Translator, key: Item) -> Item:
+    """As in `a[[i, j]]`."""
+    return array_functions.array_of(t, key) if type(key) is Display else key
+
+
 def get(t: Translator, container: Item, key: Item) -> Item:
     container = computed(t, container)
-    if sequences.is_a(container, dict):
+    if mappings.is_dict(t, container):
         return mappings.get(t, container, key)
     if type(container) is not Array:
         return sequences.get(t, container, key)
     if indexing.is_basic(key):
         return indexing.get(t, container, key)
-    if not _is_fancy(key):
+    if not _is_fancy(key := _as_array(t, key)):
         raise Unsupported(f"it indexes an array with {described(key)}")
     if not (is_array(key) and len(key.shape) == container.ndim == 1):
         return foreign.call_numpy(t, operator.getitem, [container, computed(t, key)])
@@ -57,10 +62,10 @@ def get(t: Translator, container: Item, key: Item) -> Item:
 
 def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
     container = computed(t, container)
-    if sequences.is_a(container, list, dict):
+    if sequences.is_a(container, list) or mappings.is_dict(t, container):
         store = sequences.set_item if container.cls is list else mappings.set_item
         return store(t, container, key, operators.nameable(t, item))
-    if type(container) is not Array or not _is_fancy(key):
+    if type(container) is not Array or not _is_fancy(key := _as_array(t, key)):
         raise Unsupported(f"it stores in {described(container)} at {described(key)}")
     if indexing.is_one_item(container, key):
         return indexing.set_item(t, container, key, functions.number(t, item))
@@ -75,7 +80,7 @@ def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
 
 def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) -> Item:
     container = computed(t, container)
-    if sequences.is_a(container, dict, set, frozenset):
+    if sequences.is_a(container, set, frozenset) or mappings.is_dict(t, container):
         is_found = mappings.contains(t, container, sought)
     elif type(container) is Tuple and not (type(sought) is Scalar and sought.dtype.kind in "fc"):
         is_found = t.code.bit(False)
