@@ -42,7 +42,7 @@ $(WINDOWS)/installed: .venv/installed-core
 FOREIGN_PYTEST := -m pytest -p no:cacheprovider --numprocesses=$(shell nproc)
 NOT_SLOW := not kernels_pass and not numpy_passes and not more_than_2_to_the_32 and not oldest_processors \
 	and not every_function_is_rewritten
-ARM_TESTS := tests/ops tests/backends tests/graph tests/staging tests/fusion/test_fusion_operations.py --most-cases=6 -k "$(NOT_SLOW)"
+ARM_TESTS := tests/ops tests/backends tests/graph tests/staging tests/fusion/test_fusion_operations.py tests/native --most-cases=6 -k "$(NOT_SLOW)"
 WINDOWS_TESTS := --ignore=tests/interop --ignore=tests/project --most-cases=8 -k "$(NOT_SLOW)"
 
 test-arm: export QEMU_CPU := $(ARM_CPU)

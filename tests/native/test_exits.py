@@ -53,7 +53,7 @@ def test_integers_grow_and_scalars_warn():
             first, second = first * 2, second * 3
         return first, second
 
-    check(doubling, 1, np.int32(1))
+    check(doubling, 1, np.int32(1), obstacles=1)
 
 
 def test_a_rare_foreign_call_costs_only_its_iteration():

@@ -262,7 +262,7 @@ def described(item: Item) -> str:
         named = isinstance(item.thing, type | types.BuiltinFunctionType | np.ufunc | type(np.sum))
         return str(item.thing.__name__) if named else f"a {type(item.thing).__name__}"
     if type(item) in (Object, Tuple):
-        return f"a {item.cls.__name__}"
+        return "an int beyond 64 bits" if item.cls is int else f"a {item.cls.__name__}"
     return (
         "a number"
         if type(item) is Scalar
