@@ -93,7 +93,8 @@ def cache_clear() -> None:
         cache.clear()
         kernel_cache.clear()
         policy.budgets.clear()
-        costs.repeats.clear()
+        costs.batches.clear()
+        costs.planned.clear()
         families.families.clear()
 
 

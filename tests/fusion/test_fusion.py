@@ -7,7 +7,6 @@ import functools
 import gc
 import inspect
 import pickle
-import sys
 import threading
 import tracemalloc
 import types
@@ -643,19 +642,18 @@ def test_the_size_decides_whether_to_trace():
     assert profile.events[1].bytes == 16 << 20
 
 
-def test_a_loop_over_items_is_traced_only_once():
-    codes = []
+def test_a_loop_over_items_is_traced_only_once(traces):
+    op.config(backend="auto")
 
     @op.fuse
     def function(x):
         total = 0
         for index in range(len(x)):
             total += x[index]
-        codes.append(sys._getframe().f_code)
         return total
 
     assert [function(np.ones(5000)) for _ in range(3)] == [5000] * 3
-    assert [code is function.__wrapped__.__code__ for code in codes] == [False, True, True]
+    assert len(traces) == 1
 
 
 def test_results_stay_right_through_the_trials():

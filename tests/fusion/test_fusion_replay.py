@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import itertools
 import pickle
 import types
 import weakref
@@ -13,6 +14,7 @@ from test_fusion import ONE_KERNEL, operands
 
 import onepass as op
 from onepass.fusion.replay.compiler import Replay
+from onepass.policy import clock
 
 TABLE, RATE = np.arange(99.0), 0.5
 
@@ -157,8 +159,9 @@ def test_it_keeps_nothing_alive(traces):
         gc.enable()
 
 
-def test_small_calls_earn_a_replay_and_large_hidden_arrays_are_noticed():
+def test_small_calls_earn_a_replay_and_large_hidden_arrays_are_noticed(monkeypatch):
     solver = types.SimpleNamespace(u=np.ones(64))
+    monkeypatch.setattr(clock, "now", itertools.accumulate(iter(lambda: solver.u.size * 1e-8, 0)).__next__)
     fused = op.fuse(lambda solver: solver.u * 2 + solver.u * 3)
 
     def backend_after(calls):
@@ -170,7 +173,7 @@ def test_small_calls_earn_a_replay_and_large_hidden_arrays_are_noticed():
 
     assert backend_after(2) == "numpy"
     solver.u = np.ones(1 << 19)
-    assert backend_after(0) == "jit"
+    assert backend_after(8) == "jit"
     solver.u = np.ones(64)
     assert backend_after(5000) == "jit"
 

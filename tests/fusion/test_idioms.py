@@ -212,7 +212,7 @@ def relaxed(u):
         u[1:-1] = (u[2:] + u[:-2]) * 0.5
 
 
-def test_a_long_helper_is_fused_by_itself_after_its_caller_is_given_up():
+def test_a_long_helper_is_fused_by_itself_after_its_caller_has_left_the_trace():
     def solve(u):
         for _ in range(40):
             relaxed(u)
@@ -223,7 +223,8 @@ def test_a_long_helper_is_fused_by_itself_after_its_caller_is_given_up():
     fused(got)
     solve(expected)
     assert_same(got, expected)
-    assert any(strategy.players for strategy in fused._helpers[relaxed]._strategies.values())
+    (helper,) = [unit._helpers[relaxed] for unit in fused._owner.units if relaxed in unit._helpers]
+    assert any(strategy.state.value == "replayed" for strategy in helper._strategies.values())
 
 
 def test_lengths_that_keep_changing_and_matter_are_not_planned():
@@ -244,19 +245,3 @@ def test_a_loop_that_makes_ever_new_lengths_is_given_up():
     for _ in range(3):
         assert_same(fused(x), shrink(x))
     assert 0 < op.cache_info().misses - before < 30
-
-
-def test_a_helper_that_records_nothing_is_not_entered_again(traces):
-    def validate(x):
-        entered.append(sys._getframe().f_code is not validate.__code__)
-
-    def function(x):
-        validate(x)
-        doubled = x * 2
-        validate(doubled)
-        return doubled + 1
-
-    fused, entered = op.fuse(function), []
-    for _ in range(2):
-        assert_same(fused(np.ones(99)), np.full(99, 3.0))
-    assert entered == [True, True, False, True]

@@ -9,16 +9,22 @@ import numpy as np
 
 import onepass as op
 from onepass.fusion import loops
-from onepass.fusion.bytecode.exits import whole
 from onepass.fusion.native.runner import Runner
+
+
+def own_unit(function):
+    """It shares no programs with other tests, and calls its helpers as they are."""
+    unit = loops.Unit(function, op.fuse(function)._owner)
+    unit.helper_names = set()
+    return unit
 
 
 class ByLoops:
     """The function's own frame runs, and enters native code at the heads of its loops."""
 
     def __init__(self, function):
-        self.function = loops.with_entry_points(function)
-        self._entries = loops.watched(function).entries.values()
+        self._unit = own_unit(function)
+        self.function, self._entries = self._unit.with_entry_points(function), self._unit.loops.values()
 
     def __call__(self, *arguments):
         with op.using(backend="jit"):
@@ -33,8 +39,8 @@ class AsAWhole:
     """Native code runs the function from its start."""
 
     def __init__(self, function):
-        self.function = function
-        self.runners = [Runner(whole(function.__code__), function.__globals__, function.__builtins__, loops.resume)]
+        self.function, self._unit = function, own_unit(function)
+        self.runners = [Runner(self._unit.region, *self._unit.spaces, self._unit.resume)]
 
     def __call__(self, *arguments):
         (runner,), values = self.runners, (self.function, *arguments)
@@ -44,7 +50,7 @@ class AsAWhole:
             outcome = runner.call(values, lambda values: None)
         if outcome is None:
             return self.function(*arguments)
-        return outcome[0] if len(outcome) == 1 else loops.resume(self.function, outcome)
+        return outcome[0] if len(outcome) == 1 else self._unit.resume(self.function, outcome)
 
 
 def describe(thing, seen):

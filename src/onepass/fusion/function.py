@@ -1,4 +1,4 @@
-"""`fuse`, and the callable that it gives. A call that is plain or replayed runs little but `Fused.__call__`."""
+"""`fuse`, and the callable that it returns. A call that is plain or replayed runs little but `Fused.__call__`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from numpy import memmap, ndarray
 
 from onepass import interop
-from onepass.dispatch.policy import WORTH_PLANNING
-from onepass.fusion.base import MISS, FusedBase
-from onepass.fusion.strategy import ShapeHistory, Strategy, module
+from onepass.fusion.base import MISS, FusedBase, Owner, module
+from onepass.fusion.invocation import Invocation
+from onepass.fusion.strategy import History, Strategy
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.support import profiling, settings
 from onepass.support.frames import are_lines_watched, uncounted
@@ -29,7 +29,7 @@ _overrides = settings.overrides.get  # For an inline `settings.backend()`: calli
 _call = operator.call
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
-_MOST_STRATEGIES, _MOST_HELPERS = 256, 32
+_MOST_STRATEGIES = 256
 _NO_REPLAY: tuple[str | None, Any] = None, None
 
 
@@ -75,11 +75,11 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
         self._exact, self._binds = exact, hasattr(function, "__get__")
-        self._shared: dict[tuple[str, bool], ShapeHistory] = defaultdict(ShapeHistory)
+        self._histories: dict[tuple[str, bool], History] = defaultdict(functools.partial(History, exact))
         """By the back end, and whether the calls are on tensors."""
-        self._helpers: dict[object, Callable[..., Any]] = {}
+        self._owner = Owner(_Helper, exact)
         self._latest = _NO_REPLAY
-        """The replay that served the last call, with its back end. It is tried before the arguments are looked at."""
+        """What served the last call, with its back end. It is tried before the arguments are looked at."""
         self._strategies: dict[int, Strategy] = {}
         """By the back end, and the bit length of each size among the arguments. Negative for calls on tensors."""
 
@@ -108,34 +108,30 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
                 if player is not latest and (result := player(arguments, keywords)) is not MISS:
                     self._latest = _NO_REPLAY if has_tuple else (backend, player)
                     return result  # type: ignore[no-any-return]
-        if strategy.plain_calls > 0 and strategy.probe and strategy.probe(arguments, keywords) >= WORTH_PLANNING // 4:
-            strategy.reset_backoff()
         if strategy.plain_calls <= 0 or profiling.active:
             return self._run(strategy, arguments, keywords, None)  # type: ignore[no-any-return]
         strategy.plain_calls -= 1
+        function = self.__wrapped__
+        if strategy.unit and not are_lines_watched():
+            function = strategy.unit.with_entry_points(function)
         if keywords or strategy.call is not _call:
-            return strategy.call(self.__wrapped__, *arguments, **keywords)  # type: ignore[no-any-return]
-        return self.__wrapped__(*arguments)
+            return strategy.call(function, *arguments, **keywords)  # type: ignore[no-any-return]
+        return function(*arguments)
 
     def _has_tensors(self, argument: object) -> bool:
         return has_tensors((argument,)) and self._converts_tensors
 
-    def _helper(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if len(self._helpers) >= _MOST_HELPERS:
-            self._helpers.clear()
-        return self._helpers.get(function) or self._helpers.setdefault(function, _Helper(function, self._exact))
-
     def _new_strategy(self, key: int, backend: str) -> Strategy:
         if len(self._strategies) >= _MOST_STRATEGIES:
             self._strategies.clear()
-        return self._strategies.setdefault(key, Strategy(backend, self._shared[backend, key < 0]))
+        return self._strategies.setdefault(key, Strategy(backend, self._histories[backend, key < 0]))
 
     @uncounted
     def _run(self, strategy: Strategy, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
+        call = Invocation(self, arguments, keywords, tensors)
         if not profiling.active:
-            return strategy.run(self, arguments, keywords, tensors)
-        inputs = (*arguments, *keywords.values())
-        return profiling.record(self.__name__, inputs, strategy.run, self, arguments, keywords, tensors)
+            return strategy.run(call)
+        return profiling.record(self.__name__, (*arguments, *keywords.values()), strategy.run, call)
 
     @uncounted
     def _on_tensors(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -146,7 +142,10 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         key = -(tensors.key << 3 | _BACKEND_CODES[backend])
         strategy = self._strategies.get(key) or self._new_strategy(key, backend)
         try:
-            if profiling.active or (result := strategy.replay(tensors.arguments, tensors.keywords, tensors)) is MISS:
+            if (
+                profiling.active
+                or (result := strategy.replays.play(tensors.arguments, tensors.keywords, tensors)) is MISS
+            ):
                 result = self._run(strategy, tensors.arguments, tensors.keywords, tensors)
         except (AttributeError, TypeError) as error:
             tensors.explain_error(error)

@@ -40,27 +40,34 @@ _PLAIN_TEXT = _DTYPES | {str, int, float, bool, types.NoneType}
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 """The flags of a class whose attributes cannot be set, and of one that was made at run time."""
 _DEEPEST = 8
+LARGEST_CONTAINER = 1 << 11
+"""No hook looks at more items than this. A use of all the items of a larger container counts as foreign code."""
 LARGEST_CONSTANT = 64
 """Items in an array that is computed at once from constants, so that code can branch on it, as `np.pad` does."""
 
 
-def arrays_in(things: Iterable[Any], depth: int = _DEEPEST) -> list[Array] | None:
-    """The arrays among values, arrays and built-in containers of them. None if there is anything else."""
+def arrays_in(things: Iterable[Any]) -> list[Array] | None:
+    """The arrays among values, arrays and built-in containers of them. None if there is anything else, or too much."""
     found: list[Array] = []
+    return found if _collect(things, found, _DEEPEST, LARGEST_CONTAINER) >= 0 else None
+
+
+def _collect(things: Iterable[Any], found: list[Array], depth: int, room: int) -> int:
+    """Returns how many more items may be looked at, or a negative number if it has failed."""
     for thing in things:
         if (kind := type(thing)) in VALUES:
             continue
         if kind in ARRAY_TYPES and not thing.dtype.hasobject:
             found.append(thing)
         elif kind is slice or kind in CONTAINERS:
-            parts = parts_of(thing)
-            if not VALUES.issuperset(map(type, parts)):
-                if not depth or (inner := arrays_in(parts, depth - 1)) is None:
-                    return None
-                found += inner
+            if kind is not slice and (room := room - len(thing)) < 0:
+                return -1
+            if not VALUES.issuperset(map(type, parts := parts_of(thing))):
+                if not depth or (room := _collect(parts, found, depth - 1, room)) < 0:
+                    return -1
         elif not is_builtin_class(thing):
-            return None
-    return found
+            return -1
+    return room
 
 
 def can_be_constant(result: Any) -> bool:

@@ -1,139 +1,342 @@
-"""Decides how each loop runs: watched until it has taken long enough to repay a compile, and then native or plain."""
+"""The state of each loop that runs without hooks: timed until it would repay a compile, and then native or plain."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import itertools
-import time
+import math
 import types
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from onepass.fusion import compiling, helpers, iterators
+from onepass.fusion.base import Owner
 from onepass.fusion.bytecode import entries
-from onepass.fusion.bytecode.exits import Region, whole
+from onepass.fusion.bytecode.exits import UNBOUND, Region, whole
 from onepass.fusion.native import handover
+from onepass.policy import clock
+from onepass.policy.ledger import Ledger, State
 from onepass.support import settings
-from onepass.support.frames import uncounted
+from onepass.support.frames import are_lines_watched, uncounted
 
-if TYPE_CHECKING:
-    from onepass.fusion.native.runner import Runner
+Values = tuple[Any, ...]
+Outcome = Iterator[Values | None] | None
 
-_WORTH_COMPILING = 0.02
-"""In seconds that the loop has taken, or has ahead of it."""
-_MOST_TICKS = 64
-_LEAST_WORK = 150
+_MOST_TICKS, _LONGEST_WINDOW = 1024, 1e-3
+"""The iterations, and the seconds, between two looks at the clock."""
+_EARLY_VISITS = 16
+_MOST_REFUSALS = 4
+"""Some iterators can be taken over only after their first item."""
+_LEAST_EVIDENCE = 1e-3
+"""Seconds that a loop has to have taken before what lies ahead of it counts."""
+_MOST_AHEAD = 1 << 12
+"""For each second so far. A `break` may come."""
+_SOON = 0.02
+"""A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
+_LEAST_RUNS, _LEAST_WORK = 64, 150
 """Entering and leaving native code takes about as long as Python does over so many instructions."""
+_INSTRUCTION_SECONDS = 20e-9
 
 
-class LoopEntry:
-    """The entry point at the head of one loop."""
+class Gate:
+    """The `EntryPoint` of a loop. The garbage collector does not look into code, so it holds the loop weakly."""
 
-    def __init__(self, region: Region, owner: Watched) -> None:
-        self.region, self._owner = region, owner
+    __slots__ = ("enter", "is_plain", "loop", "region", "ticks")
+
+    def __init__(self, loop: Loop, region: Region) -> None:
+        self.region, self.is_plain = region, False
         self.ticks: Iterator[object] = iter(())
-        self.is_plain = False
-        self.runner: Runner | None = None
-        self._entries, self._next_review = 0, 2
-        self._seconds, self._window, self._since = 0.0, 0, 0.0
+        self.loop = reference = weakref.ref(loop)
 
-    def enter(self, values: tuple[Any, ...]) -> Iterator[tuple[Any, ...] | None] | None:
-        if self.region.loop and self.region.loop.slots:
+        def enter(values: Values) -> Outcome:
+            return found.enter(values) if (found := reference()) else None
+
+        self.enter = enter
+
+
+def behind(entry: entries.EntryPoint | None) -> Loop | None:
+    return entry.loop() if isinstance(entry, Gate) else None
+
+
+class Loop:
+    """One loop, for one set of globals."""
+
+    def __init__(self, unit: Unit, region: Region, outer: Loop | None) -> None:
+        assert region.loop
+        self.gate, self.state, self.ledger = Gate(self, region), State.PLAIN, Ledger()
+        self.file, self.line = region.flow.code.co_filename, region.flow.line(region.start)
+        self.is_comprehension = region.flow.code.co_varnames[:1] == (".0",)
+        self.runner: Any = None
+        self.reason = ""
+        """Why it stays plain. While there is none, its iterations are timed."""
+        self.remaining: int | None = None
+        """The iterations that were left at the latest look."""
+        self._unit, self._outer, self._has_iterator = unit, outer, bool(region.loop.slots)
+        self._inner: list[Loop] = []
+        self._is_hopeful, self._is_wanted, self._has_failed = True, False, False
+        self._rate, self._length = math.inf, 0
+        """The seconds that an iteration takes in Python, and the most iterations that a run has had."""
+        self._visits = self._window = self._refusals = 0
+        self._since = self._unserved = 0.0
+        """When the window began, and the time that Python has taken since the last compile."""
+        self._deadline: float | None = None
+        self._entries, self._next_review, self._reviewed = 0, 2, (0, 0, 0, 0.0)
+        while outer:
+            outer._inner.append(self)
+            outer = outer._outer
+
+    @property
+    def obstacles(self) -> Counter[Any]:
+        """How many runs of native code have ended at each file and line, and why."""
+        return self.runner.obstacles if self.runner else Counter()
+
+    def enter(self, values: Values) -> Outcome:
+        iterator = values[-1:] if self._has_iterator and (self._window or self.state is not State.NATIVE) else ()
+        remaining = iterators.remaining(iterator[0]) if iterator else None
+        del iterator
+        if self._window:
+            self._close_window(remaining)
+        self.remaining = remaining
+        if self._has_iterator:
             if (state := handover.state_of(values, -1)) is None:
-                self._wait(_MOST_TICKS)
+                self._refusals += 1
+                if self._refusals > _MOST_REFUSALS:
+                    self.go_plain("native code cannot take over its iterator")
                 return None
-            values = (*values[:-1], state)
-        if not self.runner:
+            values, self._refusals = (*values[:-1], state), 0
+        if self.state is not State.NATIVE:
             self._missed(values)
+        else:
+            self._entries += 1
+            if self._entries >= self._next_review:
+                self._review(values)
+        if self.state is not State.NATIVE or self._window:
             return None
-        self._entries += 1
-        if self._entries >= self._next_review and not self._review(values):
-            return None
-        return self.runner.lazily(values, self._missed)
+        is_watched = are_lines_watched() and settings.backend() == "auto"
+        outcome: Outcome = None if is_watched else self.runner.lazily(values, self._missed)
+        if not outcome:
+            self._wait(_MOST_TICKS)
+        return outcome
 
     def _wait(self, iterations: int) -> None:
-        self.ticks = itertools.repeat(True, iterations)
+        self.gate.ticks = itertools.repeat(True, iterations)
 
-    def _missed(self, values: tuple[Any, ...]) -> None:
-        now = time.perf_counter()
-        if self._window:
-            self._seconds += now - self._since
-        if self._seconds >= _WORTH_COMPILING or settings.backend() == "jit":
-            self._seconds, self._window = 0.0, 0
-            return self._compile(values)
-        self._window = min(2 * self._window + 1, _MOST_TICKS)
+    # Timing
+
+    def _now(self) -> float:
+        """A clock that stands still while the loops inside this one are native."""
+        return clock.running() - sum([each.runner.seconds for each in self._inner if each.runner], 0.0)
+
+    def _open_window(self) -> None:
+        """A window may outlast the loop's run, so only the early ones, which are kept within it, are sure to count."""
+        self._visits += 1
+        window = min(1 << min(self._visits - 1, 10), _MOST_TICKS, int(_LONGEST_WINDOW / self._rate))
+        if self.remaining is not None:
+            self._length = max(self._length, self.remaining)
+            window = min(window, self.remaining) if self._visits < _EARLY_VISITS else window
+        self._window = 1 if self.state is State.NATIVE else max(window, 1)
         self._wait(self._window - 1)
-        self._since = time.perf_counter()
+        self._since = self._now()
+
+    def _close_window(self, remaining: int | None) -> None:
+        seconds, window, self._window = max(self._now() - self._since, 1e-9), self._window, 0
+        if remaining is None or self.remaining is None:
+            self._rate = min(self._rate, seconds / window)
+        elif remaining == self.remaining - window:
+            self._rate = seconds / window
+        if self._rate < math.inf:
+            self.ledger.taken += (seconds := min(seconds, window * self._rate))
+            self._unserved += seconds
+
+    def _iterations_ahead(self) -> int:
+        outer = self._waiting_outer()
+        later_runs = max(outer._iterations_ahead() - 1, 0) if outer else 0
+        return (self.remaining or 0) + later_runs * self._length
+
+    def _waiting_outer(self) -> Loop | None:
+        outer = self._outer
+        return outer if outer and outer.state is State.PLAIN and not outer.reason else None
+
+    # Changes of state
+
+    def _missed(self, values: Values) -> None:
+        """No program has served these values."""
+        is_forced = settings.backend() != "auto"
+        if is_forced or (self._would_repay() and not self._leaves_it_to_outer()):
+            self._compile(values)
+        else:
+            self._open_window()
+
+    def _would_repay(self) -> bool:
+        cost = compiling.predicted_cost()
+        if self.state is State.NATIVE:
+            self._credit()
+            return self.ledger.allows(cost)
+        is_known = self._unserved >= _LEAST_EVIDENCE and self._visits > 2
+        ahead = min(self._iterations_ahead() * self._rate, _MOST_AHEAD * self._unserved) if is_known else 0.0
+        return self._is_wanted or self.ledger.allows(cost, self._is_hopeful, ahead)
+
+    def _leaves_it_to_outer(self) -> bool:
+        outer, now = self._waiting_outer(), clock.running()
+        if not (outer and outer._is_hopeful) or outer.remaining in (0, 1) or self.state is State.NATIVE:
+            return False
+        if self._deadline is None:
+            self._deadline = now + _SOON
+        if now + ((self.remaining or 0) * self._rate if self._rate < math.inf else 0.0) > self._deadline:
+            outer._is_wanted = False
+            return False
+        outer._is_wanted = True
+        outer._wait(0)
+        return True
+
+    def _compile(self, values: Values) -> None:
+        with self.ledger.spending():
+            self.runner = self.runner or compiling.runner(self.gate.region, *self._unit.spaces, self._unit.resume)
+            has_compiled = self.runner and self.runner.compile(values)
+        if not has_compiled:
+            self._has_failed = True
+            return self.go_plain(self.runner.failure if self.runner else "there can be no generated code")
+        self.state, self._is_wanted, self._unserved = State.NATIVE, False, 0.0
+        self._wait(0)
+        for each in self._inner:  # What they have taken so far has paid for this.
+            each.ledger.spent, each._is_wanted = max(each.ledger.spent, each.ledger.taken), False
+            each._unserved = 0.0
         return None
 
-    def _compile(self, values: tuple[Any, ...]) -> None:
-        if not self.runner:
-            runners = importlib.import_module("onepass.fusion.native.runner")
-            self.runner = runners.Runner(self.region, self._owner.globals, self._owner.builtins, resume)
-        assert self.runner
-        if not self.runner.compile(values):
-            self._go_plain()
+    def _credit(self) -> tuple[float, float, float, float]:
+        """Since the last look: native code's runs, work and seconds, and the seconds that Python would have taken."""
+        runner, before = self.runner, self._reviewed
+        self._reviewed = runner.runs, runner.work, runner.iterations, runner.seconds
+        runs, work, iterations, seconds = (new - old for new, old in zip(self._reviewed, before, strict=True))
+        in_python = max(work * _INSTRUCTION_SECONDS, iterations * self._rate if self._rate < math.inf else 0.0)
+        self.ledger.taken += seconds
+        self.ledger.saved += max(in_python - seconds, 0.0)
+        return runs, work, seconds, in_python
 
-    def _review(self, values: tuple[Any, ...]) -> bool:
-        assert self.runner
-        self._next_review = 2 * self._entries
+    def _review(self, values: Values) -> None:
+        self._next_review = min(2 * self._entries, self._entries + _MOST_TICKS)
+        runs, work, seconds, in_python = self._credit()
         if self.runner.learn():
+            self._reviewed = 0, 0, 0, 0.0
             self._compile(values)
-        elif (
-            self.runner.runs > 64 and self.runner.work < _LEAST_WORK * self.runner.runs and settings.backend() != "jit"
-        ):
-            self._go_plain()
-        return not self.is_plain
+        elif settings.backend() == "auto":
+            if runs >= _LEAST_RUNS and work < _LEAST_WORK * runs:
+                self.go_plain("native code does too little between its exits")
+            elif seconds > max(in_python, _SOON) and self._rate < math.inf:
+                self.go_plain("native code is no quicker")
 
-    def _go_plain(self) -> None:
-        assert self.region.loop
-        self.is_plain = True
-        self.ticks = itertools.repeat(True) if self.region.flow.inner_loops(self.region.loop) else iter(())
+    def go_plain(self, reason: str) -> None:
+        self.state, self.reason, self._window, self.gate.is_plain = State.PLAIN, reason, 0, True
+        self.gate.ticks = itertools.repeat(True) if self._inner else iter(())
+
+    def reopen(self, is_hopeful: bool) -> None:
+        """A trace has found the loop long. It may be over other things than when it went plain."""
+        self._is_hopeful = is_hopeful
+        if self.reason and not self._has_failed:
+            self.state, self.reason = State.NATIVE if self.runner else State.PLAIN, ""
+            self.gate.is_plain, self._entries, self._next_review = False, 0, 2
+            self._wait(0)
+
+    def describe(self, variables: Mapping[str, Any], iterator: Values) -> str:
+        """For `explain`: compile the loop for these values without running it, and say how that went."""
+        region = self.gate.region
+        values = [variables.get(name, UNBOUND) for name in region.inputs] + [[] for _ in region.shown]
+        if iterator:
+            own = iterators.copied(iterator[0])
+            if (state := handover.state_of((own,), 0)) is None:
+                return "it is plain: native code cannot take over its iterator"
+            values[-1] = state
+        runner = compiling.runner(region, *self._unit.spaces, self._unit.resume)
+        if not (runner and runner.compile(tuple(values))):
+            return f"it is plain: {runner.failure if runner else 'there can be no generated code'}"
+        exits = [f"line {each.line} ({each.reason})" for each in runner.obstacles]
+        return "it is native" + f", with exits to Python at {', '.join(exits)}" * bool(exits)
 
 
-class Watched:
-    """A code object's copy with entry points, for one set of globals."""
+class Unit(Owner):
+    """A code object with its loops and its rewritten copies, for one set of globals."""
 
-    def __init__(self, code: types.CodeType, space: dict[str, Any], builtins: dict[str, Any]) -> None:
-        self.region, self.globals, self.builtins = whole(code), space, builtins
-        flow = self.region.flow
-        self.entries = {head: LoopEntry(Region(flow, loop), self) for head, loop in flow.loops.items()}
+    def __init__(self, function: Any, owner: Owner) -> None:
+        super().__init__(owner.fuse_helper)
+        self.code: types.CodeType = function.__code__
+        self.spaces = function.__globals__, function.__builtins__
+        self.helper_names, self.reached = helpers.helpers_of(function)
+        self.hooked: dict[int, Any] = {}
+        """The tracer keeps its copy here."""
 
     @functools.cached_property
-    def code(self) -> types.CodeType:
-        return entries.with_entry_points(self.region.flow, self.entries)
+    def region(self) -> Region:
+        return whole(self.code)
 
     @functools.cached_property
-    def resuming(self) -> types.CodeType:
+    def loops(self) -> dict[int, Loop]:
+        """By the place of each head."""
+        flow, loops = self.region.flow, dict[int, Loop]()
+        for head, loop in flow.loops.items():
+            outers = [loops[each.head] for each in flow.outer_loops(loop) if each.head in loops]
+            loops[head] = Loop(self, Region(flow, loop), outers[-1] if outers else None)
+        return loops
+
+    @functools.cached_property
+    def entries(self) -> entries.Entries:
+        gates = {head: loop.gate for head, loop in self.loops.items()}
+        return entries.Entries(gates, self.helper_names, _stand_in(weakref.ref(self)))
+
+    @property
+    def may_gain(self) -> bool:
+        """Whether the copy with entry points may be quicker than the original."""
+        if self.helper_names and not (self._helpers and all(each._is_idle for each in self._helpers.values())):
+            return True
+        return helpers.has_loop(self.code) and not all(each.reason for each in self.loops.values())
+
+    def leads_to(self, loop: Loop) -> bool:
+        """Whether the copy with entry points reaches the loop's entry point too, by itself or through its helpers."""
+        return loop._unit is self or loop._unit.code in self.reached
+
+    @functools.cached_property
+    def _unhooked(self) -> types.CodeType:
+        with Ledger().spending():
+            return entries.with_entry_points(self.region.flow, self.entries)
+
+    @functools.cached_property
+    def _resuming(self) -> types.CodeType:
         return entries.resuming(self.region, self.entries)
 
+    def with_entry_points(self, function: Any) -> Any:
+        """The same function, whose loops may go native."""
+        return helpers.with_code(function, self._unhooked) if function.__code__ is self.code else function
 
-_watched: dict[tuple[int, int], tuple[types.CodeType, Watched]] = {}
-_MOST_WATCHED = 256
-
-
-def watched(function: Any) -> Watched:
-    key = id(function.__code__), id(function.__globals__)
-    if not (found := _watched.get(key)):
-        if len(_watched) >= _MOST_WATCHED:
-            _watched.clear()
-        found = _watched[key] = (
-            function.__code__,
-            Watched(function.__code__, function.__globals__, function.__builtins__),
-        )
-    return found[1]
+    @uncounted
+    def resume(self, function: types.FunctionType, exit: Values) -> Any:
+        """Run the rest of a call that native code has begun."""
+        code = unit_of(function, self)._resuming
+        return types.FunctionType(code, function.__globals__, None, None, function.__closure__)(exit)
 
 
-def with_entry_points(function: types.FunctionType) -> types.FunctionType:
-    """The same function, whose loops may go native."""
-    copy = types.FunctionType(
-        watched(function).code, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return copy
+def _stand_in(reference: Callable[[], Unit | None]) -> Callable[[Any], Any]:
+    def stand_in(callee: Any) -> Any:
+        function = callee.__func__ if type(callee) is types.MethodType else callee
+        if type(function) is not types.FunctionType or not (unit := reference()):
+            return callee
+        if not (helper := unit._helpers.get(function)):
+            if function.__code__ not in unit.reached or function.__closure__:
+                return callee
+            helper = unit.helper(function)
+        if helper._is_idle:
+            return callee
+        return helper if function is callee else types.MethodType(helper, callee.__self__)
+
+    return stand_in
 
 
-@uncounted
-def resume(function: types.FunctionType, exit: tuple[Any, ...]) -> Any:
-    """Run the rest of a call that native code has begun."""
-    return types.FunctionType(watched(function).resuming, function.__globals__, None, None, function.__closure__)(exit)
+_units: weakref.WeakValueDictionary[tuple[int, int], Unit] = weakref.WeakValueDictionary()
+"""By the `id` of the code and of the globals, which each unit holds."""
+
+
+def unit_of(function: types.FunctionType, owner: Owner) -> Unit:
+    if not (unit := _units.get(key := (id(function.__code__), id(function.__globals__)))):
+        unit = _units[key] = Unit(function, owner)
+    owner.keep(unit)
+    return unit

@@ -1,285 +1,415 @@
-"""Chooses how a fused function runs for arguments of about certain sizes: plain, traced or replayed."""
+"""The state machine of a fused function, for arguments of about certain sizes. The architecture page has its table."""
 
 from __future__ import annotations
 
 import functools
-import importlib
+import math
 import operator
 import sys
-import time
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any
 
-import numpy as np
-
-from onepass.dispatch import policy
-from onepass.fusion.base import MISS, CompiledReplay, FusedBase
-from onepass.fusion.tensors import Tensors
-from onepass.ir.problem import Refusal
-from onepass.policy import costs
+from onepass.dispatch.policy import is_worth_planning
+from onepass.fusion import compiling
+from onepass.fusion.base import MISS, CompiledReplay, module
+from onepass.fusion.invocation import Invocation
+from onepass.fusion.replays import MOST_CANDIDATES, AnyLength, Replays
+from onepass.policy import clock, costs
+from onepass.policy.ledger import Ledger, State
+from onepass.policy.limits import Limits
+from onepass.policy.repeats import Backoff, ShapeChurn
+from onepass.policy.trials import Trial
 from onepass.runtime import loader
 from onepass.runtime.state import counters
-from onepass.support import interrupts, locks, profiling
+from onepass.support import profiling
 from onepass.support.frames import are_lines_watched, uncounted
-
-if TYPE_CHECKING:
-    from onepass.fusion.replay.compiler import Replay
 
 CHECKED_VERSIONS = range(11, 16)
 """The releases of Python 3 whose bytecode the rewriter knows."""
 
-_MOST_PLAYERS, _MOST_CANDIDATES, _MOST_SPECULATIVE = 16, 4, 2
+PLAIN, TRACED, REPLAYED, NATIVE = State
+
+_LONGEST_REST, _LONGEST_REST_SECONDS = 256, 2e-3
+"""The calls, and their time, between two that are timed."""
+_NATIVE_REST = 1 << 12
+_SHORT_CALL = 200e-6
+"""Longer calls gain no more from being native as a whole than from their native loops."""
+_SHORTEST_RIVALLED_REPLAY = 5e-6
+_GROWTH = 8
+"""A plain call that takes so many times as long as the last is traced again: its arrays may lie in `self`."""
+_SLOWEST_KERNEL = 1e-9
+"""For each element. A replay of much work that is quicker than this needs no trial."""
+_LOOK_AT_ARGUMENTS = 0.3e-6
+"""What `Fused.__call__` adds to a plain call, and spares a compiled one."""
+_CALLS_IN_VAIN = 1 << 16
 
 
-class _Candidate(NamedTuple):
-    """A recording, which is compiled if its guards hold again."""
+class History:
+    """What a function's strategies have in common, under one back end."""
 
-    replay: Replay
-    work: int
-    written_tensors: frozenset[int]
-
-
-class _Traced(NamedTuple):
-    result: Any
-    journal: Any
-    was_recorded: bool
-    is_replayable: bool
-    """Whether the recording has become a candidate."""
-
-
-class ShapeHistory:
-    """What a function's strategies have in common, under one back end: what is known of calls on ever-new shapes."""
-
-    def __init__(self) -> None:
-        self.novelty = costs.Novelty()
-        self.any_length: list[tuple[Replay, CompiledReplay | None]] = []
-        """Recordings that may serve other lengths than their own, each with its player once that is needed."""
+    def __init__(self, exact: bool) -> None:
+        self.is_timed = exact
+        """With `exact=False` kernels return other bits than NumPy, so the clock must not choose between them."""
+        self.ledger = Ledger(costs.ALLOWANCE if exact else math.inf)
+        self.ledger.taken = 0.0 if exact else math.inf
+        self.churn = ShapeChurn()
+        self.any_length: AnyLength = []
 
 
 class Strategy:
-    """A call is traced and recorded. It is replayed from then on if it can be and has come often enough to pay.
+    """`Fused.__call__` serves the calls that need no decision, from the first four attributes. `run` has the rest."""
 
-    Otherwise its work says whether tracing each call pays; and where that is unclear, a few calls are timed each way.
-    """
-
-    def __init__(self, backend: str, shared: ShapeHistory) -> None:
-        self.backend, self._shared, self._novelty = backend, shared, shared.novelty
+    def __init__(self, backend: str, history: History) -> None:
+        self.players: list[CompiledReplay] = []
         self.plain_calls = 0
-        """How many of the coming calls run the plain function."""
-        self.probe: CompiledReplay | None = None
-        """Gives the size of the arrays that the function finds outside its arguments."""
+        """How many of the coming calls run the plain function, if no player serves them."""
+        self.unit: Any = None
+        """Has the plain function's copy with entry points, if that may gain."""
         self.call: Callable[..., Any] = operator.call
         """Calls its first argument. Once the work is known to be large, NumPy's own arrays come from the pool."""
-        self.players: list[CompiledReplay] = []
-        self._compiled: dict[CompiledReplay, _Candidate] = {}
-        self._candidates: list[_Candidate] = []
-        self._calls = self._unrecorded_calls = self._wasted_recordings = 0
-        self._trials, self._idle = costs.Trials(), frozenset[int]()
 
-    def reset_backoff(self) -> None:
-        """The work has grown, though the arguments have not."""
-        self.plain_calls, self.probe = 0, None
+        self.state, self.ledger, self.replays = TRACED, history.ledger, Replays(history.any_length)
+        self.obstacle = ""
+        """Why the latest recording cannot be replayed, with the file and line."""
+        self.native: Any = None
+        self._backend, self._history, self._is_forced = backend, history, backend != "auto"
+        self._fallback = TRACED
+        """How a call runs if no compiled code serves it."""
+        self._trial: Trial | None = None
+        self._calls, self._rest = 0, (0, 0.0)
+        """The second is how many calls were last left to `Fused.__call__`, and when."""
+        self._seconds: dict[State, float] = {}
+        """The latest time of a call in each state."""
+        self._recordings, self._trials = Backoff(), Backoff()
+        self._next_recording = 0.0, True
+        """Its predicted cost, and whether it is likely to be replayed."""
+        self._untraced: set[Hashable] = set()
+        self._longest_native_call, self._is_native_hopeful = 0.0, True
+        """Calls that take less time are tried in native code, once they have added up to a compile."""
 
     @uncounted
-    def run(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
-        """A call that the quick paths of `Fused.__call__` have not served."""
-        plain = functools.partial(_plain, functools.partial(self.call, fused.__wrapped__), arguments, keywords, tensors)
+    def run(self, call: Invocation) -> Any:
         if not _can_trace():
-            return plain(loader.failure or "this Python cannot be traced")
-        if self.backend == "numpy" and not tensors:
-            return plain("")
-        if self.backend == "auto" and are_lines_watched():
-            return plain("a debugger, a line profiler or coverage is watching")
-        if profiling.active and (result := self.replay(arguments, keywords, tensors)) is not MISS:
+            return self._original(call, loader.failure or "this Python cannot be traced")
+        if self._backend == "numpy" and not call.tensors:
+            return self._original(call, "")
+        if not self._is_forced and are_lines_watched():
+            return self._original(call, "a debugger, a line profiler or coverage is watching")
+        self._calls += 1
+        if self._is_forced or call.tensors:
+            return self._run_untimed(call)
+        self._credit_rest()
+        is_waiting = self._compile_replay(call)
+        self._challenge_with_native(call)
+        state = self._choose(call)
+        if state in (REPLAYED, NATIVE) and (result := self._timed(state, call)) is not MISS:
             return result
-        if self.plain_calls <= 0:
-            self._calls += 1
-            if self._candidates:
-                # Writing a replay's source changes its recording, so only one thread may.
-                with locks.building, interrupts.in_imports():
-                    promoted = self._promote(arguments, keywords, may_wait=not tensors)
-                if promoted and (result := self._play(promoted, arguments, keywords, tensors)) is not MISS:
-                    return result
-        if self.plain_calls > 0:
-            self.plain_calls -= 1
-            return plain("it gains nothing from tracing at this size")
-        if (result := self._at_any_length(arguments, keywords)) is not MISS:
-            return result
-        if self.backend != "auto" or tensors:
-            return self._trace(fused, arguments, keywords, tensors).result
-        return self._timed(fused, arguments, keywords, plain)
+        if self._trial and state is self._trial.holder and state in (PLAIN, TRACED):
+            return self._timed(state, call)
+        return self._run_uncompiled(call, is_waiting)
 
-    # Replay
-
-    def replay(self, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
-        """The result of the first player whose guards hold, or `MISS`."""
-        for player in self.players:
-            if (result := self._play(player, arguments, keywords, tensors)) is not MISS:
+    @uncounted
+    def _run_untimed(self, call: Invocation) -> Any:
+        """With a named back end, or on tensors, a call is replayed if it can be and otherwise traced."""
+        compiled, is_waiting = self.replays.compiled, self._compile_replay(call)
+        if self.replays.compiled is not compiled or profiling.active:
+            if (result := self.replays.play(*call[1:])) is not MISS:
                 return result
-        return MISS
+        if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
+            return result
+        records = self._calls > self._recordings.due and self._backend != "numpy" and not is_waiting
+        return self._trace(call, records)
 
-    def _play(self, player: CompiledReplay, arguments: Any, keywords: Any, tensors: Tensors | None) -> Any:
-        candidate = self._compiled.get(player)
-        if not candidate or (
-            tensors and candidate.written_tensors and candidate.replay.fits(arguments, keywords) is MISS
+    @uncounted
+    def _run_uncompiled(self, call: Invocation, is_waiting: bool) -> Any:
+        if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
+            return result
+        arrays, size, churn = call.arrays, call.size, self._history.churn
+        if churn.forbids_planning(tuple([each.shape for each in arrays]), size):
+            self._choose_allocator(int(churn.work_per_item * size))
+            return self._plain(call, "its arguments have other shapes on every call")
+        if not is_waiting and self._is_recording_due():
+            return self._trace(call, records=True)
+        if self._fallback is TRACED and self._trials.failures and self._calls > self._trials.due and not self._trial:
+            self._trial = Trial(TRACED, PLAIN)
+        return self._timed(TRACED if self._trial and self._trial.challenger is TRACED else self._fallback, call)
+
+    def _is_recording_due(self) -> bool:
+        if (
+            self._calls <= self._recordings.due
+            or self.state is NATIVE
+            or (self._trial and self._trial.challenger is not REPLAYED)
         ):
-            return MISS
-        if tensors and candidate.written_tensors:
-            tensors.mark(candidate.written_tensors)
-        return _profiled(player, candidate.replay)(arguments, keywords)
+            return False
+        return (self._fallback is TRACED and not self._next_recording[0]) or self.ledger.allows(*self._next_recording)
 
-    def _at_any_length(self, arguments: Any, keywords: Any) -> Any:
-        replays = self._shared.any_length
-        for replay, player in replays:
-            if player is None:
-                with locks.building, interrupts.in_imports():
-                    if (replay, None) not in replays or not (player := _compiled(replay, arguments, keywords)):
-                        continue
-                    replays[replays.index((replay, None))] = replay, player
-            if (result := _profiled(player, replay)(arguments, keywords)) is not MISS:
-                return result
-        return MISS
+    # Changes of state
 
-    def _promote(self, arguments: Any, keywords: Any, may_wait: bool) -> CompiledReplay | None:
-        """Compile the recording that fits this call, if there is one and it has come often enough.
+    def _choose(self, call: Invocation) -> State:
+        if not (trial := self._trial):
+            return self.state
+        if profiling.active:
+            return trial.challenger
+        # The plain function is timed against a replay only on calls that the replay would have served.
+        return REPLAYED if trial.challenger is REPLAYED and not self.replays.fit(call) else trial.turn
 
-        A call on tensors is traced rather than run plain, and any replay beats a trace, so `may_wait` is false for it.
-        """
-        for candidate in reversed(self._candidates):
-            is_forced = self.backend != "auto"
-            try:
-                if not (is_forced or policy.is_worth_planning(candidate.work, self._calls)):
-                    continue
-                if candidate.replay.fits(arguments, keywords) is MISS:
-                    continue
-                if may_wait and not (is_forced or candidate.replay.is_worth_compiling(self._calls)):
-                    self._run_plain_for(self._calls)
-                    return None
-                player = candidate.replay.compiled()
-            except (Refusal, MemoryError):  # There can be no generated code.
-                self._candidates, self._unrecorded_calls = [], costs.CALLS_BETWEEN_TRIALS
-                return None
-            self._candidates = [each for each in self._candidates if each is not candidate]
-            return self._install(player, candidate)
-        return None
+    def _begin(self, trial: Trial) -> None:
+        self._trial, self.players = trial, []
 
-    def _install(self, player: CompiledReplay, candidate: _Candidate) -> CompiledReplay | None:
-        compiled = [(player, candidate), *self._compiled.items()][:_MOST_PLAYERS]
-        self._wasted_recordings = 0
-        # A guard on an array's values comes after some of the work, which is lost whenever it fails.
-        if sum(each.replay.is_speculative for _, each in compiled) > _MOST_SPECULATIVE:
-            compiled = [pair for pair in compiled if not pair[1].replay.is_speculative]
-            self._unrecorded_calls = costs.CALLS_BETWEEN_TRIALS
-        self._compiled = dict(compiled)
-        self.players = list(self._compiled)
-        return player
+    def _enter(self, state: State, call: Invocation | None = None) -> None:
+        self.state, self._trial, self.players = state, None, []
+        if state is REPLAYED:
+            self.players = list(self.replays.compiled)
+            if call and self._could_native_win():
+                self.players = [_expiring(each, self._leave_calls(_LONGEST_REST)) for each in self.players]
+        elif state is NATIVE and call:
+            size = 2 * max([each.size for each in call.arrays], default=0)
+            self.players = [self.native.player(self._leave_calls(_NATIVE_REST), size)]
 
-    def _run_plain_for(self, calls: int) -> None:
-        self.plain_calls = calls
-        self._calls += calls
+    def _start_again(self) -> None:
+        """The work has grown, though the arguments have not."""
+        self._recordings, self._trials, self.replays.candidates = Backoff(), Backoff(), []
+        self._next_recording, self._fallback = (0.0, True), TRACED
+        if self.state is PLAIN:
+            self._enter(TRACED)
+
+    def _decide(self, trial: Trial, winner: State, call: Invocation) -> None:
+        if trial.challenger is TRACED:
+            self._fallback = winner
+            self._trials.postpone(self._calls, first=1024)
+            winner = REPLAYED if self.replays.compiled else winner
+        elif trial.challenger is REPLAYED and winner is not REPLAYED:
+            self.replays.compiled, self._fallback = {}, PLAIN
+            self._recordings.postpone(self._calls, first=1 << 12)
+            self._next_recording = self.ledger.spent, False
+        self._enter(winner, call)
+
+    def _compile_replay(self, call: Invocation) -> bool:
+        """Compile the recording that fits this call, if it would repay that. Returns whether one has to wait."""
+        replays, compiled = self.replays, self.replays.compiled
+        if self.state is NATIVE or (self._trial and self._trial.challenger is NATIVE):
+            return True
+        for candidate in reversed(replays.candidates):
+            if not (self._is_forced or candidate.would_repay(self._calls, self.ledger, bool(call.tensors))):
+                return True
+            with self.ledger.spending():
+                is_sound = replays.compile(candidate, call)
+            if replays.compiled is not compiled or not is_sound:
+                self._recordings = Backoff()
+                if not is_sound:
+                    self._recordings.postpone(self._calls, first=1 << 12)
+                if self.state is REPLAYED or self._is_forced or call.tensors or not self._history.is_timed:
+                    self._enter(REPLAYED)
+                elif replays.compiled:
+                    self._begin(Trial(REPLAYED, PLAIN))
+                break
+        return False
+
+    def _could_native_win(self) -> bool:
+        least = _SHORTEST_RIVALLED_REPLAY if self.state is REPLAYED else 0.0
+        return least < self._seconds.get(self.state, math.inf) < self._longest_native_call and self.state is not TRACED
+
+    def _challenge_with_native(self, call: Invocation) -> None:
+        if self._trial or not self._could_native_win():
+            return
+        own = Ledger()
+        own.taken = self._calls * self._seconds[self.state]
+        if not own.allows(compiling.predicted_cost(), self._is_native_hopeful):
+            return
+        self._longest_native_call, function = 0.0, call.fused.__wrapped__
+        with self.ledger.spending():
+            unit = module("loops").unit_of(function, call.fused._owner)
+            self.native = module("whole_calls").NativeCall(function, unit, tuple(call.keywords))
+            if self.native.compile(call.arguments, call.keywords):
+                self._begin(Trial(NATIVE, self.state))
+
+    # Running and timing
+
+    def _leave_calls(self, most: int) -> int:
+        """How many calls `Fused.__call__` serves before one is timed again."""
+        affordable = _LONGEST_REST_SECONDS / self._seconds.get(self.state, 1.0) if self._history.is_timed else most / 16
+        self._rest = (calls := int(min(most, self._calls, affordable))), clock.running()
+        return calls
+
+    def _credit_rest(self) -> None:
+        (calls, since), self._rest = self._rest, (0, 0.0)
+        calls, self.plain_calls = calls - max(self.plain_calls, 0), 0
+        if calls > 0:
+            self._calls += calls
+            seconds = self._seconds.get(self.state, 0.0)
+            self._credit(min(calls * seconds, clock.running() - since), calls * self._seconds.get(PLAIN, seconds))
+
+    def _credit(self, seconds: float, plain_seconds: float) -> None:
+        self.ledger.taken += seconds
+        self.ledger.saved += max(plain_seconds - seconds, 0.0)
+
+    @uncounted
+    def _timed(self, state: State, call: Invocation) -> Any:
+        run = self._ways[state](self, call)
+        started, result = clock.running(), None
+        try:
+            result = run()
+            return result
+        finally:
+            if result is not MISS:
+                self._note(state, max(clock.running() - started, 1e-9), call)
+            elif state is NATIVE:
+                self._note_native_miss(call)
+
+    def _note(self, state: State, seconds: float, call: Invocation) -> None:
+        before, self._seconds[state] = self._seconds.get(state, math.inf), seconds
+        self._credit(seconds, self._seconds.get(PLAIN, seconds))
+        if trial := self._trial:
+            if state is REPLAYED and trial.challenger is REPLAYED and self._is_clearly_quick(seconds):
+                self._decide(trial, REPLAYED, call)
+            elif state in (trial.challenger, trial.holder) and not profiling.active:
+                if winner := trial.note(state, seconds + _LOOK_AT_ARGUMENTS * (state is PLAIN), call.size):
+                    self._decide(trial, winner, call)
+        elif state is PLAIN:
+            has_grown = self._history.is_timed and seconds > max(_GROWTH * before, _SHORT_CALL)
+            if has_grown and self.ledger.allows(self._next_recording[0]):
+                self._start_again()
+            else:
+                self.plain_calls = self._leave_calls(_LONGEST_REST)
+            call.fused._is_idle = self._calls > _CALLS_IN_VAIN and self.state is PLAIN and seconds < _SHORT_CALL / 16
+        elif state is self.state and state is not TRACED:
+            if state is NATIVE and self.native.runner.learn():
+                self._note_native_miss(call)
+            else:
+                self._enter(state, call)
+
+    def _is_clearly_quick(self, seconds: float) -> bool:
+        work = next(iter(self.replays.compiled.values())).work if self.replays.compiled else 0
+        return is_worth_planning(work, 1) and seconds < work * _SLOWEST_KERNEL
+
+    def _note_native_miss(self, call: Invocation) -> None:
+        """Compile for these arguments too, or else go back to the state before."""
+        with self.ledger.spending():
+            has_compiled = self.ledger.allows(compiling.predicted_cost()) and self.native.compile(*call[1:3])
+        if not has_compiled:
+            self._enter(REPLAYED if self.replays.compiled else self._fallback)
+
+    def _as_plain(self, call: Invocation) -> Callable[[], Any]:
+        return self._prepared(call, "it gains nothing from tracing at this size")
+
+    def _as_traced(self, call: Invocation) -> Callable[[], Any]:
+        return functools.partial(self._trace, call, False)
+
+    def _as_replayed(self, call: Invocation) -> Callable[[], Any]:
+        if len(players := [*self.replays.compiled]) == 1 and not profiling.active:
+            return functools.partial(players[0], call.arguments, call.keywords)
+        return functools.partial(self.replays.play, *call[1:])
+
+    def _as_native(self, call: Invocation) -> Callable[[], Any]:
+        profiling.note("jit")
+        return functools.partial(self.native.player(1, sys.maxsize), call.arguments, call.keywords)
+
+    _ways = {PLAIN: _as_plain, TRACED: _as_traced, REPLAYED: _as_replayed, NATIVE: _as_native}  # noqa: RUF012
+
+    def _prepared(self, call: Invocation, reason: str) -> Callable[[], Any]:
+        """The plain function, with entry points at its loops if those may gain."""
+        profiling.note("numpy", reason)
+        function, unit = call.fused.__wrapped__, _unit_of(call)
+        self.unit = unit if unit and unit.may_gain else None
+        function = unit.with_entry_points(function) if self.unit else function
+        return functools.partial(self.call, function, *call.arguments, **call.keywords)
+
+    @uncounted
+    def _plain(self, call: Invocation, reason: str) -> Any:
+        return self._prepared(call, reason)()
+
+    @uncounted
+    def _original(self, call: Invocation, reason: str) -> Any:
+        profiling.note("numpy", reason)
+        if call.tensors:
+            call.tensors.before_foreign_code()
+        return self.call(call.fused.__wrapped__, *call.arguments, **call.keywords)
 
     # Tracing
 
     @uncounted
-    def _timed(self, fused: FusedBase, arguments: Any, keywords: Any, plain: Callable[[str], Any]) -> Any:
-        """Trace a call, or time the plain function against tracing; and decide how the next calls run."""
-        arrays = [each for each in (*arguments, *keywords.values()) if type(each) is np.ndarray]
-        size = sum([each.size for each in arrays]) or 1
-        if self._novelty.forbids_planning(tuple([each.shape for each in arrays]), size):
-            self._choose_allocator(int(self._novelty.work_per_item * size))
-            return plain("its arguments have other shapes on every call")
-        trials, before, started = self._trials, (counters.misses, counters.compiles), time.perf_counter()
-        if trials.wants_plain and not profiling.active:
-            result = plain("")
-            self._run_plain_for(trials.note_plain(time.perf_counter() - started, size))
-            return result
-        result, journal, was_recorded, is_replayable = self._trace(fused, arguments, keywords, None)
-        if policy.is_worth_planning(journal.work, 1):
-            self._novelty.work_per_item = journal.work / size
-        plans, compiles = counters.misses - before[0], counters.compiles - before[1]
-        if is_replayable and self._wasted_recordings <= 1:
-            if candidates := self._candidates:  # Another thread may have compiled it already.
-                self._run_plain_for(max(costs.repeats_to_repay(candidates[-1].work) - self._calls - 1, 0))
-            return result
-        steps = journal.steps + journal.statements
-        verdict = False if journal.has_given_up else costs.is_worth_tracing(journal.work, steps, plans)
-        if verdict is False and not journal.helpers:
-            self._run_plain_for(costs.CALLS_BETWEEN_TRIALS)
-        elif not (verdict or profiling.active):
-            seconds, is_warm_up = time.perf_counter() - started, bool(was_recorded or compiles)
-            self._run_plain_for(trials.note_traced(seconds, size, steps, is_warm_up))
-        return result
-
-    @uncounted
-    def _trace(self, fused: FusedBase, arguments: Any, keywords: Any, tensors: Tensors | None) -> _Traced:
-        self._unrecorded_calls -= 1
-        is_waiting = self._candidates and not policy.is_worth_planning(self._candidates[-1].work, self._calls)
-        records = self._unrecorded_calls < 0 and self.backend != "numpy" and not (tensors and is_waiting)
+    def _trace(self, call: Invocation, records: bool) -> Any:
+        tracing = module("tracing")
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         recorder = module("replay.recorder").Recorder() if records else None
         if records:
-            journal.survey = module("trace.journal").Survey()
-        elif not tensors:
-            journal.idle = self._idle
+            self._untraced = set()
+        ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
+        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._untraced)
+        started, plans = clock.running(), counters.misses
         try:
-            result = self.call(
-                module("tracing").run, fused, arguments, keywords, self.backend, journal, recorder, tensors
-            )
+            return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
         finally:
+            seconds = clock.running() - started
             if hasattr(journal, "parts"):
                 journal.clock()
                 profiling.note_parts(journal.parts)
             profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-        if records:
-            self._idle = journal.survey.idle()
-        is_large = self._choose_allocator(journal.work + journal.work_in_numpy)
-        if recorder and not is_large and self.backend == "auto":
-            self.probe = module("replay.compiler").probe(recorder.recording)
-        return _Traced(result, journal, records, bool(recorder and self._keep(recorder.recording, journal, tensors)))
+            self._choose_allocator(journal.work + journal.work_in_numpy)
+            if recorder:
+                self._keep(recorder.recording, journal, limits, call, seconds)
+            if not (self._is_forced or call.tensors):
+                self._judge(journal, call, seconds, counters.misses - plans)
 
-    def _choose_allocator(self, work: int) -> bool:
-        """Gives whether the work is large."""
-        is_large = policy.is_worth_planning(work, 1)
-        self.call = loader.runtime.pooled if is_large and loader.runtime else operator.call
-        return is_large
+    def _choose_allocator(self, work: int) -> None:
+        self.call = loader.runtime.pooled if loader.runtime and is_worth_planning(work, 1) else operator.call
 
-    def _keep(self, recording: Any, journal: Any, tensors: Tensors | None) -> bool:
-        """Whether the recording is a candidate for replay. Each one that is never replayed delays the next more."""
-        is_useful = not recording.obstacle and journal.statements > 0
-        self._wasted_recordings += 1
-        doublings = self._wasted_recordings - _MOST_CANDIDATES if is_useful else self._wasted_recordings + 2
-        self._unrecorded_calls = min(4 << min(doublings, 16), costs.CALLS_BETWEEN_TRIALS) if doublings >= 0 else 0
-        if is_useful:
-            work = journal.work + journal.statements * policy.WORTH_OF_A_CALL
-            candidate = _Candidate(
-                module("replay.compiler").Replay(recording), work, frozenset(tensors.written if tensors else ())
-            )
-            if self.backend != "onednn" and (replay := module("replay.lengths").for_any_length(recording)):
-                compiled = [pair for pair in self._shared.any_length if pair[1]]
-                self._shared.any_length = [*compiled[1 - _MOST_CANDIDATES :], (replay, None)]
-            self._candidates = [*self._candidates[1 - _MOST_CANDIDATES :], candidate]
-        return is_useful
+    def _keep(self, recording: Any, journal: Any, limits: Limits, call: Invocation, seconds: float) -> None:
+        """Each recording that is never replayed delays the next more."""
+        counts, self.obstacle = journal.counts(), recording.obstacle
+        cost = min(seconds, counts.steps * costs.RECORDING_A_STEP)
+        self.ledger.spent += cost
+        self.ledger.taken += seconds - cost
+        if is_useful := not recording.obstacle and journal.statements > 0:
+            self.replays.add(recording, journal, call, self._backend != "onednn")
+        is_hopeful = is_useful or (limits.wanted > 0 and not any(loop.runner for loop in self._crossed()))
+        self._recordings.postpone(self._calls, *((MOST_CANDIDATES - 1, 4) if is_hopeful else (0, 32)))
+        is_large = costs.is_large(journal.work, counts.steps)
+        self._next_recording = (limits.wanted or (0.0 if is_large else cost)), is_hopeful
+
+    def _crossed(self) -> list[Any]:
+        """The loops that have left the trace."""
+        return [loop for each in list(self._untraced) if (loop := module("loops").behind(getattr(each, "entry", None)))]
+
+    def _judge(self, journal: Any, call: Invocation, seconds: float, plans: int) -> None:
+        """Decide from a traced call how the calls that no compiled code serves should run."""
+        counts, unit = journal.counts(), _unit_of(call)
+        self._is_native_hopeful = not counts.opaque_calls
+        if unit and self._history.is_timed and not (self.native or is_worth_planning(journal.work, 1)):
+            # On Python 3.11 a comprehension has a frame of its own, which native code can enter only from outside.
+            has_comprehension = any(loop.is_comprehension for loop in self._crossed())
+            self._longest_native_call = math.inf if has_comprehension else _SHORT_CALL
+        if is_worth_planning(journal.work, 1):
+            self._history.churn.work_per_item = journal.work / call.size
+        verdict = costs.is_worth_tracing(counts.work, counts.steps, plans)
+        if not self._history.is_timed:
+            verdict = counts.work >= max(counts.steps, 8) * costs.WORTH_OF_A_STEP
+        elif not verdict and any(not (loop.reason or (unit and unit.leads_to(loop))) for loop in self._crossed()):
+            # Only a trace reaches that loop's entry point.
+            is_native = any(loop.state is NATIVE for loop in self._crossed())
+            verdict = (is_native or counts.steps * costs.TRACING_A_STEP < seconds / 8) or verdict
+        if verdict is None:
+            if not (self._trial or self._trials.failures or self.replays.candidates or self.replays.compiled):
+                self._trial = Trial(TRACED, PLAIN)
+            return
+        self._fallback = TRACED if verdict else PLAIN
+        if self._trial and self._trial.challenger is TRACED:
+            self._trial = None
+        if self.state in (PLAIN, TRACED):
+            self.state = self._fallback
 
 
-def _compiled(replay: Replay, arguments: Any, keywords: Any) -> CompiledReplay | None:
-    try:
-        return None if replay.fits(arguments, keywords) is MISS else replay.compiled()
-    except (Refusal, MemoryError):  # There can be no generated code.
-        return None
-
-
-def _profiled(player: CompiledReplay, replay: Replay) -> CompiledReplay:
-    profiling.note(replay.backend, replay.reason)
-    return replay.with_timers(module("report.timeline").timer) if profiling.active else player
+def _unit_of(call: Invocation) -> Any:
+    """The loops of the fused function itself, if it is a plain Python function."""
+    function = call.fused.__wrapped__
+    return module("loops").unit_of(function, call.fused._owner) if module("helpers").can_be_copied(function) else None
 
 
 @uncounted
-def _plain(function: Callable[..., Any], arguments: Any, keywords: Any, tensors: Tensors | None, reason: str) -> Any:
-    profiling.note("numpy", reason)
-    if tensors:
-        tensors.before_foreign_code()
-    return function(*arguments, **keywords)
+def _expiring(player: CompiledReplay, calls: int) -> CompiledReplay:
+    ticks = iter(range(calls, 0, -1))
+    return lambda arguments, keywords: player(arguments, keywords) if next(ticks, 0) else MISS
 
 
 @functools.cache
@@ -297,10 +427,3 @@ def _is_known_python() -> bool:
 def _can_trace() -> bool:
     """Where there can be no kernels, or nothing more can be imported, the plain function runs."""
     return _is_known_python() and not loader.failure and not sys.is_finalizing()
-
-
-@functools.cache
-def module(name: str) -> Any:
-    """A part of the tracer. It is imported on first use, to keep `import onepass` quick."""
-    with locks.building, interrupts.in_imports():
-        return importlib.import_module(f"onepass.fusion.{name}")

@@ -9,8 +9,9 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.journal import Journal
-from onepass.fusion.trace.state import Trace, current, given_up
-from onepass.fusion.tracer import calls
+from onepass.fusion.trace.state import Trace, current
+from onepass.fusion.tracer import calls, hooks
+from onepass.policy.limits import Limits
 from onepass.support.frames import uncounted
 
 
@@ -19,7 +20,7 @@ def run(
     fused: FusedBase,
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
-    backend: str,
+    limits: Limits,
     journal: Journal,
     recorder: Recorder | None,
     tensors: Tensors | None,
@@ -28,9 +29,9 @@ def run(
     module = str(getattr(function, "__module__", ""))
     code = getattr(function, "__code__", None)
     site = Site(getattr(code, "co_filename", "<fused>"), getattr(code, "co_firstlineno", 1), module if code else "")
-    trace = Trace(fused, backend, journal, recorder, tensors)
+    trace = Trace(fused, hooks, limits, journal, recorder, tensors)
     trace.keeper.arguments.update(map(id, (*arguments, *keywords.values())))
-    tokens = current.set(trace), given_up.set(None)
+    token = current.set(trace)
     try:
         if recorder:
             recorder.note_given(function, arguments, keywords)
@@ -44,8 +45,7 @@ def run(
             raise earlier from earlier.__cause__
         raise
     finally:
-        current.reset(tokens[0])
-        given_up.reset(tokens[1])
+        current.reset(token)
         trace.failure = None  # Its traceback leads back to the trace.
         if recorder:
             recorder.close()

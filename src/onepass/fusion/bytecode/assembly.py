@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode
@@ -21,6 +21,11 @@ class Catch(NamedTuple):
     label: Label
     pushes_offset: bool
     depth: int
+
+
+def plain_attribute(name: str) -> tuple[str, Any]:
+    """The instruction that loads an attribute, and its argument."""
+    return "LOAD_ATTR", (False, name) if _VERSION >= (3, 12) else name
 
 
 class Assembler:
@@ -41,6 +46,14 @@ class Assembler:
     def add(self, name: str, argument: Any = UNSET) -> None:
         self._enter(self.catch)
         self._items.append(Instr(name, argument, location=self.location))
+
+    def extend(self, items: Iterable[Instr | Label]) -> None:
+        """Add instructions that have been made already, with the labels between them."""
+        self._enter(self.catch)
+        for each in items:
+            if isinstance(each, Instr):
+                each.location = self.location
+            self._items.append(each)
 
     def _enter(self, catch: Catch | None) -> None:
         if self._open and self._open[0] != catch:
@@ -64,7 +77,13 @@ class Assembler:
 
     def attribute(self, owner: object, name: str) -> None:
         self.add("LOAD_CONST", owner)
-        self.add("LOAD_ATTR", (False, name) if _VERSION >= (3, 12) else name)
+        self.add(*plain_attribute(name))
+
+    def apply(self, function: Callable[[Any], object]) -> None:
+        """Replace the top of the stack by what a function returns for it. It is passed as a method's `self` is."""
+        self.add("LOAD_CONST", function)
+        self.add("SWAP", 2)
+        self.call(0)
 
     def callee(self) -> None:
         """Turn the top of the stack into the two slots with which a call starts."""

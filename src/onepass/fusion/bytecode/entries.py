@@ -8,12 +8,12 @@ from __future__ import annotations
 import inspect
 import types
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from bytecode import Instr, Label
 
-from onepass.fusion.bytecode.assembly import Assembler, Catch
+from onepass.fusion.bytecode.assembly import Assembler, Catch, plain_attribute
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Region, Way
 from onepass.fusion.bytecode.flow import NULL, Flow, Loop
 from onepass.fusion.bytecode.steps import LOOP_ENDING, LOOP_SLOTS
@@ -36,37 +36,46 @@ class EntryPoint(Protocol):
         """
 
 
-def with_entry_points(flow: Flow, entries: Mapping[int, EntryPoint]) -> types.CodeType:
-    """`entries` has one for each loop, by its head."""
-    writer = _Writer(flow, entries)
-    writer.write_body(0)
+class Entries(NamedTuple):
+    """What an unhooked copy of some code consults."""
+
+    loops: Mapping[int, EntryPoint]
+    """One for each loop, by its head."""
+    helpers: Collection[str]
+    """The globals and methods whose calls go through `stand_in`."""
+    stand_in: Callable[[Any], Any]
+    """Given a callable, returns what to call in its place."""
+
+
+def with_entry_points(flow: Flow, entries: Entries) -> types.CodeType:
+    writer = Writer(flow, entries)
+    writer.write_unhooked(range(len(flow.instructions)))
     return writer.finish(writer.stack_size)
 
 
-def resuming(region: Region, entries: Mapping[int, EntryPoint]) -> types.CodeType:
+def resuming(region: Region, entries: Entries) -> types.CodeType:
     """The same for a region that is a whole function, but it takes an exit's tuple and goes on from there."""
     flow = region.flow
-    writer, parameter = _Writer(flow, entries), (*flow.listing.argnames, ".exit")[0]  # `super()` reads the first one.
+    writer, parameter = Writer(flow, entries), (*flow.listing.argnames, ".exit")[0]  # `super()` reads the first one.
     for place in range(flow.start):
         writer.write(place, writer.labels)
     writer.variable("LOAD", parameter)
     writer.variable("DELETE", parameter)
     writer.write_exits(region)
-    writer.write_body(flow.start)
+    writer.write_unhooked(range(flow.start, len(flow.instructions)))
     flags = flow.listing.flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     signature = {"argnames": [parameter], "argcount": 1, "posonlyargcount": 0, "kwonlyargcount": 0, "flags": flags}
     return writer.finish(writer.stack_size, **signature)
 
 
-class _Writer(Assembler):
-    def __init__(self, flow: Flow, entries: Mapping[int, EntryPoint]) -> None:
+class Writer(Assembler):
+    def __init__(self, flow: Flow, entries: Entries) -> None:
         super().__init__(flow)
         self.entries = entries
         self.labels: dict[int, Label] = defaultdict(Label)
         """By place. For a loop's head, this is the entry point."""
-        self._heads = {head: Label() for head in entries}
+        self._heads = {head: Label() for head in entries.loops}
         """The instruction that follows each entry point."""
-        self._stubs = {head: Label() for head in entries}
         names = flow.named(flow.stacks, ("load", "store", "cell", "delete"))
         self.stack_size = flow.code.co_stacksize + len({*names, *flow.variables}) + 8
 
@@ -79,33 +88,75 @@ class _Writer(Assembler):
     def write(self, place: int, labels: Mapping[int, Label]) -> None:
         instruction: Instr = self.flow.instructions[place]
         self.at(place)
-        if instruction.name == "GET_ITER" and LOOP_SLOTS > 1:
-            # Python 3.15 goes through a list with an index that no hook can be shown, unless it is given an iterator.
-            self.add("LOAD_CONST", iter)
-            self.add("SWAP", 2)
-            self.call(0)
-        self.add(instruction.name, labels[self.flow.targets[place]] if instruction.has_jump() else instruction.arg)
+        if instruction.name == "GET_ITER":
+            self.make_iterator()
+        if self._loads_helper(place):
+            action, name = self.flow.steps[place][0]
+            self.add(*(("LOAD_GLOBAL", (False, name)) if action == "global" else plain_attribute(name)))
+            self.apply(self.entries.stand_in)
+            self.callee()
+        else:
+            self.add(instruction.name, labels[self.flow.targets[place]] if instruction.has_jump() else instruction.arg)
 
-    def write_body(self, start: int) -> None:
-        for place in range(start, len(self.flow.instructions)):
-            self.mark(self.labels[place])
-            if entry := self.entries.get(place):
-                self.at(place)
-                self.add("LOAD_CONST", next)
-                self.callee()
-                self.attribute(entry, "ticks")
-                self.add("LOAD_CONST", None)
-                self.call(2)
-                self.jump_if("NONE", self._stubs[place])
-                self.mark(self._heads[place])
-            self.write(place, self.labels)
-        for entry in self.entries.values():
-            self._write_stub(entry)
+    def make_iterator(self) -> None:
+        """Python 3.15 goes through a list with an index that no hook can be shown, unless it is given an iterator."""
+        if LOOP_SLOTS > 1:
+            self.apply(iter)
+
+    def _loads_helper(self, place: int) -> bool:
+        steps = self.flow.steps[place]
+        is_callee = len(steps) > 1 and steps[0].action in ("global", "attribute") and place in self.flow.stacks
+        return is_callee and steps[0].argument in self.entries.helpers and self.flow.is_called(place)
+
+    def write_unhooked(self, places: Sequence[int]) -> None:
+        """Copy some places, with an entry point at each loop's head among them."""
+        stubs = {head: Label() for head in self._heads}
+        self._write_copy({place: self.labels[place] for place in places}, stubs)
+        for head, stub in stubs.items():
+            self.mark(stub)
+            self._write_stub(self.entries.loops[head])
+
+    def write_loop(self, loop: Loop, outside: Mapping[int, Label]) -> None:
+        """Go on at a loop's head in an unhooked copy of it. Control leaves it for the labels `outside`."""
+        places = self.flow.extent(loop)
+        self.labels = defaultdict(Label, {**outside, **{place: Label() for place in places}})
+        self._heads = {place: Label() for place in places if place in self.entries.loops}
+        self.jump(self.labels[loop.head])
+        self.write_unhooked(places)
+
+    def _write_copy(self, inside: Mapping[int, Label], stubs: Mapping[int, Label]) -> None:
+        """The copy keeps the order of the places, and so the direction of each jump."""
+        flow, ways_out = self.flow, dict[int, Label]()
+        for place, label in inside.items():
+            self.mark(label)
+            if place in stubs:
+                self._write_tick(place, stubs[place])
+            if (target := flow.targets.get(place)) is not None and target not in inside:
+                self.write(
+                    place, {target: ways_out.setdefault(target, Label()) if target > place else self.labels[target]}
+                )
+            else:
+                self.write(place, inside)
+            if not flow.instructions[place].is_final() and place + 1 not in inside and place in flow.stacks:
+                self.jump(self.labels[place + 1])
+        self.catch = None
+        for target, label in ways_out.items():
+            self.mark(label)
+            self.jump(self.labels[target])
+
+    def _write_tick(self, head: int, stub: Label) -> None:
+        self.at(head)
+        self.add("LOAD_CONST", next)
+        self.callee()
+        self.attribute(self.entries.loops[head], "ticks")
+        self.add("LOAD_CONST", None)
+        self.call(2)
+        self.jump_if("NONE", stub)
+        self.mark(self._heads[head])
 
     def _write_stub(self, entry: EntryPoint) -> None:
         region, plain, declined = entry.region, Label(), Label()
         assert region.loop
-        self.mark(self._stubs[region.start])
         self.at(region.start)
         if is_innermost := not self.flow.inner_loops(region.loop):
             self.attribute(entry, "is_plain")
@@ -200,24 +251,9 @@ class _Writer(Assembler):
         return None
 
     def _write_plain_copy(self, loop: Loop) -> None:
-        """The copy keeps the order of the places, and so the direction of each jump."""
         flow = self.flow
         last = max(each for each in flow.predecessors[loop.head] if each in loop.body)
         places = [each for each in range(loop.head, last + 1) if each in loop.body]
         # A `for` loop skips the instructions at its end when it runs out, so they have to follow its label directly.
         ending = range(end := flow.targets[loop.head], end + LOOP_ENDING) if loop.slots else ()
-        inside, ways_out = {each: Label() for each in (*places, *ending)}, dict[int, Label]()
-        for place in (*places, *ending):
-            self.mark(inside[place])
-            if (target := flow.targets.get(place)) is not None and target not in inside:
-                self.write(
-                    place, {target: ways_out.setdefault(target, Label()) if target > place else self.labels[target]}
-                )
-            else:
-                self.write(place, inside)
-            if not flow.instructions[place].is_final() and place + 1 not in inside:
-                self.jump(self.labels[place + 1])
-        self.catch = None
-        for target, label in ways_out.items():
-            self.mark(label)
-            self.jump(self.labels[target])
+        self._write_copy({each: Label() for each in (*places, *ending)}, {})

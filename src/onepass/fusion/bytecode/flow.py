@@ -126,6 +126,26 @@ class Flow:
     def outer_loops(self, loop: Loop) -> list[Loop]:
         return [each for each in self.loops.values() if each is not loop and loop.head in each.body]
 
+    def extent(self, loop: Loop) -> list[int]:
+        """A loop's places, and those on the ways out of it until the stack is as it was before the loop."""
+        base, found = len(self.stacks[loop.head]) - loop.slots, set(loop.body)
+        for place in (todo := list(found)):
+            depths = {each: len(self.stacks[each]) for each in self.onward(place)}
+            if handler := self.handlers[place]:
+                depths[handler.place] = handler.depth
+            todo += (further := [each for each, depth in depths.items() if depth > base and each not in found])
+            found.update(further)
+        return sorted(found)
+
+    def is_called(self, place: int) -> bool:
+        """Whether what an instruction loads, together with the null for a call, is used for nothing but that call."""
+        depth = len(self.stacks[place + 1])
+        for each in range(place + 1, len(self.instructions) - 1):
+            after = len(self.stacks.get(each + 1, ""))
+            if after <= depth and self.steps[each] and each not in self.targets:
+                return after < depth and self.steps[each][-1].action == "call"
+        return False
+
     # The stack
 
     def _stack_shapes(self) -> dict[int, str]:

@@ -2,26 +2,29 @@
 
 A hook that does not do the work itself leaves it to the original instruction. So errors, warnings, `super()` and
 NumPy's reuse of temporaries all see the user's own frame.
+
+The same code object holds an unhooked copy of each loop, with entry points. The hook at a loop's head may send the
+frame across to that, and the frame comes back when it leaves the loop.
 """
 
 from __future__ import annotations
 
-import itertools
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode
-from bytecode.instr import FreeVar, Instr, Label, TryEnd
+from bytecode.instr import FreeVar, Instr, Label
 
 from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
+from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
+from onepass.fusion.bytecode.flow import Flow, Loop
 from onepass.fusion.bytecode.versions import call, name_of, replace
 
 DECLINED = object()
 """What a hook gives in order to have the original instruction run."""
 
-_MANY_OPERATORS = 24
 _UNRELATED_ERRORS = {"AttributeError", "ImportError", "KeyError", "NotImplementedError", "StopIteration", "TypeError"}
 """No operation that was put off can raise these, so a handler for them cannot tell that it was."""
 
@@ -34,49 +37,50 @@ class Rewritten(NamedTuple):
     """The variables of its closure that it sets or deletes."""
     has_handlers: bool
     """Whether a `try` in it could see a deferred error."""
-    is_long: bool
-    """Whether it has a loop, or many operators."""
 
 
-def rewrite(code: types.CodeType, module: str, hooks: Any) -> Rewritten:
-    listing = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-    items = list(versions.simplified(list(listing)))
-    instructions = [each for each in items if isinstance(each, Instr)]
-    rewriter = _Rewriter(code, module, hooks, instructions)
-    has_handlers = any(_handlers(items))
-    is_protecting = has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions)
-    loop_exits = versions.loop_exits(instructions)
-    listing.clear()
-    for before, item in itertools.pairwise([None, *items]):
-        if is_protecting and isinstance(item, TryEnd) and isinstance(before, Instr):
-            listing.extend(rewriter.leaving())
-        listing.extend(rewriter.next(id(before) in loop_exits) if isinstance(item, Instr) else [item])
+@dataclass(frozen=True, eq=False)
+class Head:
+    """What the hook at a loop's head is told of that loop."""
+
+    site: Site
+    outer: Head | None
+    """The loop around it in the same frame."""
+    entry: EntryPoint | None
+    """In its unhooked copy, if it has one."""
+
+
+_NO_ENTRIES = Entries({}, (), id)
+
+
+def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None) -> Rewritten:
+    """Without `entries`, the loops get no unhooked copies."""
+    instructions, has_handlers = flow.instructions, any(_handlers(flow))
+    rewriter = _Rewriter(flow, entries or _NO_ENTRIES, module, hooks)
+    rewriter.write_hooked(has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions))
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
-    copy = listing.to_code(stacksize=2 * code.co_stacksize + 10, compute_exception_stack_depths=False)
+    copy = rewriter.finish(max(2 * flow.code.co_stacksize + 10, rewriter.stack_size))
     names = {versions.named_by(each): None for each in instructions if each.name == "LOAD_GLOBAL"}
-    operators = sum(each.name == "BINARY_OP" for each in instructions)
-    is_long = operators >= _MANY_OPERATORS or (operators > 1 and any("BACKWARD" in each.name for each in instructions))
     changed = [each.arg for each in instructions if each.name in ("STORE_DEREF", "DELETE_DEREF")]
     nonlocals = frozenset(each.name for each in changed if isinstance(each, FreeVar))
-    return Rewritten(copy, tuple(names), nonlocals, has_handlers, is_long)
+    return Rewritten(copy, tuple(names), nonlocals, has_handlers)
 
 
-def _handlers(items: Sequence[Any]) -> Iterator[bool]:
+def _handlers(flow: Flow) -> Iterator[bool]:
     """For each `except` and `finally`, whether it matters. A `with` is judged when it runs, by its manager."""
-    for place, item in enumerate(items):
-        if isinstance(item, Instr) and item.name == "PUSH_EXC_INFO":
-            yield _catches_deferred_errors(items, place + 1)
+    for place, instruction in enumerate(flow.instructions):
+        if instruction.name == "PUSH_EXC_INFO":
+            yield _catches_deferred_errors(flow, place + 1)
 
 
-def _catches_deferred_errors(items: Sequence[Any], start: int) -> bool:
+def _catches_deferred_errors(flow: Flow, start: int) -> bool:
     """Follow a chain of `except` clauses, each of which jumps to the next if it does not match."""
-    code = (each for each in items[start:] if isinstance(each, Instr))
-    for instruction in code:
+    for place, instruction in enumerate(flow.instructions[start:], start):
         match instruction.name:
             case "WITH_EXCEPT_START" | "RERAISE":
                 return False
             case "CHECK_EXC_MATCH":
-                return _catches_deferred_errors(items, items.index(next(code).arg))
+                return _catches_deferred_errors(flow, flow.targets[place + 1])
             case "LOAD_GLOBAL" if versions.named_by(instruction) in _UNRELATED_ERRORS:
                 continue
             case name if name != "BUILD_TUPLE":
@@ -84,39 +88,88 @@ def _catches_deferred_errors(items: Sequence[Any], start: int) -> bool:
     return True
 
 
-class _Rewriter:
-    def __init__(self, code: types.CodeType, module: str, hooks: Any, instructions: Sequence[Instr]) -> None:
-        self._code, self._module, self._hooks = code, module, hooks
-        self._instructions, self._place = instructions, -1
+class _Rewriter(Writer):
+    def __init__(self, flow: Flow, entries: Entries, module: str, hooks: Any) -> None:
+        super().__init__(flow, entries)
+        self._module, self._hooks, originals = module, hooks, flow.instructions
+        self._simplified = [
+            versions.simplified(each, originals[place + 1 : place + 3]) for place, each in enumerate(originals)
+        ]
+        self._instructions, self._place = [each for group in self._simplified for each in group], -1
+        """The simplified ones, and the index of the present one among them."""
         self._names: Instr | None = None
-        self._line = code.co_firstlineno
+        self._back_edges = {head: Label() for head in flow.loops}
+        self._crossings = {head: Label() for head in entries.loops}
+        self._described: dict[Loop, Head] = {}
 
-    def next(self, follows_a_loop: bool) -> list[Any]:
-        """What takes the place of the next instruction."""
+    def write_hooked(self, is_protecting: bool) -> None:
+        flow, line = self.flow, self.flow.code.co_firstlineno
+        ends = {flow.targets[head] for head, loop in flow.loops.items() if loop.slots}
+        for place, group in enumerate(self._simplified):
+            self.mark(self.labels[place])
+            self.at(place)
+            line = (self.location and self.location.lineno) or line
+            site = Site(flow.code.co_filename, line, self._module)
+            if place in ends and versions.LOOP_ENDS_AT_ITS_HEAD and not site.is_from_numpy:
+                self.extend(_hook_before(self._hooks.settle, 0))
+            if loop := flow.loops.get(place):
+                self._write_head(loop, site)
+            for instruction in group:
+                self._write_hooked(instruction, place, site)
+            handler, *following = flow.handlers[place : place + 2]
+            if is_protecting and group and handler and [handler] != following and self._can_insert():
+                self.extend(_hook_before(self._hooks.leave, 0))
+        hooked = dict(self.labels)
+        for head, crossing in self._crossings.items():
+            self._write_crossing(flow.loops[head], crossing, hooked)
+
+    def _write_hooked(self, instruction: Instr, place: int, site: Site) -> None:
         self._place += 1
-        instruction = self._instructions[self._place]
-        self._line = (instruction.location and instruction.location.lineno) or self._line
-        new = self._hooked(instruction, site := Site(self._code.co_filename, self._line, self._module))
-        if follows_a_loop and not site.is_from_numpy:
-            new[:0] = _hook_before(self._hooks.settle, 0)
+        if (target := self.flow.targets.get(place)) is not None:
+            is_back_edge = target <= place and target in self._back_edges and place in self.flow.loops[target].body
+            instruction = Instr(instruction.name, (self._back_edges if is_back_edge else self.labels)[target])
+        *before, last = self._hooked(instruction, site) or [None]
+        self.extend(before)
+        if instruction.name == "GET_ITER" and self._crossings:
+            self.make_iterator()
+        self.extend([last] if last else [])
         if instruction.name in versions.DROPS and not site.is_from_numpy and self._can_insert():
-            new += _hook_before(self._hooks.settle, 0)
-        for each in new:
-            if isinstance(each, Instr):
-                each.location = instruction.location
-        return new
+            self.extend(_hook_before(self._hooks.settle, 0))
+
+    def _write_head(self, loop: Loop, site: Site) -> None:
+        """The hook is shown whether a back edge has led here, and then the iterator of a `for` loop."""
+        outers = [each for each in self.flow.outer_loops(loop) if each in self._described]
+        outer = self._described[outers[-1]] if outers else None
+        head = self._described[loop] = Head(site, outer, self.entries.loops.get(loop.head))
+        joined = Label()
+        self.add("LOAD_CONST", False)
+        self.jump(joined)
+        self.mark(self._back_edges[loop.head])
+        self.add("LOAD_CONST", True)
+        self.mark(joined)
+        self.add("LOAD_CONST", self._hooks.at_head)
+        self.add("SWAP", 2)
+        self.add("LOAD_CONST", head)
+        if loop.slots:
+            self.add("COPY", 3 + loop.slots)
+        self.call(1 + bool(loop.slots))
+        self.jump_if("TRUE", self._crossings[loop.head]) if head.entry else self.pop()
+
+    def _write_crossing(self, loop: Loop, label: Label, hooked: dict[int, Label]) -> None:
+        """The slots under the loop's own are not touched until the frame is back, so `NOTHING` can stay in them."""
+        self.mark(label)
+        self.at(loop.head)
+        if loop.slots:
+            swap = [Instr("SWAP", loop.slots)] if loop.slots > 1 else []
+            self.extend(swap)
+            self.apply(self._hooks.unwrapped)
+            self.extend(swap)
+        self.write_loop(loop, hooked | {each.head: self._back_edges[each.head] for each in self.flow.outer_loops(loop)})
 
     def _can_insert(self) -> bool:
         """Whether a hook can come between the present instruction and the next."""
         last, *following = self._instructions[self._place : self._place + 2]
         return not (last.is_final() or last.has_jump() or not following or following[0].name in versions.INSEPARABLE)
-
-    def leaving(self) -> list[Instr]:
-        """What comes last in a protected range."""
-        new = _hook_before(self._hooks.leave, 0) if self._can_insert() else []
-        for each in new:
-            each.location = self._instructions[self._place].location
-        return new
 
     def _hooked(self, instruction: Instr, site: Site) -> list[Any]:
         hooks, name = self._hooks, name_of(instruction)
@@ -131,11 +184,7 @@ class _Rewriter:
                 instruction, hooks.binary if is_binary else hooks.unary, 1 + is_binary, site, function
             )
         if name in versions.TRUTH_TESTS:
-            return [
-                *(_hook_before(hooks.repeat, 0, site.is_from_numpy) if "BACKWARD" in name else ()),
-                *_hook_before(hooks.test, 1, site),
-                instruction,
-            ]
+            return [*_hook_before(hooks.test, 1, site), instruction]
         match name:
             case "BINARY_SUBSCR":
                 return self._hook_may_replace(instruction, hooks.get_item, 2, site)
@@ -186,8 +235,6 @@ class _Rewriter:
                 return [*_hook_before(hooks.contains, 2, site), instruction]
             case "IS_OP":
                 return [*_hook_before(hooks.compare_identities, 2), instruction]
-            case "JUMP_BACKWARD":
-                return [*_hook_before(hooks.repeat, 0, site.is_from_numpy), instruction]
             case "BEFORE_WITH":
                 return [*_hook_before(hooks.enter_context, 1, site), instruction]
             case "LOAD_SPECIAL":  # It may push a null, so it is given a manager whose methods are sure to be bound.

@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bytecode import BinaryOp, Compare, Instr, Label
@@ -20,13 +20,13 @@ NOTHING = object()
 HARMLESS = frozenset(
     """
     BUILD_CONST_KEY_MAP BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_TUPLE CACHE CHECK_EXC_MATCH COPY COPY_FREE_VARS
-    DELETE_FAST END_FOR FOR_ITER INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR JUMP_BACKWARD_NO_INTERRUPT
-    JUMP_FORWARD LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_CLOSURE LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF
-    LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST LOAD_GLOBAL LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION
-    NOP NOT_TAKEN POP_EXCEPT POP_ITER POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NONE
-    POP_JUMP_BACKWARD_IF_NOT_NONE POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_TOP RERAISE RESUME RETURN_CONST
-    RETURN_GENERATOR RETURN_VALUE SET_FUNCTION_ATTRIBUTE STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST SWAP
-    YIELD_VALUE
+    DELETE_FAST END_FOR FOR_ITER INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR JUMP_BACKWARD
+    JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_CLOSURE
+    LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST
+    LOAD_GLOBAL LOAD_SMALL_INT MAKE_CELL MAKE_FUNCTION NOP NOT_TAKEN POP_EXCEPT POP_ITER POP_JUMP_FORWARD_IF_NONE
+    POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE POP_JUMP_IF_NONE
+    POP_JUMP_IF_NOT_NONE POP_TOP RERAISE RESUME RETURN_CONST RETURN_GENERATOR RETURN_VALUE SET_FUNCTION_ATTRIBUTE
+    STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST SWAP YIELD_VALUE
     """.split()  # noqa: SIM905
 )
 """They run no code but finalisers, and read no array's values. `FOR_ITER` is, since `GET_ITER` has a hook."""
@@ -96,9 +96,8 @@ def named_by(instruction: Instr) -> str:
     return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
 
 
-def loop_exits(instructions: Sequence[Instr]) -> set[int]:
-    """The `id` of each label at which a loop has dropped its iterator. From Python 3.12 an instruction does that."""
-    return {id(each.arg) for each in instructions if each.name == "FOR_ITER" and _VERSION == (3, 11)}
+LOOP_ENDS_AT_ITS_HEAD = _VERSION == (3, 11)
+"""Whether `FOR_ITER` itself drops the iterator that has run out. From Python 3.12 another instruction does that."""
 
 
 def needs_borrowed_references(code: types.CodeType) -> bool:
@@ -132,22 +131,12 @@ def operator_of(instruction: Instr) -> Callable[..., Any] | None:
     return _UNARY.get(name)
 
 
-def simplified(instructions: Sequence[Any]) -> Iterator[Any]:
-    """The same code in fewer kinds of instruction, with no method loads, borrowed references or nulls for calls."""
-    for place, each in enumerate(instructions):
-        if isinstance(each, Instr):
-            for simple in _simplified(each, instructions[place + 1 : place + 3]):
-                simple.location = each.location
-                yield simple
-        else:
-            yield each
-
-
-def _simplified(instruction: Instr, following: Sequence[Any]) -> list[Instr]:
+def simplified(instruction: Instr, following: Sequence[Instr]) -> list[Instr]:
+    """The same in fewer kinds of instruction, with no method loads, borrowed references or nulls for calls."""
     name, argument = name_of(instruction), instruction.arg
     nothing = Instr("LOAD_CONST", NOTHING)
     if name == "PUSH_NULL":  # From 3.15 a loop has a null too, in place of an index.
-        return [instruction if any(getattr(each, "name", "") == "FOR_ITER" for each in following) else nothing]
+        return [instruction if any(each.name == "FOR_ITER" for each in following) else nothing]
     if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple) and argument[0]:
         return _callee(Instr(name, (False, *argument[1:])), nothing)
     if name == "LOAD_METHOD":

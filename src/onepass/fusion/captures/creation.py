@@ -174,6 +174,10 @@ def empty_like(
     *,
     device: Any = None,
 ) -> Any:
+    if shape is not None or order != "K":
+        trace.note_lengths(array(prototype))
+    elif trace.recorder:
+        trace.recorder.note_use(array(prototype))
     model, shape = layout_of(array(prototype)).view(), prototype.shape if shape is None else integers(shape)
     if device is not None or len(shape) != prototype.ndim or not model.size:
         raise Refusal("no kernel takes these keywords")

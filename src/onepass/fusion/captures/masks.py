@@ -41,7 +41,7 @@ class Selection:
     """A mask that has been counted. It lasts until the next flush, or until the mask is written."""
 
     def __init__(self, trace: Trace, site: Site, mask: Array, row: int, repeats: bool = False) -> None:
-        is_small = trace.backend == "auto" and not trace.recorder and mask.size * row < _FEWEST_COUNTED
+        is_small = trace.skips_small_work and mask.size * row < _FEWEST_COUNTED
         if not mask.size or not mask.ndim or is_small:
             raise Refusal("it is too small to gain from a kernel")
         self._trace: Trace = weakref.proxy(trace)
@@ -188,9 +188,9 @@ def _predicated(rule: Rule, parameters: tuple[Any, ...], operands: Any, out: Vie
 
 def selection(trace: Trace, site: Site, mask: Array, like: Array) -> Selection:
     """The mask, counted. It covers the first axes of `like`."""
-    if not (trace.selection and trace.selection.is_of(mask)):
-        trace.selection = Selection(trace, site, mask, like.size // max(mask.size, 1) or 1)
-    return trace.selection
+    if not (isinstance(found := trace.selection, Selection) and found.is_of(mask)):
+        trace.selection = found = Selection(trace, site, mask, like.size // max(mask.size, 1) or 1)
+    return found
 
 
 def assign(trace: Trace, site: Site, target: Array, mask: Array, value: Any) -> None:

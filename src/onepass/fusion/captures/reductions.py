@@ -33,7 +33,7 @@ def _refuse_if_numpy_stops_early(trace: Trace, a: Array, axis: Any) -> None:
     if (
         a.dtype == np.bool_
         and (axis is None or a.ndim == 1)
-        and trace.backend == "auto"
+        and trace.limits.is_thrifty
         and not trace.buffers.is_stale(a)
     ):
         raise Refusal("NumPy can stop at the first item that decides")

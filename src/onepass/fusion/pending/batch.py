@@ -67,6 +67,10 @@ class Batch(NamedTuple):
         return [operation.op for operation, *_ in self.statements]
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple([each[0].op.name for each in self.statements])
+
+    @property
     def overwrites(self) -> bool:
         """Whether it writes to memory that held something, and so cannot be run twice."""
         return any(output < self.existing for _, output, *_ in self.statements)

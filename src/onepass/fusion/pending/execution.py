@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from onepass.fusion.pending.warning import warn
 from onepass.graph.op import Graph
 from onepass.graph.scheduler import schedule
 from onepass.ir.problem import Problem
+from onepass.policy import clock
 from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
 from onepass.staging.stages import assemble
@@ -83,9 +83,9 @@ class Execution:
             self.finish()
 
     def launch(self) -> None:
-        started = time.perf_counter()
+        started = clock.running()
         batch, entry = self._batch, primitive(self._batch)
-        self.reason, self.planning_seconds = entry.reason, time.perf_counter() - started
+        self.reason, self.planning_seconds = entry.reason, clock.running() - started
         if not entry.primitive:
             return
         if batch.can_fail and batch.overwrites:

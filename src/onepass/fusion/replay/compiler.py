@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,16 +13,15 @@ from onepass.arrays.headers import Layout
 from onepass.dispatch import cache
 from onepass.fusion.base import MISS, CompiledReplay
 from onepass.fusion.pending import execution
-from onepass.fusion.pending.batch import Buffer, overlapping
+from onepass.fusion.pending.batch import Batch, Buffer, overlapping
 from onepass.fusion.replay import emit, ir
 from onepass.fusion.replay.ir import Apply, Constant, Guard, Test
 from onepass.fusion.replay.recording import Recording, SourceArray
 from onepass.fusion.replay.segments import Segment, segments_of
-from onepass.policy import costs
+from onepass.policy import costs, limits
 from onepass.runtime import guards
 
 _MISS = Constant(MISS, "MISS")
-_MOST_PROBED = 4
 
 
 class Replay:
@@ -42,11 +42,24 @@ class Replay:
         """Only checks the guards."""
         return self._untimed.function(())
 
+    @functools.cached_property
+    def _launches(self) -> Counter[Batch]:
+        return Counter(segment.batch for segment in self.segments if segment.pending)
+
     def is_worth_compiling(self, calls: int) -> bool:
-        batches = [segment.batch for segment in self.segments if segment.pending]
-        statements = sum(len(batch.statements) for batch in batches)
-        work = sum(batch.work for batch in batches)
-        return costs.is_worth_replaying(work, statements, len(batches), len(set(batches)), calls)
+        launches = self._launches
+        statements = sum(len(batch.statements) * count for batch, count in launches.items())
+        work = sum(batch.work * count for batch, count in launches.items())
+        return costs.is_worth_replaying(work, statements, launches.total(), len(launches), calls)
+
+    @functools.cached_property
+    def cost(self) -> float:
+        """The seconds that `compiled` is predicted to take. Batches of the same operations share their machine code."""
+        kinds = {batch.names: batch for batch in self._launches}.values()
+        statements = sum(len(batch.statements) for batch in self._launches) - sum(
+            len(each.statements) for each in kinds
+        )
+        return sum(map(limits.cost_of_planning, kinds)) + statements * costs.PLANNING_A_STATEMENT
 
     def compiled(self) -> CompiledReplay:
         return self._untimed.function(self._body)
@@ -125,6 +138,7 @@ class Replay:
 
     def _launch(self, segment: Segment) -> ir.Instruction:
         entry, modes = execution.primitive(segment.batch), segment.modes or self._recording.modes
+        limits.note_planned(segment.batch)
         if self.backend == "numpy":
             self.backend, self.reason = entry.backend, entry.reason
         return ir.Launch(segment.batch, segment.sites, modes, entry, self._operands(segment))
@@ -141,14 +155,3 @@ def buffers_of(sources: list[SourceArray]) -> list[Buffer]:
     for buffer, source in zip(buffers, sources, strict=True):
         buffer.is_written = source.is_written
     return buffers
-
-
-def probe(recording: Recording) -> CompiledReplay | None:
-    """A function that returns the present size of the largest array that the call found outside its arguments."""
-    hidden = [source for source in recording.arrays if len(source.path) > 1][:_MOST_PROBED]
-    if not hidden:
-        return None
-    prologue = list(dict.fromkeys(check for source in hidden for check in source.path))
-    sizes = tuple([ir.Attribute(source.variable, "size") for source in hidden])
-    largest = Apply(Constant(max), sizes) if len(sizes) > 1 else sizes[0]
-    return emit.Emitter(recording.inputs, prologue, Constant(0)).function([ir.Return(largest)])

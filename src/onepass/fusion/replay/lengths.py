@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +29,7 @@ from onepass.graph import rules
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal
 from onepass.policy import costs
+from onepass.policy.repeats import Repeats
 from onepass.runtime import loader
 from onepass.runtime.kernel_abi import BAD_INDEX
 
@@ -137,7 +137,7 @@ class AnyLength(Replay):
         return Guard(Test.IS_TRUE, (Apply(Constant(_can_write_in_blocks), (written, *others)),))
 
     def _lowered(self, segment: Segment) -> Iterator[ir.Instruction]:
-        yield Guard(Test.IS_FALSE, (Apply(Constant(_RecentLengths().is_frequent, "is_frequent"), (self._rows,)),))
+        yield Guard(Test.IS_FALSE, (Apply(Constant(_is_frequent), (Constant(Repeats(_WINDOW)), self._rows)),))
         yield from super()._lowered(segment)
 
     def _allocation(self, buffer: Buffer) -> ir.Instruction:
@@ -169,17 +169,9 @@ def _can_write_in_blocks(array: Array, *others: Array) -> bool:
     return owner_of(array).flags.owndata and not any(np.may_share_memory(array, each) for each in others)
 
 
-class _RecentLengths:
-    def __init__(self) -> None:
-        self._counts, self._calls = Counter[int](), 0
-
-    def is_frequent(self, length: int) -> bool:
-        """Counts this call. A frequent length is better off with a replay of its own."""
-        self._calls += 1
-        if not self._calls % _WINDOW:
-            self._counts.clear()
-        self._counts[length] += 1
-        return self._counts[length] > policy.REPEATS_FOR_A_PLAN
+def _is_frequent(recent: Repeats, length: int) -> bool:
+    """Counts this call. A frequent length is better off with a replay of its own."""
+    return recent.note(length) > policy.REPEATS_FOR_A_PLAN
 
 
 @dataclasses.dataclass(eq=False)

@@ -20,7 +20,7 @@ from onepass.fusion.replay.ir import Apply, Attribute, Test, Variable
 from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
 from onepass.ir.problem import Shape
 
-_LONGEST_BODY, LONGEST_PROLOGUE = 1 << 17, 1 << 14
+_LONGEST_BODY, _LONGEST_PROLOGUE = 1 << 17, 1 << 14
 
 
 @dataclass(eq=False, slots=True)
@@ -113,7 +113,7 @@ class Names:
 
     def _add_to_prologue(self, check: ir.Check) -> None:
         self.recording.prologue[check] = None
-        if len(self.recording.prologue) > LONGEST_PROLOGUE:
+        if len(self.recording.prologue) > _LONGEST_PROLOGUE:
             raise Unreplayable("it reads too many objects")
 
     def _add_to_body(self, step: ir.Recorded) -> None:

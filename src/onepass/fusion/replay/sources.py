@@ -22,7 +22,7 @@ from onepass.fusion.replay import guards, ir
 from onepass.fusion.replay.aliases import ALL_KEYS, Aliases
 from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Attribute, Test, Variable
-from onepass.fusion.replay.names import LONGEST_PROLOGUE, Name, Names, aborts
+from onepass.fusion.replay.names import Name, Names, aborts
 from onepass.fusion.replay.recording import Unreplayable
 
 
@@ -255,7 +255,7 @@ class Sources(Names):
             self.recording.seen_lengths.update(container[:1])
         if kind is slice or not (name := self.name_of(container)) or id(container) in self._opened:
             return
-        if len(container) > LONGEST_PROLOGUE:
+        if len(container) > inert.LARGEST_CONTAINER:
             raise Unreplayable("it reads too many objects")
         self._before_reading_all(name)
         self._opened[id(container)] = keys = tuple(container) if kind is dict else ()

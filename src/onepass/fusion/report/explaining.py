@@ -27,6 +27,7 @@ from onepass.fusion.trace.journal import IS_A_SCALAR
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View
+from onepass.policy.limits import Limits
 from onepass.support import settings
 from onepass.support.profiling import Part
 
@@ -80,9 +81,8 @@ class _Notes(Timeline):
         text = f"{title} ({backend}): {listed([node.statement.op.name for node in nodes])} -> {listed(results)}"
         self.parts.append(part._replace(name=f"{text}; reads {read:,} bytes, writes {written:,}"))
 
-    def note_break(self, site: Site | None, what: str, reason: str) -> None:
-        if not self.has_given_up:  # An ordinary call would be plain from there on.
-            super().note_break(site, what, reason)
+    def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
+        self.note_break(site, "a loop", verdict())
 
     def before_write(self, thing: object) -> None:
         self.undo.save(thing)
@@ -113,10 +113,10 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
         tensors = Tensors(arguments, keywords)
         arguments, keywords = tensors.arguments, tensors.keywords
     notes, recorder, function = _Notes(unsaved=(*arguments, *keywords.values())), Recorder(), fused.__wrapped__
-    backend = "jit" if settings.backend() == "auto" else settings.backend()
+    limits = Limits(defers=settings.backend() != "numpy")
     try:
         started = time.perf_counter()
-        tracing.run(fused, arguments, keywords, backend, notes, recorder, None)
+        tracing.run(fused, arguments, keywords, limits, notes, recorder, None)
         took = _time(notes.clock() - started)
         verdict = f"It cannot be replayed: {recorder.recording.obstacle}. This call took {took}, with any compiling."
         if not recorder.recording.obstacle:
@@ -162,7 +162,7 @@ def _described(part: Part) -> str:
 
 
 def _merged(parts: Sequence[Part]) -> Iterator[str]:
-    """The turns of a loop give one line."""
+    """The iterations of a loop share one line."""
     alike: dict[tuple[str, str], list[float]] = {}
     for part in parts:
         alike.setdefault((_described(part), os.path.basename(part.line)), []).append(part.seconds)

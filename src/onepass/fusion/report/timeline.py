@@ -26,7 +26,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def _name(batch: Batch) -> str:
-    return listed([op.name for op in batch.ops])
+    return listed(batch.names)
 
 
 def users_line(site: Site) -> Site:

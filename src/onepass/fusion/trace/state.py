@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +20,10 @@ from onepass.fusion.trace.finalisers import dies_quietly
 from onepass.fusion.trace.flags import Flags, Reader
 from onepass.fusion.trace.journal import Journal
 from onepass.fusion.trace.statements import PendingWork
+from onepass.fusion.trace.tallies import Tally
 from onepass.ir.problem import Refusal
-from onepass.policy import costs
+from onepass.policy.limits import Limits
+from onepass.policy.repeats import Repeats
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -33,11 +33,8 @@ if TYPE_CHECKING:
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
 """None once the trace has been given up: the hooks then leave everything to the original instructions."""
 
-given_up: ContextVar[Trace | None] = ContextVar("onepass.given_up", default=None)
-"""The trace that was given up. Long helpers that it had met are still called under a `fuse` of their own."""
-
 _MOST_PENDING_IN_A_LOOP = 48
-"""With so many statements pending, a loop's batch ends between two of its turns, so that its batches repeat."""
+"""With so many statements pending, a loop's batch ends between two of its iterations, so that its batches repeat."""
 _MOST_CONSTANTS = 1024
 _HOLDS_NO_FINALISER: dict[Reader, Callable[[Any, Any], bool]] = {
     flags.attribute: lambda owner, name: dies_quietly(flags.attribute(owner, name)),
@@ -50,12 +47,22 @@ _MAY_BE_FINALISED = "it may have a finaliser"
 
 class Trace(PendingWork):
     def __init__(
-        self, fused: FusedBase, backend: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None
+        self,
+        fused: FusedBase,
+        hooks: Any,
+        limits: Limits,
+        journal: Journal,
+        recorder: Recorder | None,
+        tensors: Tensors | None,
     ) -> None:
-        super().__init__(backend, journal, recorder, tensors)
-        self.exact, self.fuse_helper = fused._exact, fused._helper
-        self.visits: defaultdict[object, int] = defaultdict(int)
+        super().__init__(limits, journal, recorder, tensors)
+        self.owner, self.exact = fused._owner, fused._exact
+        self.hooks = hooks
+        """The module whose functions a rewritten copy calls."""
+        self.visits = Repeats(1 << 12)
         """How often each long helper has been called."""
+        self.tallies: dict[Hashable, Tally] = {}
+        """For each loop, and each function that has been entered."""
         self.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
         """The package of the fused function."""
         self.iterators: dict[int, object] = {}
@@ -69,35 +76,18 @@ class Trace(PendingWork):
     # Loops, handlers and foreign code
 
     def on_back_edge(self, may_end_batch: bool) -> None:
-        """At the end of each turn of a loop. A flush in a loop of NumPy's own would store its half-made results."""
-        journal = self.journal
-        journal.steps += 1
+        """At the end of each iteration. A flush in a loop of NumPy's own would store its half-made results."""
+        self.journal.steps += 1
         if may_end_batch and (len(self._pending) >= _MOST_PENDING_IN_A_LOOP or self._has_unreplayed_work):
             self.end_batch()
-        work = journal.work + journal.helpers * costs.WORTH_OF_A_HELPER
-        if self.tensors or journal.has_given_up:
-            return
-        if costs.is_hopeless(work, journal.statements, journal.steps, self.backend, bool(self.recorder)):
-            self._give_up("its steps are too small to trace")
-        elif journal.replans and self.backend == "auto" and not self.recorder:
-            if not costs.is_worth_replanning(work, journal.replans):
-                self._give_up("its arrays have other shapes on every turn")
 
-    def _give_up(self, reason: str) -> None:
-        self.foreign(None, "a loop", f"{reason}, so the rest of the call is plain")
-        self.journal.has_given_up = True
-        if self.journal.undoes:
-            self._least_work = math.inf
-        else:
-            current.set(None)
-            given_up.set(self)
+    def objection(self, tally: Tally, remaining: int | None) -> str:
+        """Count an iteration. Returns why its loop should be traced no longer, if so.
 
-    def stand_in(self, function: Any) -> Any:
-        """What to call in place of `function`, once the trace has been given up."""
-        if function not in self.visits:
-            return function
-        self.journal.helpers += 1
-        return self.fuse_helper(function)
+        Only the trace can tell torch's spelling from NumPy's, so a call on tensors is traced to its end.
+        """
+        tally.note_iteration(counts := self.journal.counts(), remaining)
+        return "" if self.tensors else self.limits.objection(tally.counts, tally.further, counts, bool(self.recorder))
 
     def before_handlers(self, code: CodeType, site: Site, protect_operations: bool) -> None:
         """A `try` must not catch the error of a statement that came before it."""
@@ -195,6 +185,7 @@ class Trace(PendingWork):
             return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
         if arrays and call.kind is not Kind.HEADERS:
             journal.steps += 1
+            journal.items += call.function in (operator.getitem, operator.setitem)
             if not all(map(self.is_constant, arrays)):
                 if self.buffers.holds_orphans():
                     self.end_batch()

@@ -7,7 +7,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,27 +22,36 @@ from onepass.fusion.pending.buffers import Buffers
 from onepass.fusion.pending.execution import Execution
 from onepass.fusion.pending.operations import OperandForm, Operation, Rule, operation
 from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.conditions import Conditions
 from onepass.fusion.trace.finalisers import Keeper
 from onepass.fusion.trace.journal import Journal
 from onepass.ir.problem import Refusal
 from onepass.policy import costs
+from onepass.policy.limits import Limits
 from onepass.runtime import loader
 from onepass.runtime.state import POOLED_FROM, counters
-
-if TYPE_CHECKING:
-    from onepass.fusion.captures.masks import Selection
-    from onepass.fusion.tensors import Tensors
 
 _MOST_PENDING = 512
 """Statements in a batch."""
 
 
+class Selection(Protocol):
+    """A mask that has been counted, and the arrays that it has chosen items for."""
+
+    def instead(
+        self, site: Site, rule: Rule, parameters: tuple[Hashable, ...], operands: Sequence[Any], out: Array | None
+    ) -> Array | None:
+        """The result of an operation that is better recorded on the arrays from before the mask."""
+
+    def note_write(self, array: Array) -> None: ...
+
+
 class PendingWork:
     """The half of a trace that knows arrays and statements, but not the Python that they come from."""
 
-    def __init__(self, backend: str, journal: Journal, recorder: Recorder | None, tensors: Tensors | None) -> None:
-        self.backend, self.journal, self.recorder, self.tensors = backend, journal, recorder, tensors
+    def __init__(self, limits: Limits, journal: Journal, recorder: Recorder | None, tensors: Tensors | None) -> None:
+        self.limits, self.journal, self.recorder, self.tensors = limits, journal, recorder, tensors
         self.constants: dict[int, Array] = recorder.constants if recorder else {}
         """Small arrays that were made from constants alone, by the identity of their owners."""
         self.temporary: Callable[[], Array | None] = _nothing
@@ -60,7 +69,8 @@ class PendingWork:
         """Whether the function records warnings or reads them. Then each has to be NumPy's own, and come at once."""
         self.failure: BaseException | None = None
         """The last exception that came out of a flush. It belongs to an earlier statement, and is no refusal."""
-        self._least_work = {"numpy": math.inf, "auto": costs.SMALL}.get(backend, LARGEST_CONSTANT + 1)
+        self._least_work = (costs.SMALL if limits.is_thrifty else LARGEST_CONSTANT + 1) if limits.defers else math.inf
+        """An operation with less is left to NumPy, unless there is a reason to put it off."""
         self._clear()
         if recorder:
             recorder.on_abort = functools.partial(setattr, self, "recorder", None)
@@ -78,6 +88,11 @@ class PendingWork:
     def modes(self) -> errors.Modes:
         self._watches_warnings = errors.destination() is not self.outer_destination
         return errors.unmerged(errors.current()) if self._watches_warnings else errors.current()
+
+    @property
+    def skips_small_work(self) -> bool:
+        """A recording takes small operations too, since its replay does not pay for tracing them."""
+        return self.limits.is_thrifty and not self.recorder
 
     def forget_modes(self) -> None:
         """Before code runs that may change `np.errstate` or the warning filters."""
@@ -171,18 +186,18 @@ class PendingWork:
                 raise Refusal("an array is unaligned")
         if found.op.is_inner_loop and out is not None and overlaps_in_part(out, operands):
             raise Refusal("an operand overlaps the array that is written")
-        if found.work < self._least_work and (self.constants or self.backend in ("auto", "numpy")):
+        if found.work < self._least_work and (self.constants or self.limits.is_thrifty or not self.limits.defers):
             self._refuse_if_small(found, [*operands, out])
         return found
 
     def _refuse_if_small(self, found: Operation, things: Sequence[Any]) -> None:
         arrays = [each for each in things if type(each) in ARRAY_TYPES]
-        if self.backend == "numpy":
+        if not self.limits.defers:
             raise Refusal("")
         if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
             if not (self.recorder and self.recorder.varies(things)):
                 raise Refusal("")
-        if self.backend == "auto" and not self.recorder and not any(map(self.buffers.is_stale, arrays)):
+        if self.skips_small_work and not any(map(self.buffers.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")
 
     def _add(
@@ -203,9 +218,6 @@ class PendingWork:
             self._can_fail = True
         if self.recorder or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
-        # So little work is only arithmetic on shapes, which is no reason to enter a helper.
-        if journal.survey and (found.work > LARGEST_CONSTANT or self.backend != "auto"):
-            journal.survey.note_statement()
         journal.statements += 1
         journal.work += found.work
         self._pending.append((found, journal.locate(site) if journal.locate else site, places))
@@ -316,7 +328,7 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            if self.backend != "auto" or costs.repeats.is_worth_planning(batch, batch.work):
+            if self.limits.allows_planning(batch):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:
@@ -330,6 +342,7 @@ class PendingWork:
         plans = counters.misses
         execution.launch()
         if counters.misses != plans:
+            self.limits.ledger.spend(execution.planning_seconds)
             self.journal.replans += (key := tuple(sites)) in self._planned
             self._planned.add(key)
 

@@ -45,10 +45,12 @@ _LISTED_TYPES = (
 )
 """Callables that hash by identity, so that looking one up runs no code."""
 _NO_OWNER = (types.ModuleType, types.NoneType)
+_NATIVE_PACKAGES = ("numpy", "random", "_random", "math", "cmath", "numba")
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
 _STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
 _BY_ROWS = frozenset(
     {np.where, np.array, np.asarray, np.asanyarray, np.ufunc.reduce, np.ufunc.accumulate, np.count_nonzero}
+    | {np.empty_like, np.copyto}
     | {np.ndarray.astype, np.ndarray.copy, np.ndarray.argmin, np.ndarray.argmax, np.ndarray.cumsum, np.ndarray.take}
 )
 """The captures of these never branch on an array's length, so a call that uses them can be replayed at any length."""
@@ -130,8 +132,21 @@ def is_instance_of(cls: Any, *things: Any) -> bool:
 
 def _foreign(trace: Trace, site: Site, function: Any) -> Chosen:
     is_named = issubclass(type(function), (*_LISTED_TYPES, np.ufunc))
+    trace.journal.opaque_calls += not _may_be_native(function)
     trace.foreign(site, function.__name__ if is_named else f"calling a {type(function).__name__}")
     return function  # type: ignore[no-any-return]
+
+
+def _may_be_native(function: Any) -> bool:
+    """A guess at whether native code could make a call that the tracer cannot follow, such as a random draw."""
+    kind = type(function)
+    if kind is types.BuiltinFunctionType and not issubclass(type(function.__self__), _NO_OWNER):
+        function = type(function.__self__)
+    elif not (kind in _LISTED_TYPES or kind.__name__ == "cython_function_or_method"):
+        return issubclass(kind, FusedBase)
+    elif function in inert.FUNCTIONS:
+        return True
+    return str(getattr(function, "__module__", "")).partition(".")[0] in _NATIVE_PACKAGES
 
 
 def _giving(result: Any) -> Chosen:
@@ -218,7 +233,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
 
 def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
     """Such a reduction is left to NumPy, which is done sooner than a trace, and needs no plan for each length."""
-    if trace.recorder or trace.tensors or trace.backend != "auto" or len(arguments) != 1:
+    if not trace.skips_small_work or trace.tensors or len(arguments) != 1:
         return False
     return type(array := arguments[0]) is np.ndarray and array.size < costs.SMALL and not array.dtype.hasobject
 
@@ -235,14 +250,15 @@ def _entered(
         containers.look_into(trace, arguments[0])
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
-    if id(python.__code__) in trace.journal.idle and not trace.buffers.all and not entering.is_from_numpy(python):
-        return _foreign(trace, site, function)
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
     if not entering.should_enter(trace, python, is_handed_an_array):
         return _foreign(trace, site, function)
     if is_handed_an_array and (fused := entering.fused_by_itself(trace, python)):
         trace.foreign(site, python.__name__, "it is fused by itself, so that it can be replayed")
         return fused
+    if reason := entering.objection(trace, python):
+        trace.foreign(site, python.__name__, reason)
+        return function  # type: ignore[no-any-return]
     return entering.enter(trace, site, python)
 
 

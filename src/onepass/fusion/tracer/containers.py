@@ -15,6 +15,7 @@ from onepass.arrays.sites import Site
 from onepass.fusion import inert
 from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
+from onepass.fusion.iterators import Watched
 from onepass.fusion.lookup import is_named_tuple
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace, current
@@ -35,6 +36,12 @@ def look_into(trace: Trace, container: Any) -> None:
     trace.before_reading(container)
     if trace.recorder:
         trace.recorder.open(container)
+
+
+def note_size(trace: Trace, container: Any) -> None:
+    trace.before_reading(container)
+    if trace.recorder:
+        trace.recorder.note_size(container)
 
 
 def _is_named_tuple(trace: Trace, kind: type) -> bool:
@@ -80,7 +87,7 @@ def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
         except KeyError:
             recorder.note_absence(container, known, False)
         except (IndexError, TypeError, ValueError):
-            look_into(trace, container)
+            note_size(trace, container)
         else:
             if known is not None or kind is dict:
                 recorder.note_read(container, known, value, False)
@@ -97,7 +104,7 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
     known = _key(trace, container, key)
     if not is_own(trace, container):
         if kind is list:
-            look_into(trace, container)
+            note_size(trace, container)
         if kind is dict or -len(container) <= key < len(container):
             trace.journal.before_store(container, key, False)
             trace.before_overwriting(site, flags.item, container, known, value)
@@ -109,8 +116,9 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
 def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
     """`item in container`."""
     trace.before_reading(container)
-    if type(container) is dict and is_value(item):
-        get_item(trace, site, container, item)
+    if type(container) in (dict, set, frozenset) and is_value(item):
+        if trace.recorder:
+            trace.recorder.note_membership(container, item)
     elif is_value((container, item)):
         trace.pin((container, item))
     else:
@@ -122,7 +130,7 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
     if name not in _READING and not is_own(trace, container):
         trace.journal.before_write(container)
     if name == "get" and type(container) is dict and arguments:
-        before_search(trace, site, container, arguments[0])
+        get_item(trace, site, container, arguments[0])
     elif (
         name in ("pop", "setdefault")
         and type(container) is dict
@@ -169,17 +177,13 @@ def iterable(trace: Trace, site: Site, thing: Any, is_lazy: bool) -> Any:
         what = f"iterating over a {kind.__name__}"
         trace.foreign(site, what)
         if is_lazy:
-            breaks = iter(functools.partial(_before_next, site, what), 0)
-            trace.keeper.note_loop(steps := _Steps(operator.itemgetter(1), zip(breaks, thing, strict=False)))
+            # It is compiled code alone, so that the iterable's own frames follow the user's.
+            pairs: Any = zip(iter(functools.partial(_before_next, site, what), 0), thing, strict=False)
+            steps = Watched(operator.itemgetter(1), pairs)
+            steps.inner = pairs.__reduce__()[1][1]
+            trace.keeper.note_loop(steps)
             return steps
     return thing
-
-
-class _Steps(map):  # type: ignore[type-arg]
-    """A loop over a foreign iterable, which can be held weakly.
-
-    It is compiled code alone, so that the iterable's own frames follow the user's.
-    """
 
 
 def _before_next(site: Site, what: str) -> None:
@@ -188,11 +192,16 @@ def _before_next(site: Site, what: str) -> None:
 
 
 def _rows(site: Site, array: Array) -> Iterator[Any]:
-    def row(index: int) -> Any:
-        trace = current.get()
-        return subscripts.get_item(trace, site, array, index, must_run=True) if trace else array[index]
+    """The array's own iterator keeps the position. What it yields may not be filled yet, so that is read again."""
+    inner: Any = iter(array)
 
-    return map(row, range(len(array)))
+    def row(unfilled: Any) -> Any:
+        trace, index = current.get(), inner.__reduce__()[2] - 1
+        return subscripts.get_item(trace, site, array, index, must_run=True) if trace else unfilled
+
+    rows = Watched(row, inner)
+    rows.inner = inner
+    return rows
 
 
 def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
@@ -200,7 +209,7 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
     if function in (len, slice, reversed):
         for each in arguments if function is not slice else ():
             if type(each) in CONTAINERS:
-                look_into(trace, each)
+                (note_size if function is len else look_into)(trace, each)
             elif function is len and type(each) in ARRAY_TYPES:
                 trace.note_lengths(each)
             elif type(each) not in VALUES:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
-import inspect
 import sys
 import types
 import weakref
@@ -13,13 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from onepass.arrays.sites import Site
+from onepass.fusion import helpers, loops
+from onepass.fusion.bytecode.flow import Flow
 from onepass.fusion.bytecode.rewriter import Rewritten, rewrite
 from onepass.fusion.bytecode.versions import needs_borrowed_references
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
+from onepass.fusion.tracer import crossing
 
-_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
 _DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace", "_is_dataclass_instance")]
@@ -28,8 +28,10 @@ _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
 _OURS = "onepass.fusion.tracer.polyfills"
 
-_rewritten: dict[int, tuple[weakref.ref[types.CodeType], Rewritten]] = {}
+_rewritten: dict[int, Rewritten] = {}
 """By the identity of the original: equal code objects may come from different files."""
+_originals: dict[int, weakref.ref[types.CodeType]] = {}
+"""Each removes its copy when it dies."""
 
 
 def module_of(function: types.FunctionType) -> str:
@@ -56,7 +58,7 @@ def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
     """
     code, module = function.__code__, module_of(function)
     spaces = function.__globals__, function.__builtins__
-    if code.co_flags & _RUNS_LATER or any(type(space) is not dict for space in spaces):
+    if code.co_flags & helpers.RUNS_LATER or any(type(space) is not dict for space in spaces):
         return False
     if needs_borrowed_references(code):
         return False
@@ -70,28 +72,58 @@ def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
 
 def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
     """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
-    found = _rewritten.get(id(function.__code__))
-    if trace.tensors or trace.journal.undoes:
+    if trace.tensors or trace.journal.undoes or not (helpers.can_be_fused(function) and helpers.is_long(function)):
         return None
-    if not (found and found[1].is_long) or function.__closure__ or is_from_numpy(function):
-        return None
-    trace.visits[function] += 1
-    if trace.recorder or trace.visits[function] <= _VISITS_BEFORE_REPLAY:
+    if trace.visits.note(function) <= _VISITS_BEFORE_REPLAY or trace.recorder:
         return None
     trace.journal.helpers += 1
-    return trace.fuse_helper(function)
+    return trace.owner.helper(function)
+
+
+def objection(trace: Trace, function: types.FunctionType) -> str:
+    """Why a function that could be entered is better called as it is, if so."""
+    rewritten = _copies(trace, function).get(id(function.__code__))
+    if not (rewritten or trace.tensors or trace.limits.allows_rewriting(trace.journal.counts())):
+        return "tracing has taken its share of the time"
+    if not is_from_numpy(function) and crossing.is_hopeless_recursion(
+        trace, function.__code__, rewritten and rewritten.code
+    ):
+        return "its recursive calls are too small to trace"
+    return ""
+
+
+def _unit(trace: Trace, function: types.FunctionType) -> loops.Unit | None:
+    """The states of the function's loops, if those can leave the trace."""
+    if not helpers.has_loop(code := function.__code__) or code.co_flags & helpers.RUNS_LATER:
+        return None
+    return None if is_from_a_known_library(function) else loops.unit_of(function, trace.owner)
+
+
+def _copies(trace: Trace, function: types.FunctionType) -> dict[int, Rewritten]:
+    """Where the function's hooked copy is kept. One that has entry points belongs with their states."""
+    return unit.hooked if (unit := _unit(trace, function)) else _rewritten
+
+
+def _hooked(trace: Trace, function: types.FunctionType) -> Rewritten:
+    code, copies = function.__code__, _copies(trace, function)
+    if not (rewritten := copies.get(id(code))):
+        with trace.limits.ledger.spending():
+            if unit := _unit(trace, function):
+                rewritten = rewrite(unit.region.flow, module_of(function), trace.hooks, unit.entries)
+            else:
+                rewritten = rewrite(Flow(code), module_of(function), trace.hooks)
+                _originals[id(code)] = weakref.ref(code, functools.partial(_forget, id(code), _rewritten, _originals))
+        copies[id(code)] = rewritten
+    return rewritten
+
+
+def _forget(key: int, rewritten: dict[int, Any], originals: dict[int, Any], _: object) -> None:
+    rewritten.pop(key, None)
+    originals.pop(key, None)
 
 
 def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.FunctionType:
-    code = function.__code__
-    found = _rewritten.get(id(code))
-    if not found or found[0]() is not code:
-        hooks = importlib.import_module("onepass.fusion.tracer.hooks")  # They enter functions in their turn.
-        forget = functools.partial(_rewritten.pop, id(code))
-        found = _rewritten[id(code)] = weakref.ref(code, forget), rewrite(code, module_of(function), hooks)
-    rewritten = found[1]
-    if survey := trace.journal.survey:
-        survey.entered[id(rewritten.code)] = id(code)
+    code, rewritten = function.__code__, _hooked(trace, function)
     if not is_from_numpy(function):
         trace.keeper.codes.add(id(rewritten.code))
     for name in rewritten.nonlocals:
@@ -101,9 +133,7 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
         trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_from_numpy(function)))
     if trace.recorder and trace.recorder.is_first_visit(function):
         _guard_globals_and_cells(trace, trace.recorder, function, rewritten)
-    copy = types.FunctionType(rewritten.code, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return copy
+    return helpers.with_code(function, rewritten.code)
 
 
 def _guard_globals_and_cells(trace: Trace, recorder: Recorder, function: Any, rewritten: Rewritten) -> None:

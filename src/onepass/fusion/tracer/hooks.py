@@ -15,14 +15,14 @@ import numpy as np
 from onepass.arrays.dispatching import DISPATCHER
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
-from onepass.fusion import inert
-from onepass.fusion.bytecode.rewriter import DECLINED
+from onepass.fusion import inert, iterators
+from onepass.fusion.bytecode.rewriter import DECLINED, Head
 from onepass.fusion.bytecode.versions import LAZY_IMPORT, NOTHING
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.pending.buffers import HELD_ONCE
-from onepass.fusion.trace.state import Trace, current, given_up
-from onepass.fusion.tracer import attributes, calls, containers, elision, imports, operators, subscripts
+from onepass.fusion.trace.state import Trace, current
+from onepass.fusion.tracer import attributes, calls, containers, crossing, elision, imports, operators, subscripts
 from onepass.fusion.tracer.elision import LEAST_BYTES
 from onepass.support.frames import uncounted
 
@@ -92,7 +92,7 @@ def test(site: Site, value: Any) -> None:
         if kind in VALUES:
             trace.pin(value)
         elif kind in CONTAINERS:
-            containers.look_into(trace, value)
+            containers.note_size(trace, value)
         elif kind in ARRAY_TYPES:
             calls.inspect(trace, site, value)
         elif not attributes.lacks(trace, kind, "__bool__", "__len__"):
@@ -104,9 +104,12 @@ def compare_identities(left: Any, right: Any) -> None:
         trace.recorder.note_identity_test(left, right)
 
 
-def repeat(is_from_numpy: bool) -> None:
-    if trace := _trace():
-        trace.on_back_edge(may_end_batch=not is_from_numpy)
+def at_head(is_back_edge: bool, head: Head, *iterator: Any) -> bool:
+    """Returns whether the frame goes on in the loop's unhooked copy."""
+    return (trace := _trace()) is None or crossing.at_head(trace, head, is_back_edge, iterator)
+
+
+unwrapped = iterators.unwrapped
 
 
 # Items and attributes
@@ -240,7 +243,7 @@ def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) 
     function = first if second is NOTHING else second if first is NOTHING else functools.partial(first, second)
     if trace := _trace():
         return calls.choose(trace, site, function, arguments, keywords)
-    return trace.stand_in(function) if type(function) is types.FunctionType and (trace := given_up.get()) else function
+    return function
 
 
 def _references(first: Any, second: Any, values: tuple[Any, ...]) -> tuple[int, int, int]:

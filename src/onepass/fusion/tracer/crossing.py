@@ -1,0 +1,77 @@
+"""Decides when a loop, or a recursive function, leaves the trace. To the trace it is foreign code from there on."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any
+
+from onepass.fusion import iterators, loops
+from onepass.fusion.bytecode.rewriter import Head
+from onepass.fusion.trace.state import Trace, current
+from onepass.fusion.trace.tallies import Tally
+from onepass.policy import costs, limits
+from onepass.policy.ledger import State
+
+_FRAMES_TO_THE_LOOP = 2
+
+
+def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, ...]) -> bool:
+    """Returns whether the frame crosses to the unhooked copy. A `while` loop has no `iterator`."""
+    remaining = iterators.remaining(iterator[0]) if iterator else None
+    if is_back_edge:
+        trace.on_back_edge(not head.site.is_from_numpy)
+    if loop := loops.behind(head.entry):
+        loop.remaining = remaining
+    if head in trace.limits.untraced:
+        return _leave(trace, head, "")
+    # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
+    if not (tally := trace.tallies.get(head)) or not (is_back_edge or loop):
+        outer = trace.tallies.get(head.outer) if loop else None
+        tally = trace.tallies[head] = Tally(outer, trace.journal.counts())
+    if not is_back_edge:
+        tally.begin(trace.journal.counts(), remaining)
+        return False
+    reason = trace.objection(tally, remaining)
+    has_large_arrays = tally.counts.work + tally.counts.work_in_numpy >= tally.counts.steps * costs.WORTH_OF_A_STEP
+    if loop and has_large_arrays and loop.state is not State.NATIVE:
+        loop.go_plain("its time goes on large arrays")
+    if not reason or remaining == 0:
+        return False
+    if loop:
+        trace.limits.untraced.add(head)
+        if not has_large_arrays:
+            loop.reopen(is_hopeful=tally.counts.opaque_calls < tally.iterations)
+        frame = sys._getframe(_FRAMES_TO_THE_LOOP)
+        trace.journal.note_loop(head.site, lambda: f"{reason}, so {loop.describe(frame.f_locals, iterator)}")
+        return _leave(trace, head, reason)
+    if tally.counts.steps > limits.PATIENCE and not trace.journal.undoes:
+        trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
+        current.set(None)
+    return False
+
+
+def _leave(trace: Trace, head: Head, reason: str) -> bool:
+    """A call that will be undone stays under the hooks, since those have to see every store."""
+    trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
+    return not trace.journal.undoes
+
+
+def is_hopeless_recursion(trace: Trace, code: types.CodeType, hooked: types.CodeType | None) -> bool:
+    """Count a call of a function as an iteration. Calls that are not recursive are left to their loop's verdict."""
+    if trace.journal.undoes:
+        return False
+    if (key := id(code)) in trace.limits.untraced:
+        return True
+    trace.journal.steps += 1
+    if not (tally := trace.tallies.get(key)):
+        trace.tallies[key] = Tally(None, trace.journal.counts())
+    elif trace.objection(tally, None):
+        frame: Any = sys._getframe()
+        while frame and frame.f_code is not hooked:
+            frame = frame.f_back
+        if frame:
+            trace.limits.untraced.add(key)
+            return True
+        del trace.tallies[key]
+    return False

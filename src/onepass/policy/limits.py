@@ -1,0 +1,110 @@
+"""All that the policy tells the tracer about one call."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING, WORTH_OF_A_CALL, is_worth_planning
+from onepass.policy import clock, costs
+from onepass.policy.ledger import Ledger
+
+EVIDENCE = 128
+"""So many steps of a loop are traced before it is judged."""
+PATIENCE = 1 << 10
+"""So many steps with no array operation may go into a recording."""
+_PATIENCE_FOR_PLANS = 12
+
+
+class Counts(NamedTuple):
+    """What a traced call, or one of its loops, has done."""
+
+    steps: int = 0
+    """Statements, iterations, and calls that were left to NumPy or Python."""
+    statements: int = 0
+    work: int = 0
+    work_in_numpy: int = 0
+    replans: int = 0
+    items: int = 0
+    """Reads and writes of single items."""
+    opaque_calls: int = 0
+    """Calls at which native code would have to exit too."""
+
+
+class Plannable(Hashable, Protocol):
+    """A batch."""
+
+    @property
+    def work(self) -> int: ...
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+
+def cost_of_planning(batch: Plannable) -> float:
+    if costs.is_large(batch.work, len(batch.names)) or batch in costs.planned:
+        return 0.0
+    each = costs.PLANNING_A_STATEMENT if batch.names in costs.planned else costs.COMPILING_A_STATEMENT
+    return len(batch.names) * each
+
+
+def note_planned(batch: Plannable) -> None:
+    costs.planned.note(batch)
+    costs.planned.note(batch.names)
+
+
+@dataclass(eq=False)
+class Limits:
+    defers: bool = True
+    """Whether any operation may be put off."""
+    is_thrifty: bool = False
+    """Whether work that is too small to gain from a kernel is left to NumPy."""
+    ledger: Ledger = field(default_factory=lambda: Ledger(math.inf))
+    untraced: set[Hashable] = field(default_factory=set)
+    """The loops and recursive functions that have been found not to gain from tracing. The trace adds to them."""
+    wanted: float = 0.0
+    """Set by a recording that the ledger has cut short: about how many seconds a whole one would take."""
+    _started: float = field(default_factory=lambda: clock.running())
+
+    def _allows(self, cost: float) -> bool:
+        return self.ledger.allows(cost, ahead=clock.running() - self._started)
+
+    def allows_planning(self, batch: Plannable) -> bool:
+        if not self.is_thrifty or costs.is_large(work := batch.work, len(batch.names)) or batch in costs.planned:
+            return True
+        if is_allowed := is_worth_planning(work, costs.batches.note(batch)) and self._allows(cost_of_planning(batch)):
+            note_planned(batch)
+        return is_allowed
+
+    def allows_rewriting(self, call: Counts) -> bool:
+        """Whether to enter one more function that has never been traced."""
+        if not (is_allowed := call.work >= call.steps * costs.SMALL or self._allows(0.0)):
+            self.wanted = max(self.wanted, self.ledger.spent)
+        return is_allowed
+
+    def objection(self, loop: Counts, further: float, call: Counts, is_recording: bool) -> str:
+        """Why a loop should be traced no longer, if so. It has `further` times as much ahead of it as behind."""
+        steps, call_steps = loop.steps * (1 + further), call.steps + loop.steps * further
+        if not self.is_thrifty:
+            is_long = steps > PATIENCE + 3 * loop.statements * (1 + further) and loop.steps >= EVIDENCE
+            is_over_items = loop.items > 1 and not loop.statements
+            return "it works on single items" * (is_over_items or (is_long and loop.work < loop.steps * costs.SMALL))
+        if loop.replans >= _PATIENCE_FOR_PLANS and loop.work < loop.replans * ALWAYS_WORTH_PLANNING // 2:
+            if not (is_recording and self._allows_recording(loop.replans * further * costs.COMPILING_A_STATEMENT)):
+                return "its arrays have other shapes in every iteration"
+        if loop.steps < EVIDENCE or loop.work >= loop.steps * costs.WORTH_OF_A_STEP:
+            return ""
+        if call.work >= call_steps * costs.WORTH_OF_A_STEP:  # The rest of the call makes up for it.
+            return ""
+        # A replay gains on far smaller statements than tracing does, but not on steps that are left to NumPy.
+        statements, work = loop.statements * (1 + further), loop.work * (1 + further)
+        if steps > PATIENCE + 3 * statements and loop.work < loop.steps * costs.SMALL:
+            return "it works on single items"
+        is_too_fine = statements > 4 * PATIENCE + work / (WORTH_OF_A_CALL // 2)
+        if is_recording and not is_too_fine and self._allows_recording(call_steps * costs.RECORDING_A_STEP):
+            return ""
+        return "its arrays are too small to trace"
+
+    def _allows_recording(self, cost: float) -> bool:
+        if not (is_allowed := self._allows(cost)):
+            self.wanted = max(self.wanted, 2 * cost)
+        return is_allowed
