@@ -12,9 +12,13 @@ from onepass.fusion import loops
 from onepass.fusion.native.runner import Runner
 
 
+OWNER = op.fuse(print)._owner
+"""Keeps each function's programs from one test to the next."""
+
+
 def own_unit(function):
-    """It shares no programs with other tests, and calls its helpers as they are."""
-    unit = loops.Unit(function, op.fuse(function)._owner)
+    """It calls its helpers as they are, so that only native code can inline them."""
+    unit = loops.unit_of(function, OWNER)
     unit.helper_names = set()
     return unit
 
