@@ -1,9 +1,12 @@
 """How Python's operators and NumPy's functions reach the code for an array."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
+
+from onepass.ir.problem import DType, Refusal
 
 DISPATCHER = type(np.sum)
 """The type of NumPy's functions that honour `__array_function__`."""
@@ -38,3 +41,18 @@ UFUNCS: dict[Any, np.ufunc] = {
     operator.invert: np.invert,
     abs: np.absolute,
 }
+
+
+class _Spy(np.ndarray[Any, Any]):
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return ufunc if inputs[0] is self else None
+
+
+@functools.lru_cache(256, typed=True)
+def power_shortcut(dtype: DType, exponent: Any, is_in_place: bool) -> np.ufunc:
+    """The ufunc that NumPy's `**` calls for a few exponents, such as `square`. It varies by release."""
+    power: Any = operator.ipow if is_in_place else operator.pow
+    found = power(np.ones(1, dtype).view(_Spy), exponent)
+    if not isinstance(found, np.ufunc) or found.__name__.startswith("_"):
+        raise Refusal("no kernel has this power")
+    return found

@@ -145,7 +145,7 @@ class Loop:
         if remaining is None or self.remaining is None:
             self._rate = min(self._rate, seconds / window)
         elif remaining == self.remaining - window:
-            self._rate = seconds / window
+            self._rate = min(seconds / window, 2 * self._rate)  # One window may have lost the processor.
         if self._rate < math.inf:
             self.ledger.taken += (seconds := min(seconds, window * self._rate))
             self._unserved += seconds

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onepass.arrays.dispatching import power_shortcut
 from onepass.codegen.values import Value
 from onepass.fusion.native import allocation, conversions, elementwise, floats, foreign, indexing, sequences, ufuncs
 from onepass.fusion.native.body import Unsupported, known
@@ -25,7 +26,6 @@ from onepass.fusion.native.items import (
     described,
 )
 from onepass.fusion.native.translator import Translator
-from onepass.fusion.tracer.operators import _power_shortcut as power_shortcut
 from onepass.ir.problem import DType, Refusal
 
 _REUSED_BYTES = 256 << 10

@@ -19,7 +19,7 @@ from onepass.fusion.replay.ir import Apply, Constant, Guard, Test
 from onepass.fusion.replay.recording import Recording, SourceArray
 from onepass.fusion.replay.segments import Segment, segments_of
 from onepass.policy import costs, limits
-from onepass.runtime import guards
+from onepass.runtime import loader
 
 _MISS = Constant(MISS, "MISS")
 
@@ -98,6 +98,9 @@ class Replay:
 
     def _array_guards(self) -> list[ir.Check]:
         """On the headers and overlaps of the source arrays."""
+        loader.load()  # The guards are native. A recording that is never replayed must not cost LLVM.
+        from onepass.runtime import guards
+
         sources = self._recording.arrays
         guarded = list(map(self._guarded, sources))
         buffers = buffers_of(sources)

@@ -40,6 +40,8 @@ class Sources(Names):
     """By `id`, the containers whose length and items are all guarded. A dict has its keys here."""
     _visited: set[int] = field(default_factory=set)
     """By `id`, the functions whose globals, cells and defaults are all guarded."""
+    _class_dicts: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    """By the `id` of each class. `vars` makes a new proxy each time, so that equal guards would not look equal."""
     _aliases: Aliases = field(default_factory=Aliases)
 
     # Sources
@@ -134,9 +136,18 @@ class Sources(Names):
             self._guard_path(name, Test.IS_TRUE, self._apply(test, name.value, self.recording.constant(key)))
 
     @aborts
-    def note_class_entry(self, owner: object, space: Mapping[str, Any], key: str) -> None:
-        """As `note_check`: the class dict `space` must still have the same type of thing under `key`, or nothing."""
+    def note_check_of_read(self, test: Callable[[Any], bool], place: tuple[int, bool, Any], value: object) -> bool:
+        """Guard `test(value)` if the prologue has read that from the place already. Returns whether it has."""
+        if place not in self._seen or not (name := self.name_of(value)) or not name.is_known_at_entry:
+            return False
+        self._guard(Test.IS_TRUE, self._apply(test, name.value))
+        return True
+
+    @aborts
+    def note_class_entry(self, owner: object, base: type, key: str) -> None:
+        """As `note_check`: the class `base` must still have the same type of thing under `key`, or nothing."""
         if name := self._owner_name(owner):
+            space = self._class_dicts.setdefault(id(base), vars(base))
             mapping, word, kind = map(self.recording.constant, (space, key, type(space.get(key))))
             if key in space:
                 self._guard_path(name, Test.HAS_TYPE, ir.Item(mapping, word), kind)

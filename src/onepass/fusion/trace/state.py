@@ -113,9 +113,11 @@ class Trace(PendingWork):
     def before_overwriting(self, site: Site, read: Reader, owner: object, key: object, value: object) -> None:
         """Before `value` replaces an attribute or an item outside the traced frames."""
         self.before_store(value)
-        self.before_dropping(site, read(owner, key))
-        if self.recorder and not self._flags.has(read, owner, key):  # A flag's type is guarded already.
-            self.recorder.note_check(_HOLDS_NO_FINALISER[read], owner, key)
+        self.before_dropping(site, old := read(owner, key))
+        if (recorder := self.recorder) and not self._flags.has(read, owner, key):  # A flag's type is guarded already.
+            if not recorder.note_check_of_read(dies_quietly, (id(owner), read is flags.attribute, key), old):
+                recorder.note_check(_HOLDS_NO_FINALISER[read], owner, key)
+        del old
         self.note_place(read, owner, key, value)
 
     def finish(self, result: object) -> None:
@@ -185,13 +187,13 @@ class Trace(PendingWork):
             return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
         if arrays and call.kind is not Kind.HEADERS:
             journal.steps += 1
-            journal.items += call.function in (operator.getitem, operator.setitem)
+            journal.items += (is_item := call.function in (operator.getitem, operator.setitem) and len(arrays) == 1)
             if not all(map(self.is_constant, arrays)):
                 if self.buffers.holds_orphans():
                     self.end_batch()
                 elif call.writes or any(map(self.buffers.is_stale, arrays)):
                     self.flush()
-                journal.work_in_numpy += max([array.size for array in arrays])
+                journal.work_in_numpy += 1 if is_item else max([array.size for array in arrays])
                 journal.note_break(call.site, call.name, reason)
             for array in call.writes:
                 self._announce_write(array)

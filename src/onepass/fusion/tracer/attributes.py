@@ -73,7 +73,7 @@ def guard_entries(trace: Trace, kind: type, *names: str) -> None:
 def _guard_entry(recorder: Recorder, owner: Any, kind: type, name: str) -> None:
     for base in kind.__mro__:
         if not base.__flags__ & IMMUTABLE_TYPE:
-            recorder.note_class_entry(owner, vars(base), name)
+            recorder.note_class_entry(owner, base, name)
         if name in vars(base):
             break
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from onepass.arrays.dispatching import IN_PLACE, UFUNCS
+from onepass.arrays.dispatching import IN_PLACE, UFUNCS, power_shortcut
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
 from onepass.fusion.bytecode.rewriter import DECLINED
@@ -18,7 +17,7 @@ from onepass.fusion.inert import CONTAINERS, NUMBERS, PYTHON_NUMBERS, Call, Kind
 from onepass.fusion.lookup import find
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import attributes, containers
-from onepass.ir.problem import DType, Refusal
+from onepass.ir.problem import Refusal
 
 _LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
 """With these, an array beside a list is more than a ufunc of the two."""
@@ -104,25 +103,10 @@ def _capture(trace: Trace, site: Site, ufunc: np.ufunc, operands: Sequence[Any],
         if type(exponent) not in ARRAY_TYPES:
             trace.pin(exponent)
             if type(exponent) is not complex and exponent in (-1, 0, 0.5, 1, 2):
-                if (ufunc := _power_shortcut(base.dtype, exponent, out is not None)).nin == 1:
+                if (ufunc := power_shortcut(base.dtype, exponent, out is not None)).nin == 1:
                     operands = (base,)
     if ufunc is np.equal or ufunc is np.not_equal:
         kinds = {"i" if type(each) is int else np.result_type(each).kind for each in operands}
         if not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
             raise Refusal("the operator has rules of its own for such dtypes")
     return ufuncs.ufunc(trace, site, ufunc, operands, out)
-
-
-class _Spy(np.ndarray[Any, Any]):
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return ufunc if inputs[0] is self else None
-
-
-@functools.lru_cache(256, typed=True)
-def _power_shortcut(dtype: DType, exponent: Any, is_in_place: bool) -> np.ufunc:
-    """The ufunc that NumPy's `**` calls for a few exponents, such as `square`. It varies by release."""
-    power: Any = operator.ipow if is_in_place else operator.pow
-    found = power(np.ones(1, dtype).view(_Spy), exponent)
-    if not isinstance(found, np.ufunc) or found.__name__.startswith("_"):
-        raise Refusal("no kernel has this power")
-    return found
