@@ -11,7 +11,6 @@ import onepass as op
 from onepass.fusion import loops
 from onepass.fusion.native.runner import Runner
 
-
 OWNER = op.fuse(print)._owner
 """Keeps each function's programs from one test to the next."""
 

@@ -36,8 +36,8 @@ _NATIVE_REST = 1 << 12
 _SHORT_CALL = 200e-6
 """Longer calls gain no more from being native as a whole than from their native loops."""
 _SHORTEST_RIVALLED_REPLAY = 5e-6
-_GROWTH = 8
-"""A plain call that takes so many times as long as the last is traced again: its arrays may lie in `self`."""
+_GROWTH, _CALLS_TO_CONFIRM = 8, 2
+"""A plain function whose calls come to take so many times as long is traced again: its arrays may lie in `self`."""
 _SLOWEST_KERNEL = 1e-9
 """For each element. A replay of much work that is quicker than this needs no trial."""
 _LOOK_AT_ARGUMENTS = 0.3e-6
@@ -81,6 +81,7 @@ class Strategy:
         """The second is how many calls were last left to `Fused.__call__`, and when."""
         self._seconds: dict[State, float] = {}
         """The latest time of a call in each state."""
+        self._slow_calls = 0
         self._recordings, self._trials = Backoff(), Backoff()
         self._next_recording = 0.0, True
         """Its predicted cost, and whether it is likely to be replayed."""
@@ -268,7 +269,10 @@ class Strategy:
                     self._decide(trial, winner, call)
         elif state is PLAIN:
             has_grown = self._history.is_timed and seconds > max(_GROWTH * before, _SHORT_CALL)
-            if has_grown and self.ledger.allows(self._next_recording[0]):
+            self._slow_calls = self._slow_calls + 1 if has_grown else 0
+            if 0 < self._slow_calls < _CALLS_TO_CONFIRM:
+                self._seconds[PLAIN] = before
+            elif has_grown and self.ledger.allows(self._next_recording[0]):
                 self._start_again()
             else:
                 self.plain_calls = self._leave_calls(_LONGEST_REST)
@@ -336,7 +340,7 @@ class Strategy:
         if records:
             self._untraced = set()
         ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
-        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._untraced)
+        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._untraced, self._next_recording[1])
         started, plans = clock.running(), counters.misses
         try:
             return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)

@@ -61,17 +61,22 @@ class Limits:
     ledger: Ledger = field(default_factory=lambda: Ledger(math.inf))
     untraced: set[Hashable] = field(default_factory=set)
     """The loops and recursive functions that have been found not to gain from tracing. The trace adds to them."""
+    is_hopeful: bool = True
+    """Whether a replay may come of the call. If not, only batches of fairly large operations are likely to pay."""
     wanted: float = 0.0
     """Set by a recording that the ledger has cut short: about how many seconds a whole one would take."""
     _started: float = field(default_factory=lambda: clock.running())
 
-    def _allows(self, cost: float) -> bool:
-        return self.ledger.allows(cost, ahead=clock.running() - self._started)
+    def _allows(self, cost: float, is_hopeful: bool = True) -> bool:
+        return self.ledger.allows(cost, is_hopeful, clock.running() - self._started)
 
     def allows_planning(self, batch: Plannable) -> bool:
         if not self.is_thrifty or costs.is_large(work := batch.work, len(batch.names)) or batch in costs.planned:
             return True
-        if is_allowed := is_worth_planning(work, costs.batches.note(batch)) and self._allows(cost_of_planning(batch)):
+        if not is_worth_planning(work, costs.batches.note(batch)):
+            return False
+        is_hopeful = self.is_hopeful or work >= len(batch.names) * costs.WORTH_OF_A_STEP
+        if is_allowed := self._allows(cost_of_planning(batch), is_hopeful):
             note_planned(batch)
         return is_allowed
 
