@@ -7,7 +7,7 @@ SEED ?= 1
 fuzz: .venv/installed-test
 	ONEPASS_FUZZ_CASES=$(CASES) ONEPASS_FUZZ_SEED=$(SEED) $(BIN)/python -m pytest --numprocesses=auto \
 		tests/ops/test_differential.py tests/fusion/test_fusion_programs.py tests/fusion/test_inner_loops.py \
-		tests/fusion/test_lengths.py tests/graph tests/staging $(ARGS)
+		tests/fusion/test_lengths.py tests/graph tests/staging tests/native/test_random_loops.py $(ARGS)
 
 .PHONY: test-rewriter
 

@@ -90,3 +90,12 @@ else:
 
     def __dir__():
         return sorted({*globals(), *_MODULES})
+
+
+def load_ipython_extension(shell: _typing.Any) -> None:
+    """Add `%%fuse` to a notebook. Importing onepass there does so too."""
+    _importlib.import_module("onepass.scripts").add_magic(shell)
+
+
+if (_ipython := _sys.modules.get("IPython")) and (_shell := _ipython.get_ipython()):
+    load_ipython_extension(_shell)

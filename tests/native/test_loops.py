@@ -228,4 +228,4 @@ def test_a_loop_is_native_throughout(case):
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "i2", "u1", "?", "c16"])
 def test_a_variable_changes_its_type(dtype):
-    check(moving_average, (X * 9).astype(dtype)[::2], 0.25, ways=[ByLoops])
+    check(moving_average, (X * 9 + 40).astype(dtype)[::2], 0.25, ways=[ByLoops])
