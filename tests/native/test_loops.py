@@ -181,7 +181,7 @@ def fused_helper(x):
 def calling(function, x):
     total = 0
     for each in x:
-        total += function(each) + fused_helper(each)
+        total += function(each) + fused_helper(*(each,)) + max(each, *(1, 2))
     return total
 
 

@@ -57,6 +57,7 @@ _FIXED: dict[str, list[Step]] = {
     "FOR_ITER": [Step("next", _VERSION >= (3, 12))],  # Whether the loop's end pops the iterator, and a dummy item.
     "END_FOR": [_POP] * (2 if _VERSION == (3, 12) else 1),
     "POP_ITER": [_POP] * LOOP_SLOTS,
+    **{name: [Step("list_to_tuple")] for name in ("LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE")},
     "RETURN_VALUE": [Step("return")],
     "RETURN_GENERATOR": [_NULL],
     "YIELD_VALUE": [Step("yield")],
@@ -127,6 +128,8 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
             return [Step("call", (argument, earlier.arg if earlier.name == "KW_NAMES" else ()))]
         case "CALL_KW":
             return [_POP, Step("call", (argument, before[-1].arg))]
+        case "CALL_FUNCTION_EX" if _VERSION >= (3, 14) or not argument:
+            return [*[Step("no_keywords")] * (_VERSION >= (3, 14)), Step("call", (-1, ()))]
         case "RETURN_CONST":
             return [Step("constant", argument), Step("return")]
         case "MAKE_FUNCTION" if _VERSION >= (3, 13) or not argument:

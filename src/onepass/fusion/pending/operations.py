@@ -40,6 +40,8 @@ class Operation:
     """In elements."""
     request: tuple[Any, ...]
     """The arguments of `operation` that gave it."""
+    promotes: bool = False
+    """Whether it combines an array of float32 with something else into a new one of float64."""
 
     def on_layouts(self, change: Callable[[Layout], Layout]) -> Operation:
         """The same operation with each of its layouts changed. It refuses unless the result's changes alike."""
@@ -75,7 +77,10 @@ def operation(rule: Rule, parameters: tuple[Hashable, ...], out: Layout | None, 
         (place, *_range(form, layouts[place].dtype)) for place, form in enumerate(forms) if isinstance(form, type)
     ]
     work = max([op.result.size, *[view.size for view in op.inputs[getattr(op, "addressed", 0) :]]])
-    return Operation(op, out or layout_of(op.result), layouts, tuple(limits), work, (rule, parameters, out, *forms))
+    has_float32 = any(each.dtype == np.float32 and each.size > 1 for each in layouts)
+    promotes = has_float32 and len(forms) > 1 and out is None and op.result.dtype == np.float64
+    request = rule, parameters, out, *forms
+    return Operation(op, out or layout_of(op.result), layouts, tuple(limits), work, request, promotes)
 
 
 def _range(kind: type, dtype: DType) -> tuple[Any, Any]:

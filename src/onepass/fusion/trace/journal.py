@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from onepass.arrays.sites import Site
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
-from onepass.policy import costs
+from onepass.policy import clock, costs
 from onepass.policy.limits import Counts
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""
+
+Break = tuple[Site, str, str]
+"""Where fusion has stopped, at what, and why."""
 
 
 @dataclass(eq=False)
@@ -38,6 +41,12 @@ class Journal:
     backend: str = ""
     reason: str = ""
     """Of the first batch that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
+
+    breaks: dict[Break, float] = field(default_factory=dict)
+    """The seconds that each has taken. One lasts until the next, or until an operation is recorded."""
+    open_break: tuple[Break, float] | None = None
+    promotions: set[Site] = field(default_factory=set)
+    """Where a float32 array has been combined with something into float64."""
 
     locate: Callable[[Site], Site] | None = None
     """Gives the line to show for a statement, if that is not its own."""
@@ -64,6 +73,14 @@ class Journal:
     def note_break(self, site: Site | None, what: str, reason: str) -> None:
         if not self.backend:
             self.backend, self.reason = "numpy", f"{what}: {reason}" if reason else ""
+        self.end_break()
+        if reason and site:
+            self.open_break = (site, what, reason), clock.running()
+
+    def end_break(self) -> None:
+        if self.open_break:
+            (key, started), self.open_break = self.open_break, None
+            self.breaks[key] = self.breaks.get(key, 0.0) + clock.running() - started
 
     def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
         """A loop is to be traced no longer. `verdict` says how it runs instead, and may compile it to find out."""
