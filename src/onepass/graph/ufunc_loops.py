@@ -43,8 +43,13 @@ def check(ufunc: np.ufunc, dtypes: Sequence[DType]) -> None:
     """Refuse unless the loop for these dtypes, the inputs' and then the outputs', may run on any thread."""
     if ufunc.signature:
         raise Refusal(f"{ufunc.__name__} is not elementwise")
+    required(ufunc, dtypes)
+
+
+def required(ufunc: np.ufunc, dtypes: Sequence[DType]) -> InnerLoop:
     if isinstance(loop := inner_loop(ufunc, *dtypes), str):
         raise Refusal(loop)
+    return loop
 
 
 def errors_are_silent(ufunc: np.ufunc) -> bool:
@@ -74,7 +79,7 @@ def _reads(dtypes: Sequence[DType]) -> Number:
 @functools.lru_cache(1024, typed=True)
 def _original_loop(ufunc: np.ufunc, *dtypes: DType) -> InnerLoop | str:
     name = ufunc.__name__
-    if not (vars(np).get(name) is ufunc or is_special(ufunc)):
+    if not (any(vars(space).get(name) is ufunc for space in (np, np.linalg._umath_linalg)) or is_special(ufunc)):
         return f"{name} is not known to be safe without the GIL"
     if not all(dtype.kind in "biufc" and dtype.isbuiltin != 2 and dtype.isnative for dtype in dtypes):
         return f"{name}'s loops are called only on NumPy's own numbers"
@@ -135,9 +140,7 @@ def loop_passes(
 
     An input either is the output or lies apart from it. What NumPy would buffer goes through a temporary.
     """
-    loop = inner_loop(ufunc, *dtypes)
-    if isinstance(loop, str):
-        raise Refusal(loop)  # It has been replaced since the check.
+    loop = required(ufunc, dtypes)  # It may have been replaced since the check.
     given = _in_iterator_order(inputs, output)
     axes, used, before, after = _axes(given), list(given), [], []
     buffered = buffering.buffered(axes, buffering.runs(axes, 0, buffer_size).axes)
@@ -152,10 +155,11 @@ def loop_passes(
             before.append(copy(source, aside))
         else:
             after.append(copy(aside, view))
-    return [phase for phase in (tuple(before), (_call(loop, used),), tuple(after)) if phase]
+    return [phase for phase in (tuple(before), (call(loop, used),), tuple(after)) if phase]
 
 
-def _call(loop: InnerLoop, operands: Sequence[View]) -> LoopCall:
+def call(loop: InnerLoop, operands: Sequence[View]) -> LoopCall:
+    """The operands have one shape, and the last is written."""
     axes = _axes(operands)
     strides = zip(*(axis.strides for axis in axes), strict=True)
     *loads, store = [

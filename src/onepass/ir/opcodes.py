@@ -42,6 +42,7 @@ OPCODES: dict[str, Opcode] = {
     "add": Opcode(_ALL + "m", signals=FLOATS, fails="m"),
     "subtract": Opcode(_REALS + "m", signals=FLOATS, fails="m"),
     "multiply": Opcode(_ALL, signals=FLOATS),
+    "fma": Opcode("f", signals="f"),  # NumPy has no such ufunc, but BLAS multiplies matrices with it.
     "divide": Opcode(FLOATS, signals=FLOATS, cost=4),
     "floor_divide": Opcode("iuf", signals="iuf", cost=24),
     "remainder": Opcode("iuf", signals="iuf", cost=16),

@@ -29,6 +29,16 @@ class LoopCall(NamedTuple):
     loop: InnerLoop
     shape: Shape
     accesses: tuple[Access, ...]
+    core_shape: Shape = ()
+    core_strides: Shape = ()
+    """A generalised ufunc's core dimensions, and each operand's strides along its own, as its loop takes them.
+
+    An item of an access is then a whole matrix, from its first byte to its last.
+    """
+    fails_if_invalid: bool = False
+    """Whether the loop raises the invalid flag for what NumPy turns into an exception, such as a singular matrix."""
+    most_threads: int | None = None
+    """For a loop that takes a lock, on which more threads would only wait."""
 
 
 class Pairwise(NamedTuple):

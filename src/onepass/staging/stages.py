@@ -132,7 +132,8 @@ class _Stager:
         """An operand is not written until every earlier index has been found good."""
         writes_operand = min(buffers_of(later, "store"), default=self._operands) < self._operands
         return writes_operand and any(
-            not isinstance(each, LoopCall) and any(map(can_fail, each.formula)) for each in earlier
+            each.fails_if_invalid if isinstance(each, LoopCall) else any(map(can_fail, each.formula))
+            for each in earlier
         )
 
     def _close(self) -> None:

@@ -14,13 +14,13 @@ from onepass.backends.jit import kernel_cache
 from onepass.backends.jit.kernels import loop_calls, tile
 from onepass.backends.jit.planning import chunks, hazards, tasks
 from onepass.backends.jit.planning.folds import FoldSchedule
-from onepass.backends.jit.planning.grids import Grid, KernelKey
+from onepass.backends.jit.planning.grids import Grid, KernelKey, LoopCaller
 from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.planning.nests import LoopNest
 from onepass.codegen.function import Module
 from onepass.codegen.target import host
 from onepass.ir.costs import LARGEST_TASK, task_count
-from onepass.ir.passes import LoopCall, Pass, Stage
+from onepass.ir.passes import LoopCall, Pass, Stage, passes_of
 from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader, replaced_loops
 from onepass.runtime.state import POOLED_FROM
@@ -65,8 +65,8 @@ class _MachineCode:
 
 
 def _generate(kernel: KernelKey) -> Module:
-    if isinstance(kernel, int):
-        return loop_calls.generate(kernel)
+    if isinstance(kernel, LoopCaller):
+        return loop_calls.generate(*kernel)
     formula, schedule = kernel
     if isinstance(schedule, FoldSchedule):
         from onepass.backends.jit.kernels import folds
@@ -183,13 +183,16 @@ class Writer:
                 words += (*self._start(access, shift), *advance)
         extent, pieces, step, halves, cell = stage.chunks
         count = min(pieces, max(task_count(stage.cost), stage.cost // LARGEST_TASK))
-        record = self._stage([executable.Group(0, count, len(stage.passes), self._words(words))], count, stage.cost)
+        limits = [work.most_threads for work in passes_of(stage) if isinstance(work, LoopCall) and work.most_threads]
+        group = executable.Group(0, count, len(stage.passes), self._words(words))
+        record = self._stage([group], count, stage.cost, *limits)
         record.extent, record.chunks, record.step, record.halves, record.cell = extent, pieces, step, halves, cell
         return record
 
-    def _stage(self, groups: Sequence[executable.Group], count: int, cost: int) -> executable.Stage:
+    def _stage(self, groups: Sequence[executable.Group], count: int, cost: int, *most_threads: int) -> executable.Stage:
         self._cost += cost
-        return executable.Stage(len(groups), self._records(groups), count, min(count, cost // _COST_PER_THREAD))
+        threads = min(count, cost // _COST_PER_THREAD, *most_threads)
+        return executable.Stage(len(groups), self._records(groups), count, threads)
 
     def _start(self, access: Access, shift: int) -> tuple[int, int]:
         if place := self._temporaries.get(access.buffer):

@@ -6,7 +6,8 @@ that refuses leaves the call to NumPy, which then raises its own error if the ar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,17 @@ def captures(*functions: Any) -> Callable[[Capture], Capture]:
         return capture
 
     return register
+
+
+@contextlib.contextmanager
+def silenced(trace: Trace) -> Iterator[None]:
+    """For operations that report no floating-point error. They share no batch with those that do."""
+    try:
+        with np.errstate(all="ignore"):
+            trace.forget_modes()
+            yield
+    finally:
+        trace.forget_modes()
 
 
 def operand(trace: Trace, site: Site, thing: Any) -> Any:

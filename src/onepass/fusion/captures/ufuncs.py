@@ -11,6 +11,7 @@ import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES, Array, overlaps_in_part
 from onepass.arrays.sites import Site
+from onepass.fusion.captures import products
 from onepass.fusion.captures.creation import converted, empty_like
 from onepass.fusion.captures.registry import (
     CAPTURES,
@@ -55,6 +56,8 @@ def ufunc(
 ) -> Any:
     if not OPERANDS.issuperset(map(type, operands)):
         operands = [operand(trace, site, each) for each in operands]
+    if function.signature:
+        return products.generalised(trace, site, function, operands, out, dtype, casting)
     if (
         function is np.power
         and dtype is None

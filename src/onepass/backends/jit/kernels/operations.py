@@ -21,7 +21,7 @@ from onepass.backends.jit.kernels.numbers import (
 )
 from onepass.codegen.values import I64, Value, signed
 from onepass.ir.opcodes import COMPARISONS, FLOATS, INEXACT, MIXED
-from onepass.ir.problem import Number
+from onepass.ir.problem import Number, Refusal
 from onepass.runtime.kernel_abi import BAD_INDEX
 
 Emit = Callable[..., Value]
@@ -53,6 +53,12 @@ def _routine(function: Callable[..., Value]) -> Emit:
 
 def _formula(function: Callable[..., Value]) -> Emit:
     return _routine(lambda numbers, *values: function(*values))
+
+
+def _fma(numbers: Numbers, left: Value, right: Value, addend: Value) -> Value:
+    if not numbers.target.has_fma:
+        raise Refusal("this CPU has no fused multiply-add")
+    return left.intrinsic("fma", right, addend)
 
 
 def _on_bits(function: Callable[..., Value]) -> Emit:
@@ -183,6 +189,7 @@ OPERATIONS: dict[str, Emitters] = {
     "add": {"b": _OR, "iufB": _formula(operator.add), "m": _on_times(operator.add)},
     "subtract": {"iufB": _formula(operator.sub), "m": _on_times(operator.sub)},
     "multiply": {"b": _AND, "iufB": _formula(operator.mul)},
+    "fma": {"f": _routine(_fma)},
     "divide": {"fB": _formula(operator.truediv)},
     "floor_divide": {"iu": _routine(division.integer_quotient), "f": _routine(division.float_quotient)},
     "remainder": {"iu": _routine(division.integer_remainder), "f": _routine(division.float_remainder)},

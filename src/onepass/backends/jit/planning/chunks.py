@@ -3,7 +3,7 @@
 import math
 
 from onepass.backends.jit.planning import folds, nests, tiles
-from onepass.backends.jit.planning.grids import Grid, KernelKey, Loop, region_grid
+from onepass.backends.jit.planning.grids import Grid, KernelKey, Loop, LoopCaller, region_grid
 from onepass.ir.axes import Axis
 from onepass.ir.builder import as_int64
 from onepass.ir.passes import ChunkedPass, LoopCall, Pairwise
@@ -21,9 +21,10 @@ def plan_pass(chunked: ChunkedPass, vector_bytes: int) -> Grid:
         return _region(work, cut, chunked, vector_bytes)
     if isinstance(work, LoopCall):
         *outer, rows, columns = axes if len(axes) > 1 else [Axis(1, (0,) * len(work.accesses)), *axes]
-        grid = _nested(len(work.accesses), rows, columns, outer, rows.extent, cut)
-        addresses = (work.loop.function, work.loop.context, work.loop.data)
-        return grid._replace(flags=SIGNALS * work.loop.signals, parameters=addresses, scale=chunked.scale)
+        kernel = LoopCaller(len(work.accesses), len(work.core_shape), len(work.core_strides), work.fails_if_invalid)
+        grid = _nested(kernel, rows, columns, outer, rows.extent, cut)
+        parameters = (work.loop.function, work.loop.context, work.loop.data, *work.core_shape, *work.core_strides)
+        return grid._replace(flags=SIGNALS * work.loop.signals, parameters=parameters, scale=chunked.scale)
     nest = folds.choose(work, axes, cut, vector_bytes)
     grid = _nested((work.formula, nest.schedule), nest.rows, nest.columns, nest.outer, nest.tile_rows, cut)
     start = as_int64(work.start)

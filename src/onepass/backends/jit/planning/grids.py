@@ -15,8 +15,18 @@ from onepass.ir.problem import Formula, Region, Shape
 from onepass.runtime.executable import SIGNALS
 from onepass.runtime.kernel_abi import IN_PLACE
 
-KernelKey = tuple[Formula, Schedule | FoldSchedule] | int
-"""All that a kernel's machine code depends on. For one that calls an inner loop, that is the number of operands."""
+
+class LoopCaller(NamedTuple):
+    """The kernel for a `LoopCall`, with how many it has of each."""
+
+    operands: int
+    core_dimensions: int
+    core_strides: int
+    fails_if_invalid: bool
+
+
+KernelKey = tuple[Formula, Schedule | FoldSchedule] | LoopCaller
+"""All that a kernel's machine code depends on."""
 
 
 class Loop(NamedTuple):
