@@ -12,6 +12,7 @@ import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
+from onepass.fusion import labelled
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.bytecode.versions import LAZY_IMPORT
@@ -126,6 +127,8 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
             if trace.recorder:
                 trace.recorder.note_lookup(_inherited, *keys)
             return getattr(owner, name)
+    elif (library := labelled.library_of((owner,))) and type(find(kind, name)) not in _METHODS:
+        return labelled.attribute(trace, site, library, owner, name)
     elif _is_standard(kind, "__getattribute__"):
         if (value := _of_an_object(trace, owner, name)) is not DECLINED:
             return value

@@ -15,7 +15,7 @@ import numpy as np
 from onepass.arrays.dispatching import DISPATCHER
 from onepass.arrays.headers import ARRAY_TYPES, Array
 from onepass.arrays.sites import Site
-from onepass.fusion import inert
+from onepass.fusion import inert, labelled
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
@@ -226,6 +226,9 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
         # A dispatcher for `like=` takes other arguments than its function does.
         if type(python) is types.FunctionType and "like" not in (python.__kwdefaults__ or ()):
             return _entered(trace, site, function, python, arguments, keywords)
+    elif (library := labelled.library_of(arguments)) and labelled.is_captured(library, function):
+        result = labelled.call(trace, site, library, function, arguments, keywords)
+        return function if result is DECLINED else _giving(result)
     if type(function) is types.FunctionType:
         return _entered(trace, site, function, function, arguments, keywords)
     return _foreign(trace, site, function)
@@ -251,7 +254,8 @@ def _entered(
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
     is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
-    if not entering.should_enter(trace, python, is_handed_an_array):
+    is_handed_data = is_handed_an_array or labelled.is_handed_to(python, (*arguments, *keywords.values()))
+    if not entering.should_enter(trace, python, is_handed_data):
         return _foreign(trace, site, function)
     if is_handed_an_array and (fused := entering.fused_by_itself(trace, python)):
         trace.foreign(site, python.__name__, "it is fused by itself, so that it can be replayed")

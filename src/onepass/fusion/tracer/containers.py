@@ -12,7 +12,7 @@ import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES, Array
 from onepass.arrays.sites import Site
-from onepass.fusion import inert
+from onepass.fusion import inert, labelled
 from onepass.fusion.bytecode.rewriter import DECLINED
 from onepass.fusion.inert import CONTAINERS, INTEGERS, VALUES, Call, Kind, is_value
 from onepass.fusion.iterators import Watched
@@ -77,6 +77,8 @@ def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
             trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
         trace.expect(Call(site, operator.getitem, (container, key), {}, [], Kind.INSPECTS))
     elif not (kind in (tuple, list, dict) or kind in VALUES or _is_named_tuple(trace, kind)) or not is_value(key):
+        if library := labelled.library_of((container,)):
+            return labelled.item(trace, site, library, container, key)
         trace.foreign(site, f"indexing a {kind.__name__}")
     elif trace.recorder and kind in VALUES:
         trace.pin((container, key))

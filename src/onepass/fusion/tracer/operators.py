@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from onepass.arrays.dispatching import IN_PLACE, UFUNCS, power_shortcut
+from onepass.arrays.dispatching import IN_PLACE, UFUNCS
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
+from onepass.fusion import labelled
 from onepass.fusion.bytecode.rewriter import DECLINED
-from onepass.fusion.captures import ufuncs
+from onepass.fusion.captures import operators
 from onepass.fusion.inert import CONTAINERS, NUMBERS, PYTHON_NUMBERS, Call, Kind, arrays_in, is_plain_text
 from onepass.fusion.lookup import find
 from onepass.fusion.trace.state import Trace
@@ -21,8 +22,6 @@ from onepass.ir.problem import Refusal
 
 _LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
 """With these, an array beside a list is more than a ufunc of the two."""
-_SPECIAL = frozenset({np.power, np.equal, np.not_equal})
-"""Their operators do more than call them."""
 _OPERANDS = NUMBERS | ARRAY_TYPES | {bool}
 
 
@@ -46,10 +45,11 @@ def operate(
                 trace.call_in_progress = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
             return DECLINED
         try:
-            ufunc = UFUNCS[function]
-            return (_capture if ufunc in _SPECIAL else ufuncs.ufunc)(trace, site, ufunc, operands, out)
+            return operators.apply(trace, site, UFUNCS[function], operands, out)
         except Refusal as refusal:
             reason = str(refusal)
+    elif function not in IN_PLACE and (library := labelled.library_of(operands)):
+        return labelled.call(trace, site, library, function, operands, {})
     elif function in (operator.eq, operator.ne) and _compares_by_identity(first) and _compares_by_identity(last):
         if trace.recorder:
             for name in ("__eq__", "__ne__"):
@@ -93,20 +93,3 @@ def _is_shallow(trace: Trace, site: Site, function: Callable[..., Any], operands
             trace.pin(other)
         return True
     return False
-
-
-def _capture(trace: Trace, site: Site, ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Any:
-    if ufunc is np.power and type(operands[0]) in ARRAY_TYPES:
-        base, exponent = operands
-        if type(exponent) in ARRAY_TYPES and not exponent.ndim:
-            raise Refusal("NumPy may look at the exponent")
-        if type(exponent) not in ARRAY_TYPES:
-            trace.pin(exponent)
-            if type(exponent) is not complex and exponent in (-1, 0, 0.5, 1, 2):
-                if (ufunc := power_shortcut(base.dtype, exponent, out is not None)).nin == 1:
-                    operands = (base,)
-    if ufunc is np.equal or ufunc is np.not_equal:
-        kinds = {"i" if type(each) is int else np.result_type(each).kind for each in operands}
-        if not (kinds <= set("biufc") or kinds in ({"m"}, {"M"})):
-            raise Refusal("the operator has rules of its own for such dtypes")
-    return ufuncs.ufunc(trace, site, ufunc, operands, out)
