@@ -34,6 +34,7 @@ __all__ = [
     "pool_clear",
     "pool_info",
     "profile",
+    "report",
     "show_config",
     "split",
     "stack",
@@ -49,7 +50,7 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from onepass.control import cache_clear, cache_info, config, pool_clear, pool_info, profile, show_config, using
     from onepass.functions import *  # noqa: F403
-    from onepass.fusion.function import fuse
+    from onepass.fusion.function import fuse, report
     from onepass.ops.arithmetic import add, add_n, divide, maximum, minimum, multiply, subtract
     from onepass.ops.gathering import take, take_along_axis
     from onepass.ops.joining import ascontiguousarray, concatenate, stack
@@ -64,7 +65,7 @@ else:
             exp exp2 expm1 log log2 log10 log1p sqrt power sin cos tan tanh arctan2 clip
             roll pad diff gradient repeat tile nonzero compress bincount searchsorted
             """,
-        "fusion.function": "fuse",
+        "fusion.function": "fuse report",
         "ops.arithmetic": "add add_n divide maximum minimum multiply subtract",
         "ops.gathering": "take take_along_axis",
         "ops.joining": "ascontiguousarray concatenate stack",

@@ -16,8 +16,8 @@ def cost_of_loading() -> float:
     return 0.0 if loader.runtime else costs.LOADING_LLVM
 
 
-def predicted_cost() -> float:
-    return costs.COMPILING_A_LOOP + cost_of_loading()
+def predicted_cost(instructions: int = 50) -> float:
+    return costs.COMPILING_A_LOOP + costs.TRANSLATING_AN_INSTRUCTION * instructions + cost_of_loading()
 
 
 def runner(

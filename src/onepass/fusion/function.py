@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import operator
+import os
 import sys
 import types
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -31,6 +34,9 @@ _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
 _MOST_STRATEGIES = 256
 _NO_REPLAY: tuple[str | None, Any] = None, None
+
+_called: Any = weakref.WeakSet()
+"""The fused functions that `report` describes."""
 
 
 @overload
@@ -61,6 +67,16 @@ def fuse(function: Any = MISS, /, *, exact: bool = True) -> Any:
     if isinstance(function, Fused):
         return function if function._exact == exact else Fused(function.__wrapped__, exact)
     return Fused(function, exact)
+
+
+def report() -> str:
+    """What has really run, for every fused function so far, and what has stood in its way. It runs nothing."""
+    return module("report.reporting").report(list(_called))  # type: ignore[no-any-return]
+
+
+if os.environ.get("ONEPASS_REPORT", "").strip() not in ("", "0"):
+    _called = set()
+    atexit.register(lambda: print(report(), file=sys.stderr))
 
 
 class Fused(FusedBase, Generic[_Parameters, _Result]):
@@ -122,6 +138,7 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         return has_tensors((argument,)) and self._converts_tensors
 
     def _new_strategy(self, key: int, backend: str) -> Strategy:
+        _called.add(self)
         if len(self._strategies) >= _MOST_STRATEGIES:
             self._strategies.clear()
         return self._strategies.setdefault(key, Strategy(backend, self._histories[backend, key < 0]))
@@ -160,6 +177,10 @@ class Fused(FusedBase, Generic[_Parameters, _Result]):
         The arguments, and the arrays, attributes and items that the function stores in, are restored afterwards.
         """
         return module("report.explaining").explain(self, self.__name__, arguments, keywords)  # type: ignore[no-any-return]
+
+    def report(self) -> str:
+        """As `onepass.report`, for this function and the helpers that it has called."""
+        return module("report.reporting").report([self])  # type: ignore[no-any-return]
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Fused[_Parameters, _Result]: ...

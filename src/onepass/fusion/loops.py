@@ -17,7 +17,7 @@ from onepass.fusion.bytecode import entries
 from onepass.fusion.bytecode.exits import UNBOUND, Region, whole
 from onepass.fusion.native import handover
 from onepass.policy import clock
-from onepass.policy.ledger import Ledger, State
+from onepass.policy.ledger import Ledger, State, bets
 from onepass.support import settings
 from onepass.support.frames import are_lines_watched, uncounted
 
@@ -33,6 +33,8 @@ _LEAST_EVIDENCE = 1e-3
 """Seconds that a loop has to have taken before what lies ahead of it counts."""
 _MOST_AHEAD = 1 << 12
 """For each second so far. A `break` may come."""
+_LIKELY_CALLS = 32
+"""How many times over a function that has been called twice is expected to take the time that it has taken."""
 _SOON = 0.02
 """A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
 _LEAST_RUNS, _LEAST_WORK = 64, 150
@@ -76,6 +78,7 @@ class Loop:
         self._unit, self._outer, self._has_iterator = unit, outer, bool(region.loop.slots)
         self._inner: list[Loop] = []
         self._is_hopeful, self._is_wanted, self._has_failed = True, False, False
+        self._is_a_bet = False
         self._rate, self._length = math.inf, 0
         """The seconds that an iteration takes in Python, and the most iterations that a run has had."""
         self._visits = self._window = self._refusals = 0
@@ -86,6 +89,15 @@ class Loop:
         while outer:
             outer._inner.append(self)
             outer = outer._outer
+
+    def settle(self) -> None:
+        """Bring the ledger up to date."""
+        if self.runner:
+            self._credit()
+
+    def covers(self, file: str, line: int) -> bool:
+        region = self.gate.region
+        return file == self.file and any(region.flow.line(place) == line for place in region.places)
 
     @property
     def obstacles(self) -> Counter[Any]:
@@ -170,13 +182,17 @@ class Loop:
             self._open_window()
 
     def _would_repay(self) -> bool:
-        cost = compiling.predicted_cost()
+        cost = compiling.predicted_cost(len(self.gate.region.places))
         if self.state is State.NATIVE:
             self._credit()
             return self.ledger.allows(cost)
         is_known = self._unserved >= _LEAST_EVIDENCE and self._visits > 2
         ahead = min(self._iterations_ahead() * self._rate, _MOST_AHEAD * self._unserved) if is_known else 0.0
-        return self._is_wanted or self.ledger.allows(cost, self._is_hopeful, ahead)
+        if self._is_wanted or self.ledger.allows(cost, self._is_hopeful, ahead):
+            return True
+        is_likely = self._unit.is_repeated and self._is_hopeful and not self._waiting_outer()
+        self._is_a_bet = is_likely and cost <= _LIKELY_CALLS * (self.ledger.taken + ahead) and bets.allows(0.0)
+        return self._is_a_bet
 
     def _leaves_it_to_outer(self) -> bool:
         outer, now = self._waiting_outer(), clock.running()
@@ -192,9 +208,11 @@ class Loop:
         return True
 
     def _compile(self, values: Values) -> None:
+        spent = self.ledger.spent
         with self.ledger.spending():
             self.runner = self.runner or compiling.runner(self.gate.region, *self._unit.spaces, self._unit.resume)
             has_compiled = self.runner and self.runner.compile(values)
+        bets.spent += (self.ledger.spent - spent) * self._is_a_bet
         if not has_compiled:
             self._has_failed = True
             return self.go_plain(self.runner.failure if self.runner else "there can be no generated code")
@@ -212,7 +230,8 @@ class Loop:
         runs, work, iterations, seconds = (new - old for new, old in zip(self._reviewed, before, strict=True))
         in_python = max(work * _INSTRUCTION_SECONDS, iterations * self._rate if self._rate < math.inf else 0.0)
         self.ledger.taken += seconds
-        self.ledger.saved += max(in_python - seconds, 0.0)
+        self.ledger.saved += (saved := max(in_python - seconds, 0.0))
+        bets.saved += saved
         return runs, work, seconds, in_python
 
     def _review(self, values: Values) -> None:
@@ -263,6 +282,8 @@ class Unit(Owner):
         self.code: types.CodeType = function.__code__
         self.spaces = function.__globals__, function.__builtins__
         self.helper_names, self.reached = helpers.helpers_of(function)
+        self.is_repeated = False
+        """Whether a fused function that runs it has been called more than once."""
         self.hooked: dict[int, Any] = {}
         """The tracer keeps its copy here."""
 

@@ -7,7 +7,8 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from onepass.dispatch.policy import is_worth_planning
@@ -35,7 +36,9 @@ _LONGEST_REST, _LONGEST_REST_SECONDS = 256, 2e-3
 _NATIVE_REST = 1 << 12
 _SHORT_CALL = 200e-6
 """Longer calls gain no more from being native as a whole than from their native loops."""
-_SHORTEST_RIVALLED_REPLAY = 5e-6
+_SHORTEST_RIVALLED_REPLAY = 2e-6
+_SHORTEST_COUNTED_REPLAY = 20e-6
+"""Counting a shorter one for the report would slow it."""
 _GROWTH, _CALLS_TO_CONFIRM = 8, 2
 """A plain function whose calls come to take so many times as long is traced again: its arrays may lie in `self`."""
 _SLOWEST_KERNEL = 1e-9
@@ -55,6 +58,8 @@ class History:
         self.ledger.taken = 0.0 if exact else math.inf
         self.churn = ShapeChurn()
         self.any_length: AnyLength = []
+        self.breaks, self.promotions = Counter[Any](), set[Any]()
+        """For the report: what the latest trace's journal has noted."""
 
 
 class Strategy:
@@ -79,6 +84,8 @@ class Strategy:
         self._trial: Trial | None = None
         self._calls, self._rest = 0, (0, 0.0)
         """The second is how many calls were last left to `Fused.__call__`, and when."""
+        self._ticks: Iterator[int] | None = iter(())
+        """Counts down those that the players serve. None if they are not counted."""
         self._seconds: dict[State, float] = {}
         """The latest time of a call in each state."""
         self._slow_calls = 0
@@ -101,6 +108,9 @@ class Strategy:
         if self._is_forced or call.tensors:
             return self._run_untimed(call)
         self._credit_rest()
+        if self._calls in (2, 3):
+            for unit in call.fused._owner.units:
+                unit.is_repeated = True
         is_waiting = self._compile_replay(call)
         self._challenge_with_native(call)
         state = self._choose(call)
@@ -156,17 +166,26 @@ class Strategy:
         return REPLAYED if trial.challenger is REPLAYED and not self.replays.fit(call) else trial.turn
 
     def _begin(self, trial: Trial) -> None:
-        self._trial, self.players = trial, []
+        self._withdraw()
+        self._trial = trial
+
+    def _withdraw(self) -> None:
+        """From now on each call comes to `run`."""
+        self._credit_rest()
+        self.players, self.plain_calls, self._rest, self._ticks = [], 0, (0, 0.0), iter(())
 
     def _enter(self, state: State, call: Invocation | None = None) -> None:
-        self.state, self._trial, self.players = state, None, []
+        self._withdraw()
+        self.state, self._trial = state, None
         if state is REPLAYED:
-            self.players = list(self.replays.compiled)
-            if call and self._could_native_win():
-                self.players = [_expiring(each, self._leave_calls(_LONGEST_REST)) for each in self.players]
+            self.players, self._ticks = list(self.replays.compiled), None
+            if call and (self._could_native_win() or self._seconds.get(REPLAYED, 0.0) > _SHORTEST_COUNTED_REPLAY):
+                ticks = self._ticks = iter(range(self._leave_calls(_LONGEST_REST), 0, -1))
+                self.players = [_expiring(each, ticks) for each in self.players]
         elif state is NATIVE and call:
             size = 2 * max([each.size for each in call.arrays], default=0)
-            self.players = [self.native.player(self._leave_calls(_NATIVE_REST), size)]
+            self._ticks = iter(range(self._leave_calls(_NATIVE_REST), 0, -1))
+            self.players = [self.native.player(self._ticks, size)]
 
     def _start_again(self) -> None:
         """The work has grown, though the arguments have not."""
@@ -230,12 +249,19 @@ class Strategy:
     def _leave_calls(self, most: int) -> int:
         """How many calls `Fused.__call__` serves before one is timed again."""
         affordable = _LONGEST_REST_SECONDS / self._seconds.get(self.state, 1.0) if self._history.is_timed else most / 16
+        affordable = most if self.state is REPLAYED else affordable
         self._rest = (calls := int(min(most, self._calls, affordable))), clock.running()
         return calls
 
+    @property
+    def calls(self) -> tuple[int, bool]:
+        """How many there have been, and whether that is all of them."""
+        self._credit_rest()
+        return self._calls, self._ticks is not None
+
     def _credit_rest(self) -> None:
-        (calls, since), self._rest = self._rest, (0, 0.0)
-        calls, self.plain_calls = calls - max(self.plain_calls, 0), 0
+        left = max(self.plain_calls, 0) + operator.length_hint(self._ticks or ())
+        calls, since, self._rest = self._rest[0] - left, self._rest[1], (left, clock.running())
         if calls > 0:
             self._calls += calls
             seconds = self._seconds.get(self.state, 0.0)
@@ -276,6 +302,7 @@ class Strategy:
                 self._start_again()
             else:
                 self.plain_calls = self._leave_calls(_LONGEST_REST)
+                self._rest = self.plain_calls + operator.length_hint(self._ticks or ()), self._rest[1]
             call.fused._is_idle = self._calls > _CALLS_IN_VAIN and self.state is PLAIN and seconds < _SHORT_CALL / 16
         elif state is self.state and state is not TRACED:
             if state is NATIVE and self.native.runner.learn():
@@ -307,7 +334,7 @@ class Strategy:
 
     def _as_native(self, call: Invocation) -> Callable[[], Any]:
         profiling.note("jit")
-        return functools.partial(self.native.player(1, sys.maxsize), call.arguments, call.keywords)
+        return functools.partial(self.native.player(iter((1,)), sys.maxsize), call.arguments, call.keywords)
 
     _ways = {PLAIN: _as_plain, TRACED: _as_traced, REPLAYED: _as_replayed, NATIVE: _as_native}  # noqa: RUF012
 
@@ -346,6 +373,8 @@ class Strategy:
             return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
         finally:
             seconds = clock.running() - started
+            journal.end_break()
+            self._history.breaks, self._history.promotions = Counter(journal.breaks), journal.promotions
             if hasattr(journal, "parts"):
                 journal.clock()
                 profiling.note_parts(journal.parts)
@@ -411,9 +440,14 @@ def _unit_of(call: Invocation) -> Any:
 
 
 @uncounted
-def _expiring(player: CompiledReplay, calls: int) -> CompiledReplay:
-    ticks = iter(range(calls, 0, -1))
-    return lambda arguments, keywords: player(arguments, keywords) if next(ticks, 0) else MISS
+def _expiring(player: CompiledReplay, ticks: Iterator[int]) -> CompiledReplay:
+    def play(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not ticks.__length_hint__() or (result := player(arguments, keywords)) is MISS:  # type: ignore[attr-defined]
+            return MISS
+        next(ticks, 0)
+        return result
+
+    return play
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from numpy import ndarray
@@ -25,10 +26,10 @@ class NativeCall:
         return bool(self.runner.compile((self._function, *arguments, *keywords.values())))
 
     @uncounted
-    def player(self, calls: int, size: int) -> CompiledReplay:
-        """It misses after so many calls, and on an array larger than `size`, so that the strategy gets to see those."""
+    def player(self, ticks: Iterator[int], size: int) -> CompiledReplay:
+        """It misses once the ticks are used up, and on an array larger than `size`, so that the strategy sees those."""
         function, names, resume, call = self._function, self._names, self._unit.resume, self.runner.call
-        first, ticks = (function,), iter(range(calls, 0, -1))
+        first = (function,)
 
         def play(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             if keywords or names:

@@ -19,8 +19,8 @@ ALLOWANCE = 0.1
 TRACING_A_STEP, RECORDING_A_STEP = 15e-6, 50e-6
 """The second includes writing the step into a replay."""
 PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 1.5e-3
-COMPILING_A_LOOP = 0.02
-"""From the cache on disk."""
+COMPILING_A_LOOP, TRANSLATING_AN_INSTRUCTION = 0.015, 0.1e-3
+"""With the machine code in the cache on disk. Without, it takes about five times as long."""
 LOADING_LLVM = 0.05
 
 batches = Repeats(1 << 14)

@@ -42,3 +42,10 @@ class Ledger:
     def spend(self, seconds: float) -> None:
         self.spent += seconds
         clock.leave_out(seconds)
+
+
+bets = Ledger(0.1)
+"""For the whole process: compiles that were made because code which has been called twice is likely to be called often.
+
+Another is made only once the earlier ones have been repaid, so a program can lose little more than one compile.
+"""

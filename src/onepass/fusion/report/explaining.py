@@ -22,8 +22,8 @@ from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.report.timeline import Timeline, listed
 from onepass.fusion.report.undoing import UndoLog
+from onepass.fusion.report.wording import Text, break_at, count, duration
 from onepass.fusion.tensors import Tensors, has_tensors
-from onepass.fusion.trace.journal import IS_A_SCALAR
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View
@@ -32,24 +32,6 @@ from onepass.support import settings
 from onepass.support.profiling import Part
 
 _MOST_LINES = 60
-_ADVICE = {
-    "vectorize": "write the formula on whole arrays",
-    "apply_along_axis": "use the axis keyword of the reduction",
-    "calling a vectorize": "write the formula on whole arrays",
-    "einsum": "a product followed by sum(axis=...) fuses",
-    "print": "print after the arithmetic, not in the middle of it",
-    "getitem": "slices and whole arrays fuse",
-    "setitem": "slices and whole arrays fuse",
-    "bool": "np.where chooses without a branch",
-}
-"""Spellings that would fuse."""
-
-
-class Explanation(str):
-    """Text that a notebook or a prompt shows as it is, without quotes."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 @dataclass(eq=False)
@@ -108,7 +90,7 @@ def _traffic(nodes: Sequence[dataflow.Node], batch: Batch) -> tuple[int, int]:
     return sum(read.values()), sum(view.nbytes for view in written)
 
 
-def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
+def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Text:
     if has_tensors((*arguments, *keywords.values())):
         tensors = Tensors(arguments, keywords)
         arguments, keywords = tensors.arguments, tensors.keywords
@@ -117,19 +99,17 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
     try:
         started = time.perf_counter()
         tracing.run(fused, arguments, keywords, limits, notes, recorder, None)
-        took = _time(notes.clock() - started)
+        took = duration(notes.clock() - started)
         verdict = f"It cannot be replayed: {recorder.recording.obstacle}. This call took {took}, with any compiling."
         if not recorder.recording.obstacle:
             verdict = _timed(notes, Replay(recorder.recording), function, arguments, keywords)
     finally:
         notes.undo.restore()
-    counts = _count(notes.kernels, "kernel"), _count(sum(part.kind == "break" for part in notes.parts), "break")
+    counts = count(notes.kernels, "kernel"), count(sum(part.kind == "break" for part in notes.parts), "break")
     lines = [f"{name}: {', '.join(counts)}, {notes.moved:,} bytes moved by kernels", *_merged(notes.parts), verdict]
     if not policy.is_worth_planning(notes.work, 1):
         lines.append("A call this small runs the plain function until it has come often enough to repay a compile.")
-    return Explanation(
-        "\n".join("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines)
-    )
+    return Text.of(lines)
 
 
 def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], arguments: Any, keywords: Any) -> str:
@@ -150,15 +130,11 @@ def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], argument
     except Refusal as refusal:
         return f"It cannot be replayed: {refusal}."
     fused, plain = map(least, (replayed, functools.partial(function, *arguments, **keywords)))
-    return f"It can be replayed, in {_time(fused)}. The plain function takes {_time(plain)}."
+    return f"It can be replayed, in {duration(fused)}. The plain function takes {duration(plain)}."
 
 
 def _described(part: Part) -> str:
-    if part.kind == "kernel":
-        return part.name
-    if part.reason == IS_A_SCALAR:
-        return f"break at a reduction: {IS_A_SCALAR}, which is computed at once (keepdims=True would put it off)"
-    return f"break at {part.name}: {part.reason}" + (f" ({_ADVICE[part.name]})" if part.name in _ADVICE else "")
+    return part.name if part.kind == "kernel" else break_at(part.name, part.reason)
 
 
 def _merged(parts: Sequence[Part]) -> Iterator[str]:
@@ -167,15 +143,7 @@ def _merged(parts: Sequence[Part]) -> Iterator[str]:
     for part in parts:
         alike.setdefault((_described(part), os.path.basename(part.line)), []).append(part.seconds)
     for (text, line), times in list(alike.items())[:_MOST_LINES]:
-        facts = (line, f"{len(times)} times" if len(times) > 1 else "", _time(sum(times)))
+        facts = (line, f"{len(times)} times" if len(times) > 1 else "", duration(sum(times)))
         yield f"  {text} [{', '.join(filter(None, facts))}]"
     if len(alike) > _MOST_LINES:
         yield f"  and {len(alike) - _MOST_LINES} more"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"

@@ -1,0 +1,94 @@
+"""`python -m onepass` and `%%fuse` do what `python` and a plain cell do."""
+
+import subprocess
+import sys
+
+import pytest
+from judging import run_python
+
+SURROUNDINGS = '''
+"""The script's own docstring."""
+import multiprocessing, pickle, sys
+import beside
+
+class Point:
+    pass
+
+def square(x):
+    return x * x
+
+if __name__ == "__main__":
+    print(__doc__, __file__, __spec__, __package__, sys.argv, sys.path[0], beside.VALUE, sys.modules["__main__"].Point)
+    print(type(pickle.loads(pickle.dumps(Point()))), type(square))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(square, [2, 3]))
+'''
+FAILING = """
+import numpy as np
+
+def helper(x):
+    return (x * 2 + 1)[10**7]
+
+for _ in range(3):
+    helper(np.ones(1 << 19))
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SURROUNDINGS,
+        FAILING,
+        "import sys; sys.exit(7)",
+        "raise KeyboardInterrupt",
+        "x = (",
+        "# coding: latin-1\nprint(1)",
+    ],
+    ids=["surroundings", "error", "status", "interrupt", "syntax", "encoding"],
+)
+def test_a_script_runs_as_under_python(source, tmp_path):
+    (tmp_path / "beside.py").write_text("VALUE = 3")
+    (script := tmp_path / "script.py").write_text(source)
+    plain, fused = (
+        subprocess.run([sys.executable, *way, script, "-h", "b c"], capture_output=True, text=True)
+        for way in ((), ("-m", "onepass"))
+    )
+    assert (fused.returncode, fused.stdout, fused.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(("arguments", "message"), [((), "usage:"), (("missing.py",), "can't open file")])
+def test_a_bad_command_line(arguments, message):
+    done = subprocess.run([sys.executable, "-m", "onepass", *arguments], capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr
+
+
+LOOP = """
+import numpy as np
+import onepass as op
+x, total = np.arange(1000.0), 0
+with op.using(backend="jit"):
+    for i in range(200_000):
+        total += x[i % 1000]
+"""
+
+
+def test_a_loop_at_module_level_is_native(tmp_path):
+    (script := tmp_path / "script.py").write_text(f"{LOOP}print(total, i, op.report())")
+    output = subprocess.run(
+        [sys.executable, "-m", "onepass", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert output.startswith("99900000.0 199999") and "script.py:6" in output and "native" in output
+
+
+def test_the_cell_magic(tmp_path):
+    program = f"""
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+shell = InteractiveShell.instance(config=Config(HistoryManager=dict(enabled=False)), ipython_dir={str(tmp_path)!r})
+shell.run_cell("import onepass as op")
+assert shell.run_cell("%%fuse" + {LOOP!r} + "total + 1").result == 99900001
+assert shell.user_ns["i"] == 199_999 and "native" in shell.run_cell("op.report()").result
+assert type(shell.run_cell("%%fuse\\n1 / 0").error_in_exec) is ZeroDivisionError
+print("done")
+"""
+    assert run_python(program).endswith("done")
