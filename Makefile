@@ -20,6 +20,8 @@ examples: .venv/installed-examples
 	$(BIN)/python examples/left_join.py
 	$(BIN)/python examples/solver.py
 	$(BIN)/python examples/kmeans.py
+	$(BIN)/python examples/wind_chill.py
+	$(BIN)/python examples/ising.py
 
 dist: .venv/installed-test
 	$(BIN)/python -m build

@@ -27,7 +27,9 @@ jobs:
           - { os: windows-latest, python: "3.13" }
           - { os: macos-latest, python: "3.13" }
           - { os: ubuntu-24.04-arm, python: "3.13" }
+          - { os: ubuntu-latest, python: "3.12" }
           - { os: ubuntu-latest, python: "3.14" }
+          - { os: ubuntu-latest, python: "3.15" }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:

@@ -1,4 +1,4 @@
-"""NumPy's memory-moving operators, bit for bit, at the speed of the memory system."""
+"""Runs NumPy code, loops included, at the speed of the memory system and with NumPy's results bit for bit."""
 
 import importlib as _importlib
 import sys as _sys

@@ -1,6 +1,8 @@
 """The examples, at small sizes. Each exits with an error if its result is wrong."""
 
+import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,10 +36,18 @@ def run(monkeypatch, capsys):
         "left_join.py --orders 300000",
         "solver.py --side 300",
         "kmeans.py --points 20000",
+        "wind_chill.py --rows 300000",
     ],
 )
 def test_example(run, command):
     run(*command.split())
+
+
+def test_the_loop_over_items_is_native(monkeypatch):
+    monkeypatch.setenv("ONEPASS_REPORT", "1")
+    monkeypatch.setenv("ONEPASS_BACKEND", "jit")
+    done = subprocess.run([sys.executable, EXAMPLES / "ising.py", "--side", "40"], capture_output=True, text=True)
+    assert "x, same bits" in done.stdout and re.search(r"loop at ising.py:\d+ +native", done.stderr)
 
 
 def test_embedding_from_a_folder(run, tmp_path):
