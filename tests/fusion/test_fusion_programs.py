@@ -14,6 +14,7 @@ from onepass.dispatch import policy
 from onepass.fusion import loops, strategy
 from onepass.fusion.base import Owner
 from onepass.fusion.replay.compiler import Replay
+from onepass.fusion.trace.journal import Journal
 from onepass.policy import clock, costs, limits
 
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 2
@@ -37,7 +38,7 @@ def counted(monkeypatch, cls, name):
     return calls
 
 
-def compare(cases, monkeypatch, calls=7):
+def compare(cases, monkeypatch, calls=7, writer=random_programs.Writer):
     build = backends.build
     op.cache_clear()
     try:
@@ -45,7 +46,7 @@ def compare(cases, monkeypatch, calls=7):
             has_kernels = place % WITH_KERNELS == 0
             monkeypatch.setattr(backends, "build", build if has_kernels else lambda *_: ("numpy", None, "the test's"))
             with warnings.catch_warnings(action="error" if place % 5 == 0 else "ignore"):
-                random_programs.compare(SEED * 10**7 + case, calls)
+                random_programs.compare(SEED * 10**7 + case, calls, writer)
         assert op.cache_info().compiles
     finally:
         op.cache_clear()  # Later tests must not find the refusals.
@@ -57,6 +58,14 @@ def test_random_programs(part, monkeypatch):
     op.config(backend="jit")
     compare(range(part, CASES, PARTS), monkeypatch)
     assert len(replays) > CASES // PARTS // 4
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_random_loops_are_replayed_in_fragments(part, monkeypatch):
+    plays = counted(monkeypatch, Journal, "note_fragment")
+    op.config(backend="jit")
+    compare(range(part, CASES // 2, PARTS), monkeypatch, 4, random_programs.LoopWriter)
+    assert len(plays) > 2 * CASES // PARTS
 
 
 def changes_of_state(monkeypatch, cls):

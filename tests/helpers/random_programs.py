@@ -1,6 +1,7 @@
 """Random programs, and their world: arguments, an object, globals, cells and containers, with aliases."""
 
 import random
+import sys
 import textwrap
 import types
 import zlib
@@ -102,10 +103,10 @@ class Writer:
             return self.array()
         return self.fill(self.pick(*EXPRESSIONS, *EXPRESSIONS[:6] * 3), depth - 1 - self.pick(0, 0, 1))
 
-    def statement(self, depth=1):
+    def statement(self, depth=1, template=None):
         kinds = [BINDINGS] * 5 + [WRITES] * 3 + [STORES] + [BLOCKS] * depth + [FOREIGN] * 3 * (not self.is_pure)
-        template = self.pick(*self.pick(*kinds, LOOPS))
-        if self.is_pure and template.startswith(("try", "with contextlib")):
+        is_given, template = bool(template), template or self.pick(*self.pick(*kinds, LOOPS))
+        if self.is_pure and not is_given and template.startswith(("try", "with contextlib")):
             template = self.pick(*WRITES)
         text = self.fill(template, 2)
         while "BLOCK" in text:
@@ -124,6 +125,30 @@ class Writer:
             self.fill(self.pick("return $E", "return $A, [$E, $F]", "return {'r': $A}, $A", "return $E.sum()", "pass"))
         )
         return MODULE.format(body=textwrap.indent("\n".join(lines), " " * 8))
+
+
+class LoopWriter(Writer):
+    """Its programs are loops that are long enough to be replayed in fragments. They return all their variables."""
+
+    def iteration(self):
+        is_special = self.random.random() < 0.4
+        return self.statement(template=self.pick(*IN_LOOPS) if is_special else None)
+
+    def source(self):
+        self.names = ["t0", "t1"]
+        body = "\n".join(self.iteration() for _ in range(self.random.randint(1, 6)))
+        loop = self.pick(*LONG_LOOPS).replace("BLOCK", textwrap.indent(body, "    ").lstrip())
+        loop = self.pick(*AROUND_LOOPS).replace("BLOCK", textwrap.indent(loop, "    ").lstrip())
+        lines = [
+            "t0, t1, n, total, kept, shifts = x * 1, y, 0, 0.5, [], np.array([1, 2, 0]); read(x)",
+            "look = lambda: t1" if self.random.random() < 0.15 else "look = tuple",
+            loop,
+            "return look(), variables()",
+        ]
+        text = "\n".join(lines)
+        if self.random.random() < 0.2:
+            return MODULE.format(body=" " * 8 + "pass") + f"SCRIPT = {text.rpartition('return')[0]!r}"
+        return MODULE.format(body=textwrap.indent(text, " " * 8))
 
 
 # Which zero `max` and its kin return is left open, so `+ 0` follows them.
@@ -239,6 +264,32 @@ LOOPS = [
     "NEW = relax($E)\nfor k in range(30):\n    $A[1, k % 5] += 1\nNEW = relax(NEW)",
 ]
 """Under the default policy a long helper is fused by itself, and a loop over items ends the trace."""
+LONG_LOOPS = [
+    "for step in range(9):\n    BLOCK",
+    "for step, weight in enumerate([0.5, 1.5] * 4):\n    BLOCK\nelse:\n    n += 1000",
+    "step = 0\nwhile step < 9:\n    step += 1\n    BLOCK",
+    "step, clock = 0, 0.0\nwhile (clock := clock + 0.25) < 2.2:\n    BLOCK",
+    "steps = iter(range(12))\nfor step in steps:\n    if step == 6: next(steps)\n    BLOCK",
+]
+AROUND_LOOPS = [
+    *["if True:\n    BLOCK"] * 4,
+    "for outer in range(2):\n    BLOCK",
+    "try:\n    BLOCK\nexcept (IndexError, FloatingPointError, RuntimeWarning, KeyboardInterrupt):\n    n = -1",
+    "with contextlib.suppress(Exception):\n    BLOCK",
+    "with np.errstate(all='ignore'):\n    BLOCK",
+]
+IN_LOOPS = [
+    *("n += 1", "total += $F", "total = total * 0.5 + $E.mean()", "t0, t1 = t1, t0", "t0 = $E % 7", "t1 = $E * total"),
+    *("$A[step % 5] = $E[0]", "kept.append($E)", "kept = [$E, $A]; same = kept, kept", "LOG.append(variables())"),
+    *("if step % 3 == 0:\n    BLOCK", "if step == 7: break", "if step == 5: continue", "if $E.sum() > 1e5: break"),
+    *("if step == 6: i = i + 2 * len(i)\nt0 = $E; t1 = $A[i]", "if step == 6: t0 = t0.astype('f4').T"),
+    *("if step == 5: SCALE = 3", "if step == 6: t1 = t0", "if step == 5: shifts[0] = 2", "shifts[1] += 1"),
+    *("for by in shifts:\n    t0 = np.roll(t0, by, 0) + $E", "t1 = np.roll($E, shifts[1], 1)", "interrupt(step - 6)"),
+    *("for k in range(20):\n    t0 = t0 * 0.5 + $A", "for k in range(3):\n    t1 = $E\n    if k == 1: break"),
+    *("t0 = $E; del t0; t0 = $A", "t1 = [t0 * 2 for t0 in ($A, $E)][1]", "t0 = sum(t1 * k for k in (1, 2)) % 5"),
+    *("if step == 5: t0 = Lease($A)\nt0 = $E", "t0 = $A + (t1 := $E)", "t0, $A[0] = $E, $F", "self.count = step"),
+    *("both = zip(($A, $E), (1, 2)); n += 1\nfor t0, k in both:\n    t1 = t0 * k", "t0 = $E + np.random.rand()"),
+]
 
 
 def _foreign(function):
@@ -269,9 +320,21 @@ class Run:
             write_everything=_foreign(lambda: [array.__setitem__(2, 3) for array in self.arrays]),
             call_back=_foreign(lambda function, array: wrap(function)(function(array))),
             interrupt=_foreign(_interrupt),
+            variables=_foreign(_variables),
         )
         self.plain = space["make"](self.array())
         self.function = wrap(self.plain)
+        if "SCRIPT" in space:
+            space["cell"], self.function = self.array(), self.run_script
+            self.script = wrap(types.FunctionType(compile(space["SCRIPT"], f"<script {seed}>", "exec"), space))
+
+    def run_script(self, *arguments):
+        """The same program as the code of a module. Its variables can be seen even after an error."""
+        self.space.update(zip(("self", "x", "y", "i", "dt", "pair"), arguments, strict=True))
+        try:
+            self.script()
+        finally:
+            self.space["LOG"].append(_chosen(self.space))
 
     def array(self):
         """A new one, or an alias of an earlier one."""
@@ -322,6 +385,7 @@ class Run:
 
     def call(self):
         """The result or the exception's type, and all that can be reached afterwards."""
+        np.random.seed(0)
         try:
             with np.errstate(all=self.random.choice(["ignore"] * 8 + ["warn", "raise"])):
                 result = self.function(self.world, *self.arguments)
@@ -329,6 +393,17 @@ class Run:
             result = type(error).__name__
         state = [self.space[name] for name in ("G", "D", "L", "LOG", "SCALE")]
         return describe([result, self.arguments, self.world, state, self.arrays], [])
+
+
+def _chosen(variables):
+    names = ("t0", "t1", "t2", "t3", "n", "k", "total", "kept", "same", "step", "clock", "shifts")
+    chosen = {name: variables[name] for name in names if name in variables}
+    return chosen, chosen.get("same", [0])[0] is chosen["kept"]
+
+
+def _variables():
+    """Those of its caller."""
+    return _chosen(sys._getframe(1).f_locals)
 
 
 def _interrupt(number):
@@ -355,9 +430,9 @@ def describe(thing, seen):
     return thing
 
 
-def compare(seed, calls=7):
+def compare(seed, calls=7, writer=Writer):
     """Run one program plain and fused, again and again, as its world changes."""
-    source = Writer(seed).source()
+    source = writer(seed).source()
     plain, fused = Run(source, seed, lambda function: function), Run(source, seed, op.fuse)
     for call in range(calls):
         expected, got = plain.call(), fused.call()

@@ -1,6 +1,7 @@
 """All that the policy tells the tracer about one call."""
 
 import math
+import operator
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -14,6 +15,15 @@ EVIDENCE = 128
 PATIENCE = 1 << 10
 """So many steps with no array operation may go into a recording."""
 _PATIENCE_FOR_PLANS = 12
+WORTH_OF_A_STATEMENT = 1 << 11
+"""What a replayed statement spares besides its elements: the call of NumPy, and the views for it."""
+LEAST_FOR_FRAGMENTS = 1 << 10
+"""The elements of an average step. Loops over smaller arrays are left to native code."""
+MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
+_AN_ELEMENT = 1e-9
+"""The seconds that NumPy takes."""
+_FURTHER_VISITS = 32
+"""A fragment in a loop of unknown length is expected to come so many more times, for each time so far."""
 
 
 class Counts(NamedTuple):
@@ -29,6 +39,27 @@ class Counts(NamedTuple):
     """Reads and writes of single items."""
     opaque_calls: int = 0
     """Calls at which native code would have to exit too."""
+
+    def since(self, earlier: "Counts") -> "Counts":
+        return Counts(*map(operator.sub, self, earlier))
+
+
+class Replayable(Protocol):
+    """A fragment."""
+
+    statements: int
+    work: int
+
+    @property
+    def cost(self) -> float: ...
+
+
+def suits_fragments(counts: Counts) -> bool:
+    return counts.work + counts.work_in_numpy >= max(counts.steps, 1) * LEAST_FOR_FRAGMENTS
+
+
+def is_too_long_to_unroll(steps: float, iterations: int) -> bool:
+    return steps > MOST_UNROLLED_STEPS and iterations > MOST_UNROLLED_ITERATIONS
 
 
 class Plannable(Hashable, Protocol):
@@ -70,14 +101,29 @@ class Limits:
     def _allows(self, cost: float, is_hopeful: bool = True) -> bool:
         return self.ledger.allows(cost, is_hopeful, clock.running() - self._started)
 
-    def allows_planning(self, batch: Plannable) -> bool:
+    def allows_planning(self, batch: Plannable, is_in_fragment: bool = False) -> bool:
+        """A fragment's replay will have other batches than its trace."""
         if not self.is_thrifty or costs.is_large(work := batch.work, len(batch.names)) or batch in costs.planned:
             return True
+        if is_in_fragment:
+            return False
         if not is_worth_planning(work, costs.batches.note(batch)):
             return False
         is_hopeful = self.is_hopeful or work >= len(batch.names) * costs.WORTH_OF_A_STEP
         if is_allowed := self._allows(cost_of_planning(batch), is_hopeful):
             note_planned(batch)
+        return is_allowed
+
+    def wants_fragment(self, fragment: Replayable) -> bool:
+        return fragment.statements > 0 and (not self.is_thrifty or fragment.work >= LEAST_FOR_FRAGMENTS)
+
+    def allows_fragment(self, fragment: Replayable, ahead: int, visits: int) -> bool:
+        """Whether to compile one that will come `ahead` more times. If it may come more often, it has had `visits`."""
+        plain = (fragment.work + fragment.statements * WORTH_OF_A_STATEMENT) * _AN_ELEMENT
+        traced = plain + fragment.statements * costs.TRACING_A_STEP
+        seconds = clock.running() - self._started + max(ahead * plain, visits * _FURTHER_VISITS * traced)
+        if not (is_allowed := not self.is_thrifty or self.ledger.allows(fragment.cost, True, seconds)):
+            self.wanted = max(self.wanted, fragment.cost)
         return is_allowed
 
     def allows_rewriting(self, call: Counts) -> bool:

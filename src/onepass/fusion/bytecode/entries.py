@@ -202,9 +202,20 @@ class Writer(Assembler):
     def write_exits(self, region: Region) -> None:
         """Take an exit's tuple from the top of the stack, and go on from that exit."""
         self.add("UNPACK_SEQUENCE", 2 + len(region.outputs))
-        for name in region.outputs:
+        self.write_stores(region.outputs, 2)
+        if region.loop and region.loop.slots:
+            self.catch = None  # Without the old iterator, the stack may be shallower than the handler expects.
+            for _ in range(region.loop.slots):
+                self._bury(2)
+                self.pop()
+        exits = {each.number: each for each in region.exits}
+        self.write_search(sorted(exits), lambda number: self._write_exit(region, exits[number]))
+
+    def write_stores(self, names: Sequence[str], above: int) -> None:
+        """Set variables from the items that lie under the top few. `UNBOUND` leaves a variable as it is."""
+        for name in names:
             unchanged, done = Label(), Label()
-            self._bury(2)
+            self._bury(above)
             self.add("COPY", 1)
             self.add("LOAD_CONST", UNBOUND)
             self.add("IS_OP", 0)
@@ -214,31 +225,29 @@ class Writer(Assembler):
             self.mark(unchanged)
             self.pop()
             self.mark(done)
-        if region.loop and region.loop.slots:
-            self.catch = None  # Without the old iterator, the stack may be shallower than the handler expects.
-            for _ in range(region.loop.slots):
-                self._bury(2)
-                self.pop()
-        self._dispatch(region, sorted(region.exits))
 
     def _bury(self, count: int) -> None:
         """Bring up the item that lies under the top `count`, which keep their order."""
         for depth in range(2, count + 2):
             self.add("SWAP", depth)
 
-    def _dispatch(self, region: Region, exits: Sequence[Exit]) -> None:
-        """A binary search for the exit's number, which is on top of the tuple of slots."""
-        if len(exits) > 1:
-            half, later = len(exits) // 2, Label()
+    def write_search(self, numbers: Sequence[int], write_case: Callable[[int], None]) -> None:
+        """A binary search for the number on top of the stack, which it pops."""
+        if len(numbers) > 1:
+            half, later = len(numbers) // 2, Label()
             self.add("COPY", 1)
-            self.is_less(exits[half].number)
+            self.is_less(numbers[half])
             self.jump_if("FALSE", later)
-            self._dispatch(region, exits[:half])
+            self.write_search(numbers[:half], write_case)
             self.mark(later)
-            return self._dispatch(region, exits[half:])
-        (exit,), stack = exits, region.stack_at(exits[0])
+            return self.write_search(numbers[half:], write_case)
         self.catch = None
         self.pop()
+        return write_case(numbers[0])
+
+    def _write_exit(self, region: Region, exit: Exit) -> None:
+        """The tuple of its slots is on top of the stack."""
+        stack = region.stack_at(exit)
         self.add("UNPACK_SEQUENCE", len(stack))
         self.nulls(depth for depth, slot in enumerate(reversed(stack), 1) if slot == NULL)
         if exit.way is Way.CALLING:
@@ -248,7 +257,6 @@ class Writer(Assembler):
         label = self.labels[exit.place + (exit.way is Way.CALLING)]
         self.jump(self._heads.get(exit.place, label) if exit.way is Way.AT else label)
         self.catch = None
-        return None
 
     def _write_plain_copy(self, loop: Loop) -> None:
         flow = self.flow

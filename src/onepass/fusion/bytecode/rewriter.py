@@ -10,6 +10,7 @@ frame across to that, and the frame comes back when it leaves the loop.
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
+from onepass.fusion.bytecode.points import Level, Point, points_of
 from onepass.fusion.bytecode.versions import call, name_of, replace
 
 DECLINED = object()
@@ -37,6 +39,8 @@ class Rewritten(NamedTuple):
     """The variables of its closure that it sets or deletes."""
     has_handlers: bool
     """Whether a `try` in it could see a deferred error."""
+    points: tuple[Point, ...]
+    """The code holds them weakly, since the garbage collector does not look into it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,9 @@ class Head:
     """What the hook at a loop's head is told of that loop."""
 
     site: Site
+    place: int
+    is_uniform: bool
+    """Whether its iterations may be all alike: it is a `while` loop, or never reads the item that it takes."""
     outer: Head | None
     """The loop around it in the same frame."""
     entry: EntryPoint | None
@@ -54,16 +61,16 @@ _NO_ENTRIES = Entries({}, (), id)
 
 
 def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None) -> Rewritten:
-    """Without `entries`, the loops get no unhooked copies."""
+    """Without `entries`, the loops get no unhooked copies, and the code no points for fragments."""
     instructions, has_handlers = flow.instructions, any(_handlers(flow))
     rewriter = _Rewriter(flow, entries or _NO_ENTRIES, module, hooks)
     rewriter.write_hooked(has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions))
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
     copy = rewriter.finish(max(2 * flow.code.co_stacksize + 10, rewriter.stack_size))
-    names = {versions.named_by(each): None for each in instructions if each.name == "LOAD_GLOBAL"}
+    names = {versions.named_by(each): None for each in instructions if each.name in versions.GLOBAL_LOADS}
     changed = [each.arg for each in instructions if each.name in ("STORE_DEREF", "DELETE_DEREF")]
     nonlocals = frozenset(each.name for each in changed if isinstance(each, FreeVar))
-    return Rewritten(copy, tuple(names), nonlocals, has_handlers)
+    return Rewritten(copy, tuple(names), nonlocals, has_handlers, tuple(rewriter.points.values()))
 
 
 def _handlers(flow: Flow) -> Iterator[bool]:
@@ -101,6 +108,9 @@ class _Rewriter(Writer):
         self._back_edges = {head: Label() for head in flow.loops}
         self._crossings = {head: Label() for head in entries.loops}
         self._described: dict[Loop, Head] = {}
+        self.points = points_of(flow) if entries.loops else {}
+        self._landings = {point.level: Label() for point in self.points.values()}
+        """Where the frame goes with the outcome of a fragment."""
 
     def write_hooked(self, is_protecting: bool) -> None:
         flow, line = self.flow, self.flow.code.co_firstlineno
@@ -114,11 +124,15 @@ class _Rewriter(Writer):
                 self.extend(_hook_before(self._hooks.settle, 0))
             if loop := flow.loops.get(place):
                 self._write_head(loop, site)
+            if self.points:
+                self._write_point(place)
             for instruction in group:
                 self._write_hooked(instruction, place, site)
             handler, *following = flow.handlers[place : place + 2]
             if is_protecting and group and handler and [handler] != following and self._can_insert():
                 self.extend(_hook_before(self._hooks.leave, 0))
+        for level, landing in self._landings.items():
+            self._write_landing(level, landing)
         hooked = dict(self.labels)
         for head, crossing in self._crossings.items():
             self._write_crossing(flow.loops[head], crossing, hooked)
@@ -136,11 +150,39 @@ class _Rewriter(Writer):
         if instruction.name in versions.DROPS and not site.is_from_numpy and self._can_insert():
             self.extend(_hook_before(self._hooks.settle, 0))
 
+    def _write_point(self, place: int) -> None:
+        if point := self.points.get(place):
+            self.extend(call(self._hooks.at_point, 0, weakref.ref(point)))
+            if not point.is_cut:
+                self.add("COPY", 1)
+                self.jump_if("NOT_NONE", self._landings[point.level])
+            self.pop()
+        if self.flow.is_function and (names := self.flow.named([place], ("store",))):
+            self.extend(_hook_before(self._hooks.before_stores, 0, names))
+
+    def _write_landing(self, level: Level, label: Label) -> None:
+        """Set the variables from a fragment's outcome, and go on at the place that it names."""
+        points = [each for each in self.points.values() if each.level == level]
+        for each in points:
+            each.head = level.loop and self._described[level.loop]
+        if all(each.is_cut for each in points):
+            return
+        targets = {each.place: self.labels[each.place] for each in points}
+        if level.loop and level.depth == len(self.flow.stacks[level.loop.head]):
+            targets[level.loop.head] = self._back_edges[level.loop.head]
+        self.mark(label)
+        self.at(points[0].place)
+        self.add("UNPACK_SEQUENCE", 1 + len(points[0].outputs))
+        self.write_stores(points[0].outputs, 1)
+        self.write_search(sorted(targets), lambda place: self.jump(targets[place]))
+
     def _write_head(self, loop: Loop, site: Site) -> None:
         """The hook is shown whether a back edge has led here, and then the iterator of a `for` loop."""
         outers = [each for each in self.flow.outer_loops(loop) if each in self._described]
         outer = self._described[outers[-1]] if outers else None
-        head = self._described[loop] = Head(site, outer, self.entries.loops.get(loop.head))
+        items = self.flow.named([loop.head + 1], ("store",))
+        is_uniform = not loop.slots or bool(items and items[0] not in self.flow.named(loop.body, ("load", "cell")))
+        head = self._described[loop] = Head(site, loop.head, is_uniform, outer, self.entries.loops.get(loop.head))
         joined = Label()
         self.add("LOAD_CONST", False)
         self.jump(joined)
@@ -174,7 +216,7 @@ class _Rewriter(Writer):
     def _hooked(self, instruction: Instr, site: Site) -> list[Any]:
         hooks, name = self._hooks, name_of(instruction)
         argument: Any = instruction.arg
-        if name == "LOAD_GLOBAL" and versions.LAZY_IMPORT and not site.is_from_numpy:
+        if name in versions.GLOBAL_LOADS and versions.LAZY_IMPORT and not site.is_from_numpy:
             return [*_hook_before(hooks.load_global, 0, site, versions.named_by(instruction)), instruction]
         if name in versions.HARMLESS or name == "PUSH_NULL":
             return [instruction]
@@ -194,13 +236,13 @@ class _Rewriter(Writer):
                 return self._hook_may_replace(instruction, hooks.get_attribute, 1, site, versions.named_by(instruction))
             case "STORE_ATTR":
                 return [*_hook_before(hooks.set_attribute, 2, site, versions.named_by(instruction)), instruction]
-            case "STORE_GLOBAL":
+            case "STORE_GLOBAL" | "STORE_NAME":
                 return [*_hook_before(hooks.set_global, 1, site, argument), instruction]
             case "DELETE_SUBSCR":
                 return [*_hook_before(hooks.delete_item, 2, site), instruction]
             case "DELETE_ATTR":
                 return [*_hook_before(hooks.delete_attribute, 1, site, argument), instruction]
-            case "DELETE_GLOBAL":
+            case "DELETE_GLOBAL" | "DELETE_NAME":
                 return [*_hook_before(hooks.delete_global, 0, site, argument), instruction]
             case "STORE_DEREF" if not isinstance(argument, FreeVar):
                 return [*_hook_before(hooks.set_cell, 1), instruction]

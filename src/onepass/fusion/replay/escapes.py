@@ -25,6 +25,11 @@ def returned(sources: Sources, result: object) -> ir.Expression:
     return _Builder(sources, set()).build(result, 0)
 
 
+def kept(sources: Sources, value: object) -> ir.Expression:
+    """For a frame's variable. Each container gets a name, since other variables may hold it too."""
+    return _Keeper(sources, set()).build(value, 0)
+
+
 class _Builder(NamedTuple):
     sources: Sources
     mutables: set[int] | None
@@ -55,6 +60,12 @@ class _Builder(NamedTuple):
 
     def _display(self, kind: type, items: Iterable[Any], depth: int) -> ir.Display:
         return ir.Display(kind, tuple([self.build(each, depth) for each in items]))
+
+
+class _Keeper(_Builder):
+    def build(self, thing: Any, depth: int) -> ir.Expression:
+        expression = super().build(thing, depth)
+        return self.sources.assign(thing, expression) if isinstance(expression, ir.Display | ir.Apply) else expression
 
 
 def _fields(thing: object) -> Iterator[tuple[str, Any]]:

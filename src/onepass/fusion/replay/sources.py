@@ -173,8 +173,12 @@ class Sources(Names):
             return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
         if type((name := self._array_name(thing)).value) is not ir.View:
             return name.value
-        self._add_to_body(read := ir.Read(Variable("view"), name.value))
-        return self._name(thing, read.target, name.space).value
+        return self.assign(thing, name.value, name.space)
+
+    def assign(self, thing: object, expression: ir.Expression, space: int = 0) -> ir.Value:
+        """Give a variable to an object that the body builds."""
+        self._add_to_body(read := ir.Read(Variable("built"), expression))
+        return self._name(thing, read.target, space).value
 
     # Attributes and items
 

@@ -13,10 +13,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import gc
+import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -85,16 +86,21 @@ def _is_worth_holding(thing: Any) -> bool:
     return thing is not None and _has_finaliser(thing.obj if type(thing) is memoryview else thing)
 
 
-def _variables(frame: types.FrameType) -> list[Any]:
-    if sys.version_info >= (3, 13):
-        return list(frame.f_locals.values())
-    # `f_locals` refreshes the very dict that `locals()` has returned. Such a frame's objects are known as results.
-    if not {"locals", "vars", "exec"}.isdisjoint(frame.f_code.co_names):
-        return []
-    values = list(frame.f_locals.values())
-    if sys.getrefcount(frame.f_locals) == HELD_ONCE:
+def variables_of(frame: types.FrameType) -> dict[str, Any]:
+    """A copy of a function's variables. A module has none but its globals."""
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return {}
+    variables = dict(frame.f_locals)
+    if sys.version_info < (3, 13) and sys.getrefcount(frame.f_locals) == HELD_ONCE:
         frame.f_locals.clear()  # The dict stays with the frame, where it would keep every value alive.
-    return values
+    return variables
+
+
+def _variables(frame: types.FrameType) -> Iterable[Any]:
+    # `f_locals` refreshes the very dict that `locals()` has returned. Such a frame's objects are known as results.
+    if sys.version_info < (3, 13) and not {"locals", "vars", "exec"}.isdisjoint(frame.f_code.co_names):
+        return []
+    return variables_of(frame).values()
 
 
 class Keeper:

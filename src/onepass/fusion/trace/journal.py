@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from onepass.arrays.sites import Site
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
-from onepass.policy import clock, costs
+from onepass.policy import clock, costs, limits
 from onepass.policy.limits import Counts
 
 IS_A_SCALAR = "the result is a scalar"
@@ -38,6 +38,10 @@ class Journal:
     work_in_numpy: int = 0
     replans: int = 0
     """Plans for statements that had been planned earlier in the call, on other shapes."""
+    fragments: int = 0
+    """How often a fragment has been played. Their work counts, and they take no steps."""
+    drafts: int = 0
+    """Grows while fragments that promise to pay are being recorded, or wait to be compiled."""
     backend: str = ""
     reason: str = ""
     """Of the first batch that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
@@ -69,6 +73,14 @@ class Journal:
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
         if self.backend in ("", "numpy"):
             self.backend, self.reason = execution.backend, execution.reason
+
+    def note_fragment(self, statements: int, work: int, backend: str, reason: str) -> None:
+        self.fragments += 1
+        self.work += work + statements * limits.WORTH_OF_A_STATEMENT
+        if self.open_break:
+            self.end_break()
+        if self.backend in ("", "numpy"):
+            self.backend, self.reason = backend, reason
 
     def note_break(self, site: Site | None, what: str, reason: str) -> None:
         if not self.backend:

@@ -123,11 +123,15 @@ class Trace(PendingWork):
     def finish(self, result: object) -> None:
         """The function has returned."""
         self.observe(result)
-        if self.recorder and self._flags.has_any_changed():
-            self.prevent_replay(None, _WAITS)
+        self.check_flags()
         if self.recorder:
             self.recorder.finish(result)
         self.flush()
+
+    def check_flags(self) -> None:
+        """At the end of a recording."""
+        if self.recorder and self._flags.has_any_changed():
+            self.prevent_replay(None, _WAITS)
 
     def release(self) -> None:
         """Let go of the program's objects, whose finalisers may then run."""
@@ -168,13 +172,42 @@ class Trace(PendingWork):
             self.tensors.before_foreign_code()
         self.journal.before_foreign_code()
         self.journal.note_break(site, what, reason)
-        if self.recorder:
+        if self.recorder or self.draft:
             self.prevent_replay(site, f"{what} is foreign code")
         self.release()
 
     def prevent_replay(self, site: Site | None, reason: str) -> None:
         if self.recorder:
             self.recorder.abort(reason, site)
+        elif self.draft:
+            self.draft.give_up()
+
+    # Fragments
+
+    def admits_fragments(self) -> bool:
+        if self.recorder or self.tensors or self.journal.undoes or not self.limits.defers:
+            return False
+        return not (self.modes.calls_back or self._watches_warnings)
+
+    def before_fragment(self) -> None:
+        """A fragment starts with nothing pending, and may write to any array."""
+        self.flush()
+        self.has_escapes = True
+        self.conditions.clear()
+        self.constants.clear()
+
+    def begin_draft(self, draft: object, recorder: Recorder | None) -> None:
+        self.draft, self.recorder = draft, recorder
+        if recorder:  # It must not take for its own what was made before it began.
+            self.constants, self.call_in_progress = recorder.constants, None
+            self.iterators.clear()
+            if self.keeper.is_stale:
+                self.keeper.hold_all()
+            self._flags.clear()
+
+    def end_draft(self) -> None:
+        self.draft = self.recorder = None
+        self._flags.clear()
 
     # Calls that are left to NumPy, or to Python
 

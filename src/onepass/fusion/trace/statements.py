@@ -56,6 +56,8 @@ class PendingWork:
         """Small arrays that were made from constants alone, by the identity of their owners."""
         self.temporary: Callable[[], Array | None] = _nothing
         """A weak reference to the last array that was handed to a reduction with no other use."""
+        self.draft: Any = None
+        """The fragment that the trace is passing through, if it is to be replayed later."""
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = False
@@ -332,7 +334,7 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            if self.limits.allows_planning(batch):
+            if self.limits.allows_planning(batch, bool(self.draft)):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 
+from onepass.fusion.trace.journal import Journal
 from onepass.policy.limits import Counts
 
 
@@ -14,21 +15,40 @@ class Tally:
         self.counts, self.iterations = Counts(), 0
         self.remaining: int | None = None
         """The iterations that its iterator has left, if that is known."""
-        self._outer, self._mark, self._length = outer, start, 0
+        self.drafts = 0
+        """The journal's count of them at the last look."""
+        self._seen = 0, 0
+        self._outer, self._mark, self._length, self._runs = outer, start, 0, 0
+
+    def was_replayed(self, journal: Journal) -> bool:
+        """Whether the trace has played fragments since the last call, and taken no step."""
+        (steps, fragments), self._seen = self._seen, (journal.steps + journal.statements, journal.fragments)
+        return self._seen[0] == steps and journal.fragments > fragments
+
+    def forget(self) -> None:
+        """What the loop has done so far says nothing of what is to come."""
+        self.counts, self.iterations = Counts(), 0
 
     def begin(self, now: Counts, remaining: int | None) -> None:
         self._mark, self.remaining, self._length = now, remaining, remaining or 0
+        self._runs += 1
 
     def note_iteration(self, now: Counts, remaining: int | None) -> None:
-        self.counts = Counts(*map(operator.add, self.counts, map(operator.sub, now, self._mark)))
+        self.counts = Counts(*map(operator.add, self.counts, now.since(self._mark)))
         self._mark, self.remaining = now, remaining
         self.iterations += 1
 
     @property
     def further(self) -> float:
         """The iterations that lie ahead, for each one so far."""
-        return self._ahead() / self.iterations
+        return self.ahead / self.iterations
 
-    def _ahead(self) -> int:
-        later_runs = max(self._outer._ahead() - 1, 0) if self._outer else 0
+    @property
+    def is_open(self) -> bool:
+        """Whether more iterations may come than `ahead` tells."""
+        return self.remaining is None or (self._outer.is_open if self._outer else self._runs > 1)
+
+    @property
+    def ahead(self) -> int:
+        later_runs = max(self._outer.ahead - 1, 0) if self._outer else 0
         return (self.remaining or 0) + later_runs * self._length

@@ -19,20 +19,30 @@ _FRAMES_TO_THE_LOOP = 2
 def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, ...]) -> bool:
     """Returns whether the frame crosses to the unhooked copy. A `while` loop has no `iterator`."""
     remaining = iterators.remaining(iterator[0]) if iterator else None
+    tally, journal = trace.tallies.get(head), trace.journal
+    if is_back_edge and tally and tally.was_replayed(journal):
+        tally.remaining = remaining
+        tally.iterations += 1
+        return False
     if is_back_edge:
         trace.on_back_edge(not head.site.is_from_numpy)
     if loop := loops.behind(head.entry):
         loop.remaining = remaining
-    if head in trace.limits.untraced:
+    if head in trace.limits.untraced and not trace.draft:
         return _leave(trace, head, "")
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
-    if not (tally := trace.tallies.get(head)) or not (is_back_edge or loop):
-        outer = trace.tallies.get(head.outer) if loop else None
+    # So is one that a fragment unrolls.
+    if not tally or not (is_back_edge or (loop and not trace.draft)):
+        outer = trace.tallies.get(head.outer) if loop and not trace.draft else None
         tally = trace.tallies[head] = Tally(outer, trace.journal.counts())
     if not is_back_edge:
-        tally.begin(trace.journal.counts(), remaining)
+        tally.begin(journal.counts(), remaining)
+    tally.was_replayed(journal)  # The next iteration starts here.
+    if not is_back_edge:
         return False
     reason = trace.objection(tally, remaining)
+    if loop and _is_left_to_fragments(trace, head, tally, bool(reason)):
+        return False
     has_large_arrays = tally.counts.work + tally.counts.work_in_numpy >= tally.counts.steps * costs.WORTH_OF_A_STEP
     if loop and has_large_arrays and loop.state is not State.NATIVE:
         loop.go_plain("its time goes on large arrays")
@@ -49,6 +59,27 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
         trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
         current.set(None)
     return False
+
+
+def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to: bool) -> bool:
+    """Whether the loop stays in the trace for the sake of fragments. It is judged again once those are in place."""
+    counts, total = tally.counts, tally.iterations + tally.ahead
+    if trace.draft:
+        if not limits.is_too_long_to_unroll(counts.steps * (1 + tally.further), total):
+            return True
+        trace.prevent_replay(head.site, "its loop is long")
+    elif trace.recorder:
+        is_long = head.is_uniform and limits.is_too_long_to_unroll(counts.steps * (1 + tally.further), total)
+        if not (trace.limits.is_thrifty and (is_objected_to or is_long) and limits.suits_fragments(counts)):
+            return False
+        if trace.tensors or trace.journal.undoes:
+            return False
+        trace.prevent_replay(head.site, "its loop is replayed an iteration at a time")
+    elif tally.drafts == trace.journal.drafts:
+        return False
+    tally.drafts = trace.journal.drafts
+    tally.forget()
+    return True
 
 
 def _leave(trace: Trace, head: Head, reason: str) -> bool:

@@ -18,7 +18,7 @@ from onepass.fusion.bytecode.versions import needs_borrowed_references
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
-from onepass.fusion.tracer import crossing
+from onepass.fusion.tracer import crossing, spaces
 
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
@@ -57,8 +57,8 @@ def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
     Of the standard library it is only `dataclasses.replace`.
     """
     code, module = function.__code__, module_of(function)
-    spaces = function.__globals__, function.__builtins__
-    if code.co_flags & helpers.RUNS_LATER or any(type(space) is not dict for space in spaces):
+    dicts = function.__globals__, function.__builtins__
+    if code.co_flags & helpers.RUNS_LATER or any(type(space) is not dict for space in dicts):
         return False
     if needs_borrowed_references(code):
         return False
@@ -74,7 +74,7 @@ def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[...,
     """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
     if trace.tensors or trace.journal.undoes or not (helpers.can_be_fused(function) and helpers.is_long(function)):
         return None
-    if trace.visits.note(function) <= _VISITS_BEFORE_REPLAY or trace.recorder:
+    if trace.visits.note(function) <= _VISITS_BEFORE_REPLAY or trace.recorder or trace.draft:
         return None
     trace.journal.helpers += 1
     return trace.owner.helper(function)
@@ -158,11 +158,4 @@ def _guard_globals_and_cells(trace: Trace, recorder: Recorder, function: Any, re
                 recorder.abort(f"a variable of {function.__qualname__} has no value", None)
     elif not recorder.name_of(space):
         recorder.abort(f"{function.__qualname__} comes from where the trace cannot follow", None)
-    for name in rewritten.globals:
-        if name in space:
-            recorder.note_read(space, name, space[name], False)
-            trace.note_place(flags.item, space, name, space[name])
-            continue
-        recorder.note_absence(space, name, False)
-        if name in function.__builtins__:
-            recorder.note_builtin(function.__builtins__, name)
+    spaces.note_globals(trace, recorder, space, function.__builtins__, rewritten.globals)

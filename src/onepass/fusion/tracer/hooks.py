@@ -16,13 +16,24 @@ from onepass.arrays.dispatching import DISPATCHER
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
 from onepass.fusion import inert, iterators
+from onepass.fusion.bytecode.points import Point
 from onepass.fusion.bytecode.rewriter import DECLINED, Head
 from onepass.fusion.bytecode.versions import LAZY_IMPORT, NOTHING
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.pending.buffers import HELD_ONCE
 from onepass.fusion.trace.state import Trace, current
-from onepass.fusion.tracer import attributes, calls, containers, crossing, elision, imports, operators, subscripts
+from onepass.fusion.tracer import (
+    attributes,
+    calls,
+    containers,
+    crossing,
+    elision,
+    fragments,
+    imports,
+    operators,
+    subscripts,
+)
 from onepass.fusion.tracer.elision import LEAST_BYTES
 from onepass.support.frames import uncounted
 
@@ -106,7 +117,22 @@ def compare_identities(left: Any, right: Any) -> None:
 
 def at_head(is_back_edge: bool, head: Head, *iterator: Any) -> bool:
     """Returns whether the frame goes on in the loop's unhooked copy."""
-    return (trace := _trace()) is None or crossing.at_head(trace, head, is_back_edge, iterator)
+    if (trace := _trace()) and is_back_edge and trace.draft and trace.draft.frame is sys._getframe(1):
+        trace.draft.reach_head(head.place)
+    return trace is None or crossing.at_head(trace, head, is_back_edge, iterator)
+
+
+@uncounted
+def at_point(reference: Callable[[], Point | None]) -> tuple[Any, ...] | None:
+    """Between two statements. Returns the outcome of a fragment, if one has run from here."""
+    if (point := reference()) and (trace := _trace()) and (trace.draft or (point.is_start and not point.is_cut)):
+        return fragments.at_point(trace, point, sys._getframe(1))
+    return None
+
+
+def before_stores(names: tuple[str, ...]) -> None:
+    if (trace := _current()) and trace.draft and trace.draft.frame is sys._getframe(1):
+        trace.draft.note_stores(names)
 
 
 unwrapped = iterators.unwrapped
@@ -356,7 +382,9 @@ def exit_context(site: Site) -> None:
 
 
 def caught() -> None:
-    if (trace := _trace()) and trace.recorder:
+    if (trace := _trace()) and trace.draft:
+        trace.prevent_replay(None, "it catches an error")
+    if trace and trace.recorder:
         trace.recorder.note_caught()
     if trace and trace.call_in_progress:
         call, trace.call_in_progress = trace.call_in_progress, None

@@ -1,0 +1,225 @@
+"""Short cuts through a trace: decides where fragments start and end, records them, and plays them.
+
+A fragment runs to the end of its loop's iteration. A statement that cannot be recorded, or whose guards keep failing,
+is *cut*: the frame runs it under the hooks, one fragment ends before it, and another starts after it.
+"""
+
+from __future__ import annotations
+
+import types
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from onepass.fusion import inert
+from onepass.fusion.base import MISS, module
+from onepass.fusion.bytecode.exits import UNBOUND
+from onepass.fusion.bytecode.points import Point
+from onepass.fusion.replay.fragments import Fragment, FragmentRecorder
+from onepass.fusion.trace.finalisers import dies_quietly, variables_of
+from onepass.fusion.trace.state import Trace
+from onepass.fusion.tracer import spaces
+from onepass.ir.problem import Refusal
+from onepass.policy import limits
+from onepass.policy.repeats import Backoff
+from onepass.support import interrupts, locks, profiling, settings
+from onepass.support.frames import uncounted
+
+_MOST_COMPILED, _FREE_RECORDINGS = 4, 8
+_STRIKES = 2
+"""A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
+_VISITS_OUTSIDE_LOOPS = 2
+_MOST_BYTES_REPLACED = 64 << 20
+"""The frame holds its variables' old arrays until a fragment ends, where the plain function frees each in its turn."""
+
+
+@dataclass(eq=False)
+class _Start:
+    """What has been recorded from one point."""
+
+    visits: int = 0
+    """Those that no compiled fragment has served."""
+    recordings: Backoff = field(default_factory=Backoff)
+    candidate: Fragment | None = None
+    """It is compiled once its guards hold again, and the ledger allows."""
+    fits: int = 0
+    compiled: list[tuple[Hashable, Callable[..., Any], Fragment]] = field(default_factory=list)
+    """Each with the settings that it was made under."""
+    strikes: Counter[Point] = field(default_factory=Counter)
+    mode: Hashable = None
+
+
+@uncounted
+def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, ...] | None:
+    """Returns the outcome of a fragment that has run from here, if one has."""
+    if trace.draft:
+        if trace.draft.frame is not frame:
+            return None
+        trace.draft.reach(point)
+    if point.is_cut or not point.is_start or trace.draft or not trace.admits_fragments():
+        return None
+    start, mode = point.state or _new_start(point), (trace.exact, settings.backend())
+    if not (start.compiled or start.candidate or start.visits >= start.recordings.due):
+        start.visits += 1
+        return None
+    trace.before_fragment()
+    variables = variables_of(frame)
+    for made_under, player, fragment in start.compiled:
+        if made_under == mode and (outcome := _play(trace, player, fragment, variables, frame)) is not MISS:
+            return outcome  # type: ignore[no-any-return]
+    start.visits += 1
+    if (candidate := start.candidate) and start.mode == mode:
+        if (culprit := candidate.culprit(variables, frame.f_globals)) is MISS:
+            if not (player := _compile(trace, point, start, candidate, frame)):
+                return None
+            return None if (outcome := _play(trace, player, candidate, variables, frame)) is MISS else outcome
+        if isinstance(culprit, Point):
+            start.strikes[culprit] += 1
+            if start.strikes[culprit] >= _STRIKES:
+                culprit.cut("what it reads keeps changing")
+    start.candidate = None
+    if start.visits > start.recordings.due and not point.is_cut:
+        del variables
+        start.recordings.postpone(start.visits, _FREE_RECORDINGS, 4)
+        start.mode = mode
+        Draft(trace, point, frame, FragmentRecorder()).reach(point)
+    return None
+
+
+def _new_start(point: Point) -> _Start:
+    point.state = start = _Start()
+    start.recordings.due = 0 if point.level.loop else _VISITS_OUTSIDE_LOOPS
+    return start
+
+
+@uncounted
+def _play(trace: Trace, player: Any, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType) -> Any:
+    if profiling.active:
+        player = fragment.with_timers(module("report.timeline").timer)
+    if (outcome := player(variables, frame.f_globals)) is not MISS:
+        trace.journal.note_fragment(fragment.statements, fragment.work, fragment.backend, fragment.reason)
+    return outcome
+
+
+def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment, frame: types.FrameType) -> Any:
+    """Returns the fragment's function, or None if it has to wait or cannot be had."""
+    start.fits += 1
+    tally = trace.tallies.get(point.head)
+    ahead, is_open = (tally.ahead, tally.is_open) if tally else (0, True)
+    try:
+        with locks.building, interrupts.in_imports():
+            if start.candidate is not fragment:  # Another thread has taken it.
+                return None
+            if not trace.limits.allows_fragment(fragment, ahead, start.fits if is_open else 0):
+                trace.journal.drafts += is_open
+                Draft(trace, point, frame, None)
+                return None
+            start.candidate = None
+            with trace.limits.ledger.spending():
+                player = fragment.compiled()
+    except (Refusal, MemoryError):  # There can be no generated code.
+        return None
+    start.compiled = [(start.mode, player, fragment), *start.compiled][:_MOST_COMPILED]
+    start.recordings, start.strikes = Backoff(), Counter()
+    trace.journal.drafts += 1
+    return player
+
+
+class Draft:
+    """The trace's passage through a fragment. Without a recorder, the fragment is waiting to be compiled.
+
+    Meanwhile no other fragment starts, and no small batch is planned.
+    """
+
+    def __init__(self, trace: Trace, start: Point, frame: types.FrameType, recorder: FragmentRecorder | None) -> None:
+        self.frame, self._trace, self._start, self._recorder = frame, trace, start, recorder
+        self._statement = start
+        """The latest point of the fragment's own level."""
+        self._origins: dict[int, object] = {}
+        self._read: set[str] = set()
+        self._assigned: dict[str, Point] = {}
+        """Each variable that has been set, with the statement that last did so."""
+        self._counts = trace.journal.counts()
+        trace.begin_draft(self, recorder)
+        if recorder:
+            recorder.on_abort = self.give_up
+            recorder.begin(frame.f_globals, frame.f_code.co_consts)
+
+    def note_stores(self, names: tuple[str, ...]) -> None:
+        self._assigned.update(dict.fromkeys(names, self._statement))
+
+    def reach_head(self, place: int) -> None:
+        """At a back edge of the frame."""
+        if (loop := self._start.level.loop) and loop.head == place:
+            self._finish(place)
+
+    def reach(self, point: Point) -> None:
+        level = self._start.level
+        # A handler has to find the variables as they were at the error, and a replay sets them only at its end.
+        must_end = bool(level.handler and self._assigned)
+        if point.level == level:
+            if point.is_cut or must_end:
+                point.is_start = True
+                return self._finish(point.place)
+            self._statement = point
+        has_left = point.level.depth < level.depth or (level.loop and point.place not in level.loop.body)
+        has_other_handler = id(self.frame.f_code) in self._trace.handlers and point.handlers != {level.handler}
+        if point.is_barrier or has_left or has_other_handler or must_end or (level.handler and point.stores_early):
+            return self.give_up("it leaves the frame, the loop or a handler's reach")
+        if self._recorder:
+            self._origins[len(self._recorder.recording.prologue)] = self._statement
+            self._note_inputs(self._recorder, point)
+        return None
+
+    def _note_inputs(self, recorder: FragmentRecorder, point: Point) -> None:
+        variables, space, loop = variables_of(self.frame), self.frame.f_globals, self._start.level.loop
+        changing = loop.assigned if loop else ()
+        for name in point.stores:
+            if not dies_quietly(variables.get(name)):
+                return self.give_up(f"the old value of {name} may have a finaliser")
+            recorder.note_old_value(name, dies_quietly)
+        for name in point.reads:
+            if name not in self._assigned and name not in self._read:
+                if name in changing and type(variables.get(name)) is int:
+                    return self.give_up(f"{name} is another integer in each iteration")
+                self._read.add(name)
+                recorder.note_variable(name, variables)
+        if recorder.is_active:
+            spaces.note_globals(self._trace, recorder, space, self.frame.f_builtins, point.globals)
+        return None
+
+    def give_up(self, reason: str = "") -> None:
+        """The present statement cannot be part of a fragment."""
+        if self._trace.draft is self:
+            if self._recorder:
+                self._statement.cut(reason or self._recorder.recording.obstacle)
+            self._close()
+
+    def _close(self) -> None:
+        self._trace.end_draft()
+        if self._recorder:
+            self._trace.journal.drafts += limits.suits_fragments(self._trace.journal.counts().since(self._counts))
+            self._recorder.close()
+
+    def _finish(self, place: int) -> None:
+        if recorder := self._recorder:
+            variables, outputs, size = variables_of(self.frame), [], 0
+            for name in self._start.outputs:
+                value = variables.get(name, UNBOUND) if name in self._assigned else UNBOUND
+                self._statement = self._assigned.get(name, self._statement)
+                outputs.append(recorder.recording.constant(value) if value is UNBOUND else recorder.output(value))
+                size += sum(each.nbytes for each in inert.arrays_in((value,)) or ())
+            self._trace.check_flags()
+            recorder.end(place, outputs)
+            if not recorder.is_active:
+                return
+            fragment, start = Fragment(recorder.recording, self._origins), self._start.state
+            if size <= _MOST_BYTES_REPLACED and self._trace.limits.wants_fragment(fragment):
+                start.candidate, start.fits = fragment, 0
+            else:
+                start.recordings.postpone(start.visits, first=64)
+        try:
+            self._trace.flush()
+        finally:
+            self._close()
