@@ -232,6 +232,34 @@ def test_ctrl_c_at_any_moment_leaves_the_library_usable():
     """)
 
 
+def test_an_interrupted_compile_may_be_freed_by_the_cycle_collector():
+    run_python(
+        """
+        import gc
+        from llvmlite.binding import TargetMachine
+        from test_runtime import work
+
+        def interrupted(machine, module):
+            raise KeyboardInterrupt
+
+        def attempt():
+            try:
+                work(1 << 20)
+            except KeyboardInterrupt as error:
+                kept = error  # As a notebook keeps it. This frame is in its traceback, which makes a cycle.
+                return True
+
+        emit, TargetMachine.emit_object = TargetMachine.emit_object, interrupted
+        for _ in range(3):
+            assert attempt()
+            gc.collect()
+        TargetMachine.emit_object = emit
+        work(1 << 20)
+    """,
+        ONEPASS_CACHE_DIR="",
+    )
+
+
 @pytest.mark.parametrize("start", ["raise RuntimeError('no more threads')", "self._set_native_id(); self.run()"])
 def test_calls_run_alone_where_there_are_no_threads_or_only_green_ones(start):
     run_python(f"""

@@ -43,6 +43,8 @@ def _text(module: Module, target: Target, passes: bool) -> str:
 def _parse(text: str, target: Target, passes: bool) -> llvm.ModuleRef:
     # A context of its own, since a context keeps every type and constant that it has ever seen.
     parsed = llvm.parse_assembly(text, llvm.create_context())
+    # The context frees it. If both had finalisers, the cycle collector could run the context's first.
+    parsed._owned = True
     parsed.data_layout = str(_compiler(target, 2).target_data)
     parsed.verify()  # LLVM aborts the process on bad IR.
     if passes:
@@ -65,7 +67,7 @@ def object_code(module: Module, target: Target, effort: int = 2, passes: bool = 
     platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))
 
     def compile_it() -> bytes:
-        # The module is left to its finalizer: if Ctrl-C cut `close` short, that would free it a second time.
+        # The context is left to its finaliser: if Ctrl-C cut `close` short, that would free it a second time.
         return bytes(_compiler(target, effort).emit_object(_parse(text, target, passes)))
 
     code = disk_cache.cached(f"{_toolchain()} {sorted(target.features)} {effort} {passes}\n{text}", compile_it)
