@@ -74,12 +74,10 @@ def dtype_of(t: Translator, item: Item | None, default: DType | None) -> DType:
 
 
 def shape_of(t: Translator, item: Item) -> list[Value]:
-    shape = [
-        conversions.index(t, each, "an extent") for each in (item.parts if type(item) in (Tuple, Display) else [item])
-    ]
-    if not shape:
-        raise Unsupported("it makes an array with no axes")
-    return shape
+    parts = item.parts if type(item) in (Tuple, Display) else [item]
+    if not (parts and all(map(indexing.is_integer, parts))):
+        raise Unsupported("a shape has no axes, or an extent that is no integer")
+    return [conversions.index(t, each, "an extent") for each in parts]
 
 
 def _array(t: Translator, item: Item) -> Array:
@@ -146,7 +144,7 @@ def array_of(t: Translator, object: Item, dtype: Item = None) -> Item:
     if type(object) not in (Display, Tuple):
         raise Unsupported(f"it makes an array of {described(object)}")
     shape, numbers = _nested(t, object)
-    kind = dtype_of(t, dtype, np.result_type(*[each.dtype for each in numbers]))
+    kind = dtype_of(t, dtype, functools.reduce(np.promote_types, [each.dtype for each in numbers]))
     numbers = [conversions.converted(t, each, kind) for each in numbers]
     made = allocation.new_array(t, kind, [*map(t.code.integer, shape)])
     for place, number in enumerate(numbers):

@@ -46,7 +46,7 @@ _LIMITS = ("min", "max", "eps", "tiny", "smallest_normal", "bits", "dtype", "typ
 
 def get(t: Translator, owner: Item, name: str) -> Item:
     found = None
-    owner = owner if type(owner) is Expression else computed(t, owner)
+    owner = owner if type(owner) is Expression and (np.ndarray, name) in HANDLERS else computed(t, owner)
     if scalar := as_scalar(t.code, owner):
         found = _of_a_number(t, scalar, name)
     elif is_array(owner):

@@ -76,6 +76,7 @@ def _call_constant(t: Translator, function: Any, arguments: Sequence[Item], keyw
     if type(function) is type and is_plain_tuple(function):
         for each in ("__new__", "__init__"):
             heap.class_entry(t, function, each)
+        heap.require_tuples_own(t, function, "__getitem__", "__iter__", "__len__", "__getattribute__")
         fields: tuple[str, ...] = function._fields  # type: ignore[attr-defined]
         if keywords.keys() == set(fields[len(arguments) :]) and len(arguments) <= len(fields):
             return operators.tuple_of(t, [*arguments, *map(keywords.__getitem__, fields[len(arguments) :])], function)

@@ -165,6 +165,8 @@ def _typed(t: Translator, operands: Sequence[Item], typing: Callable[..., Any]) 
 
 
 def ufunc(t: Translator, function: np.ufunc, operands: Sequence[Item]) -> Item:
+    if function.signature:
+        raise Unsupported(f"{function.__name__} in place has no native form")
     types, given = _typed(t, operands, functools.partial(ufuncs.loop_types, function))
     *inputs, result = dtypes = ufuncs.dtypes_of(function, types)
     operands = [cast(t, each, dtype) for each, dtype in zip(given, inputs, strict=True)]

@@ -15,7 +15,7 @@ from onepass.codegen.values import Value
 from onepass.fusion.native import allocation, heap
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.boxes import Made
-from onepass.fusion.native.items import NONE, Array, Item, Scalar, Slice, Tuple, leaves
+from onepass.fusion.native.items import NONE, Array, Item, Object, Scalar, Slice, Tuple, leaves
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
 
@@ -63,6 +63,8 @@ def _result(
             known(each) is None for each in leaves(tuple(keywords.values()), Value) if each.type.kind != "pointer"
         ):
             raise Unsupported("a keyword's value is not constant")
+        for each in leaves(tuple(keywords.values()), Object):
+            t.require((each.pointer == t.code.object(each.example.thing)) & t.code.bit(each.cls is str))
         function = functools.partial(function, **named)
     return t.made(t.boxes.box(Made(function, arguments), is_lasting=False)), example
 

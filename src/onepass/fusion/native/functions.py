@@ -71,6 +71,8 @@ def truth(t: Translator, item: Item) -> Value:
         return truth(t, heap.load_scalar(item.data, item.dtype))
     if type(item) is Constant and item.thing is None:
         return t.code.bit(False)
+    if type(item) is Tuple:
+        heap.require_tuples_own(t, item.cls, "__bool__")
     if type(item) in (Tuple, Range) or sequences.is_a(item, list, tuple, str, dict, set, frozenset, collections.deque):
         return sequences.length(t, item) != 0
     if type(item) is Object and not any(heap.class_entry(t, item.cls, name) for name in ("__bool__", "__len__")):

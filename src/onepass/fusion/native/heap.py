@@ -108,6 +108,8 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
         return item_of(code, example)
     if (kind in PYTHON_DTYPES or kind in NUMPY_DTYPES) and not (kind is int and example.bit_length() > 63):
         return _number(t, pointer, kind, may_vary)
+    if kind is int and not code.is_in_prologue:  # `replace` takes any int for one that has been read into a register.
+        raise Unsupported("it reads an int beyond 64 bits")
     t.require(_is_like(t, pointer, example))
     if kind in (np.ndarray, np.memmap) and example.dtype.type in NUMPY_DTYPES and example.dtype.metadata is None:
         if not ctypes.c_int(example.flags.num).value & abi.WARNS_ON_WRITE:
@@ -117,6 +119,7 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
         return unbox(t, pointer.at(offset).load(POINTER), part, may_vary, depth + 1)
 
     if (kind is tuple or is_named_tuple(kind)) and len(example) <= LONGEST_TUPLE and depth < _DEEPEST:
+        require_tuples_own(t, kind, "__getitem__", "__iter__", "__len__", "__getattribute__")
         t.require(Memory(pointer, abi.Tuple).length == len(example))
         first = abi.Tuple.items.offset
         return Tuple(kind, pointer, tuple([field(first + _WORD * place, each) for place, each in enumerate(example)]))
@@ -257,7 +260,9 @@ def replace(t: Translator, old: Value, item: Item, store: Callable[[Value], Valu
     """Put an item in an object's place, as an effect. `store` takes a new reference, and may return a status."""
     code, kind = t.code, abi.type_of(old)
     is_uncommon = floats.every(kind != code.object(each) for each in _COMMONEST_NUMBERS)
-    with code.when(is_uncommon & (Memory(old, abi.Object).references == 1), rarely=True):
+    # The only other reference to a string or a tuple may be that of a key which is being held briefly.
+    may_die = (Memory(old, abi.Object).references == 1) | (kind == code.object(str)) | (kind == code.object(tuple))
+    with code.when(is_uncommon & may_die, rarely=True):
         t.require(code.call("PySet_Contains", I32, code.object(_WITHOUT_FINALISERS), kind) > 0)
         keep(t, abi.hold(old))  # A variable may still have it.
     new = t.made(t.boxes.box(item))
@@ -368,6 +373,12 @@ def class_entry(t: Translator, cls: type, name: str) -> Any:
     return found
 
 
+def require_tuples_own(t: Translator, cls: type, *methods: str) -> None:
+    for name in methods:
+        if class_entry(t, cls, name) is not find(tuple, name):
+            raise Unsupported(f"a {cls.__name__} has its own {name}")
+
+
 def is_standard(t: Translator, cls: type, method: str) -> bool:
     found = class_entry(t, cls, method)
     return type(found) is types.WrapperDescriptorType and found.__objclass__ in _STANDARD
@@ -378,10 +389,21 @@ def _is_field(descriptor: Any) -> bool:
 
 
 def _field(t: Translator, owner: Object, name: str) -> Value:
-    """A borrowed reference: the object holds the value too."""
+    """A borrowed reference, to a value that the object holds too. It may be null."""
+    descriptor = find(owner.cls, name)
+    if not _is_field(descriptor) and find(type(descriptor), "__set__") is None:  # It must not be left to answer.
+        return _own_entry(t, owner, name)
     value = t.made(t.code.call("PyObject_GenericGetAttr", POINTER, owner.pointer, t.code.object(name)))
+    is_held = Memory(value, abi.Object).references != 1
     abi.drop(t.code, value)
+    t.require(is_held)
     return value
+
+
+def _own_entry(t: Translator, owner: Object, name: str) -> Value:
+    space = t.made(t.code.call("PyObject_GenericGetDict", POINTER, owner.pointer, t.code.null))
+    abi.drop(t.code, space)
+    return t.code.call("PyDict_GetItem", POINTER, space, t.code.object(name))
 
 
 def field_of(t: Translator, owner: Object, name: str) -> Item:
@@ -405,9 +427,7 @@ def attribute_of_instance(t: Translator, owner: Object, name: str) -> Item:
         raise Unsupported(f"the attribute {name} of {described(owner)} runs code")
     if owner.cls.__dictoffset__:  # The instance must not hide it.
         with t.hoisted_if(t.code.is_invariant(owner.pointer)):
-            space = t.made(t.code.call("PyObject_GenericGetDict", POINTER, owner.pointer, t.code.null))
-            abi.drop(t.code, space)
-            t.require(t.code.call("PyDict_GetItem", POINTER, space, t.code.object(name)) == 0)
+            t.require(_own_entry(t, owner, name) == 0)
     return bound(t, descriptor, owner, Constant(owner.cls))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onepass.codegen.values import I64, Value
-from onepass.fusion.native import conversions, floats, handover, sequences
+from onepass.fusion.native import conversions, floats, handover, heap, sequences
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
     ITERATORS,
@@ -40,6 +40,8 @@ def iterate(t: Translator, item: Item) -> Item:
 
 
 def backward(t: Translator, item: Item, /) -> Item:
+    if type(item) is Tuple:
+        heap.require_tuples_own(t, item.cls, "__reversed__")
     last = sequences.length(t, item) - 1
     if type(item) is not Range:
         return iterate(t, item)._replace(place=last, is_reversed=True)

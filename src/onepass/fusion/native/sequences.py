@@ -166,8 +166,9 @@ def pop(t: Translator, sequence: Object, key: Item = None) -> Item:
 
 def repeat(t: Translator, sequence: Item, times: Item) -> Item:
     count = conversions.index(t, times, "a count")
-    if type(sequence) is Tuple and known(count) is not None and known(count) * len(sequence.parts) <= LONGEST_TUPLE:
-        return new_tuple(t.code, sequence.parts * known(count))
+    if type(sequence) is Tuple and sequence.cls is tuple and known(count) is not None:
+        if known(count) * len(sequence.parts) <= LONGEST_TUPLE:
+            return new_tuple(t.code, sequence.parts * known(count))
     if not is_a(sequence, list):
         raise Unsupported(f"it repeats {described(sequence)}")
     t.charge(count.maximum(0))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 
+from onepass.codegen.values import I64
 from onepass.fusion.native import (
     array_functions,
     array_polyfills,
     expressions,
     foreign,
     functions,
+    heap,
     indexing,
     mappings,
     operators,
@@ -17,15 +19,18 @@ from onepass.fusion.native import (
     sequences,
 )
 from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.conversions import WIDE, fits
 from onepass.fusion.native.expressions import computed, is_array
 from onepass.fusion.native.items import (
+    INT,
     Array,
     Constant,
     Display,
     Inlined,
     Item,
-    Scalar,
+    Range,
     Tuple,
+    as_scalar,
     described,
     python_number,
 )
@@ -80,16 +85,22 @@ def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
 
 def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) -> Item:
     container = computed(t, container)
+    if type(container) is Tuple:
+        heap.require_tuples_own(t, container.cls, "__contains__")
+    number = as_scalar(t.code, sought)
     if sequences.is_a(container, set, frozenset) or mappings.is_dict(t, container):
         is_found = mappings.contains(t, container, sought)
-    elif type(container) is Tuple and not (type(sought) is Scalar and sought.dtype.kind in "fc"):
+    elif type(container) is Range and number and number.dtype.kind == "i":
+        count, offset = sequences.length(t, container), number.value.to(WIDE) - container.start.to(WIDE)
+        t.require(fits(offset, INT) & (offset > -(2**63)))
+        offset = offset.to(I64)
+        is_found = (offset % container.step == 0) & ((offset // container.step).bits < count.bits)
+    elif type(container) is Tuple and not (is_array(sought) or (number and number.dtype.kind in "fc")):
         is_found = t.code.bit(False)
         for part in container.parts:
             is_found |= functions.truth(t, operators.operate(t, operator.eq, (part, sought)))
     elif (
-        type(container) is Array
-        or sequences.is_a(container, str)
-        or not (type(sought) is Scalar or sequences.is_text(sought))
+        type(container) in (Array, Range) or sequences.is_a(container, str) or not (number or sequences.is_text(sought))
     ):
         raise Unsupported(f"it looks for {described(sought)} in {described(container)}")
     else:

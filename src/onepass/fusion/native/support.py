@@ -17,12 +17,15 @@ from onepass.codegen.memory import Memory
 from onepass.codegen.values import F64, I32, I64, POINTER, Value
 from onepass.fusion.bytecode.exits import UNBOUND
 from onepass.graph.buffering import BUFFER_SIZE
+from onepass.ir.problem import Refusal
 from onepass.runtime import abi, native, system
 from onepass.runtime.executable import words
 from onepass.support import locks
 
 _pointer = ctypes.c_void_p
 SLOTS_OF_A_SITE, MOST_SITES, MOST_ROOTS, MOST_NOTES = 3, 256, 256, 64
+_INDEX = object.__basicsize__
+"""Where an iterator over a sequence has it."""
 
 
 class Making(enum.IntEnum):
@@ -38,7 +41,7 @@ class Making(enum.IntEnum):
     """From the real one, or if there is none from the parts."""
     CALL = enum.auto()
     ADVANCE = enum.auto()
-    """The first part is an iterator, which gets the second as its state."""
+    """The first part is an iterator over a sequence, which gets the second as its index."""
     SPILLED = enum.auto()
     """From the number of another form. 0 leaves the variable as it is."""
 
@@ -90,6 +93,7 @@ class Support(NamedTuple):
 def support() -> Support:
     with locks.building:
         abi.check()
+        _check_iterators()
         module = Module()
         _run(module.function("run", POINTER, POINTER, POINTER, I64))
         _box(module.function("box", POINTER, POINTER, I64, POINTER))
@@ -102,6 +106,14 @@ def support() -> Support:
         elapsed.ret(system.nanoseconds(elapsed) - Memory(elapsed.arguments[0], Run).started)
         abi.keep_forever(compiled := engine.Code(module))
         return Support(native.builtin("run", compiled.address("run")), compiled.address)
+
+
+def _check_iterators() -> None:
+    for sequence in ([0] * 7, (0,) * 7, "a" * 7, "\N{EURO SIGN}" * 7, np.zeros(7)):
+        for iterator, index in ((iter(sequence), 2), (reversed(sequence), 4)):
+            next(iterator), next(iterator)
+            if ctypes.c_ssize_t.from_address(id(iterator) + _INDEX).value != index:
+                raise Refusal("this Python's iterators have an unknown layout")
 
 
 def _run(code: Function) -> None:
@@ -233,11 +245,9 @@ def _box(code: Function) -> None:
     with code.when(making == Making.CALL):
         result.value = code.call("PyObject_Call", POINTER, form.thing, parts, code.null)
     with code.when(making == Making.ADVANCE):
-        name = abi.constant(code, "__setstate__")
-        outcome = code.call("PyObject_VectorcallMethod", POINTER, name, items.pointer, 2, code.null)
-        with code.when(outcome != 0):
-            result.value = abi.hold(items[0])
-        abi.drop(code, outcome)
+        # Its `__setstate__` would move an index that lies beyond the end of a list which has shrunk.
+        items[0].at(_INDEX).store(code.call("PyLong_AsLongLong", I64, items[1]))
+        result.value = abi.hold(items[0])
     abi.drop(code, parts)
     code.ret(result.value)
 

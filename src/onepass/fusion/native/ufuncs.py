@@ -167,10 +167,25 @@ def by_inner_loop(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], opera
     return result
 
 
+@functools.cache
+def _takes_nan_in_silence(ufunc: np.ufunc, *dtypes: DType) -> bool:
+    """Some, such as `logaddexp`, compare it with something, and then warn of an invalid value."""
+    rows = [
+        row for row in itertools.product((np.nan, 0.0, -1.0, 2.0, np.inf), repeat=len(dtypes)) if np.isnan(row).any()
+    ]
+    try:
+        with np.errstate(all="ignore", invalid="raise"):
+            ufunc(*[column.astype(dtype) for column, dtype in zip(np.array(rows).T, dtypes, strict=True)])
+    except FloatingPointError:
+        return False
+    return True
+
+
 def check_result(t: Translator, ufunc: np.ufunc, result: Scalar, operands: Sequence[Scalar]) -> None:
     if result.dtype.kind not in "fc":
         return
-    if result.imaginary is None and all(each.dtype.kind == "f" for each in operands):
+    are_floats = result.imaginary is None and all(each.dtype.kind == "f" for each in operands)
+    if are_floats and _takes_nan_in_silence(ufunc, *[each.dtype for each in operands]):
         t.check(Check(result.value, tuple([each.value for each in operands])))
     else:
         require_finite(t, result)
