@@ -31,8 +31,8 @@ bench-quick: .venv-bench/installed
 bench-avx2: .venv-bench/installed
 	$(BENCHMARKS) bench --avx2 --lists A C $(ARGS)
 
-bench-experiments: .venv-bench/installed
-	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion functions matmul wrappers gradients)
+bench-experiments: .venv-bench/peers-installed
+	$(BENCHMARKS) experiment $(or $(ARGS),startup cache fusion functions matmul products labelled wrappers gradients)
 
 bench-loops: .venv-bench/loops-installed
 	$(BENCHMARKS) loops $(ARGS)

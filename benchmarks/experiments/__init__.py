@@ -10,6 +10,8 @@ EXPERIMENTS = {
     "fusion": "The costs of fusion",
     "functions": "NumPy's functions under `op.`",
     "matmul": "Between torch's matrix products",
+    "products": "Stacks of small matrices, and short sums of products",
+    "labelled": "pandas and xarray",
     "wrappers": "Tensors and `mx` arrays",
     "gradients": "Forward and backward under autograd",
     "soak": "A million calls",
