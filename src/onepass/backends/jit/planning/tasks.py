@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onepass.backends.jit.planning import nests, tiles
 from onepass.backends.jit.planning.grids import Grid, region_grid
 from onepass.backends.jit.planning.hazards import updates_in_place
+from onepass.backends.jit.planning.traits import is_bare_move
 from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import Pass
 from onepass.ir.problem import Region
@@ -15,6 +16,8 @@ from onepass.support.hardware import CACHE_LINE
 
 _MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
 """More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""
+_LONG_RUN = 512
+"""Several pieces that are copied in runs of this many bytes are quicker one after another. Set by list A's splits."""
 _MOST_WIDTHS = 4
 """Pieces of more widths than this share one general kernel, rather than wait for one each."""
 
@@ -75,6 +78,8 @@ def plan_stage(
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
     together = len(plans) > 1 and all(map(_has_gaps, shared.values()))
+    if len(plans) > 2 and all(map(_copies_long_runs, shared.values())):
+        together = False
     if together and len(plans) > _MOST_TOGETHER:
         task = max(task, _SMALLEST_SHARE * len(plans))
         together = task <= LARGEST_TASK and all(map(_shares_lines, shared.values()))
@@ -92,6 +97,11 @@ def _is_strided(plan: RegionPlan) -> bool:
 
 def _has_gaps(plan: RegionPlan) -> bool:
     return plan.nest.rows.extent > 1 or _is_strided(plan)
+
+
+def _copies_long_runs(plan: RegionPlan) -> bool:
+    is_long = plan.nest.columns.extent * plan.region.accesses[0].size >= _LONG_RUN
+    return is_long and is_bare_move(plan.region.formula) and not _is_strided(plan)
 
 
 def _shares_lines(plan: RegionPlan) -> bool:
