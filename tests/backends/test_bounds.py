@@ -52,10 +52,11 @@ def test_every_tail_stays_inside(dtype, layout, at_end):
 
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i8"])
-def test_tables_that_fit_in_registers(dtype, at_end):
+@pytest.mark.parametrize("item", ["u1", "f4"])
+def test_tables_that_fit_in_registers(item, dtype, at_end):
     indices = guarded(np.random.default_rng(0).integers(-300, 300, 70_001).astype(dtype), at_end)
     for entries in (1, 15, 16, 17, 128, 129, 255, 256, 257):
-        table = guarded(noise(entries, "u1"), at_end)
+        table = guarded(noise(entries, item), at_end)
         with running_on():
             assert_same(op.take(table, indices, mode="clip"), np.take(table, indices, mode="clip"))
             assert_same(op.take(table[::-1], indices, mode="wrap"), table[::-1][indices.astype(int) % entries])

@@ -11,6 +11,7 @@ from test_targets import FOREIGN, compile_for
 
 import onepass as op
 from onepass.backends.jit.kernels import lookup, tile
+from onepass.codegen.target import host
 from onepass.codegen.values import I64, U8, join
 from onepass.ir.problem import stores
 
@@ -32,6 +33,17 @@ def test_a_byte_table_sits_in_registers(generated, extent, entries, mode):
     table, indices = noise(extent, "u1"), noise((9, 333), "u1", 1)
     check(lambda library: library.take(table[::-1], indices, mode=mode))
     assert max(pattern.entries for pattern in generated[0][1].patterns) == entries
+
+
+@pytest.mark.parametrize("mode", ["raise", "wrap", "clip"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i4"])
+@pytest.mark.parametrize(("extent", "entries"), [(2, 32), (33, 64), (130, 256), (256, 256)])
+def test_a_table_of_words_sits_in_the_widest_registers(generated, extent, entries, dtype, mode):
+    table, indices = noise(extent, "f4"), np.random.default_rng(0).integers(0, extent, (9, 999))
+    indices = (indices - extent * (indices % 3 == 0) * (dtype != "u1")).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    check(lambda library: library.take(table[::-1], indices.astype(dtype), mode=mode))
+    if dtype == "u1":
+        assert max(pattern.entries for pattern in generated[0][1].patterns) == entries * (host().vector_bytes == 64)
 
 
 def wide_shuffle_by_loads(low, high, indices):

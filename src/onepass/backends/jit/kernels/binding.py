@@ -36,7 +36,12 @@ def bind_accesses(
             access = replace(access, cursor=replace(access.cursor, row=accesses[pattern.rows_like].cursor.row))
         if pattern.entries and lookup.can_shuffle(target):
             table = (access.cursor.pointer, access.extents[0], access.table_strides[0], pattern.entries)
-            registers = None if pattern.row else lookup.load_table(code, target, *table)
+            if pattern.row:
+                registers = None
+            elif access.cursor.item.size == 1:
+                registers = lookup.load_table(code, target, *table)
+            else:
+                registers = lookup.load_words(code, *table)
             access = replace(access, entries=pattern.entries, registers=registers)
         accesses.append(access)
     return accesses, words

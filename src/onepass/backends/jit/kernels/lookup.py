@@ -1,4 +1,4 @@
-"""Gathers by byte shuffles, from tables small enough to sit in registers. The scalar gather is their portable twin."""
+"""Gathers by shuffles, from tables small enough to sit in registers. The scalar gather is their portable twin."""
 
 import functools
 import operator
@@ -7,14 +7,15 @@ from onepass.backends.jit.kernels.transfer import Cursor, Stride, pieces
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.target import Target
-from onepass.codegen.values import U8, Value, join, signed
+from onepass.codegen.values import U8, U32, Type, Value, join, signed
 
 Permutation = list[list[tuple[int, Value]]]
 """For each 16 bytes of a block's result: where the windows that they come from start, and the mask for each."""
 
 _HALF = 128
 """A shuffle gives zero for an index with the top bit set, so 256 entries are looked up as two halves."""
-_WIDE = 64
+_WIDE, _WORDS = 64, 16
+"""The bytes, and the 4-byte items, in a register of AVX-512."""
 
 
 def can_shuffle(target: Target) -> bool:
@@ -44,16 +45,30 @@ def load_table(
     give zero. Each piece is stored XORed with the one before it in its half, so the earlier ones cancel out.
     AVX-512's shuffle reaches 128 entries, and takes plain pieces of 64. NEON's takes plain pieces of 16.
     """
-    copy = code.stack(entries)
-    with code.count(entries) as index:
-        copy.at(index).store(start.at(index.minimum(extent - 1) * stride).load(U8))
+    copy = _padded(code, start, extent, stride, entries, U8)
     if "avx512vbmi" in target.features and entries >= _WIDE:
         return [copy.at(at).load(U8.times(_WIDE)) for at in range(0, entries, _WIDE)]
     parts = {at: copy.at(at).load(U8.times(SHUFFLE_BYTES)) for at in range(0, entries, SHUFFLE_BYTES)}
     return [part ^ parts[at - SHUFFLE_BYTES] if at % _HALF and target.is_x86 else part for at, part in parts.items()]
 
 
+def load_words(code: Function, start: Value, extent: Value, stride: Stride, entries: int) -> list[Value]:
+    """A table of 4-byte items, in AVX-512's registers."""
+    copy = _padded(code, start, extent, stride, entries, U32)
+    return [copy.at(at).load(U32.times(_WORDS)) for at in range(0, entries * U32.size, _WIDE)]
+
+
+def _padded(code: Function, start: Value, extent: Value, stride: Stride, entries: int, item: Type) -> Value:
+    """A dense copy of a table on the stack, in which its last item repeats."""
+    copy = code.stack(entries * item.size)
+    with code.count(entries) as index:
+        copy.at(index * item.size).store(start.at(index.minimum(extent - 1) * stride).load(item))
+    return copy
+
+
 def look_up(target: Target, table: list[Value], indices: Value) -> Value:
+    if table[0].type.bits == U32.bits:
+        return join([_look_up_words(table, index) for index in pieces(indices.to(U32), _WORDS)])
     if table[0].type.lanes == _WIDE:
         return join([_look_up_wide(table, index) for index in pieces(indices.to(U8), min(_WIDE, indices.type.lanes))])
     if not target.is_x86:
@@ -67,6 +82,19 @@ def look_up(target: Target, table: list[Value], indices: Value) -> Value:
         )
         found.append((index.to(signed(8)) < 0).select(high[0], low) if high else low)
     return join(found)
+
+
+def _look_up_words(table: list[Value], indices: Value) -> Value:
+    """A shuffle reaches the 32 items of two registers. Each higher bit of an index then chooses between two results."""
+    shuffle_pair = functools.partial(indices.code.call, "llvm.x86.avx512.vpermi2var.d.512", indices.type)
+    found, bit = (
+        [shuffle_pair(low, indices, high) for low, high in zip(table[::2], table[1::2], strict=True)],
+        2 * _WORDS,
+    )
+    while len(found) > 1:
+        is_set = indices & bit != 0
+        found, bit = [is_set.select(high, low) for low, high in zip(found[::2], found[1::2], strict=True)], 2 * bit
+    return found[0]
 
 
 def _look_up_neon(table: list[Value], indices: Value) -> Value:

@@ -21,6 +21,8 @@ _SHARED_INDEX_WIDTHS = (32, 8)
 """Set by `take` on the last axis in benchmark list A."""
 _CHAINED_LANES = 32
 """Where each gather waits for the one before, as in a binary search, so many lanes keep the processor busy."""
+_FEWEST_FOR_WORD_TABLE = 4096
+"""So many look-ups repay loading a table of 4-byte items into AVX-512's registers."""
 _SPARSE = 16
 """A compress that keeps one element in so many visits only those. Set by benchmark list F."""
 _FEWEST_SHIFTED = 5
@@ -167,6 +169,10 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
                 # Each 16 entries cost a shuffle, and wide indices cost more to pack.
                 fitting = (entries for entries in (16, 64, 256) if access.entries <= entries <= 512 // widest)
                 pattern = pattern._replace(row=0, entries=next(fitting, 0))
+            elif not rows.strides[index] and size == widest == 4 and vector_bytes == 64:
+                fitting = (entries for entries in (32, 64, 256) if access.entries <= entries)
+                is_long = rows.extent * columns.extent >= _FEWEST_FOR_WORD_TABLE
+                pattern = pattern._replace(row=0, entries=next(fitting, 0)) if is_long else pattern
         elif not any(access.strides):  # A scalar, which takes no work for each row.
             pattern = pattern._replace(row=0) if pattern.column == 0 else pattern
         elif (row := rows.strides[index]) and rows.strides.count(row) >= _FEWEST_SHIFTED and not access.tables:
@@ -184,11 +190,11 @@ def _widths(facts: Traits, patterns: list[AccessPattern], columns: Axis, vector_
     if any(len(facts.sources[index] & gathers) > 1 for index in gathers):
         return (_CHAINED_LANES,)
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
-    lanes = _lanes(
-        vector_bytes if facts.masks > 1 and "select" in facts.opcodes else CACHE_LINE,
-        facts.widest(columns),
-        facts.channels,
-    )
+    widest = facts.widest(columns)
+    if facts.masks > 1 and "select" in facts.opcodes:
+        lanes = _lanes(vector_bytes, min(max(facts.masked_bytes, widest // 2), widest), facts.channels)
+    else:
+        lanes = _lanes(CACHE_LINE, widest, facts.channels)
     if facts.channels > 1:
         return (lanes,)
     if facts.work >= _HEAVY_WORK:

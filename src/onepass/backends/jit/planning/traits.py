@@ -21,6 +21,8 @@ class Traits(NamedTuple):
     """For each access, the size of the widest value that depends on it."""
     masks: int
     """How many instructions compute a bool."""
+    masked_bytes: int
+    """The size of the widest value that a bool is computed from, or that one chooses."""
     index_bytes: int
     """The sizes of the gathers' indices, added up."""
     work: int
@@ -59,6 +61,9 @@ def traits(formula: Formula) -> Traits:
         mask_sources=set() if (mask := common_mask(formula)) is None else reads[mask],
         widths=widths,
         masks=sum(each.result.kind == "b" for each in formula),
+        masked_bytes=max(
+            [each.reads.size for each in formula if each.result.kind == "b" or each.opcode == "select"], default=1
+        ),
         index_bytes=sum(formula[index].result.size for index in {index for each in formula for index in each.indices}),
         work=work,
         depth=max(chains, default=0),
