@@ -164,7 +164,7 @@ def test_an_order_of_summing_that_is_not_numpys_is_refused(monkeypatch):
 SHORT_SUMS = {
     "matmul": (lambda a, b: np.clip(a @ b.T, 0, 1), (20, 30, 3), (4, 3)),
     "matmul by a vector": (lambda a, b: a @ b, (200, 3), (3,)),
-    "dot": (lambda a, b: a.dot(b), (20, 30, 3), (2, 3, 4)),
+    "dot": (lambda a, b: a.dot(b), (20, 30, 3), (3, 4)),
     "dot by a vector": (lambda a, b: np.dot(a, b), (200, 4), (4,)),
     "dot by tensordot": (lambda a, b: np.tensordot(a, b, ([0, -1], [1, 0])), (2, 90, 3), (3, 2, 4)),
     "dot by a count of axes": (lambda a, b: np.tensordot(b, a, 1), (3, 20, 30), (3, 3)),

@@ -66,7 +66,7 @@ class _MachineCode:
 
 def _generate(kernel: KernelKey) -> Module:
     if isinstance(kernel, LoopCaller):
-        return loop_calls.generate(*kernel)
+        return loop_calls.generate(kernel)
     formula, schedule = kernel
     if isinstance(schedule, FoldSchedule):
         from onepass.backends.jit.kernels import folds

@@ -108,8 +108,9 @@ def _paired(function: Any, axes: Any, exact: bool, operands: Sequence[Operand], 
 
 @captures(np.dot, np.ndarray.dot)
 def _dot(trace: Trace, site: Site, a: Any, b: Any, /) -> Any:
-    axes = (-1,), (-min(_arrays(b)[0].ndim, 2),)
-    return _record_product(trace, site, np.dot, _paired, (np.dot, axes), (a, b))
+    if _arrays(b)[0].ndim > 2:
+        raise Refusal("newer NumPy warns of a second operand with more than two axes")
+    return _record_product(trace, site, np.dot, _paired, (np.dot, ((-1,), (0,))), (a, b))
 
 
 @captures(np.tensordot)

@@ -1,7 +1,9 @@
 """The kernel that calls a ufunc's own inner loop on each row of a tile."""
 
 import ctypes
+from dataclasses import astuple
 
+from onepass.backends.jit.planning.grids import LoopCaller
 from onepass.codegen.function import Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER
@@ -9,9 +11,9 @@ from onepass.runtime import system
 from onepass.runtime.kernel_abi import BAD_INDEX
 
 
-def generate(operands: int, core_dimensions: int, core_strides: int, fails_if_invalid: bool) -> Module:
+def generate(caller: LoopCaller) -> Module:
     """A kernel like a region's. After its strides come an `InnerLoop`'s three addresses, and then the core's layout."""
-    module = Module()
+    module, (operands, core_dimensions, core_strides, fails_if_invalid) = Module(), astuple(caller)
     code = module.function("kernel", I64, POINTER, POINTER, I64, I64, I64)
     origins, words = Memory(code.arguments[0], ctypes.c_void_p), Memory(code.arguments[1], ctypes.c_int64)
     function, context, data = (words.skip(2 * operands + index).pointer.load(POINTER) for index in range(3))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from onepass.backends.jit.planning.folds import FoldSchedule
@@ -16,7 +17,8 @@ from onepass.runtime.executable import SIGNALS
 from onepass.runtime.kernel_abi import IN_PLACE
 
 
-class LoopCaller(NamedTuple):
+@dataclass(frozen=True)
+class LoopCaller:
     """The kernel for a `LoopCall`, with how many it has of each."""
 
     operands: int
