@@ -226,6 +226,7 @@ WRITES = [
     ),
 ]
 STORES = [
+    *("L.append($E)", "LOG.append($F)", "self.queue.append(($A, len(L)))", "LOG.append(len(self.queue))"),
     *("D['j'] = $F", "self.table['k'] = $F", "self.table['a'] = $E", "self.kept = Pair($E, $F)", "L.reverse()"),
     *("self.u = $E", "self.inner.v = $A", "self.other.v = $E", "G = $E", "D['a'] = $E", "L[0] = $E", "L[1] = $A"),
     *("self.rate += dt", "SCALE = $F * 0.5", "self.count += 1", "self.advance()", "D['k'] = $F", "self.kept = $A, $E"),
@@ -310,9 +311,10 @@ class Run:
         self.world = world = space["World"]()
         world.inner = types.SimpleNamespace(v=self.array())
         world.other = draw.choice([world.inner, types.SimpleNamespace(v=None)])
-        world.u, world.rate, world.count = self.array(), 0.25, draw.choice([0, 5000])
+        world.u, world.rate, world.count = self.array(), 0.25, draw.choice([0, 254, 300, 5000])
         space.update(G=self.array(), D={"a": self.array(), "k": 3.0}, L=[self.array(), self.array()])
         world.table = draw.choice([space["D"], {}])
+        world.queue = draw.choice([space["LOG"], []])
         self.arguments = [self.array(), self.array(), self.indices(), 0.75, (None, self.array())]
         space.update(
             read=_foreign(lambda array: zlib.crc32(np.nan_to_num(array).tobytes())),
@@ -371,7 +373,8 @@ class Run:
                 lambda: space.update(HELPER=space[draw.choice(["twice", "shifted"])]),
                 lambda: space.update(COMBINE=draw.choice([op.subtract, np.add]), MAKE=np.hanning),
                 lambda: setattr(world, "table", draw.choice([space["D"], {}, vars(world.inner)])),
-                lambda: setattr(world, "count", draw.choice([1500, 2500, 7000])),
+                lambda: setattr(world, "queue", draw.choice([space["LOG"], []])),
+                lambda: setattr(world, "count", draw.choice([3, 600, 2500, 7000])),
                 lambda: self.arguments[0].setflags(write=False),
                 lambda: space.update(abs=np.square),
                 lambda: setattr(space["twice"], "__code__", space["shifted"].__code__),

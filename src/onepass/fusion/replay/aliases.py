@@ -13,6 +13,8 @@ from onepass.fusion.replay import ir
 
 ALL_KEYS = object()
 """The key for a read of a dict's length or keys, which any store in that dict may change."""
+LENGTH = object()
+"""The key for a read of a list's length, which an append changes."""
 
 _Holders = dict[Hashable, dict[ir.Expression, None]]
 
@@ -32,8 +34,8 @@ class Aliases:
         """As `note_read`."""
         return _add(holder, key, self._stores, self._reads)
 
-    def is_stored_in(self, holder: ir.Expression) -> bool:
-        return holder in self._stores.get(ALL_KEYS, ())
+    def is_stored_in(self, holder: ir.Expression, key: Hashable) -> bool:
+        return holder in self._stores.get(key, ())
 
 
 def _add(holder: ir.Expression, key: Hashable, ours: _Holders, theirs: _Holders) -> list[ir.Expression]:

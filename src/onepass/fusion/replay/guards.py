@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import types
 from typing import Any
@@ -12,10 +13,8 @@ import numpy as np
 from onepass.arrays.dispatching import DISPATCHER
 from onepass.fusion.inert import INTEGERS, NUMBERS
 
-_SHARED_INTEGERS = range(-5, 257)
-"""Every CPython has just one object for each of these."""
-_FIXED_INTEGERS = range(-1024, 1025)
-"""These are taken for counts and axes, and a replay is specialised to their values."""
+_SHARED_INTEGERS = range(-5, next(n for n in itertools.count(257) if int(str(n)) is not n))
+"""CPython has just one object for each of these, so a replay is specialised to their values."""
 
 _STATIC = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, types.MethodDescriptorType)
 _STATIC_OR_CLASS = (*_STATIC, type, DISPATCHER)
@@ -35,7 +34,7 @@ FIXED_PARTS: dict[type, str] = {np.datetime64: "dtype", np.timedelta64: "dtype",
 def can_vary(thing: Any) -> bool:
     """Whether a replay may take this number afresh. Numbers are tracked by `id`, which rules out shared objects."""
     kind = type(thing)
-    return kind in NUMBERS and kind is not np.bool and not (kind is int and thing in _FIXED_INTEGERS)
+    return kind in NUMBERS and kind is not np.bool and not (kind is int and thing in _SHARED_INTEGERS)
 
 
 def is_static(thing: object) -> bool:
@@ -48,8 +47,6 @@ def is_guarded_by_equality(thing: Any) -> bool:
     kind = type(thing)
     if kind is types.BuiltinFunctionType:  # `np.add.reduce` is a new object each time.
         return (owner := thing.__self__) is None or type(owner) is np.ufunc or is_static(owner)
-    if kind is int:
-        return thing in _FIXED_INTEGERS and thing not in _SHARED_INTEGERS
     return kind is str or kind is bytes or kind is range
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +19,14 @@ from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
 from onepass.fusion.lookup import is_named_tuple
 from onepass.fusion.pending.operations import Operation
 from onepass.fusion.replay import escapes, ir
+from onepass.fusion.replay.aliases import LENGTH
 from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Test, Variable
 from onepass.fusion.replay.names import aborts
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
 
+_BEYOND_THE_END = slice(sys.maxsize, None)
 _DEEPEST_VIEW = 64
 """A view of a view is one nested expression, which is evaluated at each use."""
 
@@ -264,6 +267,15 @@ class Recorder(Sources):
             raise Unreplayable("it stores in an object that the trace cannot follow")
         self._guard_store(name, key, is_attribute)
         self._add_to_body(ir.Store(self._place(name.value, key, is_attribute), escapes.stored(self, value)))
+        self._has_effects = True
+
+    @aborts
+    def note_append(self, items: list[Any], value: object) -> None:
+        """The list is a source. A store in a slice beyond its end appends."""
+        name = self._names[id(items)]
+        self._guard_no_alias(name.value, self._aliases.note_store(name.value, LENGTH))
+        stored = ir.Display(tuple, (escapes.stored(self, value),))
+        self._add_to_body(ir.Store(self._place(name.value, _BEYOND_THE_END, False), stored))
         self._has_effects = True
 
     @aborts

@@ -19,7 +19,7 @@ from onepass.arrays.headers import ARRAY_TYPES
 from onepass.fusion import inert
 from onepass.fusion.inert import NUMBERS, VALUES
 from onepass.fusion.replay import guards, ir
-from onepass.fusion.replay.aliases import ALL_KEYS, Aliases
+from onepass.fusion.replay.aliases import ALL_KEYS, LENGTH, Aliases
 from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Attribute, Test, Variable
 from onepass.fusion.replay.names import Name, Names, aborts
@@ -286,10 +286,10 @@ class Sources(Names):
     def _before_reading_all(self, name: Name) -> None:
         """A container's length is guarded at entry, so no store of the call's may have changed it."""
         kind = type(name.held)
-        if kind is dict:
-            if self._aliases.is_stored_in(name.value):
-                raise Unreplayable("it goes through a dict after storing in it")
-            self._guard_no_alias(name.value, self._aliases.note_read(name.value, ALL_KEYS))
+        if kind is dict or kind is list:
+            if self._aliases.is_stored_in(name.value, key := ALL_KEYS if kind is dict else LENGTH):
+                raise Unreplayable(f"it goes through a {kind.__name__} after storing in it")
+            self._guard_no_alias(name.value, self._aliases.note_read(name.value, key))
         elif not issubclass(kind, list | tuple | set | frozenset):  # A view of a dict that may be stored in.
             raise Unreplayable(f"it goes through a {kind.__name__}")
 

@@ -156,7 +156,10 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
             trace.pin(arguments[:1])
         if not is_own(trace, container):
             trace.before_store(arguments)
-            trace.prevent_replay(site, f"it calls {name} on a list from outside")
+            if trace.recorder and name == "append" and len(arguments) == 1:
+                trace.recorder.note_append(container, arguments[0])
+            else:
+                trace.prevent_replay(site, f"it calls {name} on a list from outside")
             if name == "pop":
                 with contextlib.suppress(IndexError, TypeError):  # The method raises its own.
                     trace.before_dropping(site, container[arguments[0] if arguments else -1])

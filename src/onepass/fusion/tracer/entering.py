@@ -84,6 +84,8 @@ def objection(trace: Trace, function: types.FunctionType) -> str:
     """Why a function that could be entered is better called as it is, if so."""
     rewritten = _copies(trace, function).get(id(function.__code__))
     if not (rewritten or trace.tensors or trace.limits.allows_rewriting(trace.journal.counts())):
+        if trace.draft:
+            trace.draft.close()  # The statement is not at fault, so it is not cut.
         return "tracing has taken its share of the time"
     if not is_from_numpy(function) and crossing.is_hopeless_recursion(
         trace, function.__code__, rewritten and rewritten.code

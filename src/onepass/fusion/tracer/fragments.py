@@ -194,9 +194,9 @@ class Draft:
         if self._trace.draft is self:
             if self._recorder:
                 self._statement.cut(reason or self._recorder.recording.obstacle)
-            self._close()
+            self.close()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._trace.end_draft()
         if self._recorder:
             self._trace.journal.drafts += limits.suits_fragments(self._trace.journal.counts().since(self._counts))
@@ -222,4 +222,4 @@ class Draft:
         try:
             self._trace.flush()
         finally:
-            self._close()
+            self.close()
