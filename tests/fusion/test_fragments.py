@@ -142,6 +142,49 @@ def test_shifts_from_a_table_are_guarded(journals):
     assert journals[0].statements < 300
 
 
+def test_a_mask_from_outside_is_guarded_and_not_counted(journals):
+    def reflect(a):
+        a = a.reshape(100, 50)
+        wall = a[:, 0] > 0.5
+        for step in range(300):
+            if step == 200:
+                wall[:3] = ~wall[:3]
+            reflected = a[wall, :][:, ::-1]
+            a = a * 0.75 + 0.1
+            a[wall, :] = reflected
+        return a, reflected
+
+    op.config(backend="jit")
+    compare(lambda a: print(end="") or reflect(a))
+    assert journals[0].fragments > 280
+    assert journals[0].statements < 100
+
+
+def test_a_guard_that_fails_among_repeated_iterations_leaves_one_to_the_frame(journals):
+    def drift(a):
+        time = 0.0
+        for _ in range(600):
+            time += 0.125
+            a = a * 0.5 + (time if time < 50 else -1.0)
+            a[1:] += a[:-1] * 0.25
+        return a, time, _
+
+    compare(drift)
+    assert 550 < journals[0].fragments < 600
+
+
+def test_an_append_is_replayed(journals):
+    def sample(a):
+        history = []
+        for _ in range(400):
+            a = a * 0.5 + 1
+            history.append(a[::100] * 2)
+        return history
+
+    compare(sample)
+    assert journals[0].statements < 300
+
+
 def test_a_loop_of_plain_python_after_fragments_leaves_the_trace(journals):
     def count(a):
         total = smooth(a, 500)[0][0]

@@ -141,6 +141,7 @@ class LoopWriter(Writer):
         loop = self.pick(*AROUND_LOOPS).replace("BLOCK", textwrap.indent(loop, "    ").lstrip())
         lines = [
             "t0, t1, n, total, kept, shifts = x * 1, y, 0, 0.5, [], np.array([1, 2, 0]); read(x)",
+            "mask, rows = x > 5, y[0] > 4",
             "look = lambda: t1" if self.random.random() < 0.15 else "look = tuple",
             loop,
             "return look(), variables()",
@@ -266,6 +267,7 @@ LOOPS = [
 ]
 """Under the default policy a long helper is fused by itself, and a loop over items ends the trace."""
 LONG_LOOPS = [
+    *["step = 1\nfor k in range(12):\n    BLOCK", "step = 1\nfor outer in range(2, 30, 3):\n    BLOCK"],
     "for step in range(9):\n    BLOCK",
     "for step, weight in enumerate([0.5, 1.5] * 4):\n    BLOCK\nelse:\n    n += 1000",
     "step = 0\nwhile step < 9:\n    step += 1\n    BLOCK",
@@ -280,6 +282,12 @@ AROUND_LOOPS = [
     "with np.errstate(all='ignore'):\n    BLOCK",
 ]
 IN_LOOPS = [
+    *(
+        "w = $E[mask]; $A[mask] = w[::-1] * 2",
+        "w = $A[rows, :][:, ::-1]; $A[rows] = w + 1",
+        "total = $A[:, rows].sum()",
+    ),
+    *("kept = $A.T[mask], $E[..., rows], $A[rows, 1]", "if step == 6: mask[1] = rows[2] = True", "mask[0] = mask[1]"),
     *("n += 1", "total += $F", "total = total * 0.5 + $E.mean()", "t0, t1 = t1, t0", "t0 = $E % 7", "t1 = $E * total"),
     *("$A[step % 5] = $E[0]", "kept.append($E)", "kept = [$E, $A]; same = kept, kept", "LOG.append(variables())"),
     *("if step % 3 == 0:\n    BLOCK", "if step == 7: break", "if step == 5: continue", "if $E.sum() > 1e5: break"),
@@ -399,7 +407,7 @@ class Run:
 
 
 def _chosen(variables):
-    names = ("t0", "t1", "t2", "t3", "n", "k", "total", "kept", "same", "step", "clock", "shifts")
+    names = ("t0", "t1", "t2", "t3", "n", "k", "outer", "total", "kept", "same", "step", "clock", "shifts")
     chosen = {name: variables[name] for name in names if name in variables}
     return chosen, chosen.get("same", [0])[0] is chosen["kept"]
 

@@ -21,7 +21,7 @@ from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
-from onepass.fusion.bytecode.points import Level, Point, points_of
+from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
 from onepass.fusion.bytecode.versions import call, name_of, replace
 
 DECLINED = object()
@@ -180,8 +180,7 @@ class _Rewriter(Writer):
         """The hook is shown whether a back edge has led here, and then the iterator of a `for` loop."""
         outers = [each for each in self.flow.outer_loops(loop) if each in self._described]
         outer = self._described[outers[-1]] if outers else None
-        items = self.flow.named([loop.head + 1], ("store",))
-        is_uniform = not loop.slots or bool(items and items[0] not in self.flow.named(loop.body, ("load", "cell")))
+        is_uniform = not loop.slots or bool(unread_item(self.flow, loop))
         head = self._described[loop] = Head(site, loop.head, is_uniform, outer, self.entries.loops.get(loop.head))
         joined = Label()
         self.add("LOAD_CONST", False)

@@ -35,7 +35,9 @@ def is_basic(item: Any) -> bool:
     return kind is NoneType or kind is EllipsisType or kind in INTEGERS
 
 
-def parse(trace: Trace, site: Site, array: Array, items: Sequence[Any], takes_mask: bool = True) -> Key:
+def parse(
+    trace: Trace, site: Site, array: Array, items: Sequence[Any], takes_mask: bool = True, may_fix_mask: bool = True
+) -> Key:
     if array.ndim + len(items) >= _MOST_AXES:
         raise Refusal("NumPy limits the number of axes and of indices")
     if arrays_in(items) is None or array.dtype.hasobject or tuple in map(type, items):
@@ -75,5 +77,6 @@ def parse(trace: Trace, site: Site, array: Array, items: Sequence[Any], takes_ma
         if each.dtype.kind == "b" and each.shape != view.shape[first + len(indices) :][: each.ndim]:
             raise Refusal("a mask has another shape than its axes")
         is_kept = each.dtype.kind != "b" or (takes_mask and len(arrays) == 1 and not first)
-        indices += [each] if is_kept else masks.nonzero(trace, site, each)
+        fixed = each.dtype.kind == "b" and may_fix_mask and trace.recorder and trace.recorder.fixed_indices(each)
+        indices += fixed or ([each] if is_kept else masks.nonzero(trace, site, each))
     return Key(view, first, indices)

@@ -11,7 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onepass.arrays.headers import ARRAY_TYPES, address_of, layout_of
+import numpy as np
+
+from onepass.arrays.headers import Array, address_of, layout_of
 from onepass.fusion import inert
 from onepass.fusion.base import MISS
 from onepass.fusion.inert import Call
@@ -22,11 +24,16 @@ from onepass.fusion.replay.names import aborts
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.replay.recording import Recording
 
+_LARGEST_FIXED_MASK = 1 << 20
+
 
 @dataclass(eq=False)
 class FragmentRecorder(Recorder):
     _has_effects: bool = True
     """So that no guard comes after any work. A branch on fresh data ends the fragment instead."""
+    fixes_masks: bool = False
+    """Whether a mask from outside is taken to stay the same, so that a replay need not count it."""
+    _has_passed_a_mask: bool = False
 
     def begin(self, space: dict[str, Any], literals: tuple[Any, ...]) -> None:
         self._variables = Variable("variables", True)
@@ -57,21 +64,39 @@ class FragmentRecorder(Recorder):
     def end(self, place: int, outputs: Sequence[ir.Expression]) -> None:
         self._add_to_body(ir.Return(ir.Display(tuple, (Constant(place, "place"), *outputs))))
 
+    @aborts
+    def fixed_indices(self, mask: Array) -> list[Array]:
+        if mask.size > _LARGEST_FIXED_MASK or not self._is_unwritten_source(mask):
+            return []
+        self._has_passed_a_mask = not self.fixes_masks
+        if not (self.fixes_masks and mask.any()):
+            return []
+        contents = self._apply(np.ndarray.tobytes, self._followed(mask).value)
+        self._guard(Test.EQUALS, contents, self.recording.constant(mask.tobytes()))
+        indices = [each.copy() for each in mask.nonzero()]
+        for each in indices:
+            self._name(each, Constant(each, "indices"), self._new_space())
+        return indices
+
+    def may_have_needed_a_mask(self) -> bool:
+        """Whether a recording that has failed may succeed if it `fixes_masks`."""
+        return self._has_passed_a_mask
+
     def _note_computation(self, call: Call, result: Any) -> None:
         """An item of a small table of integers is read at entry, where a guard can test it as a shift or an index."""
-        if not (type(result) in inert.INTEGERS and call.name == "getitem" and self._is_unwritten_table(call.arrays)):
+        is_item = call.name == "getitem" and len(call.arrays) == 1 and type(result) in inert.INTEGERS
+        if not (is_item and call.arrays[0].size <= inert.LARGEST_CONSTANT and self._is_unwritten_source(*call.arrays)):
             return super()._note_computation(call, result)
         self._pin(call.arguments[1])
         table, key = self._followed(call.arrays[0]).value, self._parameter(call.arguments[1])
         self._add_to_prologue(ir.Read(item := Variable("item", True), ir.Item(table, key)))
         return self._note_result(call, result, item)
 
-    def _is_unwritten_table(self, arrays: Sequence[Any]) -> bool:
-        if len(arrays) != 1 or type(table := arrays[0]) not in ARRAY_TYPES or table.size > inert.LARGEST_CONSTANT:
-            return False
+    def _is_unwritten_source(self, array: Array) -> bool:
+        """Whether it still holds what a guard at entry finds in it."""
         written = [each for each in buffers_of(self.recording.arrays) if each.is_written]
-        is_written = any(each.meets(address_of(table), layout_of(table)) for each in written)
-        return self._followed(table).is_known_at_entry and not is_written
+        is_written = any(each.meets(address_of(array), layout_of(array)) for each in written)
+        return bool((name := self.name_of(array)) and name.is_known_at_entry) and not is_written
 
 
 class Fragment(Replay):

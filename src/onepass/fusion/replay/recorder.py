@@ -98,6 +98,10 @@ class Recorder(Sources):
     def note_batch_end(self) -> None:
         self._add_to_body(ir.BatchEnd())
 
+    def fixed_indices(self, mask: Array) -> list[Array]:
+        """Indices that stand for a mask, under a guard on its bytes. A whole call's masks are expected to change."""
+        return []
+
     # Inert calls
 
     def _argument(self, thing: Any) -> ir.Expression:

@@ -74,9 +74,9 @@ class Journal:
         if self.backend in ("", "numpy"):
             self.backend, self.reason = execution.backend, execution.reason
 
-    def note_fragment(self, statements: int, work: int, backend: str, reason: str) -> None:
-        self.fragments += 1
-        self.work += work + statements * limits.WORTH_OF_A_STATEMENT
+    def note_fragment(self, plays: int, statements: int, work: int, backend: str, reason: str) -> None:
+        self.fragments += plays
+        self.work += plays * (work + statements * limits.WORTH_OF_A_STATEMENT)
         if self.open_break:
             self.end_break()
         if self.backend in ("", "numpy"):

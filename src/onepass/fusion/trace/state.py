@@ -69,6 +69,8 @@ class Trace(PendingWork):
         """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""
         self.call_in_progress: Call | None = None
         """What the original instruction is doing, if its result has to be seen."""
+        self.counter: Any = None
+        """The iterator of the loop whose head was reached last, if that goes through a range."""
         self._flags = Flags()
         self.has_escapes = False
         """Whether code outside the traced frames may hold something that the call has made."""

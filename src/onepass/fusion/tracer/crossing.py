@@ -14,12 +14,14 @@ from onepass.policy import costs, limits
 from onepass.policy.ledger import State
 
 _FRAMES_TO_THE_LOOP = 2
+_COUNTER = type(iter(range(0)))
 
 
 def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, ...]) -> bool:
     """Returns whether the frame crosses to the unhooked copy. A `while` loop has no `iterator`."""
     remaining = iterators.remaining(iterator[0]) if iterator else None
     tally, journal = trace.tallies.get(head), trace.journal
+    trace.counter = iterator[0] if iterator and type(iterator[0]) is _COUNTER else None
     if is_back_edge and tally and tally.was_replayed(journal):
         tally.remaining = remaining
         tally.iterations += 1
@@ -84,6 +86,7 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
 
 def _leave(trace: Trace, head: Head, reason: str) -> bool:
     """A call that will be undone stays under the hooks, since those have to see every store."""
+    trace.counter = None  # Native code takes over only an iterator that nothing else holds.
     trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
     return not trace.journal.undoes
 

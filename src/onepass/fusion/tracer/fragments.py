@@ -30,7 +30,7 @@ _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
 _STRIKES = 2
 """A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
 _VISITS_OUTSIDE_LOOPS = 2
-_MOST_BYTES_REPLACED = 64 << 20
+_MOST_BYTES_REPLACED = 32 << 20
 """The frame holds its variables' old arrays until a fragment ends, where the plain function frees each in its turn."""
 
 
@@ -48,6 +48,8 @@ class _Start:
     """Each with the settings that it was made under."""
     strikes: Counter[Point] = field(default_factory=Counter)
     mode: Hashable = None
+    fixes_masks: bool = False
+    """Set once a recording has needed the count of a mask."""
 
 
 @uncounted
@@ -66,14 +68,14 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
     trace.before_fragment()
     variables = variables_of(frame)
     for made_under, player, fragment in start.compiled:
-        if made_under == mode and (outcome := _play(trace, player, fragment, variables, frame)) is not MISS:
+        if made_under == mode and (outcome := _play(trace, point, player, fragment, variables, frame)) is not MISS:
             return outcome  # type: ignore[no-any-return]
     start.visits += 1
     if (candidate := start.candidate) and start.mode == mode:
         if (culprit := candidate.culprit(variables, frame.f_globals)) is MISS:
             if not (player := _compile(trace, point, start, candidate, frame)):
                 return None
-            return None if (outcome := _play(trace, player, candidate, variables, frame)) is MISS else outcome
+            return None if (outcome := _play(trace, point, player, candidate, variables, frame)) is MISS else outcome
         if isinstance(culprit, Point):
             start.strikes[culprit] += 1
             if start.strikes[culprit] >= _STRIKES:
@@ -83,7 +85,7 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
         del variables
         start.recordings.postpone(start.visits, _FREE_RECORDINGS, 4)
         start.mode = mode
-        Draft(trace, point, frame, FragmentRecorder()).reach(point)
+        Draft(trace, point, frame, FragmentRecorder(fixes_masks=start.fixes_masks)).reach(point)
     return None
 
 
@@ -94,11 +96,28 @@ def _new_start(point: Point) -> _Start:
 
 
 @uncounted
-def _play(trace: Trace, player: Any, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType) -> Any:
+def _play(
+    trace: Trace, point: Point, player: Any, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType
+) -> Any:
+    """One that is all of an iteration is played again and again, if no handler could see the frame fall behind.
+
+    The last iteration is left to the frame, which then has the loop's own variable right too.
+    """
     if profiling.active:
         player = fragment.with_timers(module("report.timeline").timer)
-    if (outcome := player(variables, frame.f_globals)) is not MISS:
-        trace.journal.note_fragment(fragment.statements, fragment.work, fragment.backend, fragment.reason)
+    space, counter, plays = frame.f_globals, trace.counter, 1
+    if (outcome := player(variables, space)) is MISS:
+        return MISS
+    if point.is_first and counter and outcome[0] == point.head.place and not point.level.handler:
+        assigned = [(place, name) for place, name in enumerate(point.outputs, 1) if outcome[place] is not UNBOUND]
+        for _ in range(counter.__length_hint__() - 1):
+            for place, name in assigned:
+                variables[name] = outcome[place]
+            if (later := player(variables, space)) is MISS:
+                break
+            outcome, plays = later, plays + 1
+            next(counter)
+    trace.journal.note_fragment(plays, fragment.statements, fragment.work, fragment.backend, fragment.reason)
     return outcome
 
 
@@ -159,7 +178,8 @@ class Draft:
         # A handler has to find the variables as they were at the error, and a replay sets them only at its end.
         must_end = bool(level.handler and self._assigned)
         if point.level == level:
-            if point.is_cut or must_end:
+            joins_another = point is not self._start and point.state and point.state.compiled
+            if point.is_cut or must_end or joins_another:
                 point.is_start = True
                 return self._finish(point.place)
             self._statement = point
@@ -192,8 +212,10 @@ class Draft:
     def give_up(self, reason: str = "") -> None:
         """The present statement cannot be part of a fragment."""
         if self._trace.draft is self:
-            if self._recorder:
-                self._statement.cut(reason or self._recorder.recording.obstacle)
+            if (recorder := self._recorder) and recorder.may_have_needed_a_mask():
+                self._start.state.fixes_masks = True
+            elif recorder:
+                self._statement.cut(reason or recorder.recording.obstacle)
             self.close()
 
     def close(self) -> None:

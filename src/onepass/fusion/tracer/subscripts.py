@@ -88,7 +88,10 @@ def _gather(trace: Trace, site: Site, array: Array, items: Sequence[Any]) -> Any
 
 
 def _scatter(trace: Trace, site: Site, array: Array, items: Sequence[Any], value: Any) -> None:
-    target, axis, indices = keys.parse(trace, site, array, items)
+    # NumPy has stricter rules for what is stored under a lone mask than under indices.
+    is_lone = len(items) == 1 and type(items[0]) in ARRAY_TYPES and items[0].ndim == array.ndim
+    is_regular = type(value) in ARRAY_TYPES and value.dtype == array.dtype and (value.ndim == 1 or not is_lone)
+    target, axis, indices = keys.parse(trace, site, array, items, may_fix_mask=is_regular)
     if indices[0].dtype.kind == "b":
         masks.assign(trace, site, target, indices[0], value)
     else:
