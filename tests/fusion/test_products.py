@@ -173,6 +173,9 @@ SHORT_SUMS = {
     "einsum of three": (lambda a, b: np.einsum("ni,ij,nj->n", a, b, a), (200, 2), (2, 2)),
     "einsum of a diagonal": (lambda a, b: np.einsum("nii,n->n", a, b), (200, 3, 3), (200,)),
     "einsum that broadcasts": (lambda a, b: np.einsum("...k,...k", a, b), (20, 1, 3), (30, 1)),
+    "einsum of long rows": (lambda a, b: np.einsum("ij,ij->i", a, b), (30, 200), (30, 200)),
+    "einsum of long columns": (lambda a, b: np.einsum("k...i,k->i...", a, b), (50, 4, 5, 6), (50,)),
+    "einsum to a scalar": (lambda a, b: np.einsum("ij,ji", a, b), (30, 200), (200, 30)),
     "einsum with no sum": (lambda a, b: np.einsum("ni,nj->jni", a, b), (90, 3), (90, 2)),
 }
 

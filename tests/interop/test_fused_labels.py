@@ -274,8 +274,11 @@ def operand(generator, kind, index, order):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", MAKERS)
-def test_random_expressions(kind, seed, monkeypatch):
+def test_random_expressions(kind, seed, monkeypatch, request):
     monkeypatch.setattr(expressions, "_MIN_ELEMENTS", 10 if seed % 3 == 2 else 10**6)  # For numexpr, if installed.
+    if pd.__version__.startswith("2."):
+        request.addfinalizer(lambda: pd.reset_option("mode.copy_on_write"))
+        pd.set_option("mode.copy_on_write", seed % 2 == 1)
     generator, with_kernels = random.Random(f"{kind} {seed}"), 0
     for _ in range(40):
         index, order = generator.choice([*INDEXES.values()]), generator.choice("CF")

@@ -138,6 +138,16 @@ def einsum(text: str, exact: bool, inputs: Sequence[View]) -> Pointwise:
     return unrolled("einsum", functools.partial(np.einsum, text), aligned, order, summing)
 
 
+def products_of_einsum(text: str, inputs: Sequence[View]) -> tuple[str, int]:
+    """For a long sum: the subscripts that give all its products, and how many of their first axes are not summed."""
+    subscripts = parse(text, *[len(view.shape) for view in inputs])
+    shape = rules.broadcast(view.shape for view in subscripts.aligned(inputs))
+    if math.prod(shape) > max([view.size for view in inputs]):  # If no kernel ran, NumPy would have to store them.
+        raise Refusal("it has more products than an operand has items")
+    every = "".join([label if type(label) is str else "..." * (label == -1) for label in subscripts.labels])
+    return f"{text.partition('->')[0]}->{every}", len(subscripts.result)
+
+
 def matmul(exact: bool, a: View, b: View) -> Pointwise:
     rows, columns = "i" * (len(a.shape) > 1), "j" * (len(b.shape) > 1)
     subscripts = parse(f"...{rows}k,...k{columns}->...{rows}{columns}", len(a.shape), len(b.shape))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.linalg import _umath_linalg
 
-from onepass.arrays.headers import Array
+from onepass.arrays.headers import Array, layout_of
 from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import CAPTURES, captures, integer, integers, silenced, views
 from onepass.fusion.pending.operations import Rule
@@ -131,4 +132,14 @@ def _subscripted(text: str, exact: bool, operands: Sequence[Operand], out: None)
 def _einsum(trace: Trace, site: Site, text: Any, /, *operands: Any, optimize: Any = False) -> Any:
     if type(text) is not str or optimize is not False:
         raise Refusal("a kernel takes subscripts as a string, without optimize")
-    return _record_product(trace, site, np.einsum, _subscripted, (text,), operands)
+    try:
+        return _record_product(trace, site, np.einsum, _subscripted, (text,), operands)
+    except Refusal as refusal:
+        if refusal is trace.failure:
+            raise
+    unsummed, kept = contractions.products_of_einsum(text, [layout_of(each).view() for each in _arrays(*operands)])
+    products = _record_product(trace, site, np.einsum, _subscripted, (unsummed,), operands)
+    trace.temporary = weakref.ref(products)  # So that they are not written if the sum is a scalar.
+    with silenced(trace):
+        axes = tuple(range(kept, products.ndim))
+        return CAPTURES[np.ufunc.reduce](trace, site, np.add, products, axes, products.dtype)

@@ -25,6 +25,7 @@ from onepass.fusion.lookup import find
 from onepass.fusion.trace.state import Trace
 from onepass.ir.problem import DType, Refusal
 
+_IS_PANDAS_2 = int(__version__.partition(".")[0]) < 3
 _LABELLED = (Series, DataFrame)
 _SCALARS = {bool, int, float} | {kind for kind in NUMPY_NUMBERS if np.dtype(kind).char not in "gFDG"}
 _DTYPES = frozenset(type(np.dtype(kind)) for kind in _SCALARS)
@@ -127,8 +128,11 @@ def _labelled(values: Array, axes: Sequence[Any], name: Any, attrs: Any) -> Any:
 
 
 @functools.lru_cache(1024)
-def _sample(function: Callable[..., Any], *forms: _Form) -> tuple[_Form, tuple[bool, ...]]:
-    """The form of pandas' result, and for each axis whether its index is a view rather than the operand's own."""
+def _sample(function: Callable[..., Any], is_copy_on_write: bool, *forms: _Form) -> tuple[_Form, tuple[bool, ...]]:
+    """The form of pandas' result, and for each axis whether its index is a view rather than the operand's own.
+
+    That depends on copy-on-write, which is an option in pandas 2, so the cache is keyed by it.
+    """
     indexes = [Index([0]) for _ in range(1 + max([place for form in forms for place in form.axes]))]
     result = function(*[form.stand_in(indexes) for form in forms])
     places = tuple([[axis.is_(index) for index in indexes].index(True) for axis in result.axes])
@@ -189,7 +193,7 @@ class _Operands:
     def labelled(self, function: Callable[..., Any], values: Array, dtype: DType | None = None) -> Any:
         """`values` with the labels of `function`'s result. Its dtype has to be pandas' own, unless that is given."""
         is_plain = all(form.attrs is None and type(form.name) in _PLAIN_NAMES for form in self._forms)
-        form, are_views = (_sample if is_plain else _sample.__wrapped__)(function, *self._forms)
+        form, are_views = (_sample if is_plain else _sample.__wrapped__)(function, _is_copy_on_write(), *self._forms)
         if values.dtype.char != (form.dtype if dtype is None else dtype).char:  # type: ignore[union-attr]
             raise Refusal("pandas gives another dtype than NumPy")
         axes = [self._indexes[place] for place in form.axes]
@@ -279,9 +283,7 @@ def _where(method: Any, trace: Trace, site: Site, source: Any, /, cond: Any, oth
     if method.__name__ == "mask":
         condition = ufuncs.ufunc(trace, site, np.logical_not, (condition,), None)
     if (_is_copy_on_write() or dtype != values.dtype) and _is_all_true(trace, site, condition):
-        if not _is_copy_on_write():
-            raise Refusal("it replaces nothing, so the dtype stays")
-        return source.copy(deep=False)
+        return _unchanged(source)
     return operands.labelled(method, CAPTURES[np.where](trace, site, condition, values, replacement), dtype)
 
 
@@ -307,7 +309,7 @@ def _clip(trace: Trace, site: Site, source: Any, /, lower: Any = None, upper: An
         within = ufuncs.ufunc(trace, site, np.logical_not, (outside,), None)
         del outside
         if _is_all_true(trace, site, within):
-            return source.copy(deep=False)
+            return _unchanged(source)
     clipped = values
     for test, bound in zip(tests, bounds, strict=True):
         clipped = CAPTURES[np.where](trace, site, beyond(test, bound), bound, clipped)
@@ -336,9 +338,16 @@ def _held(dtype: DType, number: Any) -> Any:
     raise Refusal(f"pandas may choose another dtype than {dtype} for {number}")
 
 
+def _unchanged(source: Any) -> Any:
+    """The result if nothing is replaced."""
+    if _IS_PANDAS_2:
+        raise Refusal("it replaces nothing")
+    return source.copy(deep=False)
+
+
 def _is_copy_on_write() -> bool:
     """If so, `where` and `clip` return a view when they replace nothing."""
-    return int(__version__.partition(".")[0]) >= 3 or options.mode.copy_on_write is True
+    return not _IS_PANDAS_2 or options.mode.copy_on_write is True
 
 
 def _is_all_true(trace: Trace, site: Site, condition: Array) -> bool:
