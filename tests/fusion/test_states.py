@@ -253,3 +253,11 @@ def test_the_state_of_a_function_dies_with_it():
     del space, marker
     gc.collect()
     assert module() is None
+
+
+def test_recursion_through_the_decorator_takes_few_frames():
+    @op.fuse
+    def depth(n):
+        return 1 + depth(n - 1) if n else 0
+
+    assert [depth(n) for n in range(0, 250, 10)] == [*range(0, 250, 10)]

@@ -202,6 +202,29 @@ def test_a_helper_that_was_paused_goes_on_in_native_code():
     assert ran(ByLoops(long_sum)) > 10**6
 
 
+def test_a_flag_that_another_thread_sets_is_not_written_over():
+    def waiting(x, started):
+        stop, count = False, 0
+
+        def ask():
+            nonlocal stop
+            while not started[0]:
+                time.sleep(0.001)
+            stop = True
+
+        threading.Thread(target=ask).start()
+        while not stop:
+            count += 1
+            started[0] = count > 1000
+            np.sort(x)  # It lets go of the GIL.
+            if count > 500_000:
+                stop = True
+        return count
+
+    native = ByLoops(waiting)
+    assert native(np.random.default_rng(0).random(2000), np.zeros(1, bool)) <= 500_000 and ran(native)
+
+
 def churn(x, box, log):
     for i in range(300):
         y = np.sort(x[: i % 7 + 1] * 2)

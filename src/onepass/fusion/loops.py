@@ -145,18 +145,20 @@ class Loop:
         """A window may outlast the loop's run, so only the early ones, which are kept within it, are sure to count."""
         self._visits += 1
         window = min(1 << min(self._visits - 1, 10), _MOST_TICKS, int(_LONGEST_WINDOW / self._rate))
-        if self.remaining is not None:
-            self._length = max(self._length, self.remaining)
-            window = min(window, self.remaining) if self._visits < _EARLY_VISITS else window
-        self._window = 1 if self.state is State.NATIVE else max(window, 1)
-        self._wait(self._window - 1)
+        if (remaining := self.remaining) is not None:
+            self._length = max(self._length, remaining)
+            window = min(window, remaining) if self._visits < _EARLY_VISITS else window
+        self._window = window = 1 if self.state is State.NATIVE else max(window, 1)
+        self._wait(window - 1)
         self._since = self._now()
 
     def _close_window(self, remaining: int | None) -> None:
         seconds, window, self._window = max(self._now() - self._since, 1e-9), self._window, 0
-        if remaining is None or self.remaining is None:
+        if not window:  # Another thread has closed it.
+            return
+        if (before := self.remaining) is None or remaining is None:
             self._rate = min(self._rate, seconds / window)
-        elif remaining == self.remaining - window:
+        elif remaining == before - window:
             self._rate = min(seconds / window, 2 * self._rate)  # One window may have lost the processor.
         if self._rate < math.inf:
             self.ledger.taken += (seconds := min(seconds, window * self._rate))

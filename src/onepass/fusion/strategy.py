@@ -45,6 +45,8 @@ _SLOWEST_KERNEL = 1e-9
 """For each element. A replay of much work that is quicker than this needs no trial."""
 _LOOK_AT_ARGUMENTS = 0.3e-6
 """What `Fused.__call__` adds to a plain call, and spares a compiled one."""
+_DEEPEST = 4
+"""Timed calls within each other. Beyond that they skip this module, whose frames count towards the recursion limit."""
 _CALLS_IN_VAIN = 1 << 16
 
 
@@ -88,7 +90,7 @@ class Strategy:
         """Counts down those that the players serve. None if they are not counted."""
         self._seconds: dict[State, float] = {}
         """The latest time of a call in each state."""
-        self._slow_calls = 0
+        self._slow_calls = self._nesting = 0
         self._recordings, self._trials = Backoff(), Backoff()
         self._next_recording = 0.0, True
         """Its predicted cost, and whether it is likely to be replayed."""
@@ -108,6 +110,9 @@ class Strategy:
         if self._is_forced or call.tensors:
             return self._run_untimed(call)
         self._credit_rest()
+        if self._nesting > _DEEPEST:
+            self.plain_calls = _LONGEST_REST
+            return self._plain(call, "it is recursive")
         if self._calls in (2, 3):
             for unit in call.fused._owner.units:
                 unit.is_repeated = True
@@ -275,10 +280,12 @@ class Strategy:
     def _timed(self, state: State, call: Invocation) -> Any:
         run = self._ways[state](self, call)
         started, result = clock.running(), None
+        self._nesting += 1
         try:
             result = run()
             return result
         finally:
+            self._nesting -= 1
             if result is not MISS:
                 self._note(state, max(clock.running() - started, 1e-9), call)
             elif state is NATIVE:

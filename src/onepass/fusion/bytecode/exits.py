@@ -14,7 +14,7 @@ from onepass.fusion.bytecode.flow import SAVED, Flow, Loop
 UNBOUND = object()
 """Stands for a variable that has no value at an entry point, and for one that an exit leaves as it is."""
 
-_STORES = frozenset({"set_item", "set_attribute", "set_global", "append"})
+_STORES = frozenset({"set_item", "delete_item", "set_attribute", "set_global", "append"})
 _IN_PLACE = frozenset(each for name, each in vars(operator).items() if name.startswith("__i") and name != "__invert__")
 
 

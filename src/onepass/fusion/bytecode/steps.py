@@ -51,6 +51,7 @@ _FIXED: dict[str, list[Step]] = {
     "UNARY_NOT": [Step("truth", False)],
     "BINARY_SUBSCR": [Step("item")],
     "STORE_SUBSCR": [Step("set_item")],
+    "DELETE_SUBSCR": [Step("delete_item")],
     "BINARY_SLICE": [Step("slice", 2), Step("item")],
     "STORE_SLICE": [Step("slice", 2), Step("set_item")],
     "GET_ITER": [Step("iterate"), *[_NULL] * (LOOP_SLOTS - 1)],
@@ -130,6 +131,8 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
             return [_POP, Step("call", (argument, before[-1].arg))]
         case "CALL_FUNCTION_EX" if _VERSION >= (3, 14) or not argument:
             return [*[Step("no_keywords")] * (_VERSION >= (3, 14)), Step("call", (-1, ()))]
+        case "BUILD_MAP" if not argument:
+            return [Step("dict")]
         case "RETURN_CONST":
             return [Step("constant", argument), Step("return")]
         case "MAKE_FUNCTION" if _VERSION >= (3, 13) or not argument:

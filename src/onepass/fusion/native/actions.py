@@ -15,6 +15,7 @@ from onepass.fusion.native import (
     functions,
     heap,
     iterators,
+    mappings,
     operators,
     sequences,
     subscripts,
@@ -175,6 +176,16 @@ def _item(t: Translator, _: None) -> bool:
 def _set_item(t: Translator, _: None) -> None:
     item, container, key = _popped(t, 3)
     subscripts.set_item(t, container, key, item)
+
+
+@_action
+def _delete_item(t: Translator, _: None) -> None:
+    mappings.delete(t, *_popped(t, 2))
+
+
+@_action
+def _dict(t: Translator, _: None) -> None:
+    t.stack.append(mappings.new(t, dict))
 
 
 @_action
@@ -349,9 +360,16 @@ def _closure(t: Translator, _: None) -> None:
 
 
 @_action
-def _yield(t: Translator, _: None) -> None:
-    sequences.append(t, t.stack[0], operators.nameable(t, t.stack.pop()), is_effect=False)
+def _yield(t: Translator, _: None) -> bool:
+    """At the bottom of the stack is the list of the items so far, or else the truth that ends the generator."""
+    item, sink = operators.nameable(t, t.stack.pop()), t.stack[0]
+    if type(sink) is not Constant:
+        sequences.append(t, sink, item, is_effect=False)
+    elif t.decide(functions.truth(t, item)) is sink.thing:
+        t.leave(Generated(item_of(t.code, (sink.thing,))))
+        return True
     t.stack.append(NONE)
+    return False
 
 
 @_action
@@ -359,6 +377,8 @@ def _return(t: Translator, _: None) -> bool:
     result = t.stack.pop()
     if not t.callers:
         t.finish_function(new_tuple(t.code, [operators.nameable(t, result)]))
+    elif t.scope.region.flow.code.co_flags & inspect.CO_GENERATOR:
+        t.leave(Generated(item_of(t.code, ()) if type(t.stack[0]) is Constant else t.stack[0]))
     else:
-        t.leave(Generated(t.stack[0]) if t.scope.region.flow.code.co_flags & inspect.CO_GENERATOR else result)
+        t.leave(result)
     return True

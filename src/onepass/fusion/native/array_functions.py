@@ -80,7 +80,7 @@ def shape_of(t: Translator, item: Item) -> list[Value]:
     return [conversions.index(t, each, "an extent") for each in parts]
 
 
-def _array(t: Translator, item: Item) -> Array:
+def array(t: Translator, item: Item) -> Array:
     return expect(Array, computed(t, item), "an argument")  # type: ignore[no-any-return]
 
 
@@ -121,7 +121,7 @@ def _full(t: Translator, shape: Item, fill_value: Item, dtype: Item = None) -> I
 
 @native(np.full_like)
 def _full_like(t: Translator, a: Item, fill_value: Item, dtype: Item = None) -> Item:
-    a = expressions.operand(t, _array(t, a))
+    a = expressions.operand(t, array(t, a))
     return _new(t, a.shape, dtype_of(t, dtype, a.dtype), fill_value, expressions.is_in_fortran_order(t, a))
 
 
@@ -143,6 +143,8 @@ def array_of(t: Translator, object: Item, dtype: Item = None) -> Item:
         return Inlined(polyfills.array_of_list, [object, NONE if dtype is None else dtype])
     if type(object) not in (Display, Tuple):
         raise Unsupported(f"it makes an array of {described(object)}")
+    if dtype is None and object.parts and all(type(each) is Array for each in object.parts):
+        return foreign.call_numpy(t, np.array, [new_tuple(t.code, object.parts)])
     shape, numbers = _nested(t, object)
     kind = dtype_of(t, dtype, functools.reduce(np.promote_types, [each.dtype for each in numbers]))
     numbers = [conversions.converted(t, each, kind) for each in numbers]
@@ -163,7 +165,26 @@ def _as_array(t: Translator, a: Item, dtype: Item = None) -> Item:
 
 native(np.copy)(lambda t, a, /: expressions.copy(t, a))
 native((np.ndarray, "astype"))(lambda t, a, dtype: expressions.copy(t, a, dtype_of(t, dtype, None)))
-native(np.where)(expressions.where)
+
+
+@native(np.where)
+def _where(t: Translator, condition: Item, /, *choices: Item) -> Item:
+    if len(choices) == 2:
+        return expressions.where(t, condition, *choices)
+    return foreign.call_numpy(t, np.ndarray.nonzero, [array(t, condition), *choices])
+
+
+@native(np.ascontiguousarray)
+def _contiguous(t: Translator, a: Item) -> Item:
+    a = expressions.operand(t, array(t, a))
+    t.require(allocation.size_of(t, a) > 0)
+    return a if t.fork(expressions.is_dense(t, a)) else _copy(t, a)
+
+
+@native(np.copyto)
+def _copy_to(t: Translator, dst: Item, src: Item) -> Item:
+    expressions.update(t, array(t, dst), array(t, src))
+    return NONE
 
 
 @native((np.ndarray, "copy"))
@@ -199,7 +220,7 @@ def _clip(t: Translator, a: Item, low: Item, high: Item, /) -> Item:
 
 @native((np.ndarray, "fill"))
 def _fill(t: Translator, a: Item, value: Item, /) -> Item:
-    expressions.assign(t, _array(t, a), functions.number(t, value))
+    expressions.assign(t, array(t, a), functions.number(t, value))
     return NONE
 
 
@@ -208,19 +229,36 @@ def _fill(t: Translator, a: Item, value: Item, /) -> Item:
 
 @of_arrays("transpose")
 def transposed(t: Translator, a: Item, /) -> Item:
-    a = _array(t, a)
+    a = array(t, a)
     return indexing.view(t, a, a.data, a.shape[::-1], a.strides[::-1])
+
+
+@of_arrays("diagonal")
+def _diagonal(t: Translator, v: Item, k: Item = None, /) -> Item:
+    if (v := array(t, v)).ndim != 2:
+        raise Unsupported("a diagonal has a native form only for a matrix")
+    offset = t.code.integer(0) if k is None else conversions.index(t, k, "an offset")
+    t.require((offset > t.code.integer(0) - v.shape[0]) & (offset < v.shape[1]) & (allocation.size_of(t, v) > 0))
+    down, across = (t.code.integer(0) - offset).maximum(0), offset.maximum(0)
+    data, length = (
+        v.data.at(down * v.strides[0] + across * v.strides[1]),
+        (v.shape[0] - down).minimum(v.shape[1] - across),
+    )
+    return indexing.view(t, v, data, [length], [v.strides[0] + v.strides[1]])._replace(is_writeable=False)
+
+
+native(np.diag)(_diagonal)
 
 
 @native(np.flip)
 def _flip(t: Translator, m: Item) -> Item:
-    m = _array(t, m)
+    m = array(t, m)
     return indexing.get(t, m, item_of(t.code, (slice(None, None, -1),) * m.ndim))
 
 
 @native(np.atleast_1d)
 def _at_least_one_axis(t: Translator, a: Item, /) -> Item:
-    return expressions.operand(t, _array(t, a))
+    return expressions.operand(t, array(t, a))
 
 
 @native(np.atleast_2d)
@@ -229,9 +267,9 @@ def _at_least_two_axes(t: Translator, a: Item, /) -> Item:
     return a if a.ndim > 1 else indexing.get(t, a, NONE)
 
 
-@of_arrays("reshape")
+@native((np.ndarray, "reshape"))
 def _reshape(t: Translator, a: Item, first: Item, /, *others: Item) -> Item:
-    a, code = _array(t, a), t.code
+    a, code = array(t, a), t.code
     shape, size = shape_of(t, new_tuple(code, (first, *others)) if others else first), allocation.size_of(t, a)
     given = [each for each in shape if known(each) != -1]
     t.require(floats.every([expressions.is_dense(t, a), size > 0, *[(each > 0) & (each < 2**20) for each in given]]))
@@ -243,14 +281,17 @@ def _reshape(t: Translator, a: Item, first: Item, /, *others: Item) -> Item:
     return indexing.view(t, a, a.data, shape, allocation.dense_strides(t, a.dtype, shape), code.bit(True))
 
 
+native(np.reshape)(lambda t, a, shape, /: _reshape(t, a, shape))
+
+
 @of_arrays("ravel")
 def _ravel(t: Translator, a: Item, /) -> Item:
     return _reshape(t, a, item_of(t.code, -1))
 
 
-native(np.shape)(lambda t, a: new_tuple(t.code, map(python_number, _array(t, a).shape)))
-native(np.size)(lambda t, a: python_number(allocation.size_of(t, _array(t, a))))
-native(np.ndim)(lambda t, a: item_of(t.code, 0 if as_scalar(t.code, a) else _array(t, a).ndim))
+native(np.shape)(lambda t, a: new_tuple(t.code, map(python_number, array(t, a).shape)))
+native(np.size)(lambda t, a: python_number(allocation.size_of(t, array(t, a))))
+native(np.ndim)(lambda t, a: item_of(t.code, 0 if as_scalar(t.code, a) else array(t, a).ndim))
 
 
 # Searching and rearranging
@@ -270,7 +311,7 @@ def _search(t: Translator, a: Item, v: Item, side: Item = None) -> Item:
             polyfills.place_among,
             [*_rows(t, a), conversions.converted(t, key, a.dtype), item_of(t.code, word == "right")],
         )
-    return foreign.call_numpy(t, np.ndarray.searchsorted, [_array(t, a), computed(t, v), item_of(t.code, word)])
+    return foreign.call_numpy(t, np.ndarray.searchsorted, [array(t, a), computed(t, v), item_of(t.code, word)])
 
 
 def _of_numbers(t: Translator, *items: Item) -> list[Array]:
@@ -295,7 +336,7 @@ def _by_method(name: str, most: int, *keywords: str) -> None:
     def call(t: Translator, a: Item, /, *arguments: Item, **named: Item) -> Item:
         if len(arguments) > most or not named.keys() <= set(keywords):
             raise Unsupported(f"{name} has no native form for these arguments")
-        given = [_array(t, a), *[computed(t, each) for each in arguments]]
+        given = [array(t, a), *[computed(t, each) for each in arguments]]
         return foreign.call_numpy(t, getattr(np.ndarray, name), given, named)
 
     (of_arrays(name) if hasattr(np, name) else native((np.ndarray, name)))(call)
@@ -322,26 +363,56 @@ def _as_float64(t: Translator, item: Item) -> Scalar:
 
 
 native(np.isclose)(lambda t, a, b: Inlined(polyfills.is_close, [_as_float64(t, a), _as_float64(t, b)]))
-native(np.round)(
-    lambda t, a, decimals=None: foreign.call_numpy(t, np.float64.round, [_as_float64(t, a), *filter(None, [decimals])])
-)
+native(np.flatnonzero)(lambda t, a: Inlined(polyfills.places_of_nonzero, _rows(t, a)))
+native(np.ptp)(lambda t, a: Inlined(polyfills.spread, [array(t, a)]))
+native(np.array_equal)(lambda t, a1, a2: Inlined(polyfills.are_equal, [array(t, a1), array(t, a2)]))
+
+
+@of_arrays("round", "around")
+def _round(t: Translator, a: Item, decimals: Item = None) -> Item:
+    if is_array(a) and a.dtype.kind == "f":
+        return foreign.call_numpy(t, np.ndarray.round, [array(t, a), *filter(None, [decimals])])
+    return foreign.call_numpy(t, np.float64.round, [_as_float64(t, a), *filter(None, [decimals])])
+
+
+@native(np.bincount)
+def _count_values(t: Translator, x: Item, /, weights: Item = NONE, minlength: Item = None) -> Item:
+    least = python_number(t.code.integer(0) if minlength is None else conversions.index(t, minlength, "a length"))
+    if (x := array(t, x)).dtype.kind not in "iu":
+        raise Unsupported("bincount has a native form only for integers")
+    given = [x, weights if is_none(weights) else array(t, weights), least]
+    return foreign.call_numpy(t, np.bincount._implementation, given)  # type: ignore[attr-defined]
+
+
+for _function in (np.inner, np.vdot):
+    native(_function)(
+        lambda t, a, b, /, *, _call=_function._implementation: foreign.call_numpy(t, _call, [array(t, a), array(t, b)])
+    )
+
+
+@native(np.convolve)
+def _convolve(t: Translator, a: Item, v: Item, mode: Item = None) -> Item:
+    if (word := "full" if mode is None else text_of(t, mode)) not in ("full", "same", "valid"):
+        raise Unsupported(f"convolve has no mode {word!r}")
+    a, v = array(t, a), array(t, v)
+    _rows(t, a, v)
+    a, v = (v, a) if t.fork(v.shape[0] > a.shape[0]) else (a, v)
+    return foreign.call_numpy(t, vars(np._core.multiarray)["correlate"], [a, _flip(t, v), item_of(t.code, word)])
 
 
 @native(np.interp)
 def _interpolate(t: Translator, x: Item, xp: Item, fp: Item) -> Item:
-    if (values := _array(t, fp)).dtype.kind == "c":
+    if (values := array(t, fp)).dtype.kind == "c":
         raise Unsupported("it interpolates complex numbers")
     return foreign.call_numpy(
-        t, vars(np._core.multiarray)["interp"], [expressions.operand(t, computed(t, x)), _array(t, xp), values]
+        t, vars(np._core.multiarray)["interp"], [expressions.operand(t, computed(t, x)), array(t, xp), values]
     )
 
 
-@native(np.concatenate)
-def _concatenate(t: Translator, arrays: Item, /, axis: Item = None) -> Item:
-    if type(arrays) not in (Tuple, Display):
-        raise Unsupported(f"it joins {described(arrays)}")
-    pieces = new_tuple(t.code, [_array(t, each) for each in arrays.parts])
-    return foreign.call_numpy(t, np.concatenate._implementation, [pieces, *[axis] * (axis is not None)])  # type: ignore[attr-defined]
+@native((np.ndarray, "sort"))
+def _sort(t: Translator, a: Item, /) -> Item:
+    foreign.update(t, np.ndarray.sort, [expressions.operand(t, array(t, a))])
+    return NONE
 
 
 @native(np.sort)
@@ -354,7 +425,7 @@ def _sorted(t: Translator, a: Item) -> Item:
 def _linear_algebra(function: Any, choose: Callable[..., str]) -> None:
     @native(function)
     def call(t: Translator, /, *items: Item) -> Item:
-        arrays = [_array(t, each) for each in items]
+        arrays = [array(t, each) for each in items]
         gufunc = getattr(np.linalg._umath_linalg, choose(*arrays) if arrays else "", None)
         if (
             not gufunc

@@ -167,6 +167,22 @@ def differences(row: Any) -> Any:
     return row[1:] - row[:-1]
 
 
+def places_of_nonzero(row: Any) -> Any:
+    return row.copy().nonzero()[0]
+
+
+def spread(array: Any) -> Any:
+    return np.subtract(array.max(), array.min())
+
+
+def are_equal(left: Any, right: Any) -> bool:
+    return left.shape == right.shape and bool((left == right).all())
+
+
+def lengths_along(array: Any, axis: int) -> Any:
+    return np.sqrt((array * array).sum(axis))
+
+
 def outer(left: Any, right: Any) -> Any:
     return left[:, None] * right[None, :]
 

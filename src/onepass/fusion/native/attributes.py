@@ -1,7 +1,8 @@
-"""Attributes of each kind of item, and the methods of lists and numbers."""
+"""Attributes of each kind of item, and the methods of numbers. The imports that look unused register other methods."""
 
 from __future__ import annotations
 
+import operator
 import types
 
 import numpy as np
@@ -12,11 +13,12 @@ from onepass.fusion.native import (
     calls,
     conversions,
     deques,  # noqa: F401
+    foreign,
     functions,
     heap,
-    operators,
+    joins,  # noqa: F401
+    lists,  # noqa: F401
     scalars,
-    sequences,
 )
 from onepass.fusion.native.body import Known, Unsupported
 from onepass.fusion.native.expressions import computed, is_array
@@ -101,6 +103,10 @@ def _of_an_array(t: Translator, array: Array, name: str) -> Item:
             return python_number(allocation.size_of(t, array))
         case "ndim" | "itemsize":
             return item_of(code, len(array.shape) if name == "ndim" else array.dtype.itemsize)
+        case "nbytes":
+            return python_number(allocation.size_of(t, array) * array.dtype.itemsize)
+        case "real" | "imag" if array.dtype.kind == "c":
+            return foreign.call_numpy(t, operator.attrgetter(name), [array])
         case "dtype":
             return Constant(array.dtype)
         case "T":
@@ -108,10 +114,8 @@ def _of_an_array(t: Translator, array: Array, name: str) -> Item:
     return Method(name, array) if (np.ndarray, name) in HANDLERS else None
 
 
-# Importing `deques` is what registers their methods.
-native((list, "append"))(lambda t, owner, item, /: sequences.append(t, owner, operators.nameable(t, item)))
-native((list, "pop"))(lambda t, owner, key=None, /: sequences.pop(t, owner, key))
-native((list, "copy"))(lambda t, owner, /: sequences.get(t, owner, item_of(t.code, slice(None))))
+native(np.real)(lambda t, val: get(t, val, "real"))
+native(np.imag)(lambda t, val: get(t, val, "imag"))
 
 
 @native((np.generic, "item"))
@@ -125,6 +129,12 @@ def _conjugate(t: Translator, number: Scalar, /) -> Item:
     if number.dtype.kind == "b":
         raise Unsupported("the conjugate of a bool has no native form")
     return number if number.imaginary is None else number._replace(imaginary=scalars.negated(number.imaginary))
+
+
+@native((np.generic, "bit_count"))
+def _bit_count(t: Translator, number: Scalar, /) -> Item:
+    size = conversions.index(t, scalars.operate(t, abs, number), "what has its bits counted")
+    return python_number(size.intrinsic("ctpop"))
 
 
 @native((np.generic, "bit_length"))

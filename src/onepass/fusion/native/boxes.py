@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,11 +25,13 @@ from onepass.fusion.native.items import (
     Counter,
     Cursor,
     Enumerate,
+    Example,
     Indices,
     Item,
     Method,
     Object,
     Range,
+    Record,
     Scalar,
     Slice,
     Tuple,
@@ -58,6 +61,11 @@ class _Advanced(NamedTuple):
     state: Item
 
 
+class _Changed(NamedTuple):
+    new: Item
+    old: Item
+
+
 class _Form(NamedTuple):
     making: Making
     thing: Any = None
@@ -74,6 +82,8 @@ def _recipe(item: Item) -> Item:
     match item:
         case Slice():
             return Made(slice, item)
+        case Record(array, place):
+            return Made(operator.getitem, (array, python_number(place)))
         case Character(code_point):
             return Made(chr, [python_number(code_point)])
         case Range():
@@ -218,11 +228,21 @@ class Boxes:
             items: list[Any] = [*frame.variables.items(), *enumerate(frame.stack), (-1, frame.function or NULL)]
             forms = {name: self._at_home(frame, name, NONE if item is NULL else item).form for name, item in items}
             variables = [forms.get(name) or self._dead(frame, name, keeps_dead) for name in frame.scope.region.outputs]
+            variables = [*map(functools.partial(self._if_changed, frame), frame.scope.region.outputs, variables)]
             slots = [*[inner] * (inner is not None), *map(forms.__getitem__, reversed(range(len(frame.stack))))]
             stack = new_tuple(self._code, slots) if frame.scope.region.loop or not slots else self._drained(slots)
             state = new_tuple(self._code, (Constant(exit.number), stack, *variables))
             inner = Made(functools.partial, (Constant(self._resume), forms[-1], state))
         return self.laid_out(state)
+
+    def _if_changed(self, frame: Frame, name: str, form: Item) -> Item:
+        """A thread or a signal handler may have set a shared flag meanwhile, and its old value must not return."""
+        region = frame.scope.region
+        if not (region.loop and name in region.inputs and (name in region.flow.cells or not region.flow.is_function)):
+            return form
+        with self._code.prologue():
+            given = Memory(self._code.arguments[1], ctypes.c_void_p)[region.inputs.index(name)]
+        return _Changed(form, Object(object, given, Example(None)))
 
     def _drained(self, slots: Sequence[Item]) -> Item:
         """A helper's exit outlives the start of its new frame, but must not share that frame's iterators."""
@@ -266,8 +286,9 @@ class Boxes:
                 return _Form(Making.TUPLE, maker, offset, len(parts), [*map(self._write, parts)])
             case Made(function, arguments):
                 return _Form(Making.CALL, [function], 0, len(arguments), [*map(self._write, arguments)])
-            case _Advanced():
-                return _Form(Making.ADVANCE, None, 0, 2, [*map(self._write, item)])
+            case _Advanced() | _Changed():
+                making = Making.ADVANCE if type(item) is _Advanced else Making.CHANGED
+                return _Form(making, None, 0, 2, [*map(self._write, item)])
         return self._write(_recipe(item))
 
     def _number(self, forms: Sequence[_Form]) -> int:

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from onepass.codegen.values import POINTER
+from onepass.codegen.values import POINTER, Value
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.exits import whole
 from onepass.fusion.lookup import is_plain_tuple
-from onepass.fusion.native import heap, operators, sequences
+from onepass.fusion.native import conversions, foreign, heap, operators, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.frames import Frame, Scope
 from onepass.fusion.native.items import (
+    NULL,
     Closure,
     Constant,
     Inlined,
@@ -30,6 +31,7 @@ from onepass.fusion.native.items import (
     Object,
     described,
     new_tuple,
+    python_number,
 )
 from onepass.fusion.native.registry import HANDLERS, handle
 from onepass.fusion.native.translator import Translator
@@ -71,6 +73,8 @@ def _call_constant(t: Translator, function: Any, arguments: Sequence[Item], keyw
         return Inlined(function, list(arguments))
     if function in (abs, pow) and len(arguments) == 1 + (function is pow) and not keywords:
         return operators.operate(t, abs if function is abs else operator.pow, arguments)
+    if function is pow and len(arguments) == 3 and not keywords:
+        return foreign.call_on_numbers(t, pow, [python_number(_pythons_int(t, each)) for each in arguments])
     if handler := HANDLERS.get(id(range if _is_prange(function) else function)):
         return handle(handler, name, (t, *arguments), keywords)
     if type(function) is type and is_plain_tuple(function):
@@ -81,6 +85,12 @@ def _call_constant(t: Translator, function: Any, arguments: Sequence[Item], keyw
         if keywords.keys() == set(fields[len(arguments) :]) and len(arguments) <= len(fields):
             return operators.tuple_of(t, [*arguments, *map(keywords.__getitem__, fields[len(arguments) :])], function)
     raise Unsupported(f"{name} has no native form")
+
+
+def _pythons_int(t: Translator, item: Item) -> Value:
+    value = conversions.index(t, item, "an argument of pow")
+    t.require(item.is_python)
+    return value
 
 
 def _is_prange(function: Any) -> bool:
@@ -168,12 +178,24 @@ def inline_polyfill(t: Translator, call: Inlined) -> Item:
     return ENTERED
 
 
+def _deciding_truth(t: Translator) -> Constant | None:
+    """For a generator expression that is being made: True if it is for `any`, and False if it is for `all`."""
+    flow = t.scope.region.flow
+    following = [step for steps in flow.steps[t.place + 1 : t.place + 5] for step in steps if step.action != "null"]
+    if [step.action for step in following[:3]] == ["next", "truth", "jump_if"]:  # As Python 3.14 spells both.
+        return Constant(following[2].argument)
+    slots = t.stack[-2:][:: 1 if sys.version_info >= (3, 13) else -1]
+    if len(slots) == 2 and type(slots[0]) is Constant and slots[1] is NULL and id(slots[0].thing) in (id(any), id(all)):
+        return Constant(slots[0].thing is any)
+    return None
+
+
 def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[Item]) -> Item:
     """A generator expression runs at once. It can have no effects, so only its consumer could tell."""
     code = closure.code.thing
     if not code.co_name.startswith("<") or code.co_varnames[:1] != (".0",):
         raise Unsupported("it calls a function that it has just defined")
-    stack = (sequences.new_list(t),) if code.co_flags & _RUNS_LATER else ()
+    stack = (_deciding_truth(t) or sequences.new_list(t),) if code.co_flags & _RUNS_LATER else ()
     region = whole(code)
     scope = Scope(region, t.scope.globals, t.scope.builtins, t.position, is_hidden=True)
     t.enter(Frame(scope, region.start, closure, stack, {".0": arguments[0]}))

@@ -92,6 +92,16 @@ def update(t: Translator, function: Callable[..., Any], arguments: Sequence[Item
     t.commit()
 
 
+def change(t: Translator, function: Callable[..., Any], *arguments: Item) -> Item:
+    """For a compiled function that changes a container, and is known to free nothing that has a finaliser."""
+    t.prepare_effect()
+    t.commit()
+    t.charge(5)
+    t.fail_if((result := t.boxes.box(Made(function, arguments))) == 0)
+    abi.drop(t.code, result)
+    return NONE
+
+
 def _unboxed(t: Translator, result: Value, example: Any) -> Item:
     if isinstance(example, np.ndarray):
         # Any strides will do. A small example may be contiguous by chance.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _RANGE = type(iter(range(0)))
-_FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), "", "\N{EURO SIGN}", np.empty(0)))
+_FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), b"", "", "\N{EURO SIGN}", np.empty(0)))
 _BACKWARD = frozenset({type(reversed([])), reversed})
 _UNSHARED = 3
 """The references to an iterator that only its loop has: from the frame or a `zip`, from a tuple, and in the call."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import inspect
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from onepass.arrays.dispatching import DISPATCHER
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U8, VOID, Value
+from onepass.fusion.base import FusedBase
 from onepass.fusion.lookup import find, is_named_tuple
 from onepass.fusion.native import floats
 from onepass.fusion.native.body import Unsupported, known
@@ -40,6 +42,7 @@ from onepass.fusion.native.items import (
     Tuple,
     described,
     item_of,
+    leaves,
     register_of,
 )
 from onepass.fusion.native.translator import Translator
@@ -94,7 +97,7 @@ def unbox_one_of(t: Translator, pointer: Value, examples: Sequence[Any]) -> Item
         {kind_of_example(each): each for each in examples}.values(), key=lambda each: not is_constant(each)
     )
     example = next((each for each in others if t.fork(_is_like(t, pointer, each))), last)
-    item = unbox(t, pointer, example, may_vary=type(example) is bool)
+    item = unbox(t, pointer, example, may_vary=type(example) in (bool, tuple))
     if type(example) is float and type(item) is Scalar:  # A list compares NaNs by identity, which the item has lost.
         t.require(~floats.is_nan(item.value))
     return item
@@ -110,6 +113,8 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
         return _number(t, pointer, kind, may_vary)
     if kind is int and not code.is_in_prologue:  # `replace` takes any int for one that has been read into a register.
         raise Unsupported("it reads an int beyond 64 bits")
+    if find(kind, "__del__") is not None and not code.is_in_prologue:  # It would be kept until the run ends.
+        raise Unsupported(f"a {kind.__name__} has a finaliser")
     t.require(_is_like(t, pointer, example))
     if kind in (np.ndarray, np.memmap) and example.dtype.type in NUMPY_DTYPES and example.dtype.metadata is None:
         if not ctypes.c_int(example.flags.num).value & abi.WARNS_ON_WRITE:
@@ -139,11 +144,19 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
         return Method(function.__name__, field(_FIRST_FIELD + _WORD, example.__self__))
     if kind is types.MethodType and depth < _DEEPEST:
         return Method(field(_FIRST_FIELD, example.__func__), field(_FIRST_FIELD + _WORD, example.__self__))
-    if kind is types.BuiltinFunctionType and not isinstance(example.__self__, type):
+    if kind is types.BuiltinFunctionType and _is_found_by_name(t, example):
         definition = ctypes.c_size_t.from_address(id(example) + _FIRST_FIELD).value
         t.require(pointer.at(_FIRST_FIELD).load(POINTER) == code.pointer_to(definition))
         return Method(example.__name__, field(_FIRST_FIELD + _WORD, example.__self__))
     return Object(kind, pointer, Example(example))
+
+
+def _is_found_by_name(t: Translator, method: Any) -> bool:
+    """Whether a built-in method is what its object's attribute of that name gives."""
+    owner, name = method.__self__, method.__name__
+    if type(descriptor := class_entry(t, type(owner), name)) is not types.MethodDescriptorType:
+        return False
+    return bool(descriptor.__get__(owner) == method) and inspect.getattr_static(owner, name) is descriptor
 
 
 def _range(t: Translator, parts: Sequence[Item], step: int) -> Range | None:
@@ -163,6 +176,8 @@ def _number(t: Translator, pointer: Value, kind: type, may_vary: bool) -> Scalar
         t.require(is_python | (found == code.object(dtype.type)))
     else:
         t.require(found == code.object(kind))
+    if dtype == FLOAT and known(is_python) is not False:
+        t.require(floats.every(pointer != code.object(each) for each in NANS))
     if kind is bool:
         return Scalar(BOOL, pointer == code.object(True), is_python)
     if dtype.kind == "i" and known(is_python) is not False:
@@ -247,6 +262,10 @@ def possible(bit: Value) -> tuple[bool, ...]:
 
 
 def note_stored(t: Translator, holder: Hashable, item: Item) -> None:
+    """A container tells NaNs apart by their identity, which an item lacks."""
+    for each in leaves(item, Scalar):
+        if each.dtype.kind == "f":
+            t.require(~floats.is_nan(each.value))
     for example in example_of(item):
         t.add_example(holder, kind_of_example(example), example)
 
@@ -416,6 +435,11 @@ def field_of(t: Translator, owner: Object, name: str) -> Item:
     return _read(t, (owner.pointer.name, name), name, example, lambda: _field(t, owner, name), is_invariant)
 
 
+def _is_method(descriptor: Any) -> bool:
+    is_function = type(descriptor) in (types.FunctionType, staticmethod, classmethod) or _is_compiled(descriptor)
+    return is_function or (isinstance(descriptor, FusedBase) and descriptor._binds)  # type: ignore[attr-defined]
+
+
 def attribute_of_instance(t: Translator, owner: Object, name: str) -> Item:
     descriptor = class_entry(t, owner.cls, name)
     if not is_standard(t, owner.cls, "__getattribute__"):
@@ -423,7 +447,7 @@ def attribute_of_instance(t: Translator, owner: Object, name: str) -> Item:
     if _is_field(descriptor) or name in getattr(owner.example.thing, "__dict__", ()):
         if find(type(descriptor), "__set__") is None or _is_field(descriptor):
             return field_of(t, owner, name)
-    if not (callable(descriptor) or type(descriptor) is classmethod):
+    if not _is_method(descriptor):
         raise Unsupported(f"the attribute {name} of {described(owner)} runs code")
     if owner.cls.__dictoffset__:  # The instance must not hide it.
         with t.hoisted_if(t.code.is_invariant(owner.pointer)):
@@ -451,7 +475,9 @@ def set_attribute(t: Translator, owner: Item, name: str, item: Item) -> None:
     if not (type(owner) is Object and is_standard(t, owner.cls, "__setattr__")):
         raise Unsupported(f"it sets an attribute of {described(owner)}")
     descriptor = class_entry(t, owner.cls, name)
-    if not _is_field(descriptor) or (find(type(descriptor), "__set__") and not owner.cls.__flags__ & 1 << 9):
+    is_slot = type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(descriptor.__objclass__)
+    is_plain = not any(find(type(descriptor), each) for each in ("__get__", "__set__", "__delete__"))
+    if not (is_slot or (is_plain and owner.cls.__dictoffset__)):
         raise Unsupported(f"setting the attribute {name} of {described(owner)} runs code")
     _prepare_store(t, name, item)
     old = _field(t, owner, name)

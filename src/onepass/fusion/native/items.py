@@ -113,6 +113,13 @@ class Object(NamedTuple):
     example: Example
 
 
+class Record(NamedTuple):
+    """An item of a structured array of one axis. Like NumPy's, it is a view."""
+
+    array: Object
+    place: Value
+
+
 class Character(NamedTuple):
     """A string of length 1."""
 
@@ -145,9 +152,10 @@ class Closure(NamedTuple):
 
 
 class Generated(NamedTuple):
-    """A generator expression, which has been run into a list. Only a built-in that consumes it may have it."""
+    """A generator expression, which has been run already. Only a built-in that consumes it may have it."""
 
-    items: Object
+    items: Object | Tuple
+    """For `any` or `all`, just the item that decides, if there is one."""
 
 
 class Inlined(NamedTuple):
@@ -227,7 +235,7 @@ def item_of(code: Body, thing: Any) -> Item:
         return Tuple(tuple, code.object(thing), tuple([item_of(code, each) for each in thing]))
     if kind is slice:
         return Slice(*[item_of(code, each) for each in (thing.start, thing.stop, thing.step)])
-    if kind in (str, tuple):
+    if kind in (str, bytes, tuple):
         return Object(kind, code.object(thing), Example(thing))
     if (kind is int and not -(2**63) <= thing < 2**63) or any(thing is each for each in NANS):
         return Constant(thing)

@@ -26,7 +26,9 @@ from onepass.fusion.native.translator import Translator
 
 
 def _is_sequence(item: Item) -> bool:
-    return type(item) is Tuple or (type(item) is Array and item.ndim > 0) or sequences.is_a(item, list, tuple, str)
+    return (
+        type(item) is Tuple or (type(item) is Array and item.ndim > 0) or sequences.is_a(item, list, tuple, str, bytes)
+    )
 
 
 def iterate(t: Translator, item: Item) -> Item:
@@ -82,6 +84,8 @@ def has_next(t: Translator, iterator: Item) -> Value:
     match iterator:
         case Counter(Range(start, stop, step)):
             return (step > 0).select(start < stop, start > stop)
+        case Cursor(Tuple(parts=())):
+            return t.code.bit(False)
         case Cursor(sequence, index, is_reversed):
             length = sequences.length(t, sequence)
             return (index >= 0) & (index < length) if is_reversed else index < length

@@ -9,7 +9,8 @@ from typing import Any
 from onepass.codegen.values import I32, POINTER, Value
 from onepass.fusion.native import allocation, floats, heap, indexing, sequences
 from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.items import NONE, Item, Object, Scalar, described
+from onepass.fusion.native.boxes import Made
+from onepass.fusion.native.items import NONE, Example, Item, Object, Scalar, described
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 
@@ -79,6 +80,43 @@ def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
 
 def contains(t: Translator, container: Object, key: Item) -> Value:
     return t.code.call("PySequence_Contains", I32, container.pointer, _key(t, key)) > 0
+
+
+def new(t: Translator, cls: type) -> Object:
+    """Its example stands for all that are made in this place."""
+    t.add_example(place := (cls, t.position), cls, cls())
+    return Object(cls, heap.keep(t, t.boxes.box(Made(cls, ()))), Example(t.facts.examples[place][cls]))
+
+
+native(set)(lambda t: new(t, set))
+native(dict)(lambda t: new(t, dict))
+
+
+def delete(t: Translator, mapping: Item, key: Item) -> None:
+    """The key that the dict drops may be a string or a tuple that a variable has, so only numbers will do."""
+    if not (sequences.is_a(mapping, dict) and type(key) is Scalar):
+        raise Unsupported(f"it deletes {described(key)} from {described(mapping)}")
+    boxed = _key(t, key)
+    t.prepare_effect()
+    t.require((old := _found(t, mapping, boxed)) != 0)
+    heap.replace(t, old, NONE, lambda new: t.code.call("PyDict_DelItem", I32, mapping.pointer, boxed))
+
+
+@native((set, "discard"))
+def _discard(t: Translator, container: Object, key: Item, /) -> Item:
+    if type(key) is not Scalar:  # As in `delete`.
+        raise Unsupported(f"it removes {described(key)} from a set")
+    boxed = _key(t, key)
+    t.prepare_effect()
+    t.commit()
+    t.fail_if(t.code.call("PySet_Discard", I32, container.pointer, boxed) < 0)
+    return NONE
+
+
+@native((set, "remove"))
+def _remove(t: Translator, container: Object, key: Item, /) -> Item:
+    t.require(contains(t, container, key))
+    return _discard(t, container, key)
 
 
 @native((set, "add"))

@@ -24,6 +24,7 @@ from onepass.fusion.native.items import (
     as_scalar,
     described,
     expect,
+    item_of,
     new_tuple,
     python_number,
 )
@@ -70,6 +71,10 @@ def operate(t: Translator, function: Callable[..., Any], operands: Sequence[Item
         and first.cls is last.cls is tuple
     ):
         return tuple_of(t, first.parts + last.parts)
+    if function is operator.iadd and sequences.is_a(first, list):
+        return sequences.extend(t, first, last)
+    if function is operator.add and sequences.is_a(first, list):
+        return sequences.extend(t, sequences.get(t, first, item_of(t.code, slice(None))), last, is_effect=False)
     raise Unsupported(f"{function.__name__} of {' and '.join(map(described, operands))} has no native form")
 
 

@@ -74,6 +74,31 @@ def lacks(items: Any, sought: Any) -> bool:
     return not contains(items, sought)
 
 
+def place_of(items: Any, sought: Any) -> int:
+    for place, item in enumerate(items):
+        if item == sought:
+            return place
+        if item != item:
+            break
+    raise ValueError
+
+
+def bisect_left(items: Any, sought: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if items[middle] < sought else (low, middle)
+    return low
+
+
+def bisect_right(items: Any, sought: Any) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if sought < items[middle] else (middle + 1, high)
+    return low
+
+
 def listed(items: Any) -> list[Any]:
     made = []
     for item in items:

@@ -27,6 +27,7 @@ from onepass.fusion.native.expressions import computed, in_memory, is_array
 from onepass.fusion.native.items import (
     BOOL,
     FLOAT,
+    NONE,
     Array,
     Constant,
     Display,
@@ -316,8 +317,12 @@ def _dot(t: Translator, a: Item, b: Item, /) -> Item:
 
 
 @native(np.linalg.norm)
-def _norm(t: Translator, x: Item) -> Item:
+def _norm(t: Translator, x: Item, *, axis: Item = NONE) -> Item:
     x = _array(t, x)
+    if not is_none(axis):
+        if (number := _axis(x, axis)) is None or x.dtype.kind != "f":
+            raise Unsupported("norm has no native form for these arguments")
+        return Inlined(polyfills.lengths_along, [computed(t, x), item_of(t.code, number)])
     if len(x.shape) != 1 or x.dtype.kind == "c":
         raise Unsupported("norm has no native form for these arguments")
     x = expressions.cast(t, x, x.dtype if x.dtype.kind == "f" else FLOAT)

@@ -6,8 +6,10 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I32, I64, POINTER, VOID, Value
+from onepass.codegen.values import I32, I64, POINTER, U8, VOID, Value
 from onepass.fusion.native import conversions, heap, indexing
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
@@ -53,9 +55,12 @@ def length(t: Translator, item: Item) -> Value:
             )
             t.require(~overflows & (step > -(2**62)))
             return (span > 0).select((span - 1) // (step > 0).select(step, code.integer(0) - step) + 1, 0)
+        case Object() if item.cls is np.ndarray:
+            t.require((header := Memory(item.pointer, abi.Array)).rank > 0)
+            return header.shape[0]  # type: ignore[no-any-return]
         case Object() if item.cls in (set, frozenset, collections.deque):
             return code.call("PyObject_Size", I64, item.pointer)
-        case Object() if item.cls in (list, tuple, str, dict):  # Each has its length in the same place.
+        case Object() if item.cls in (list, tuple, str, bytes, dict):  # Each has its length in the same place.
             size: Value = Memory(item.pointer, abi.List).length
             code.call("llvm.assume", VOID, size >= 0)
             return size
@@ -91,6 +96,8 @@ def item_at(t: Translator, sequence: Item, index: Value) -> Item:
         )
     if type(sequence) is Range:
         return python_number(sequence.start + index * sequence.step)
+    if sequence.cls is bytes:
+        return python_number(sequence.pointer.at(index + bytes.__basicsize__ - 1).load(U8).to(I64))
     if sequence.cls is str:
         return Character(t.code.call("PyUnicode_ReadChar", I32, sequence.pointer, index).to(I64))
     return heap.unbox_one_of(t, _slot(sequence, index)[0], examples_in(t, sequence, sequence.example.thing))
@@ -107,7 +114,7 @@ def get(t: Translator, sequence: Item, key: Item) -> Item:
         t.charge(count)
         part = t.code.call("PyList_GetSlice", POINTER, sequence.pointer, start, start + count)
         return sequence._replace(pointer=heap.keep(t, part))
-    elif type(sequence) in (Tuple, Range) or is_a(sequence, list, tuple, str):
+    elif type(sequence) in (Tuple, Range) or is_a(sequence, list, tuple, str, bytes):
         index = python_number(conversions.index(t, key, "an index"))
         if type(sequence) is not Tuple or sequence.parts:
             return item_at(t, sequence, indexing.position(t, index, length(t, sequence)))
@@ -149,6 +156,20 @@ def append(t: Translator, sequence: Object, item: Item, is_effect: bool = True) 
     abi.drop(t.code, new)
     t.fail_if(status < 0)
     return NONE
+
+
+def extend(t: Translator, sequence: Object, items: Item, is_effect: bool = True) -> Object:
+    if not is_a(items, list):
+        raise Unsupported(f"it extends a list by {described(items)}")
+    for example in examples_in(t, items, items.example.thing):
+        t.add_example(_holder(sequence), heap.kind_of_example(example), example)
+    if is_effect:
+        t.prepare_effect()
+        t.commit()
+    t.charge(length(t, items))
+    end = length(t, sequence)
+    t.fail_if(t.code.call("PyList_SetSlice", I32, sequence.pointer, end, end, items.pointer) < 0)
+    return sequence
 
 
 def pop(t: Translator, sequence: Object, key: Item = None) -> Item:

@@ -16,6 +16,7 @@ from onepass.fusion.native import (
     mappings,
     operators,
     polyfills,
+    records,
     sequences,
 )
 from onepass.fusion.native.body import Unsupported
@@ -29,6 +30,7 @@ from onepass.fusion.native.items import (
     Inlined,
     Item,
     Range,
+    Record,
     Tuple,
     as_scalar,
     described,
@@ -52,6 +54,8 @@ def get(t: Translator, container: Item, key: Item) -> Item:
     container = computed(t, container)
     if mappings.is_dict(t, container):
         return mappings.get(t, container, key)
+    if type(container) is Record or records.is_structured(container):
+        return records.get(t, container, key)
     if type(container) is not Array:
         return sequences.get(t, container, key)
     if indexing.is_basic(key):
@@ -70,6 +74,8 @@ def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
     if sequences.is_a(container, list) or mappings.is_dict(t, container):
         store = sequences.set_item if container.cls is list else mappings.set_item
         return store(t, container, key, operators.nameable(t, item))
+    if type(container) is Record:
+        container, key = records.place_of(t, container, key)
     if type(container) is not Array or not _is_fancy(key := _as_array(t, key)):
         raise Unsupported(f"it stores in {described(container)} at {described(key)}")
     if indexing.is_one_item(container, key):

@@ -42,6 +42,8 @@ class Making(enum.IntEnum):
     CALL = enum.auto()
     ADVANCE = enum.auto()
     """The first part is an iterator over a sequence, which gets the second as its index."""
+    CHANGED = enum.auto()
+    """The first part, unless that is the second. Then it leaves the variable as it is."""
     SPILLED = enum.auto()
     """From the number of another form. 0 leaves the variable as it is."""
 
@@ -109,7 +111,7 @@ def support() -> Support:
 
 
 def _check_iterators() -> None:
-    for sequence in ([0] * 7, (0,) * 7, "a" * 7, "\N{EURO SIGN}" * 7, np.zeros(7)):
+    for sequence in ([0] * 7, (0,) * 7, b"a" * 7, "a" * 7, "\N{EURO SIGN}" * 7, np.zeros(7)):
         for iterator, index in ((iter(sequence), 2), (reversed(sequence), 4)):
             next(iterator), next(iterator)
             if ctypes.c_ssize_t.from_address(id(iterator) + _INDEX).value != index:
@@ -244,6 +246,8 @@ def _box(code: Function) -> None:
         result.value = code.call("PyObject_CallOneArg", POINTER, form.thing, parts)
     with code.when(making == Making.CALL):
         result.value = code.call("PyObject_Call", POINTER, form.thing, parts, code.null)
+    with code.when(making == Making.CHANGED):
+        result.value = abi.hold((items[0] == items[1]).select(abi.constant(code, UNBOUND), items[0]))
     with code.when(making == Making.ADVANCE):
         # Its `__setstate__` would move an index that lies beyond the end of a list which has shrunk.
         items[0].at(_INDEX).store(code.call("PyLong_AsLongLong", I64, items[1]))

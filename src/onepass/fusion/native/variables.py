@@ -10,7 +10,7 @@ from typing import Any
 
 from onepass.fusion.native import heap
 from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.items import Closure, Item, Saved, item_of
+from onepass.fusion.native.items import Closure, Generated, Item, Saved, item_of
 from onepass.fusion.native.translator import Translator
 
 
@@ -31,6 +31,8 @@ def load(t: Translator, name: str) -> Item:
 def store(t: Translator, name: str, item: Item) -> None:
     if t.function is not None and name in t.scope.region.flow.code.co_freevars:
         raise Unsupported(f"a helper sets {name}, which is not its own")
+    if any(type(each) is Generated for each in t.stack):
+        raise Unsupported(f"it sets {name} between making a generator and using it")
     t.variables = {**t.variables, name: item}
 
 
@@ -56,6 +58,9 @@ def global_of(t: Translator, space: dict[str, Any], name: str, builtins: dict[st
         return item_of(t.code, space[name] if name in space else builtins[name])
     if not _is_in_a_register(t, space, lambda region: name in region.outputs):
         return heap.global_of(t, space, name, builtins)
+    flow = t.frames[0].scope.region.flow
+    if name in flow.named(range(len(flow.steps)), ("save",)):
+        raise Unsupported(f"a helper reads the global {name}, which a comprehension hides")
     if name not in (variables := t.frames[0].variables):
         raise Unsupported(f"a helper reads {name}, which the loop sets")
     return variables[name]

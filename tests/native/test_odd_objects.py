@@ -1,0 +1,233 @@
+"""Objects and values that look ordinary to native code, and are not. It may leave any of them to Python."""
+
+import functools
+import heapq
+import math
+import subprocess
+import sys
+import types
+import typing
+
+import numpy as np
+import pytest
+from natively import AsAWhole, ByLoops, outcome_of
+
+CASES = {}
+
+
+def case(*makers):
+    """Each maker returns the arguments of one call. The calls share their native code."""
+    return lambda function: CASES.setdefault(function, makers) and function
+
+
+@case(lambda: ([2**70 + i for i in range(50)],))
+def swaps_large_integers(a):
+    for i in range(len(a) // 2):
+        a[i], a[-1 - i] = a[-1 - i], a[i]
+
+
+@case(tuple)
+def keeps_a_large_result():
+    found, previous = [], 0
+    for _ in range(9):
+        present = math.comb(100, 50)
+        found.append(previous)
+        previous = present
+    return found
+
+
+@case(lambda: (np.eye(3), np.arange(9.0).reshape(3, 3) / 9))
+def multiplies_matrices_in_place(a, b):
+    for _ in range(4):
+        a @= b
+
+
+@case(lambda: (types.SimpleNamespace(at=tuple([1000, 2000])), {(1, 2)}))  # noqa: C409
+def replaces_a_tuple_that_was_a_key(walker, walls):
+    path, before = [], walker.at
+    for _ in range(20):
+        if (at := walker.at) not in walls:
+            walker.at = at[0] + 1, at[1] + 1
+        path.append(before)
+        before = at
+    return [each[0] for each in path]
+
+
+class Vector(typing.NamedTuple):
+    x: float
+    y: float
+
+    def __mul__(self, factor):
+        return Vector(self.x * factor, self.y * factor)
+
+    def __bool__(self):
+        return self.x != 0
+
+    def __contains__(self, item):
+        return True
+
+
+@case(lambda: (Vector(0.0, 2.0),))
+def uses_a_named_tuples_methods(vector):
+    found = []
+    for _ in range(3):
+        found.append(vector * 2)
+    for _ in range(3):
+        found.append(not vector)
+    for i in range(3):
+        found.append(i in vector)
+    return found
+
+
+@case(lambda: (np.arange(100) % 3, "quicksort"), lambda: (np.arange(100) % 3, "stable"))
+def passes_a_keyword_on(a, kind):
+    for _ in range(3):
+        order = np.argsort(a, kind=kind)
+    return order
+
+
+class Model:
+    def __init__(self, is_warm):
+        self.computed = 0
+        self.first = is_warm and self.weight
+
+    @functools.cached_property
+    def weight(self):
+        self.computed += 1
+        return 2.0
+
+
+@case(lambda: (Model(True), 3), lambda: (Model(False), 100), lambda: (Model(False), 3))
+def may_read_a_cached_property(model, start):
+    total = 0.0
+    for i in range(10):
+        if i > start:
+            total += model.weight
+    return total
+
+
+@case(lambda: ([*range(20)],))
+def shrinks_a_list_under_its_iterator(a):
+    seen = []
+    for x in reversed(a):
+        seen.append(x)
+        a.pop(), a.pop()
+    return seen
+
+
+@case(lambda: (np.nan,), lambda: (float("nan"),), lambda: (np.float64("nan"),))
+def tells_nans_apart(x):
+    found, count = [], 0
+    for _ in range(3):
+        count += x in (np.nan, 0.0)
+    for _ in range(3):
+        found.append(x)
+    return count, x in found, len(set(found))
+
+
+@case(lambda: (np.array([np.nan, 1.0, np.nan]), np.zeros(3)))
+def warns(a, zeros):
+    for i in range(3):
+        result = np.logaddexp(a[i], 1.0)
+    for _ in range(3):
+        result += (1 / zeros).size
+    return result
+
+
+@case(lambda: (np.int16(1), np.uint16(2), np.float32(3), 1), lambda: (1, 2, 3, True))
+def makes_arrays(a, b, c, length):
+    for _ in range(3):
+        made = np.array([a, b, c]), np.zeros(length)
+    return made
+
+
+class Logging(list):
+    def append(self, item):
+        super().append(("logged", item))
+
+
+@case(lambda: (super(Logging, items := Logging()).append, items))
+def calls_an_overridden_method(append, items):
+    for i in range(4):
+        append(i if i else hex(i))
+    return [*items]
+
+
+class Positive:
+    def __set__(self, owner, value):
+        if value < 0:
+            raise ValueError("negative")
+        vars(owner).update(x=value, twice=2 * value)
+
+
+class OnClass(functools.partial):
+    def __get__(self, instance, cls):
+        return functools.partial(self.func, cls)
+
+
+class Account:
+    x, factor, times = Positive(), 1, OnClass(lambda cls, x: cls.factor * x)
+
+    def __init__(self):
+        self.x, self.factor = 5, 2
+
+
+@case(lambda: (Account(), 4), lambda: (Account(), 9))
+def meets_descriptors(account, steps):
+    total = 0
+    for i in range(4):
+        total += account.times(i)
+    try:
+        for _ in range(steps):
+            account.x -= 1
+            total += account.twice
+    except ValueError:
+        pass
+    return total
+
+
+class Handle:
+    def __init__(self, log):
+        self.log = log
+
+    def __del__(self):
+        self.log.append("closed")
+
+    def __lt__(self, other):
+        self.log.append("compared")
+        return False
+
+
+@case(lambda: ([Handle(log) for log in [[]] * 5],))
+def drops_what_has_a_finaliser(stack):
+    log = stack[0].log
+    while stack:
+        stack.pop()
+        log.append("popped")
+    return log
+
+
+@case(lambda: ([], [(0, 1)] * 9), lambda: (log := [], [(0, 1), *[(1, Handle(log)) for _ in range(8)]]))
+def pops_from_a_heap_of_anything(log, queue):
+    for _ in range(2):
+        heapq.heappop(queue)
+        log.append("popped")
+    queue.clear()
+
+
+@pytest.mark.parametrize("way", [ByLoops, AsAWhole])
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_the_outcome_is_the_plain_functions(function, way):
+    native = way(function)
+    for arguments in CASES[function] * 2:
+        assert outcome_of(native, arguments()) == outcome_of(function, arguments())
+
+
+def test_a_comprehension_at_module_level_hides_no_global_from_a_helper(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import onepass; onepass.config(backend='jit'); i, total = 5, 0\n"
+        "def times(k): return k * i\n"
+        "for j in range(3000): total += sum([times(i) for i in range(3)])\n"
+        "print(total)"
+    )
+    assert subprocess.check_output([sys.executable, "-m", "onepass", script], text=True) == "45000\n"

@@ -1,0 +1,108 @@
+"""Each function and method that has a native form of its own, as one statement in a loop."""
+
+import bisect
+import heapq
+
+import numpy as np
+import pytest
+from natively import ByLoops, check
+
+ON_ARRAYS = """
+np.bincount(k), np.bincount(k, x), np.bincount(k[:i], minlength=7)
+np.diag(m).copy(), m.diagonal(i - 3).copy(), np.diag(m[:, ::-1], 1), m[2:].T.diagonal()
+np.append(x, x[i]), np.append(k, 1), np.append(x[:i], k), np.append(k, (1.5, 2))
+np.hstack((x, k)), np.hstack([m, m.T]), np.vstack((x, m)), np.stack((x, x[::-1])), np.concatenate((m, m), axis=1)
+np.array([x, x[::-1]]), np.array((k, x))
+np.convolve(x, x[: i + 1]), np.convolve(x[:3], x, "same"), np.convolve(x, k[:4], mode="valid")
+np.flatnonzero(x > x[i]).copy(), np.where(k > 1)[0].copy(), np.where(m > 0.5)[1].copy()
+np.round(x, 2), m.round(), np.around(x * 100, -1)
+z.real[i], z.imag * 2, np.real(z[i]), np.imag(z).sum(), x.nbytes
+np.ptp(x), np.ptp(k), np.array_equal(x, x[::-1]), np.array_equal(k, k), np.array_equal(x, m)
+np.linalg.norm(m, axis=0), np.linalg.norm(m - x, axis=-1)
+np.inner(x, x), np.vdot(z, z)
+np.ascontiguousarray(m.T), np.ascontiguousarray(x)
+x[i:].sort(), x.copy()
+np.copyto(m[i], x), np.copyto(x[1:], x[:-1])
+"""
+ON_OBJECTS = """
+items + [i], items + items[:2]
+items.extend([i, 0.5]), items.insert(i - 3, i), items.reverse(), items.copy()
+items.sort(), items.append(-i), sorted(items), sorted(pairs)
+items.index(items[i]), bisect.bisect(items, i), bisect.bisect_left(items, 2.0)
+heapq.heappush(items, i * 7 % 5), heapq.heappush(items, 0.5 * i), heapq.heappop(items), items.copy()
+heapq.heappush(pairs, (np.float64(i * 7 % 5), i)), heapq.heappush(pairs, (0.5, -i)), heapq.heappop(pairs)
+i in range(1, 10**12, 3), i - 4 in range(2, -3, -2), i in range(0)
+pow(i + 2, 77, 1009), (i - 3).bit_count(), b"onepass!"[i], sum(each for each in b"abc")
+any(each > i for each in range(10**12)), all(each < i for each in range(10**12)), any(each for each in items[:0])
+table["x"][i], table[i]["n"], table[-1]["x"], table["x"][1:].copy(), len(table)
+"""
+
+
+def looping(line, parameters):
+    space = {"np": np, "heapq": heapq, "bisect": bisect}
+    exec(f"def f({parameters}):\n r = []\n for i in range(7):\n  r.append(({line},))\n return r", space)
+    return space["f"]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("line", ON_ARRAYS.strip().splitlines())
+def test_on_arrays(line, dtype):
+    rng = np.random.default_rng(0)
+    x, m = rng.random(18).astype(dtype)[:: 1 + (dtype is np.float32)][:9], rng.random((9, 9)).astype(dtype)
+    native = check(looping(line, "x, k, m, z"), x, rng.integers(0, 5, 9), m, x + 1j * m[0], ways=[ByLoops])
+    assert native.runners[0].iterations > 7
+
+
+@pytest.mark.parametrize("line", ON_OBJECTS.strip().splitlines())
+def test_on_objects(line):
+    table = np.zeros(8, [("n", "i2"), ("x", "f8")])
+    table["n"], table["x"] = np.arange(8), np.arange(8) / 3
+    table = table.astype(np.dtype(table.dtype.descr, align=True))
+    pairs = [(each / 2, each) for each in range(9)]
+    native = check(looping(line, "items, pairs, table"), [*range(8)], pairs, table, ways=[ByLoops])
+    assert native.runners[0].iterations > 7
+
+
+def test_records_are_views():
+    def advance(points):
+        for i in range(len(points)):
+            point = points[i]
+            points["x"][i] += point["v"]
+            point["v"] = point["x"] * 0.5
+        return point["v"], type(point)
+
+    check(advance, np.array([(i, 1.5) for i in range(20)], [("x", "f8"), ("v", "f8")]), ways=[ByLoops])
+
+
+def test_dicts_and_sets_that_the_loop_makes():
+    def tally(numbers):
+        sizes = []
+        for start in range(5):
+            counts, seen = {}, set()
+            for each in numbers[start:]:
+                counts[each] = counts.get(each, 0) + 1
+                seen.add(each)
+                if counts[each] > 2:
+                    del counts[each]
+                    seen.remove(each)
+                seen.discard(each + 1)
+            sizes.append((len(counts), len(seen)))
+        return sizes, counts, sorted(seen)
+
+    check(tally, [each * each % 7 for each in range(60)], ways=[ByLoops])
+
+
+def test_shortest_paths():
+    def distances(edges, source):
+        best, queue = [np.inf] * len(edges), [(0.0, source)]
+        while queue:
+            distance, node = heapq.heappop(queue)
+            if distance < best[node]:
+                best[node] = distance
+                for other, length in edges[node]:
+                    heapq.heappush(queue, (distance + length, other))
+        return best
+
+    rng = np.random.default_rng(0)
+    edges = [[*zip(rng.integers(0, 99, 4).tolist(), rng.random(4).tolist(), strict=True)] for _ in range(99)]
+    assert check(distances, edges, 0, ways=[ByLoops]).runners[0].runs < 10
