@@ -80,13 +80,28 @@ def changes_of_state(monkeypatch, cls):
     return changes
 
 
-def test_random_programs_enter_and_leave_every_state(monkeypatch):
+@pytest.fixture
+def restless_policy(monkeypatch):
     for module, values in SMALL_THRESHOLDS:
         for name, value in values.items():
             monkeypatch.setattr(module, name, value)
     draw = random.Random(SEED)
     monkeypatch.setattr(clock, "now", itertools.accumulate(iter(lambda: 10 ** draw.uniform(-5, -1), 0)).__next__)
     monkeypatch.setattr(clock, "_building", 0.0)
+
+
+@pytest.mark.usefixtures("restless_policy")
+def test_random_loops_under_the_default_policy(monkeypatch):
+    plays = counted(monkeypatch, Journal, "note_fragment")
+    monkeypatch.setattr(limits, "LEAST_FOR_FRAGMENTS", 8)
+    monkeypatch.setattr(limits, "MOST_UNROLLED_STEPS", 8)
+    monkeypatch.setattr(limits, "MOST_UNROLLED_ITERATIONS", 4)
+    compare(range(CASES, CASES + CASES // 8), monkeypatch, 4, random_programs.LoopWriter)
+    assert len(plays) > CASES // 8
+
+
+@pytest.mark.usefixtures("restless_policy")
+def test_random_programs_enter_and_leave_every_state(monkeypatch):
     of_functions, of_loops = changes_of_state(monkeypatch, strategy.Strategy), changes_of_state(monkeypatch, loops.Loop)
     helpers = counted(monkeypatch, Owner, "helper")
     compare(range(CASES, CASES + CASES // 4), monkeypatch, calls=16)

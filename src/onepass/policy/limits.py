@@ -115,7 +115,8 @@ class Limits:
         return is_allowed
 
     def wants_fragment(self, fragment: Replayable) -> bool:
-        return fragment.statements > 0 and (not self.is_thrifty or fragment.work >= LEAST_FOR_FRAGMENTS)
+        least = fragment.statements * LEAST_FOR_FRAGMENTS if self.is_thrifty else 0
+        return fragment.statements > 0 and fragment.work >= least
 
     def allows_fragment(self, fragment: Replayable, ahead: int, visits: int) -> bool:
         """Whether to compile one that will come `ahead` more times. If it may come more often, it has had `visits`."""

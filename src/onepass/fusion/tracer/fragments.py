@@ -72,14 +72,17 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
             return outcome  # type: ignore[no-any-return]
     start.visits += 1
     if (candidate := start.candidate) and start.mode == mode:
-        if (culprit := candidate.culprit(variables, frame.f_globals)) is MISS:
-            if not (player := _compile(trace, point, start, candidate, frame)):
-                return None
+        try:
+            with locks.building, interrupts.in_imports():  # Writing a replay changes its recording.
+                fits = start.candidate is candidate and _fits(start, candidate, variables, frame)
+                player = fits and _compile(trace, point, start, candidate)
+        except (Refusal, MemoryError):  # There can be no generated code.
+            fits = player = False
+        if player:
             return None if (outcome := _play(trace, point, player, candidate, variables, frame)) is MISS else outcome
-        if isinstance(culprit, Point):
-            start.strikes[culprit] += 1
-            if start.strikes[culprit] >= _STRIKES:
-                culprit.cut("what it reads keeps changing")
+        if fits:
+            Draft(trace, point, frame, None)
+            return None
     start.candidate = None
     if start.visits > start.recordings.due and not point.is_cut:
         del variables
@@ -121,24 +124,26 @@ def _play(
     return outcome
 
 
-def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment, frame: types.FrameType) -> Any:
-    """Returns the fragment's function, or None if it has to wait or cannot be had."""
+def _fits(start: _Start, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType) -> bool:
+    """Whether a candidate's guards hold. A statement that makes them fail too often is cut."""
+    if isinstance(culprit := fragment.culprit(variables, frame.f_globals), Point):
+        start.strikes[culprit] += 1
+        if start.strikes[culprit] >= _STRIKES:
+            culprit.cut("what it reads keeps changing")
+    return culprit is MISS
+
+
+def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment) -> Any:
+    """Returns the fragment's function, or None if it has to wait."""
     start.fits += 1
     tally = trace.tallies.get(point.head)
     ahead, is_open = (tally.ahead, tally.is_open) if tally else (0, True)
-    try:
-        with locks.building, interrupts.in_imports():
-            if start.candidate is not fragment:  # Another thread has taken it.
-                return None
-            if not trace.limits.allows_fragment(fragment, ahead, start.fits if is_open else 0):
-                trace.journal.drafts += is_open
-                Draft(trace, point, frame, None)
-                return None
-            start.candidate = None
-            with trace.limits.ledger.spending():
-                player = fragment.compiled()
-    except (Refusal, MemoryError):  # There can be no generated code.
+    if not trace.limits.allows_fragment(fragment, ahead, start.fits if is_open else 0):
+        trace.journal.drafts += is_open
         return None
+    start.candidate = None
+    with trace.limits.ledger.spending():
+        player = fragment.compiled()
     start.compiled = [(start.mode, player, fragment), *start.compiled][:_MOST_COMPILED]
     start.recordings, start.strikes = Backoff(), Counter()
     trace.journal.drafts += 1
