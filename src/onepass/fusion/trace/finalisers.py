@@ -28,7 +28,7 @@ from onepass.fusion.pending.buffers import HELD_ONCE
 
 _MOST_SEARCHED = 256
 """An object that holds more than this many others is assumed to hold a finaliser."""
-_MOST_RESULTS = 16
+_MOST_RESULTS = _LONGEST_SHORT_LIST = 16
 _HAS_GC = 1 << 14
 """The flag of a class whose instances show the garbage collector what they hold."""
 _HOLD_NOTHING = VALUES | {object, bytearray, types.CodeType, types.ModuleType, type(iter(range(0)))}
@@ -68,8 +68,13 @@ def _suspects(thing: Any) -> Iterator[object]:
         seen.update(map(id, parts))
 
 
-def dies_quietly(thing: Any) -> bool:
-    """Whether dropping the last reference to it is sure to run no code. Replays ask too, so arrays are quick."""
+def dies_quietly(thing: Any, depth: int = 2) -> bool:
+    """Whether dropping the last reference to it is sure to run no code.
+
+    Replays ask too, so it is quick for arrays, and for short lists and tuples of them down to some `depth`.
+    """
+    if depth and (type(thing) is list or type(thing) is tuple) and len(thing) <= _LONGEST_SHORT_LIST:
+        return all([dies_quietly(each, depth - 1) for each in thing])  # noqa: C419 (a generator is slower)
     if type(thing) is np.ndarray and not (weakref.getweakrefcount(thing) or thing.dtype.hasobject):
         return thing.base is None or dies_quietly(thing.base)
     return type(thing) in _HOLD_NOTHING or not any(True for _ in _suspects(thing))
