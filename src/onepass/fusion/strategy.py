@@ -35,7 +35,8 @@ _LONGEST_REST, _LONGEST_REST_SECONDS = 256, 2e-3
 """The calls, and their time, between two that are timed."""
 _NATIVE_REST = 1 << 12
 _SHORT_CALL = 200e-6
-"""Longer calls gain no more from being native as a whole than from their native loops."""
+_LONGEST_NATIVE_CALL = 3e-3
+"""Longer calls gain no more from being native as a whole than from their native loops, and would have to pause."""
 _SHORTEST_RIVALLED_REPLAY = 2e-6
 _SHORTEST_COUNTED_REPLAY = 20e-6
 """Counting a shorter one for the report would slow it."""
@@ -110,7 +111,7 @@ class Strategy:
         if self._is_forced or call.tensors:
             return self._run_untimed(call)
         self._credit_rest()
-        if self._nesting > _DEEPEST:
+        if self._nesting > _DEEPEST and self.state is PLAIN and not self._trial:
             self.plain_calls = _LONGEST_REST
             return self._plain(call, "it is recursive")
         if self._calls in (2, 3):
@@ -419,7 +420,7 @@ class Strategy:
         if unit and self._history.is_timed and not (self.native or is_worth_planning(journal.work, 1)):
             # On Python 3.11 a comprehension has a frame of its own, which native code can enter only from outside.
             has_comprehension = any(loop.is_comprehension for loop in self._crossed())
-            self._longest_native_call = math.inf if has_comprehension else _SHORT_CALL
+            self._longest_native_call = math.inf if has_comprehension else _LONGEST_NATIVE_CALL
         if is_worth_planning(journal.work, 1):
             self._history.churn.work_per_item = journal.work / call.size
         verdict = costs.is_worth_tracing(counts.work, counts.steps, plans)
