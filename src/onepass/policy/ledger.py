@@ -47,5 +47,5 @@ class Ledger:
 bets = Ledger(0.1)
 """For the whole process: compiles that were made because code which has been called twice is likely to be called often.
 
-Another is made only once the earlier ones have been repaid, so a program can lose little more than one compile.
+Another is made only while they have cost at most 0.1 s more than native loops have saved, which bounds the loss.
 """

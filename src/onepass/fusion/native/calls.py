@@ -16,6 +16,7 @@ import numpy as np
 from onepass.codegen.values import POINTER, Value
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.exits import whole
+from onepass.fusion.helpers import RUNS_LATER
 from onepass.fusion.lookup import is_plain_tuple
 from onepass.fusion.native import conversions, foreign, heap, operators, sequences
 from onepass.fusion.native.body import Unsupported
@@ -39,7 +40,6 @@ from onepass.fusion.native.translator import Translator
 ENTERED = object()
 """What a call returns if its result will come from a helper's frame."""
 _DEEPEST = 10
-_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
@@ -124,7 +124,7 @@ def frame_of(
 ) -> Frame:
     """A function's frame at its start. Any function with the same code and globals will do."""
     example, code = function.example.thing, t.code
-    if example.__code__.co_flags & (_RUNS_LATER | inspect.CO_VARKEYWORDS):
+    if example.__code__.co_flags & (RUNS_LATER | inspect.CO_VARKEYWORDS):
         raise Unsupported(f"{example.__name__} is a generator, or takes **keywords")
     region = whole(example.__code__)
     if call and (len(call) > _DEEPEST or any(frame.scope.region is region for frame in t.frames)):
@@ -195,7 +195,7 @@ def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[I
     code = closure.code.thing
     if not code.co_name.startswith("<") or code.co_varnames[:1] != (".0",):
         raise Unsupported("it calls a function that it has just defined")
-    stack = (_deciding_truth(t) or sequences.new_list(t),) if code.co_flags & _RUNS_LATER else ()
+    stack = (_deciding_truth(t) or sequences.new_list(t),) if code.co_flags & RUNS_LATER else ()
     region = whole(code)
     scope = Scope(region, t.scope.globals, t.scope.builtins, t.position, is_hidden=True)
     t.enter(Frame(scope, region.start, closure, stack, {".0": arguments[0]}))

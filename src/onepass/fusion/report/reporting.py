@@ -74,10 +74,15 @@ def _with_helpers(functions: Sequence[Any]) -> list[Any]:
     return found
 
 
+def _histories_of(function: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """Each history, with the strategies that share it."""
+    for history in list(function._histories.values()):
+        yield history, [each for each in list(function._strategies.values()) if each.ledger is history.ledger]
+
+
 def _rows_of(function: Any) -> Iterator[_Row]:
     """One for each back end that it has run under."""
-    for history in list(function._histories.values()):
-        strategies = [each for each in list(function._strategies.values()) if each.ledger is history.ledger]
+    for history, strategies in _histories_of(function):
         counts = [each.calls for each in strategies]
         calls = f"{sum(calls for calls, _ in counts):,}" + "+" * (not all(is_all for _, is_all in counts))
         states = ", ".join(state.value for state in State if any(each.state is state for each in strategies))
@@ -106,8 +111,7 @@ def _why_plain(loop: Loop) -> str:
 
 def _breaks(function: Any, loops: Sequence[Loop]) -> Iterator[_Obstacle]:
     """Each is taken to cost in every call what it did in the latest trace."""
-    for history in list(function._histories.values()):
-        strategies = [each for each in list(function._strategies.values()) if each.ledger is history.ledger]
+    for history, strategies in _histories_of(function):
         calls = sum(each.calls[0] for each in strategies if each.state is not State.NATIVE)
         for (site, what, reason), seconds in history.breaks.items():
             around = [each for each in loops if (each.runner or each.reason) and each.covers(site.file, site.line)]
