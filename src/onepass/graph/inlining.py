@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from onepass.graph.dataflow import MOST_PIECES, Dataflow, Fate, Node
@@ -11,6 +10,7 @@ from onepass.graph.op import Pointwise
 from onepass.ir import geometry
 from onepass.ir.geometry import Box
 from onepass.ir.problem import Refusal, View
+from onepass.support.records import dataclass
 
 MOST_ACCESSES = 112
 """Loads and stores in one region, a little under what a kernel takes."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple, cast
 
 from onepass.graph import dataflow, rules
@@ -16,6 +16,7 @@ from onepass.ir import geometry
 from onepass.ir.builder import Expression, Term, copy
 from onepass.ir.geometry import Box
 from onepass.ir.problem import DType, Region, Shape, View
+from onepass.support.records import dataclass
 
 _FURTHEST_MOVE = 8
 """A store looks for a region to join among so many of the steps before it."""

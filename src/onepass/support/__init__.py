@@ -1,1 +1,1 @@
-"""What every layer may use: settings, the platform, hardware, locks and profiles."""
+"""What every layer may use: settings, the platform, hardware, locks, records and profiles."""

@@ -9,13 +9,13 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode
 from bytecode.instr import Instr, Label, TryBegin, TryEnd
 
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, stack_effect, steps_of
+from onepass.support.records import dataclass
 
 Names = frozenset[str]
 OBJECT, NULL, SAVED = "o", "n", "s"

@@ -9,11 +9,12 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.flow import SAVED, Flow, Handler, Loop
+from onepass.support.records import dataclass
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _FILLS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")

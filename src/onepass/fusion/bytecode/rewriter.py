@@ -12,7 +12,6 @@ from __future__ import annotations
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bytecode.instr import FreeVar, Instr, Label
@@ -23,6 +22,7 @@ from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
 from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
 from onepass.fusion.bytecode.versions import call, name_of, replace
+from onepass.support.records import dataclass
 
 DECLINED = object()
 """What a hook gives in order to have the original instruction run."""

@@ -12,7 +12,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
@@ -27,6 +27,7 @@ from onepass.fusion.native.floats import Check
 from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
 from onepass.fusion.native.items import Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_words
 from onepass.fusion.native.support import MOST_NOTES, Run, support
+from onepass.support.records import dataclass
 
 IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, FIRST_OBSTACLE = range(5)
 """The notes that say why a run has ended. Each obstacle has one of its own."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from onepass.arrays.errors import Modes
@@ -16,6 +15,7 @@ from onepass.arrays.sites import Site
 from onepass.dispatch import cache
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.operations import Operation
+from onepass.support.records import dataclass
 
 # Values: each stands for one object, and compares by identity
 

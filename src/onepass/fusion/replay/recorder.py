@@ -6,7 +6,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from onepass.fusion.replay.ir import Test, Variable
 from onepass.fusion.replay.names import aborts
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
+from onepass.support.records import dataclass
 
 _BEYOND_THE_END = slice(sys.maxsize, None)
 _DEEPEST_VIEW = 64

@@ -7,7 +7,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +30,7 @@ from onepass.ir.problem import Refusal, View
 from onepass.policy.limits import Limits
 from onepass.support import settings
 from onepass.support.profiling import Part
+from onepass.support.records import dataclass
 
 _MOST_LINES = 60
 

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from onepass.arrays.sites import Site
@@ -17,6 +17,7 @@ from onepass.fusion.replay import emit, ir
 from onepass.fusion.trace.journal import Journal
 from onepass.support import profiling
 from onepass.support.profiling import Part
+from onepass.support.records import dataclass
 
 _MOST_WORDS = 16
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 from onepass.arrays.sites import Site
@@ -11,6 +11,7 @@ from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
 from onepass.policy import clock, costs, limits
 from onepass.policy.limits import Counts
+from onepass.support.records import dataclass
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from onepass.fusion import inert
@@ -25,6 +25,7 @@ from onepass.policy import limits
 from onepass.policy.repeats import Backoff
 from onepass.support import interrupts, locks, profiling, settings
 from onepass.support.frames import uncounted
+from onepass.support.records import dataclass
 
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
 _STRIKES = 2

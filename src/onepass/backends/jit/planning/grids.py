@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from onepass.backends.jit.planning.folds import FoldSchedule
@@ -15,6 +14,7 @@ from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.problem import Formula, Region, Shape
 from onepass.runtime.executable import SIGNALS
 from onepass.runtime.kernel_abi import IN_PLACE
+from onepass.support.records import dataclass
 
 
 @dataclass(frozen=True)
