@@ -9,6 +9,7 @@ import pytest
 from judging import assert_same, check, noise, running_on
 
 import onepass as op
+from onepass.backends.jit.planning import tiles
 from onepass.dispatch import policy
 from onepass.support import hardware
 
@@ -74,6 +75,19 @@ def test_where_stores_begin_to_stream(dtype, width, share):
         assert_same(op.where(mask, x, 1), expected)
         assert_same(op.where(mask, x, 1, out=padded[1:-1].reshape(x.shape)), expected)
     assert padded[0] == padded[-1] == 0
+
+
+@pytest.mark.parametrize("width", [*_around(8192), 100_003])
+def test_where_rows_are_left_to_memmove(width, monkeypatch):
+    monkeypatch.setattr(tiles, "cache_sizes", lambda: (512, 1024, 1 << 30))
+    op.cache_clear()
+    x, padded = noise((40, 2 * width), "f2"), np.zeros((40, 2 * width + 2), "f2")
+    halves = np.split(x, 2, 1)
+    with running_on():
+        assert_same(op.split(x, 2, 1, copy=True), [half.copy() for half in halves])
+        op.concatenate(halves[::-1], 1, out=padded[:, 1:-1])
+    assert_same(padded, np.pad(np.roll(x, width, 1), [(0, 0), (1, 1)]))
+    op.cache_clear()
 
 
 @pytest.mark.parametrize("count", [*_around(16, 31), 46, 130])

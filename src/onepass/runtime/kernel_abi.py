@@ -9,6 +9,8 @@ DIRECT = 8
 """The kernel only transposes, and may write straight to the output rather than through the transpose buffer."""
 RESUME = 16
 """Earlier tiles have begun this fold, so its running values are in the output."""
+MEMMOVE = 32
+"""The kernel only copies contiguous rows, and may leave each to the C library."""
 
 # The first four are NumPy's NPY_FPE_* bits.
 DIVIDE_BY_ZERO, OVERFLOW, UNDERFLOW, INVALID, BAD_INDEX = 1, 2, 4, 8, 16

@@ -13,7 +13,7 @@ Permutation = list[list[tuple[int, Value]]]
 """For each 16 bytes of a block's result: where the windows that they come from start, and the mask for each."""
 
 _HALF = 128
-"""A shuffle gives zero for an index with the top bit set, so 256 entries are looked up as two halves."""
+"""A shuffle returns zero for an index with the top bit set, so 256 entries are looked up as two halves."""
 _WIDE, _WORDS = 64, 16
 """The bytes, and the 4-byte items, in a register of AVX-512."""
 

@@ -16,13 +16,13 @@ from onepass.backends.jit.kernels.stores import Stores
 from onepass.backends.jit.kernels.transfer import Cursor
 from onepass.backends.jit.kernels.transpose import new_buffer, transpose
 from onepass.backends.jit.planning.schedule import STACK_BYTES, Schedule
-from onepass.backends.jit.planning.traits import is_bare_move
+from onepass.backends.jit.planning.traits import copies_rows, is_bare_move
 from onepass.codegen.function import Function, Module, Variable
 from onepass.codegen.target import Target
 from onepass.codegen.values import BIT, I64, POINTER, VOID, Value
 from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.problem import Formula
-from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, PREFETCH, STREAM
+from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, MEMMOVE, PREFETCH, STREAM
 
 
 def generate(formula: Formula, schedule: Schedule, target: Target) -> Module:
@@ -42,6 +42,9 @@ class _Tile:
         self.prefetches, self.direct = flags & PREFETCH != 0, flags & DIRECT != 0
         self.status = Status(code, watched=any(map(sets_hardware_flags, formula)))
         accesses, _ = bind_accesses(code, formula, schedule.patterns, target)
+        if copies_rows(formula, schedule):
+            with code.when(flags & MEMMOVE != 0):
+                self._memmove_rows(accesses[0].cursor, accesses[1].cursor)
         output = accesses[1].cursor if is_bare_move(formula) else None
         accesses = [
             self._transposed(access, output) if pattern.transposed else access
@@ -65,6 +68,13 @@ class _Tile:
             with self.code.when(self.streams):
                 self.code.call("llvm.x86.sse.sfence", VOID)  # No ordinary release orders a streaming store.
         self.code.ret(self.status.bits.value)
+
+    def _memmove_rows(self, source: Cursor, target: Cursor) -> None:
+        """Copies the whole tile, and ends the kernel."""
+        with self.code.count(self.rows) as row:
+            starts = [cursor.moved(row, 0).pointer for cursor in (target, source)]
+            self.code.call("memmove", POINTER, *starts, self.columns * target.item.size)
+        self.code.ret(0)
 
     def _rows(self, top: Value, widths: tuple[int, ...]) -> None:
         """One row at a time, in the widest vectors that fit. In place, narrower ones then finish the rows' ends."""

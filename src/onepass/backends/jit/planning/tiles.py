@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from onepass.backends.jit.planning.nests import LoopNest, varies
 from onepass.backends.jit.planning.schedule import STACK_BYTES, buffer_pitch
-from onepass.backends.jit.planning.traits import is_bare_move, traits
+from onepass.backends.jit.planning.traits import copies_rows, is_bare_move, traits
 from onepass.ir.costs import bytes_of
 from onepass.ir.problem import Region, Shape
-from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, PREFETCH, STREAM
+from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, MEMMOVE, PREFETCH, STREAM
 from onepass.support.hardware import CACHE_LINE, cache_sizes
 
 _GRAIN = 64
@@ -25,6 +25,8 @@ _WAY_BYTES = 4096
 """Addresses this far apart share a set of the first-level cache."""
 _PREFETCHED_COLUMNS = 24
 """About how many columns a transposition has asked for and not yet used."""
+_MEMMOVE_FROM = 16 << 10
+"""In the last-level cache, the C library copies a run of so many bytes faster than a loop. Set by list A's splits."""
 _GATHER_COST = 12
 """An item gathered by itself takes as long as this many bytes streamed. Set by `take` on the last axis."""
 
@@ -157,9 +159,12 @@ def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: i
     streams = footprint > last_level + last_level // 8  # Data that is only a little larger mostly stays cached.
     if streams:
         return STREAM | (PREFETCH if prefetches else 0)
+    lead = traits(region.formula).lead
+    is_long_copy = copies_rows(region.formula, nest.schedule) and width * region.accesses[lead].size >= _MEMMOVE_FROM
+    if is_long_copy and footprint > 2 * second_level:
+        return MEMMOVE
     strides = zip(nest.columns.strides, nest.schedule.patterns, strict=True)
     transposed = [stride for stride, pattern in strides if pattern.transposed]
-    lead = traits(region.formula).lead
     is_direct = bool(transposed) and is_bare_move(region.formula) and nest.schedule.patterns[lead].column == 1
     is_direct = is_direct and not _crowds_a_set(nest.rows.strides[lead], height)
     prefetches = prefetches and not any(_crowds_a_set(stride, _PREFETCHED_COLUMNS) for stride in transposed)

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from onepass.backends.jit.planning.schedule import Schedule
 from onepass.ir.axes import Axis
 from onepass.ir.opcodes import OPCODES
 from onepass.ir.problem import Formula, stores
@@ -81,3 +82,9 @@ def common_mask(formula: Formula) -> int | None:
 def is_bare_move(formula: Formula) -> bool:
     """Whether it loads through the first access, stores that through the second, and does nothing else."""
     return [(each.opcode, each.access, each.arguments) for each in formula] == [("load", 0, ()), ("store", 1, (0,))]
+
+
+def copies_rows(formula: Formula, schedule: Schedule) -> bool:
+    """Whether it is a bare move of long rows that are contiguous on both sides, in any order."""
+    is_dense = all(pattern.column == 1 for pattern in schedule.patterns)
+    return is_dense and is_bare_move(formula) and not schedule.short_rows and not schedule.ordered
