@@ -156,7 +156,7 @@ def _is_all_read(node: Node) -> bool:
 def _can_inline(reader: Node, place: int, graph: Graph, flow: Dataflow) -> bool:
     read, sources = reader.reads[place], reader.sources[place]
     if len(sources) == 1 and geometry.is_inside(read, sources[0].output):
-        return geometry.follow(read, sources[0].output, _walks(sources[0])) is not None
+        return geometry.follow(read, sources[0].output, _pointwise_reads(sources[0])) is not None
     if not isinstance(reader.statement.op, Pointwise):  # A routine is not split at the edges of pieces.
         return False
     # An array that is written piece by piece, and ends up in memory anyway, is read from there in one go.
@@ -165,7 +165,7 @@ def _can_inline(reader: Node, place: int, graph: Graph, flow: Dataflow) -> bool:
     return geometry.uncovered(read, [each.output for each in sources], MOST_PIECES) is not None
 
 
-def _walks(node: Node) -> list[View]:
+def _pointwise_reads(node: Node) -> list[View]:
     return node.reads if isinstance(node.statement.op, Pointwise) else []
 
 

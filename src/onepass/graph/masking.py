@@ -36,8 +36,8 @@ def predicated(op: Op, mask: View, binder: Callable[[Bind], Bind]) -> Pointwise:
             value = op.formula(expression, *terms[:-1])
             return value and expression.cast(value, op.item)
 
-    inputs, walks = (*op.inputs, mask), (*op.walks, mask.strides_in(op.result.shape))
-    return dataclasses.replace(op, inputs=inputs, walks=walks, formula=formula, bind=binder(op.bind))
+    inputs, strides = (*op.inputs, mask), (*op.input_strides, mask.strides_in(op.result.shape))
+    return dataclasses.replace(op, inputs=inputs, input_strides=strides, formula=formula, bind=binder(op.bind))
 
 
 def where_keyword(bind: Bind) -> Bind:
@@ -91,8 +91,10 @@ def assignment(source: Operand, mask: View, out: View, casting: str, is_private:
         assert new
         return expression.select(chosen, new, old)
 
-    inputs, walks = (out._replace(buffer=2), *op.inputs), (out.strides_in(out.shape), *op.walks)
-    return dataclasses.replace(op, inputs=inputs, walks=walks, formula=formula, moved=range(2 * bool(op.moved)))
+    inputs, strides = (out._replace(buffer=2), *op.inputs), (out.strides_in(out.shape), *op.input_strides)
+    return dataclasses.replace(
+        op, inputs=inputs, input_strides=strides, formula=formula, moved=range(2 * bool(op.moved))
+    )
 
 
 def _copying(target: Any, value: Any, mask: Any, *_: Any) -> Any:
@@ -144,7 +146,7 @@ def pack(length: int, chunking: MaskChunking, values: View, mask: View, starts: 
         inputs=(values, mask, starts),
         result=result,
         bind=_filling(np.repeat if repeats else operator.getitem),
-        claims_more=True,
+        has_dynamic_length=True,
         skips=True,
         lower=lower,
         inlined=range(1),
@@ -162,7 +164,7 @@ def nonzero(length: int, chunking: MaskChunking, mask: View, starts: View) -> Ro
         inputs=(mask, starts),
         result=new_array(np.dtype(np.intp), (length, len(mask.shape))),
         bind=_filling(np.argwhere),
-        claims_more=True,
+        has_dynamic_length=True,
         lower=lambda output, inputs, temporary: compress.nonzero(
             chunking, Source(inputs[0]), inputs[1], output, temporary
         ),

@@ -49,7 +49,7 @@ class Op:
     """Whether what the output held before still matters, as it does to a masked store."""
     may_fail: bool = False
     """Whether its kernel can meet other data that it has to leave to NumPy, such as a table that is not sorted."""
-    claims_more: bool = False
+    has_dynamic_length: bool = False
     """Whether `result` is only an upper bound: the data decides how many rows the array really has."""
     skips: bool = False
     """Whether it may leave some elements of its inputs unread."""
@@ -63,7 +63,7 @@ class Pointwise(Op):
 
     formula: Callable[..., Term | None]
     """Takes an `Expression`, a view for each addressed input and a term for each other. A check returns None."""
-    walks: tuple[Shape, ...]
+    input_strides: tuple[Shape, ...]
     """Each input's strides along the axes of the result."""
     addressed: int = 0
     """How many of the first inputs the formula reads by itself, as a gather does its table."""
@@ -106,11 +106,11 @@ class Statement(NamedTuple):
 
     @property
     def reads(self) -> list[View]:
-        """Each input as a pointwise op walks it along the output's axes; or, for a routine, as it is."""
+        """Each input as a pointwise op reads it along the output's axes; or, for a routine, as it is."""
         if not isinstance(self.op, Pointwise):
             return list(self.inputs)
-        walks = zip(self.inputs, self.op.walks, strict=True)
-        return [View(view.buffer, view.dtype, self.output.shape, walk, view.offset) for view, walk in walks]
+        pairs = zip(self.inputs, self.op.input_strides, strict=True)
+        return [View(view.buffer, view.dtype, self.output.shape, strides, view.offset) for view, strides in pairs]
 
 
 class Graph(NamedTuple):
@@ -131,15 +131,25 @@ def pointwise(
     result: View,
     bind: Bind,
     *,
-    walks: Sequence[View] = (),
+    aligned: Sequence[View] = (),
     moved: range = range(0),
     **traits: Any,
 ) -> Pointwise:
-    """An op whose inputs broadcast to its result, or `walks` in their place. The `moved` ones are only copied."""
+    """An op whose inputs broadcast to its result, unless they are also given `aligned` with the result's axes.
+
+    The `moved` ones are only copied.
+    """
     moved = moved if all(inputs[place].dtype == result.dtype for place in moved) else range(0)
-    strides = tuple([view.strides_in(result.shape) for view in walks or inputs])
+    strides = tuple([view.strides_in(result.shape) for view in aligned or inputs])
     return Pointwise(
-        name=name, inputs=tuple(inputs), result=result, bind=bind, formula=formula, walks=strides, moved=moved, **traits
+        name=name,
+        inputs=tuple(inputs),
+        result=result,
+        bind=bind,
+        formula=formula,
+        input_strides=strides,
+        moved=moved,
+        **traits,
     )
 
 

@@ -1,6 +1,6 @@
 """Captures of pandas' operations, where the labels are identical and the dtypes are NumPy's.
 
-The values follow the rules below. The rest of a result is what pandas itself gives when it makes the same call on
+The values follow the rules below. The rest of a result is what pandas itself returns when it makes the same call on
 stand-ins of one row: its dtype, name and attributes, and whose index it has.
 """
 
@@ -195,7 +195,7 @@ class _Operands:
         is_plain = all(form.attrs is None and type(form.name) in _PLAIN_NAMES for form in self._forms)
         form, are_views = (_sample if is_plain else _sample.__wrapped__)(function, _is_copy_on_write(), *self._forms)
         if values.dtype.char != (form.dtype if dtype is None else dtype).char:  # type: ignore[union-attr]
-            raise Refusal("pandas gives another dtype than NumPy")
+            raise Refusal("pandas returns another dtype than NumPy")
         axes = [self._indexes[place] for place in form.axes]
         axes = [axis.view() if is_view else axis for axis, is_view in zip(axes, are_views, strict=True)]
         return _labelled(values, axes, form.name, form.attrs)

@@ -81,7 +81,7 @@ class Batch(NamedTuple):
 
     def unfilled(self) -> list[int]:
         """The new buffers that can still be seen, except packed results, which may be shorter than their layouts."""
-        claiming = {output for operation, output, *_ in self.statements if operation.op.claims_more}
+        claiming = {output for operation, output, *_ in self.statements if operation.op.has_dynamic_length}
         return [buffer for buffer in range(self.existing, self.kept) if buffer not in claiming]
 
     def graph(self) -> Graph:

@@ -74,7 +74,7 @@ def _works_by_rows(operation: Operation, length: int) -> bool:
     if output.shape[:1] != (length,):
         return not long
     if isinstance(op, Pointwise):
-        walked = {view.buffer for view, walk in zip(op.inputs, op.walks, strict=True) if walk[0]}
+        walked = {view.buffer for view, strides in zip(op.inputs, op.input_strides, strict=True) if strides[0]}
     elif op.works_by_rows:
         rank = max([len(view.shape) for view in (op.result, *op.inputs)])
         walked = {view.buffer for view in op.inputs if len(view.shape) == rank and view.shape[0] > 1}

@@ -24,7 +24,7 @@ def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: DTypeLike 
     """Samples from `[low, high)`, float32 by default."""
     dtype = np.dtype(or_float32(dtype))
     if dtype.kind != "f":
-        raise TypeError(f"uniform gives floats, not {dtype}")
+        raise TypeError(f"uniform returns floats, not {dtype}")
     samples = np.asarray(_generator.uniform(low, high, size), dtype)
     # Rounding can carry a sample up to `high`, which as an index would be one too many.
     last = np.nextafter(np.asarray(high, dtype), np.asarray(low, dtype))
