@@ -16,6 +16,7 @@ from judging import assert_same
 from random_programs import describe
 
 import onepass as op
+from onepass.fusion.report.undoing import UndoLog
 
 
 class Field:
@@ -78,6 +79,16 @@ inexact = op.fuse(long_helper, exact=False)
 STORES = {
     "a long helper": "time.time(); [long_helper(box.x) for _ in range(5)]",
     "a long loop": "for i in range(2000): box.x[i % 9] += 1\n    box.n += 1; box.x *= 2",
+    "a long loop's later stores": """for i in range(3000):
+        box.x[i % 9] += 1
+        if i == 2900:
+            box.n = 1; box.row.append(1); box.table['c'] = 1; box.slotted.value = 1; box.settings.level = 2
+            Settings.new = 1; long_helper(box.x); given[0]['x'][0] = 9; box.queue.append(1); box.counts['a'] += 1""",
+    "a long loop's globals and cells": """global NEW; nonlocal cell
+    for i in range(3000):
+        if i == 2900: NEW = cell = box.x[0] = 5""",
+    "a long loop's iterator": "for x in [np.ones(2)] * 3000 + [box.x]: x[0] += 1",
+    "a long loop's computed names": "for i in range(3000): box.x[0] += 1; i == 2900 and setattr(box, 'n', 4)",
     "another fused function": "inexact(box.x)",
     "an exception": "box.x += 1; box.n = 1; raise KeyError",
     "list methods": "box.row.append(4); box.row.pop(0); box.row.sort(reverse=True); box.row += [1]",
@@ -120,6 +131,19 @@ def test_what_the_function_stored_is_restored(name):
         op.fuse(function).explain(given)
     assert state() == before
     assert function.__closure__[0].cell_contents == 1
+
+
+def test_a_long_loop_runs_without_hooks_and_what_follows_is_described(monkeypatch):
+    def function(x):
+        for i in range(len(x)):
+            x[i] += 1
+        return x * 2 + 1
+
+    x, writes, save = np.zeros(300_000), [], UndoLog.save
+    monkeypatch.setattr(UndoLog, "save", lambda log, thing: writes.append(1) or save(log, thing))
+    text = op.fuse(function).explain(x)
+    assert "so it is native" in text and "kernel (jit): multiply, add" in text
+    assert len(writes) < 1000 and not x.any()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not date the writes to a mapped file")

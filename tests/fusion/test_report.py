@@ -7,13 +7,26 @@ import sys
 
 import pytest
 
-HEAD = "import numpy as np\nimport onepass as op\n"
+HEAD = "import numpy as np, onepass as op\n{}\n"
+STOPPED = """import collections
+from onepass.policy import clock
+TICK, waits = 0.0, collections.deque([0.0])
+wait = waits.append
+def now():
+    waits[0] += TICK + sum(waits.pop() for _ in range(len(waits) - 1))
+    return waits[0]
+clock.now = now
+"""
+"""A clock that moves only by `wait`, which is foreign code, and by `TICK` each time that it is read."""
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(source, **environment):
-        (script := tmp_path / "user.py").write_text(HEAD + source)
+        (tmp_path / "stopped.py").write_text(STOPPED)
+        (script := tmp_path / "user.py").write_text(
+            HEAD.format("from stopped import wait" * ("wait" in source)) + source
+        )
         done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=os.environ | environment)
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
@@ -46,21 +59,74 @@ print(large.report().count("foreign"))
     assert text.endswith("\n0\n")
 
 
-def test_obstacles_are_ranked_by_time_and_name_their_lines(run):
-    text = run("""import time
-@op.fuse
+def test_obstacles_are_ranked_by_time_and_add_up(run):
+    text = run("""@op.fuse
 def step(x):
     y = x * np.float64(2) + 1
-    time.sleep(0.002)
-    z = y * y
-    time.sleep(0.05)
-    return z + 1
-for _ in range(3):
+    wait(0.02)
+    return second(y * y) + 1
+def second(z):
+    wait(0.05)
+    return z
+for _ in range(30):
     step(np.ones(1 << 20, np.float32))
 print(op.report())
 """)
-    assert text.index("user.py:9 in step: break at sleep") < text.index("user.py:7 in step: break at sleep")
-    assert re.search("float32 array is promoted to float64.* user.py:6", text)
+    assert re.search(r"^step +\w+ +30 +2.1 s ", text, re.M)
+    assert re.findall(r"^ *(.* m?s)  user.py:(\d+) in (\w+): break at", text, re.M) == [
+        ("1.5 s", "9", "second"),
+        ("600 ms", "6", "step"),
+    ]
+    assert re.search("float32 array is promoted to float64.* user.py:5", text)
+
+
+def test_what_a_library_does_is_shown_at_the_users_line(run, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "library.py").write_text("""import numpy as np
+from stopped import wait
+def outer(x):
+    return inner(x * 2) + 1
+def inner(x):
+    wait(0.1)
+    return x * np.float64(3)
+""")
+    text = run(f"""import sys; sys.path.append({str(folder)!r}); import library
+@op.fuse
+def mine(x):
+    return library.outer(x)
+mine(np.ones(1 << 20, np.float32))
+print(op.report())
+""")
+    assert "100 ms  user.py:6 in mine: in library's outer, break at" in text
+    assert "at user.py:6." in text and "library.py" not in text
+
+
+def test_a_replayed_loop_and_the_statement_that_cuts_it(run):
+    text = run("""import stopped; stopped.TICK = 1e-4
+@op.fuse
+def main(u, rows):
+    for t in range(len(rows)):
+        u = np.sqrt(u * 0.5 + 1) - 1
+        rows[t] = u * u
+    return u
+main(np.ones(1 << 14), np.empty((1000, 1 << 14)))
+print(op.report())
+""")
+    assert re.search(r"^  loop at user.py:6 +replayed +\d+ .*\?$", text, re.M)
+    assert "user.py:8 in main: this statement is not replayed: t is another integer" in text
+
+
+def test_a_plain_loop_names_what_keeps_it_so(run):
+    text = run("""@op.fuse
+def items(x):
+    for i in range(len(x)):
+        x[i] += 1
+        wait(1e-5)
+items(np.ones(1000))
+print(op.report())
+""")
+    assert re.search(r"^  loop at user.py:5 +plain", text, re.M)
+    assert "user.py:5 in items: the loop is plain: line 7 has a break at" in text
 
 
 def test_a_native_loop_and_its_exits_at_the_end_of_the_process(run):
@@ -79,7 +145,9 @@ def main():
 main()
 """
     text = run(source, ONEPASS_REPORT="1")
-    assert re.search(r"^loop at user.py:8 +native", text, re.M) and re.search(r"user.py:11: \d+ exits from", text)
+    assert re.search(r"^  loop at user.py:8 +native", text, re.M) and re.search(
+        r"user.py:11 in main.<locals>.items: \d+ exits from", text
+    )
     assert run(source, ONEPASS_REPORT="0") == ""
 
 

@@ -15,6 +15,8 @@ class Site(NamedTuple):
     file: str
     line: int
     module: str
+    function: str = ""
+    """Its qualified name."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -22,6 +24,31 @@ class Site(NamedTuple):
     @property
     def is_from_numpy(self) -> bool:
         return self.module.partition(".")[0] == "numpy" and ".tests." not in self.module
+
+
+def is_users(site: Site, home: str) -> bool:
+    """Whether it lies in the package `home`, or in code that is not installed."""
+    package = site.module.partition(".")[0]
+    if package == "onepass" or package == home:
+        return package != "onepass"
+    return not (site.is_from_numpy or "-packages" in site.file or package in sys.stdlib_module_names)
+
+
+def users_site(site: Site | None, home: str) -> tuple[Site, Site | None]:
+    """The user's line that has led to a site, and if that is a library's, the function that the line has called."""
+    if site and is_users(site, home):
+        return site, None
+    frame, callee = sys._getframe(), None
+    while frame.f_back:
+        frame = frame.f_back
+        module = dict.get(frame.f_globals, "__name__")
+        if type(module) is not str or not module.startswith("onepass."):
+            code = frame.f_code
+            found = Site(code.co_filename, frame.f_lineno or 0, module if type(module) is str else "", code.co_qualname)
+            if is_users(found, home):
+                return found, callee
+            callee = found
+    return site or Site("<fused>", 1, ""), None
 
 
 @functools.lru_cache(1024)
@@ -34,4 +61,4 @@ def caller(site: Site) -> Callable[..., Any]:
     module = sys.modules.get(site.module)
     space: dict[str, Any] = vars(module) if module else {"__name__": site.module}
     space.setdefault("__builtins__", builtins)  # From Python 3.13, an import by C code in this frame needs them.
-    return types.FunctionType(code.replace(co_name="<fused>"), space)
+    return types.FunctionType(code.replace(co_name="<fused>", co_qualname=site.function or "<fused>"), space)

@@ -90,10 +90,12 @@ class Loop:
             outer._inner.append(self)
             outer = outer._outer
 
-    def settle(self) -> None:
-        """Bring the ledger up to date."""
-        if self.runner:
-            self._credit()
+    def settle(self) -> float | None:
+        """For the report: bring the ledger up to date. Returns the seconds that native code has saved, if known."""
+        if not self.runner:
+            return 0.0
+        self._credit()
+        return self.runner.iterations * self._rate - self.runner.seconds if self._rate < math.inf else None
 
     def covers(self, file: str, line: int) -> bool:
         region = self.gate.region

@@ -7,7 +7,6 @@ import math
 import operator
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -61,8 +60,6 @@ class History:
         self.ledger.taken = 0.0 if exact else math.inf
         self.churn = ShapeChurn()
         self.any_length: AnyLength = []
-        self.breaks, self.promotions = Counter[Any](), set[Any]()
-        """For the report: what the latest trace's journal has noted."""
 
 
 class Strategy:
@@ -80,6 +77,8 @@ class Strategy:
         self.state, self.ledger, self.replays = TRACED, history.ledger, Replays(history.any_length)
         self.obstacle = ""
         """Why the latest recording cannot be replayed, with the file and line."""
+        self.timings: Any = None
+        """For the report: where the time of the traced calls has gone."""
         self.native: Any = None
         self._backend, self._history, self._is_forced = backend, history, backend != "auto"
         self._fallback = TRACED
@@ -265,6 +264,11 @@ class Strategy:
         self._credit_rest()
         return self._calls, self._ticks is not None
 
+    @property
+    def knows_saving(self) -> bool:
+        """For the report: whether the ledger's saving rests on a timing of the plain function."""
+        return PLAIN in self._seconds or self.state is PLAIN
+
     def _credit_rest(self) -> None:
         left = max(self.plain_calls, 0) + operator.length_hint(self._ticks or ())
         calls, since, self._rest = self._rest[0] - left, self._rest[1], (left, clock.running())
@@ -381,8 +385,7 @@ class Strategy:
             return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
         finally:
             seconds = clock.running() - started
-            journal.end_break()
-            self._history.breaks, self._history.promotions = Counter(journal.breaks), journal.promotions
+            self.timings = journal.timings.merged(self.timings, journal.counts().steps, seconds)
             if hasattr(journal, "parts"):
                 journal.clock()
                 profiling.note_parts(journal.parts)

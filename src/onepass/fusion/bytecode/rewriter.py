@@ -119,7 +119,7 @@ class _Rewriter(Writer):
             self.mark(self.labels[place])
             self.at(place)
             line = (self.location and self.location.lineno) or line
-            site = Site(flow.code.co_filename, line, self._module)
+            site = Site(flow.code.co_filename, line, self._module, flow.code.co_qualname)
             if place in ends and versions.LOOP_ENDS_AT_ITS_HEAD and not site.is_from_numpy:
                 self.extend(_hook_before(self._hooks.settle, 0))
             if loop := flow.loops.get(place):

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import time
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from typing import Any, ClassVar
@@ -20,9 +21,10 @@ from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution, problem
 from onepass.fusion.replay.compiler import Replay
 from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.report.reach import save_reachable
 from onepass.fusion.report.timeline import Timeline, listed
 from onepass.fusion.report.undoing import UndoLog
-from onepass.fusion.report.wording import Text, break_at, count, duration
+from onepass.fusion.report.wording import Text, break_at, count, duration, not_replayed
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
@@ -46,6 +48,8 @@ class _Notes(Timeline):
     undo: UndoLog = field(default_factory=UndoLog)
     unsaved: tuple[Any, ...] = ()
     """The arguments, until foreign code is about to run. Only that can change them unseen."""
+    must_see_stores: bool = False
+    """Whether a loop may store where its code does not tell. Then it and all later ones stay in the trace."""
 
     def note_batch(self, batch: Batch, sites: Sequence[Site], execution: Execution, started: float) -> None:
         super().note_batch(batch, sites, execution, started)
@@ -66,6 +70,13 @@ class _Notes(Timeline):
 
     def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
         self.note_break(site, "a loop", verdict())
+
+    def lets_loop_leave(self, frame: types.FrameType, iterator: tuple[Any, ...]) -> bool:
+        """No hook will see the loop's stores, so all that it can reach is saved first."""
+        if self.must_see_stores:
+            return False
+        self.must_see_stores = not save_reachable(self.undo, frame, iterator, self.timings.home)
+        return not self.must_see_stores
 
     def before_write(self, thing: object) -> None:
         self.undo.save(thing)
@@ -101,8 +112,9 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
         started = time.perf_counter()
         tracing.run(fused, arguments, keywords, limits, notes, recorder, None)
         took = duration(notes.clock() - started)
-        verdict = f"It cannot be replayed: {recorder.recording.obstacle}. This call took {took}, with any compiling."
-        if not recorder.recording.obstacle:
+        if obstacle := recorder.recording.obstacle:
+            verdict = f"It cannot be replayed: {not_replayed(obstacle)}. This call took {took}, with any compiling."
+        else:
             verdict = _timed(notes, Replay(recorder.recording), function, arguments, keywords)
     finally:
         notes.undo.restore()

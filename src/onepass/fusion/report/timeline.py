@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field
-from typing import Any
 
-from onepass.arrays.sites import Site
-from onepass.fusion import tracing
+from onepass.arrays.sites import Site, users_site
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
 from onepass.fusion.replay import emit, ir
@@ -30,23 +27,19 @@ def _name(batch: Batch) -> str:
     return listed(batch.names)
 
 
-def users_line(site: Site) -> Site:
-    """The user's line, even for what NumPy's own Python does."""
-    frame: Any = sys._getframe(1)
-    while (site.is_from_numpy or site.module.startswith("onepass.")) and frame.f_code is not tracing.run.__code__:
-        frame = frame.f_back
-        found = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))
-        if not (found.is_from_numpy or found.module.startswith("onepass.")):
-            return found
-    return site
-
-
 @dataclass(eq=False)
 class Timeline(Journal):
     """A journal that times each kernel and break of a traced call. A break ends when the next part starts."""
 
-    locate: Callable[[Site], Site] | None = users_line
     parts: list[Part] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.locate = lambda site: (
+            self._users(site) if site.is_from_numpy or site.module.startswith("onepass.") else site
+        )
+
+    def _users(self, site: Site) -> Site:
+        return users_site(site, self.timings.home)[0]
 
     def clock(self) -> float:
         now = time.perf_counter()
@@ -63,7 +56,7 @@ class Timeline(Journal):
     def note_break(self, site: Site | None, what: str, reason: str) -> None:
         super().note_break(site, what, reason)
         if reason:
-            self.parts.append(Part("break", what, reason, str(users_line(site)) if site else "", self.clock(), 0.0))
+            self.parts.append(Part("break", what, reason, str(self._users(site)) if site else "", self.clock(), 0.0))
 
 
 @contextlib.contextmanager

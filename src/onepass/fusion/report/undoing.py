@@ -19,6 +19,7 @@ from onepass.fusion.lookup import ABSENT, find
 
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque, bytearray)
 """Their subclasses are restored through these, so that none of the user's code runs."""
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, np.float32, np.int64})
 
 
 class UndoLog:
@@ -40,7 +41,7 @@ class UndoLog:
             return
         elif kind is types.CellType:
             self._save_slot(id(thing), thing, vars(kind)["cell_contents"])
-        elif base := _container_type(thing):
+        elif base := container_type(thing):
             self._steps[id(thing)] = functools.partial(_restore_container, base, thing, _contents(base, thing))
 
     def save_all(self, things: Iterable[Any]) -> None:
@@ -50,8 +51,7 @@ class UndoLog:
             if id(thing) not in seen:
                 seen.add(id(thing))
                 self.save(thing)
-                if base := tuple if issubclass(type(thing), tuple) else _container_type(thing):
-                    waiting += _contents(base, thing) if base is not bytearray else ()
+                waiting += parts_of(thing)
 
     def save_item(self, container: Any, key: Any) -> None:
         """One item of a dict. The rest may be a module's globals, which others change too."""
@@ -87,7 +87,13 @@ class UndoLog:
             step()
 
 
-def _container_type(thing: object) -> Any:
+def parts_of(thing: object) -> list[Any]:
+    """What a tuple or a container holds, but for numbers and strings."""
+    base = tuple if issubclass(type(thing), tuple) else container_type(thing)
+    return [each for each in _contents(base, thing) if type(each) not in _ATOMS] if base else []
+
+
+def container_type(thing: object) -> Any:
     return next((base for base in _CONTAINERS if issubclass(type(thing), base)), None)
 
 

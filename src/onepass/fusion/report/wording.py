@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable
 
+from onepass.arrays.sites import Site
 from onepass.fusion.trace.journal import IS_A_SCALAR
 
 _ADVICE = {
@@ -16,7 +19,13 @@ _ADVICE = {
     "setitem": "slices and whole arrays fuse",
     "bool": "np.where chooses without a branch",
 }
-"""Spellings that would fuse."""
+"""Spellings that would fuse, by what the break is at."""
+_ADVICE_ON_CUTS = {
+    "is another integer in each iteration": "keep the counter apart from the heavy arithmetic",
+    "keeps changing": "keep what changes apart from the heavy arithmetic",
+}
+_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", "fused by itself", "its loop is"
+"""Parts of the reasons for which the tracer itself chooses not to fuse or replay something."""
 
 
 class Text(str):
@@ -35,7 +44,25 @@ class Text(str):
 def break_at(what: str, reason: str) -> str:
     if reason == IS_A_SCALAR:
         return f"break at a reduction: {IS_A_SCALAR}, which is computed at once (keepdims=True would put it off)"
-    return f"break at {what}: {reason}" + (f" ({_ADVICE[what]})" if what in _ADVICE else "")
+    return f"break at {_plain(what)}: {reason}" + (f" ({_ADVICE[what]})" if what in _ADVICE else "")
+
+
+def not_replayed(obstacle: str) -> str:
+    """Why a call or a statement cannot be replayed, with what to do about it. A path is cut down to the file's name."""
+    text = _plain(re.sub(r" \([^()]*[/\\]([^/\\]*:\d+)\)$", r" (\1)", obstacle))
+    return text + "".join(f" ({advice})" for part, advice in _ADVICE_ON_CUTS.items() if part in obstacle)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"calling a \w*cython_function\w*", "a compiled function", text)
+
+
+def is_about_size(reason: str) -> bool:
+    return any(part in reason for part in _ABOUT_SIZE)
+
+
+def place(site: Site) -> str:
+    return f"{os.path.basename(site.file)}:{site.line}"
 
 
 def count(number: int, noun: str) -> str:
@@ -43,6 +70,7 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
-    )
+    """To three digits, and never with an exponent."""
+    if abs(seconds) < 0.9995:
+        return f"{round(seconds * 1e3, 3):.3g} ms"
+    return f"{seconds:.3g} s" if abs(seconds) < 100 else f"{seconds:.0f} s"

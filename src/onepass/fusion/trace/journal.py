@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import field
+from types import FrameType
 from typing import Any, ClassVar
 
 from onepass.arrays.sites import Site
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
-from onepass.policy import clock, costs, limits
+from onepass.fusion.trace.timings import Timings
+from onepass.policy import costs, limits
 from onepass.policy.limits import Counts
 from onepass.support.records import dataclass
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""
-
-Break = tuple[Site, str, str]
-"""Where fusion has stopped, at what, and why."""
 
 
 @dataclass(eq=False)
@@ -25,7 +24,7 @@ class Journal:
     """Counts what the policy and the profile need. `explain` has a subclass that notes everything."""
 
     undoes: ClassVar[bool] = False
-    """Whether the call will be undone. Then every store has to be seen, so no loop leaves the trace."""
+    """Whether the call will be undone. Then every store has to be seen, or saved by `lets_loop_leave`."""
 
     statements: int = 0
     work: int = 0
@@ -47,11 +46,7 @@ class Journal:
     reason: str = ""
     """Of the first batch that a kernel ran; or, if there is none, of whatever was first left to NumPy."""
 
-    breaks: dict[Break, float] = field(default_factory=dict)
-    """The seconds that each has taken. One lasts until the next, or until an operation is recorded."""
-    open_break: tuple[Break, float] | None = None
-    promotions: set[Site] = field(default_factory=set)
-    """Where a float32 array has been combined with something into float64."""
+    timings: Timings = field(default_factory=Timings)
 
     locate: Callable[[Site], Site] | None = None
     """Gives the line to show for a statement, if that is not its own."""
@@ -78,25 +73,22 @@ class Journal:
     def note_fragment(self, plays: int, statements: int, work: int, backend: str, reason: str) -> None:
         self.fragments += plays
         self.work += plays * (work + statements * limits.WORTH_OF_A_STATEMENT)
-        if self.open_break:
-            self.end_break()
         if self.backend in ("", "numpy"):
             self.backend, self.reason = backend, reason
 
     def note_break(self, site: Site | None, what: str, reason: str) -> None:
         if not self.backend:
             self.backend, self.reason = "numpy", f"{what}: {reason}" if reason else ""
-        self.end_break()
+        self.timings.end_break()
         if reason and site:
-            self.open_break = (site, what, reason), clock.running()
-
-    def end_break(self) -> None:
-        if self.open_break:
-            (key, started), self.open_break = self.open_break, None
-            self.breaks[key] = self.breaks.get(key, 0.0) + clock.running() - started
+            self.timings.begin_break(site, what, reason)
 
     def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
         """A loop is to be traced no longer. `verdict` says how it runs instead, and may compile it to find out."""
+
+    def lets_loop_leave(self, frame: FrameType, iterator: tuple[Any, ...]) -> bool:
+        """Whether the frame may run its loop without hooks."""
+        return True
 
     def before_write(self, thing: object) -> None:
         """Before an array or a container is changed in any way."""

@@ -63,7 +63,7 @@ class Trace(PendingWork):
         """How often each long helper has been called."""
         self.tallies: dict[Hashable, Tally] = {}
         """For each loop, and each function that has been entered."""
-        self.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
+        self.home = journal.timings.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
         """The package of the fused function."""
         self.iterators: dict[int, object] = {}
         """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""

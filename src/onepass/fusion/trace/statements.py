@@ -220,10 +220,10 @@ class PendingWork:
             self._can_fail = True
         if self.recorder or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
-        if journal.open_break:
-            journal.end_break()
+        if journal.timings.open_break:
+            journal.timings.end_break()
         if found.promotes:
-            journal.promotions.add(site)
+            journal.timings.note_promotion(site)
         journal.statements += 1
         journal.work += found.work
         self._pending.append((found, journal.locate(site) if journal.locate else site, places))

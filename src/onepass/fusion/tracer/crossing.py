@@ -31,7 +31,7 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
     if loop := loops.behind(head.entry):
         loop.remaining = remaining
     if head in trace.limits.untraced and not trace.draft:
-        return _leave(trace, head, "")
+        return _leave(trace, head, "", iterator)
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
     # So is one that a fragment unrolls.
     if not tally or not (is_back_edge or (loop and not trace.draft)):
@@ -56,7 +56,7 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
             loop.reopen(is_hopeful=tally.counts.opaque_calls < tally.iterations)
         frame = sys._getframe(_FRAMES_TO_THE_LOOP)
         trace.journal.note_loop(head.site, lambda: f"{reason}, so {loop.describe(frame.f_locals, iterator)}")
-        return _leave(trace, head, reason)
+        return _leave(trace, head, reason, iterator)
     if tally.counts.steps > limits.PATIENCE and not trace.journal.undoes:
         trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
         current.set(None)
@@ -84,11 +84,10 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
     return True
 
 
-def _leave(trace: Trace, head: Head, reason: str) -> bool:
-    """A call that will be undone stays under the hooks, since those have to see every store."""
+def _leave(trace: Trace, head: Head, reason: str, iterator: tuple[Any, ...]) -> bool:
     trace.counter = None  # Native code takes over only an iterator that nothing else holds.
     trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
-    return not trace.journal.undoes
+    return trace.journal.lets_loop_leave(sys._getframe(_FRAMES_TO_THE_LOOP + 1), iterator)
 
 
 def is_hopeless_recursion(trace: Trace, code: types.CodeType, hooked: types.CodeType | None) -> bool:

@@ -121,6 +121,7 @@ def _play(
                 break
             outcome, plays = later, plays + 1
             next(counter)
+    trace.journal.timings.plays[point] += plays
     trace.journal.note_fragment(plays, fragment.statements, fragment.work, fragment.backend, fragment.reason)
     return outcome
 

@@ -125,8 +125,10 @@ def at_head(is_back_edge: bool, head: Head, *iterator: Any) -> bool:
 @uncounted
 def at_point(reference: Callable[[], Point | None]) -> tuple[Any, ...] | None:
     """Between two statements. Returns the outcome of a fragment, if one has run from here."""
-    if (point := reference()) and (trace := _trace()) and (trace.draft or (point.is_start and not point.is_cut)):
-        return fragments.at_point(trace, point, sys._getframe(1))
+    if (point := reference()) and (trace := _trace()):
+        trace.journal.timings.reach(point)
+        if trace.draft or (point.is_start and not point.is_cut):
+            return fragments.at_point(trace, point, sys._getframe(1))
     return None
 
 
