@@ -11,6 +11,13 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.values import BIT, I64, POINTER, VOID, Type, Value
 from onepass.support import platform
 
+_ODDS = 100_000
+"""Against a rare branch. With shorter odds, LLVM expects a loop that has many checks to end after a few iterations."""
+
+
+def _weights(taken: int, other: int) -> str:
+    return f', !prof !{{!"branch_weights", i32 {taken}, i32 {other}}}'
+
 
 class Unsupported(Exception):
     """This path through the code is left to Python. The message says why, in words for the user."""
@@ -97,6 +104,15 @@ class Body(Function):
         """Whether it is a constant or comes from the prologue, and so is the same throughout a run."""
         return value.name not in self._varying
 
+    @property
+    def values(self) -> int:
+        """How many have been named so far."""
+        return self._values
+
+    def is_among_first(self, value: Value, count: int) -> bool:
+        """Whether it is invariant, or is one of the first values that were named."""
+        return self.is_invariant(value) or int(value.name[2:]) <= count
+
     def integer(self, number: int) -> Value:
         return Known(self, I64, number)
 
@@ -110,9 +126,17 @@ class Body(Function):
     def call_math(self, name: str, *arguments: Value) -> Value:
         """A function of the C library's, in the precision of its arguments."""
         of = arguments[0].type
-        if not (address := platform.c_address(name + "f" * (of.bits == 32))):
+        if not (address := platform.c_address(name := name + "f" * (of.bits == 32))):
             raise Unsupported(f"the C library has no {name}")
-        return self.call(self.pointer_to(address), of, *arguments)
+        # It only sets `errno`, so LLVM may hoist it. Under its own name, LLVM would fold it with another library's bits.
+        return self.call_with("speculatable memory(none)", name, address, of, *arguments)
+
+    def call_with(self, attributes: str, name: str, address: int, result: Type, *arguments: Value) -> Value:
+        """Call a function that keeps none of its pointers, telling LLVM what else it can rely on."""
+        self.module.symbols[name := f"onepass_{name}"] = address
+        parameters = ", ".join(f"{each.type}{' nocapture' * (each.type == POINTER)}" for each in arguments)
+        self.declarations[name] = f"declare {result} @{name}({parameters}) nounwind willreturn {attributes}"
+        return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
 
     def with_overflow(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
         """The wrapped result of "add", "sub" or "mul", and whether it has overflowed."""
@@ -124,8 +148,12 @@ class Body(Function):
             BIT.times(of.lanes), f"extractvalue {pair} {both}, 1"
         )
 
-    def leave_if(self, condition: Value, label: str) -> None:
-        self.branch(condition, label, onward := self.label(), rarely=True)
+    def branch(self, condition: Value, taken: str, other: str, rarely: bool = False) -> None:
+        self._leave(f"br {condition}, label %{taken}, label %{other}{_weights(1, _ODDS) * rarely}", taken, other)
+
+    def leave_unless(self, condition: Value, label: str) -> None:
+        onward = self.label()
+        self._leave(f"br {condition}, label %{onward}, label %{label}{_weights(_ODDS, 1)}", onward)
         self.begin(onward)
 
     def begin_afresh(self, label: str) -> None:

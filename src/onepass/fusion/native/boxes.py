@@ -119,12 +119,14 @@ def can_box(item: Item) -> bool:
     return (recipe := _recipe(item)) is not None and can_box(recipe)
 
 
-def _absences(item: Any) -> Iterator[Value]:
-    """The words that need not be stored if they are known to be 0."""
-    if type(item) in (Array, Tuple):
-        yield item.serial if type(item) is Array else item.pointer
-    for part in item if isinstance(item, tuple) and type(item) is not Array else ():
-        yield from _absences(part)
+def _implied(item: Any) -> Iterator[Any]:
+    """What is known of the words that a form may imply, so that they need not be stored."""
+    if type(item) is Scalar:
+        yield known(item.is_python)
+    elif type(item) in (Array, Tuple):
+        yield known(item.serial if type(item) is Array else item.pointer) == 0
+    for part in item if isinstance(item, tuple) and type(item) not in (Array, Scalar) else ():
+        yield from _implied(part)
 
 
 def returning(item: Item) -> Item:
@@ -171,8 +173,7 @@ class Boxes:
 
     def call_box(self, form: Value, is_lasting: bool = True) -> Value:
         self._run.is_lasting = int(is_lasting)
-        box = self._code.pointer_to(support().address("box"))
-        return self._code.call(box, POINTER, self._run.pointer, form, self.words)
+        return self._code.call_with("", "box", support().address("box"), POINTER, self._run.pointer, form, self.words)
 
     def laid_out(self, item: Item) -> tuple[int, list[Store]]:
         """The number of a form for it, and what has to be stored for that."""
@@ -187,7 +188,7 @@ class Boxes:
 
     def _at_home(self, frame: Frame, name: str | int, item: Item) -> _Home:
         """For a variable, or for a slot of the stack."""
-        key = frame.scope.call, name, kind_of(item), *[known(each) == 0 for each in _absences(item)]
+        key = frame.scope.call, name, kind_of(item), *_implied(item)
         home = self._homes.get(key)
         self._next = home.offset if home else self.size
         form = self._write(item)
@@ -273,11 +274,12 @@ class Boxes:
                 start = self._put(item.owner, item.serial, item.data, flags, *item.shape, *item.strides)
                 return _Form(Making.VIEW, None, start, item.ndim)
             case Scalar(dtype, value, is_python, imaginary):
-                start = self._put(is_python, value)
+                whose = known(is_python)
+                start = self._put(value) - 1 if whose is not None else self._put(is_python, value)
                 if imaginary is not None:
                     self._stores.append((8 * start + 8 + value.type.size, imaginary))
                     self._next += 1
-                return _Form(Making.SCALAR, [dtype], start)
+                return _Form(Making.SCALAR, [dtype], start, -1 if whose is None else int(whose))
             case _Form():
                 return item
             case Tuple(cls, pointer, parts):

@@ -77,7 +77,7 @@ def address_of(t: Translator, array: Array, key: Item) -> Value:
 def get(t: Translator, array: Array, key: Item) -> Item:
     """For a basic key."""
     if is_one_item(array, key):
-        return recurrences.load(t, address_of(t, array, key), array.dtype, [*parts_of(key)])
+        return recurrences.load(t, array, parts_of(key), address_of(t, array, key))
     parts, code = list(parts_of(key)), t.code
     spare = array.ndim - sum(not (is_none(each) or is_ellipsis(each)) for each in parts)
     ellipses = [place for place, each in enumerate(parts) if is_ellipsis(each)]
@@ -138,4 +138,4 @@ def set_item(t: Translator, array: Array, key: Item, number: Scalar) -> None:
     t.prepare_effect()
     t.commit()
     conversions.store(t, address, number, array.dtype)
-    recurrences.note_store(t, address, number, array.dtype)
+    recurrences.note_store(t, array, parts_of(key), address, number)

@@ -13,12 +13,14 @@ from onepass.fusion.native import program
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.program import Program, Resume
 from onepass.fusion.native.support import support
-from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, Obstacle
+from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, NOT_FINITE, Obstacle
 from onepass.graph.buffering import BUFFER_SIZE
 from onepass.ir.problem import Refusal
 from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
 
 _MOST_PROGRAMS = 8
+_LESSONS = {NEGATIVE_INDEX: "negative indices", NOT_FINITE: "infinities and NaNs"}
+"""For each kind of exit, the flag with which a compile handles it in native code."""
 
 Values = tuple[Any, ...]
 
@@ -74,7 +76,7 @@ class Runner:
 
     def learn(self) -> bool:
         """Drop the programs if their exits show that they took too much for granted. Returns whether it has."""
-        flags = {"negative indices"} if self._ended(NEGATIVE_INDEX) > 1 else set()
+        flags = {flag for note, flag in _LESSONS.items() if self._ended(note) > 1}
         if self._ended(IRREGULAR) > 1 and (self._latest[1] or 0) & OVERFLOW:
             flags.add("wraps")
         if has_learnt := not flags <= self._flags:

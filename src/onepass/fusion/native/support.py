@@ -34,7 +34,7 @@ class Making(enum.IntEnum):
     CONSTANT = enum.auto()
     OBJECT = enum.auto()
     SCALAR = enum.auto()
-    """From whether it is Python's, and then its bytes."""
+    """From whether it is Python's, and then its bytes. If the form's count is 0 or 1, that replaces the first word."""
     VIEW = enum.auto()
     """From an array's owner, serial number, data, flags, shape and strides."""
     TUPLE = enum.auto()
@@ -104,8 +104,7 @@ def support() -> Support:
         _lock(module.function("lock", POINTER, POINTER, POINTER))
         _free_slot(module.function("free_slot", POINTER, POINTER, I64, POINTER, I64))
         _claim(module.function("claim", POINTER, POINTER, POINTER, I64, POINTER, I64))
-        elapsed = module.function("elapsed", I64, POINTER)
-        elapsed.ret(system.nanoseconds(elapsed) - Memory(elapsed.arguments[0], Run).started)
+        (now := module.function("now", I64)).ret(system.nanoseconds(now))
         abi.keep_forever(compiled := engine.Code(module))
         return Support(native.builtin("run", compiled.address("run")), compiled.address)
 
@@ -142,7 +141,7 @@ def _run(code: Function) -> None:
             header.notes[run.note] += 1
             header.iterations += run.iterations
             header.work += run.work
-            header.nanoseconds += code.call("elapsed", I64, run.pointer)
+            header.nanoseconds += code.call("now", I64) - run.started
             code.ret(result)
     code.ret(code.call("PyObject_CallOneArg", POINTER, arguments[3], arguments[1]))
 
@@ -223,7 +222,7 @@ def _box(code: Function) -> None:
     with code.when(making == Making.OBJECT):
         code.ret(abi.hold(first[0]))
     with code.when(making == Making.SCALAR):
-        _box_scalar(code, form.thing, place)
+        _box_scalar(code, form, place)
     with code.when(making == Making.VIEW):
         code.ret(code.call("view", POINTER, run, place, form.count))
     with code.when(making == Making.SPILLED):
@@ -256,9 +255,12 @@ def _box(code: Function) -> None:
     code.ret(result.value)
 
 
-def _box_scalar(code: Function, dtype: Value, place: Value) -> None:
+def _box_scalar(code: Function, form: Memory, place: Value) -> None:
+    dtype, is_python = form.thing, code.variable(form.count)
     data, kind = place.at(8), Memory(dtype, abi.Descriptor).kind
-    with code.when(place.load(I64) == 0):
+    with code.when(is_python.value < 0):
+        is_python.value = place.load(I64)
+    with code.when(is_python.value == 0):
         code.ret(abi.call_numpy(code, "PyArray_Scalar", POINTER, data, dtype, code.null))
     with code.when(kind == ord("f")):
         code.ret(code.call("PyFloat_FromDouble", POINTER, data.load(F64)))

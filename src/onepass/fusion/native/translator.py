@@ -29,7 +29,7 @@ from onepass.fusion.native.items import Counter, Cursor, Item, Saved, Scalar, ki
 from onepass.fusion.native.support import MOST_NOTES, Run, support
 from onepass.support.records import dataclass
 
-IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, FIRST_OBSTACLE = range(5)
+IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, NOT_FINITE, FIRST_OBSTACLE = range(6)
 """The notes that say why a run has ended. Each obstacle has one of its own."""
 
 _MOST_VERSIONS, _MOST_INSTRUCTIONS = 12, 12_000
@@ -110,6 +110,10 @@ class Translator:
         self.sites = 0
         self.neighbours: set[str] = set()
         """The integers that were made by adding or subtracting 1."""
+        self.stored: set[tuple[str, ...]] = set()
+        """The names of the data and the indices of each item that has been stored."""
+        self.values_before: dict[Loop | None, int] = {}
+        """How many values had been named when the latest version of each loop was begun."""
         self._failed = ""
         """In an attempt, the label that takes the place of every exit."""
         self.outer_slots: dict[int, Item] = {}
@@ -202,7 +206,8 @@ class Translator:
     def require(self, condition: Value, note: int = IRREGULAR) -> None:
         """Leave the rest to Python unless the condition holds."""
         if (holds := known(condition)) is None:
-            self.code.leave_if((~condition).any(), self._way_out(note))
+            every = condition if condition.type.lanes == 1 else ~(~condition).any()
+            self.code.leave_unless(every, self._way_out(note))
         elif not holds:
             raise Unsupported("it is sure to meet an error, or a value that only Python can handle")
 
@@ -227,19 +232,26 @@ class Translator:
 
     def fail_if(self, condition: Value) -> None:
         """For an exception that comes after an effect. Only a lack of memory can."""
-        self.code.leave_if(condition, "failure")
+        self.code.leave_unless(~condition, "failure")
 
     def call_support(self, name: str, *arguments: Value | int) -> Value:
-        result = I64 if name == "elapsed" else POINTER
-        return self.code.call(self.code.pointer_to(support().address(name)), result, *arguments)
+        return self.code.call(self.code.pointer_to(support().address(name)), POINTER, *arguments)
+
+    def _read_clock(self) -> Value:
+        attributes = "cold memory(inaccessiblemem: readwrite)"
+        now = self.code.call_with(attributes, "now", support().address("now"), I64)
+        return now - self.run.started  # type: ignore[no-any-return]
 
     def check(self, check: Check) -> Value:
         self.checks += (check,)
         return check.result
 
     def flush_checks(self) -> None:
-        if checks := self.checks:
-            self.checks = ()
+        """An infinity or a NaN is an exit, until the code has been seen to compute with those."""
+        checks, self.checks = self.checks, ()
+        if checks and not self.has_flag("infinities and NaNs"):
+            self.require(~floats.is_suspect(checks), NOT_FINITE)
+        elif checks:
             with self.code.when(floats.is_suspect(checks), rarely=True):
                 self.require(~floats.has_error(checks, self.ignored))
 
@@ -481,6 +493,8 @@ class Translator:
 
     def _begin_version(self, version: _Version) -> None:
         code, version.phis = self.code, sorted(version.varying)
+        if loop := self.scope.region.flow.loops.get(self.place):
+            self.values_before[loop] = code.values
         version.words = [
             code.reserve(each.type) if number in version.varying else each for number, each in enumerate(version.words)
         ]
@@ -493,7 +507,7 @@ class Translator:
                 Frame(frame.scope, frame.place, function, stack, dict(zip(frame.variables, values, strict=True)))
             )
         self.load(frames)
-        if loop := self.scope.region.flow.loops.get(self.place):
+        if loop:
             self._poll(loop)
         self._checkpoint_here()
 
@@ -516,7 +530,7 @@ class Translator:
             with code.when(self._budget.load(I64) < 0, rarely=True):
                 self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
                 self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
-                self._elapsed.store(self.call_support("elapsed", self.run.pointer))
+                self._elapsed.store(self._read_clock())
                 self.require(
                     self._elapsed.load(I64) < (_PAUSE_NANOSECONDS if is_outermost else _INNER_PAUSE_NANOSECONDS), PAUSED
                 )

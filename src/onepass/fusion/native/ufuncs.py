@@ -12,7 +12,7 @@ import numpy as np
 from onepass.backends.jit.kernels.numbers import Numbers, as_mask
 from onepass.backends.jit.kernels.operations import emitter
 from onepass.codegen.target import host
-from onepass.codegen.values import I32, POINTER, Value
+from onepass.codegen.values import I32, I64, POINTER, Value
 from onepass.fusion.native import allocation, conversions, heap
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.floats import Check
@@ -125,6 +125,8 @@ def generated(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: S
         t.check(
             Check(result, tuple(values), tuple(values[: _COVERED.get(name, 0)]), OVERFLOW | DIVIDE_BY_ZERO * may_divide)
         )
+    elif name in ("absolute", "negative", "fabs") and any(each.result.name == values[0].name for each in t.checks):
+        t.check(Check(result, (values[0],), (values[0],)))  # It lengthens the chain, of which only the end is tested.
     return result
 
 
@@ -154,17 +156,38 @@ def by_inner_loop(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], opera
     """With the strides that NumPy gives it for scalars."""
     if dtypes[-1].kind in "iu" and ufunc not in (np.gcd, np.bitwise_count):
         raise Unsupported(f"{ufunc.__name__} of integers has no native form")
-    slots = [t.code.stack(128) for _ in dtypes]  # They are a vector apart, since some loops test for overlap.
-    for slot, operand in zip(slots, operands, strict=False):
-        conversions.store(t, slot, operand, operand.dtype)
-    # A stride of 0 takes some loops of one operand through a slow gather, with the same result.
-    steps = [*[dtypes[0].itemsize * (len(operands) == 1)] * len(operands), dtypes[-1].itemsize]
-    if (lanes := operands[0].value.type.lanes) > 1 and len(operands) > 1:
+    code, first = t.code, operands[0].value
+    if (lanes := first.type.lanes) > 1 and len(operands) > 1:
         raise Unsupported(f"{ufunc.__name__} may have short cuts for a scalar")
-    call_loop(t, ufunc, dtypes, slots, [lanes], steps)
-    result = heap.load_scalar(slots[-1], dtypes[-1], lanes)
+
+    def call() -> Scalar:
+        slots = [code.stack(128, 64) for _ in dtypes]  # They are a vector apart, since some loops test for overlap.
+        for slot, operand in zip(slots, operands, strict=False):
+            if lanes == 1 and operand.dtype.kind == "f":  # The loop's load of a vector would wait for a narrower store.
+                operand = operand._replace(value=operand.value.splat(host().vector_bytes // operand.dtype.itemsize))
+            conversions.store(t, slot, operand, operand.dtype)
+        # A stride of 0 takes some loops of one operand through a slow gather, with the same result.
+        steps = [*[dtypes[0].itemsize * (len(operands) == 1)] * len(operands), dtypes[-1].itemsize]
+        call_loop(t, ufunc, dtypes, slots, [lanes], steps)
+        return heap.load_scalar(slots[-1], dtypes[-1], lanes)
+
+    if lanes == len(operands) == 1 and dtypes[0] == dtypes[-1] and dtypes[0].kind == "f":
+        result = Scalar(dtypes[-1], _remembered(t, first, lambda: call().value), code.bit(False))
+    else:
+        result = call()
     check_result(t, ufunc, result, operands)
     return result
+
+
+def _remembered(t: Translator, argument: Value, function: Callable[[], Value]) -> Value:
+    """Call a function only if its argument has changed. LLVM cannot hoist NumPy's loop, as in `x[i] * np.exp(-r)`."""
+    with t.code.prologue():
+        is_set, key, result = (t.new_counter() for _ in range(3))
+    with t.code.when((is_set.load(I64) == 0) | (key.load(argument.bits.type) != argument.bits)):
+        result.store(function())
+        key.store(argument.bits)
+        is_set.store(t.code.integer(1))
+    return result.load(argument.type)
 
 
 @functools.cache
