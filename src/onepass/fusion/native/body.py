@@ -128,7 +128,7 @@ class Body(Function):
         of = arguments[0].type
         if not (address := platform.c_address(name := name + "f" * (of.bits == 32))):
             raise Unsupported(f"the C library has no {name}")
-        # It only sets `errno`, so LLVM may hoist it. Under its own name, LLVM would fold it with another library's bits.
+        # It only sets `errno`, so LLVM may hoist it. Under its own name LLVM would fold it, perhaps to other bits.
         return self.call_with("speculatable memory(none)", name, address, of, *arguments)
 
     def call_with(self, attributes: str, name: str, address: int, result: Type, *arguments: Value) -> Value:
