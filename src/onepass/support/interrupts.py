@@ -1,26 +1,25 @@
-"""Lets a program go on after Ctrl-C has come while a module was being imported on first use."""
+"""Keeps Ctrl-C and the garbage collector from spoiling the import of a module on first use."""
 
 import contextlib
-import sys
+import gc
 from collections.abc import Iterator
 
 
 @contextlib.contextmanager
 def in_imports() -> Iterator[None]:
+    """For importing, and for the planning and compiling that may import. The caller holds `locks.building`.
+
+    These make many objects and little garbage. That would set off a full collection, which takes a tenth of a second
+    in a process that has imported SciPy or PyTorch.
+    """
+    was_collecting = gc.isenabled()
     try:
+        gc.disable()
         yield
-    except KeyboardInterrupt:
-        _forget_orphans()
-        raise
     except RuntimeError as error:  # Python 3.11 wraps what is raised in `__set_name__`, which dataclasses call.
         if not isinstance(error.__cause__, KeyboardInterrupt):
             raise
-        _forget_orphans()
         raise error.__cause__ from None
-
-
-def _forget_orphans() -> None:
-    """An interrupted import of `bytecode` leaves submodules that refer to the half-made package."""
-    if "bytecode" not in sys.modules:
-        for name in [each for each in list(sys.modules) if each.startswith("bytecode.")]:
-            del sys.modules[name]
+    finally:
+        if was_collecting:
+            gc.enable()

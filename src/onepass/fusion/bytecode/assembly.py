@@ -1,26 +1,22 @@
-"""Writes a code object from instructions that each name their own handler. It hides how Pythons differ in that."""
+"""The sequences of instructions that copies of code are made of. It hides how Pythons differ in those."""
 
 from __future__ import annotations
 
 import sys
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-from bytecode import Bytecode
-from bytecode.instr import UNSET, CellVar, Compare, FreeVar, Instr, Label, TryBegin, TryEnd
-
+from onepass.fusion.bytecode.encoder import Encoder
 from onepass.fusion.bytecode.flow import Flow
+from onepass.fusion.bytecode.instructions import FreeVariable, Label
 
 _VERSION = sys.version_info[:2]
 
-
-class Catch(NamedTuple):
-    """An entry of the exception table, without its range."""
-
-    label: Label
-    pushes_offset: bool
-    depth: int
+SPARE_PARAMETER = ".exit"
+"""The first variable in a copy of a function that has no parameters. A resume function takes its exit there."""
+_LESS = 0 if _VERSION == (3, 11) else 2
+"""The operand of `COMPARE_OP` for `<`."""
 
 
 def plain_attribute(name: str) -> tuple[str, Any]:
@@ -28,44 +24,15 @@ def plain_attribute(name: str) -> tuple[str, Any]:
     return "LOAD_ATTR", (False, name) if _VERSION >= (3, 12) else name
 
 
-class Assembler:
-    """`catch` and `location` apply to the instructions that are added while they are set."""
-
+class Assembler(Encoder):
     def __init__(self, flow: Flow) -> None:
+        has_spare = flow.is_function and not flow.listing.argnames
+        super().__init__(flow.code, (SPARE_PARAMETER,) * has_spare + flow.code.co_varnames)
         self.flow = flow
-        self.catch: Catch | None = None
-        self.location: Any = None
-        self._items: list[Any] = []
-        self._placed: set[Label] = set()
-        self._open: tuple[Catch, TryBegin] | None = None
-
-    def mark(self, label: Label) -> None:
-        self._items.append(label)
-        self._placed.add(label)
-
-    def add(self, name: str, argument: Any = UNSET) -> None:
-        self._enter(self.catch)
-        self._items.append(Instr(name, argument, location=self.location))
-
-    def extend(self, items: Iterable[Instr | Label]) -> None:
-        """Add instructions that have been made already, with the labels between them."""
-        self._enter(self.catch)
-        for each in items:
-            if isinstance(each, Instr):
-                each.location = self.location
-            self._items.append(each)
-
-    def _enter(self, catch: Catch | None) -> None:
-        if self._open and self._open[0] != catch:
-            self._items.append(TryEnd(self._open[1]))
-            self._open = None
-        if catch and not self._open:
-            self._open = catch, TryBegin(*catch)
-            self._items.append(self._open[1])
 
     def jump(self, label: Label) -> None:
         """It looks for no signal. Those are handled where the original code handles them."""
-        self.add("JUMP_BACKWARD_NO_INTERRUPT" if label in self._placed else "JUMP_FORWARD", label)
+        self.add("JUMP_BACKWARD_NO_INTERRUPT" if label in self.marked else "JUMP_FORWARD", label)
 
     def jump_if(self, test: str, label: Label) -> None:
         """Pop an item and jump forward if it is "TRUE", "FALSE", "NONE" or "NOT_NONE"."""
@@ -73,7 +40,7 @@ class Assembler:
 
     def is_less(self, number: int) -> None:
         self.add("LOAD_CONST", number)
-        self.add("COMPARE_OP", Compare.LT)
+        self.add("COMPARE_OP", _LESS)
 
     def attribute(self, owner: object, name: str) -> None:
         self.add("LOAD_CONST", owner)
@@ -100,7 +67,7 @@ class Assembler:
         """ "LOAD", "STORE" or "DELETE" a variable, wherever it is kept."""
         code = self.flow.code
         if name in self.flow.cells:
-            self.add(f"{action}_DEREF", CellVar(name) if name in code.co_cellvars else FreeVar(name))
+            self.add(f"{action}_DEREF", name if name in code.co_cellvars else FreeVariable(name))
         elif not (self.flow.is_function or name in code.co_varnames):
             self.add(f"{action}_NAME", name)
         else:
@@ -117,11 +84,6 @@ class Assembler:
             self.add("SWAP", depth + 1)
             self.pop()
 
-    def finish(self, stack_size: int, **changes: Any) -> types.CodeType:
-        """`changes` are attributes of the `Bytecode`."""
-        self._enter(None)
-        listing = Bytecode(self._items)
-        listing._copy_attr_from(self.flow.listing)
-        for name, value in changes.items():
-            setattr(listing, name, value)
-        return listing.to_code(stacksize=stack_size, compute_exception_stack_depths=False)
+    def finish(self, stack_size: int, argnames: object = None, **changes: Any) -> types.CodeType:
+        """`changes` are attributes of the code, without their "co_". The parameters are its first variables."""
+        return self.encode(co_stacksize=stack_size, **{f"co_{name}": value for name, value in changes.items()})

@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from bytecode import Instr, Label
-
-from onepass.fusion.bytecode.assembly import Assembler, Catch, plain_attribute
+from onepass.fusion.bytecode.assembly import Assembler, plain_attribute
+from onepass.fusion.bytecode.encoder import Catch
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Region, Way
 from onepass.fusion.bytecode.flow import NULL, Flow, Loop
+from onepass.fusion.bytecode.instructions import Instr, Label
 from onepass.fusion.bytecode.steps import LOOP_ENDING, LOOP_SLOTS
 
 

@@ -9,11 +9,8 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
 
-from bytecode import Bytecode
-from bytecode.instr import Instr, Label, TryBegin, TryEnd
-
+from onepass.fusion.bytecode.instructions import Listing
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, stack_effect, steps_of
 from onepass.support.records import dataclass
 
@@ -22,14 +19,6 @@ OBJECT, NULL, SAVED = "o", "n", "s"
 """A stack's shape is a string of these. An inlined comprehension has `SAVED` the variables that it hides."""
 
 _READS, _WRITES = ("load", "cell", "delete"), ("store", "delete")
-
-
-class Handler(NamedTuple):
-    """Where an exception goes, as in an entry of the exception table."""
-
-    place: int
-    pushes_offset: bool
-    depth: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +35,11 @@ class Flow:
     def __init__(self, code: types.CodeType) -> None:
         self.code = code.replace()
         """A copy, so that a cache of flows does not keep the original alive."""
-        self.listing = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-        self.instructions = [each for each in self.listing if isinstance(each, Instr)]
-        self.targets, self.handlers = self._resolve_labels()
+        self.listing = listing = Listing(code)
+        self.instructions, self.targets, self.handlers = listing.instructions, listing.targets, listing.handlers
+        self._onward = [[] if each.is_final() else [place] for place, each in enumerate(self.instructions, 1)]
+        for place, target in self.targets.items():
+            self._onward[place].append(target)
         self.cells = frozenset(code.co_cellvars + code.co_freevars)
         self.steps = [steps_of(self.instructions, place, self.cells) for place in range(len(self.instructions))]
         self.stacks = self._stack_shapes()
@@ -70,27 +61,14 @@ class Flow:
         return 1 + next(place for place, each in enumerate(self.instructions) if each.name == "RESUME")
 
     def line(self, place: int) -> int:
-        lines = (each.location.lineno for each in self.instructions[place::-1] if each.location)
+        lines = (each.location[0] for each in self.instructions[place::-1])
         return next(filter(None, lines), self.code.co_firstlineno)
 
     # Control flow
 
-    def _resolve_labels(self) -> tuple[dict[int, int], list[Handler | None]]:
-        places, begins, current = dict[Any, int](), list[Any](), None
-        for each in self.listing:
-            if isinstance(each, Instr):
-                begins.append(current)
-            elif isinstance(each, Label):
-                places[each] = len(begins)
-            elif isinstance(each, TryBegin | TryEnd):
-                current = each if isinstance(each, TryBegin) else None
-        targets = {place: places[each.arg] for place, each in enumerate(self.instructions) if each.has_jump()}
-        return targets, [each and Handler(places[each.target], each.push_lasti, each.stack_depth) for each in begins]
-
     def onward(self, place: int) -> list[int]:
         """Where control can go from an instruction that raises nothing."""
-        jumps = [self.targets[place]] if place in self.targets else []
-        return jumps if self.instructions[place].is_final() else [place + 1, *jumps]
+        return self._onward[place]
 
     def successors(self, place: int) -> list[int]:
         handler = self.handlers[place]
@@ -213,16 +191,10 @@ class Flow:
     @functools.cached_property
     def bound(self) -> dict[int, Names]:
         """For each place, the variables that are sure to have a value. Only a function's unshared ones can be."""
-        code, flags = self.code, self.code.co_flags
-        count = (
-            code.co_argcount
-            + code.co_kwonlyargcount
-            + (flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
-        )
         # A comprehension restores what it has saved with a store, though there may have been no value.
         doubtful = self.cells.union(self.named(self.stacks, ("delete", "save")))
-        certain = frozenset(code.co_varnames if self.is_function else ()) - doubtful
-        bound = dict.fromkeys(self.stacks, certain) | {0: certain.intersection(code.co_varnames[:count])}
+        certain = frozenset(self.code.co_varnames if self.is_function else ()) - doubtful
+        bound = dict.fromkeys(self.stacks, certain) | {0: certain.intersection(self.listing.argnames)}
 
         def after(place: int, following: int) -> Names:
             stores = [name for action, name in self.steps[place] if action == "store"]

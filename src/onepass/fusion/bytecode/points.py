@@ -13,7 +13,8 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode import versions
-from onepass.fusion.bytecode.flow import SAVED, Flow, Handler, Loop
+from onepass.fusion.bytecode.flow import SAVED, Flow, Loop
+from onepass.fusion.bytecode.instructions import Handler
 from onepass.support.records import dataclass
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")

@@ -14,12 +14,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from bytecode.instr import FreeVar, Instr, Label
-
 from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
+from onepass.fusion.bytecode.instructions import FreeVariable, Instr, Label
 from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
 from onepass.fusion.bytecode.versions import call, name_of, replace
 from onepass.support.records import dataclass
@@ -69,7 +68,7 @@ def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None)
     copy = rewriter.finish(max(2 * flow.code.co_stacksize + 10, rewriter.stack_size))
     names = {versions.named_by(each): None for each in instructions if each.name in versions.GLOBAL_LOADS}
     changed = [each.arg for each in instructions if each.name in ("STORE_DEREF", "DELETE_DEREF")]
-    nonlocals = frozenset(each.name for each in changed if isinstance(each, FreeVar))
+    nonlocals = frozenset(str(each) for each in changed if isinstance(each, FreeVariable))
     return Rewritten(copy, tuple(names), nonlocals, has_handlers, tuple(rewriter.points.values()))
 
 
@@ -104,7 +103,7 @@ class _Rewriter(Writer):
         ]
         self._instructions, self._place = [each for group in self._simplified for each in group], -1
         """The simplified ones, and the index of the present one among them."""
-        self._names: Instr | None = None
+        self._keywords: Instr | None = None
         self._back_edges = {head: Label() for head in flow.loops}
         self._crossings = {head: Label() for head in entries.loops}
         self._described: dict[Loop, Head] = {}
@@ -118,7 +117,7 @@ class _Rewriter(Writer):
         for place, group in enumerate(self._simplified):
             self.mark(self.labels[place])
             self.at(place)
-            line = (self.location and self.location.lineno) or line
+            line = self.location[0] or line
             site = Site(flow.code.co_filename, line, self._module, flow.code.co_qualname)
             if place in ends and versions.LOOP_ENDS_AT_ITS_HEAD and not site.is_from_numpy:
                 self.extend(_hook_before(self._hooks.settle, 0))
@@ -243,10 +242,10 @@ class _Rewriter(Writer):
                 return [*_hook_before(hooks.delete_attribute, 1, site, argument), instruction]
             case "DELETE_GLOBAL" | "DELETE_NAME":
                 return [*_hook_before(hooks.delete_global, 0, site, argument), instruction]
-            case "STORE_DEREF" if not isinstance(argument, FreeVar):
+            case "STORE_DEREF" if not isinstance(argument, FreeVariable):
                 return [*_hook_before(hooks.set_cell, 1), instruction]
             case "KW_NAMES":
-                self._names = instruction
+                self._keywords = instruction
                 return []
             case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
                 return self._call(instruction, site)
@@ -279,7 +278,11 @@ class _Rewriter(Writer):
             case "BEFORE_WITH":
                 return [*_hook_before(hooks.enter_context, 1, site), instruction]
             case "LOAD_SPECIAL":  # It may push a null, so it is given a manager whose methods are sure to be bound.
-                return [*call(hooks.special_methods, 1, site, f"__{argument.name.lower()}__"), *replace(1), instruction]
+                return [
+                    *call(hooks.special_methods, 1, site, versions.special_method(instruction)),
+                    *replace(1),
+                    instruction,
+                ]
             case "PUSH_EXC_INFO":
                 return [instruction, *_hook_before(hooks.caught, 0)]
             case "WITH_EXCEPT_START":
@@ -305,8 +308,8 @@ class _Rewriter(Writer):
         ]
 
     def _call(self, instruction: Instr, site: Site) -> list[Any]:
-        hooks, slots, names = self._hooks, versions.slots_of(instruction), self._names
-        self._names = None
+        hooks, slots, names = self._hooks, versions.slots_of(instruction), self._keywords
+        self._keywords = None
         following = self._instructions[self._place + 1]
         if instruction.name == "CALL_FUNCTION_EX":
             choice = call(hooks.call_unpacked, slots, site)

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from bytecode import Instr
-
-from onepass.fusion.bytecode.versions import name_of, named_by, operator_of
+from onepass.fusion.bytecode.instructions import Instr
+from onepass.fusion.bytecode.versions import MAKES_A_BOOL, name_of, named_by, operator_of
 
 _VERSION = sys.version_info[:2]
 
@@ -111,7 +110,7 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
             actions = name.lower().split("_")[::2]
             return [_fast(action, each, cells) for action, each in zip(actions, argument, strict=True)]
         case "LOAD_DEREF" | "LOAD_NAME" | "STORE_DEREF" | "STORE_NAME" | "DELETE_FAST" | "DELETE_DEREF" | "DELETE_NAME":
-            return [Step(name.partition("_")[0].lower(), getattr(argument, "name", argument))]
+            return [Step(name.partition("_")[0].lower(), str(argument))]
         case "LOAD_GLOBAL" | "LOAD_ATTR" | "LOAD_METHOD":
             is_callee = name == "LOAD_METHOD" or (isinstance(argument, tuple) and argument[0])
             return [
@@ -121,9 +120,8 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
         case "LOAD_COMMON_CONSTANT":
             return [Step("constant", vars(dis)["_common_constants"][argument])]
         case "COMPARE_OP":
-            comparison = type(argument)(argument & 15) if _VERSION >= (3, 13) else argument
-            compare = Step("binary", operator_of(Instr(name, comparison)))
-            return [compare] if comparison == argument else [compare, Step("truth", True)]
+            compare = Step("binary", operator_of(instruction))
+            return [compare, Step("truth", True)] if argument & MAKES_A_BOOL else [compare]
         case "CALL":
             earlier = before[0 if _VERSION == (3, 11) else -1]
             return [Step("call", (argument, earlier.arg if earlier.name == "KW_NAMES" else ()))]
@@ -142,9 +140,9 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
     return [Step("unknown", name)]
 
 
-def _fast(action: str, variable: Any, cells: Collection[str]) -> Step:
+def _fast(action: str, variable: str, cells: Collection[str]) -> Step:
     """Loading a shared variable in this way gives its cell, for a new function's closure."""
-    name = getattr(variable, "name", variable)
+    name = str(variable)
     if name not in cells:
         return Step(action, name)
     return Step("cell", name) if action == "load" else Step("unknown", "a comprehension with a closure")
@@ -156,7 +154,8 @@ def stack_effect(instruction: Instr, jump: bool) -> int:
         case "PRECALL":
             return 0
         case "CALL":
-            return -1 - instruction.arg  # type: ignore[operator]
+            return -1 - instruction.operand
         case "RETURN_GENERATOR":
             return 1
-    return instruction.stack_effect(jump=jump)
+    opcode = dis.opmap[instruction.name]
+    return dis.stack_effect(opcode, instruction.operand if opcode >= dis.HAVE_ARGUMENT else None, jump=jump)

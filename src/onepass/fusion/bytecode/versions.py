@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bytecode import BinaryOp, Compare, Instr, Label
+from onepass.fusion.bytecode.instructions import Instr, Label
 
 _VERSION = sys.version_info[:2]
 
@@ -85,14 +85,24 @@ _BINARY = {
     "OR": "or",
     "XOR": "xor",
 }
+_BINARY_NAMES = [name.removeprefix("NB_") for name, _ in vars(dis)["_nb_ops"]]
+_COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
+_COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(_VERSION, 5)
+MAKES_A_BOOL = 16 if _VERSION >= (3, 13) else 0
+"""The flag of `COMPARE_OP` for a comparison that is tested at once."""
 
 
 def name_of(instruction: Instr) -> str:
     """The opcode, but for those that stand for several."""
     if instruction.name == "CALL_INTRINSIC_1":
-        return str(instruction.arg.name)  # type: ignore[union-attr]
-    is_subscript = instruction.name == "BINARY_OP" and BinaryOp(instruction.arg).name == "SUBSCR"  # type: ignore[arg-type]
+        return str(vars(dis)["_intrinsic_1_descs"][instruction.arg])
+    is_subscript = instruction.name == "BINARY_OP" and _BINARY_NAMES[instruction.arg] == "SUBSCR"
     return "BINARY_SUBSCR" if is_subscript else instruction.name
+
+
+def special_method(instruction: Instr) -> str:
+    """What a `LOAD_SPECIAL` loads."""
+    return str(vars(dis)["_special_method_names"][instruction.arg])
 
 
 def named_by(instruction: Instr) -> str:
@@ -128,10 +138,10 @@ def operator_of(instruction: Instr) -> Callable[..., Any] | None:
     """The function of `operator` that does what a unary, binary or comparing instruction does."""
     name, argument = name_of(instruction), instruction.arg
     if name == "BINARY_OP":
-        _, in_place, which = BinaryOp(argument).name.rpartition("INPLACE_")  # type: ignore[arg-type]
+        _, in_place, which = _BINARY_NAMES[argument].rpartition("INPLACE_")
         return getattr(operator, f"__{'i' if in_place else ''}{_BINARY[which]}__")  # type: ignore[no-any-return]
     if name == "COMPARE_OP":
-        return getattr(operator, Compare(argument).name.lower())  # type: ignore[arg-type, no-any-return]
+        return _COMPARISONS[argument >> _COMPARISON_SHIFT]
     return _UNARY.get(name)
 
 
@@ -141,15 +151,15 @@ def simplified(instruction: Instr, following: Sequence[Instr]) -> list[Instr]:
     nothing = Instr("LOAD_CONST", NOTHING)
     if name == "PUSH_NULL":  # From 3.15 a loop has a null too, in place of an index.
         return [instruction if any(each.name == "FOR_ITER" for each in following) else nothing]
-    if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple) and argument[0]:
-        return _callee(Instr(name, (False, *argument[1:])), nothing)
+    if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple) and argument[0] & 1:
+        return _callee(Instr(name, (argument[0] - 1, argument[1])), nothing)
     if name == "LOAD_METHOD":
         return _callee(Instr("LOAD_ATTR", argument), nothing)
     if name in ("BINARY_SLICE", "STORE_SLICE"):
-        subscript = Instr("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else Instr("BINARY_SUBSCR")
+        subscript = Instr("BINARY_OP", _BINARY_NAMES.index("SUBSCR")) if _VERSION >= (3, 14) else Instr("BINARY_SUBSCR")
         return [Instr("BUILD_SLICE", 2), subscript if name == "BINARY_SLICE" else Instr("STORE_SUBSCR")]
-    if name == "COMPARE_OP" and (comparison := Compare(argument).name).endswith("_CAST"):  # type: ignore[arg-type]
-        return [Instr(name, Compare[comparison.removesuffix("_CAST")]), Instr("TO_BOOL")]
+    if name == "COMPARE_OP" and argument & MAKES_A_BOOL:
+        return [Instr(name, argument - MAKES_A_BOOL), Instr("TO_BOOL")]
     if "_BORROW" in name:  # With every reference counted, a count of one tells a temporary, as it did before 3.14.
         return [Instr(name.replace("_BORROW", ""), argument)]
     return [] if name == "PRECALL" else [instruction]
@@ -186,9 +196,10 @@ def jump_if_true(label: Label) -> Instr:
 
 def slots_of(instruction: Instr) -> int:
     """How many items a call takes from the stack."""
+    count: int = instruction.arg
     if instruction.name == "CALL_FUNCTION_EX":
-        return 4 if _VERSION >= (3, 14) else 3 + (instruction.arg & 1)  # type: ignore[operator]
-    return 2 + instruction.arg + (instruction.name == "CALL_KW")  # type: ignore[operator]
+        return 4 if _VERSION >= (3, 14) else 3 + (count & 1)
+    return 2 + count + (instruction.name == "CALL_KW")
 
 
 def unpacks_without_keywords(following: Sequence[Instr]) -> bool:
