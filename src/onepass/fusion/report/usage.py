@@ -164,11 +164,11 @@ def _loop_usages(units: Sequence[Any], functions: Sequence[Any], usages: Sequenc
     traced = [*_traced_loops(functions)]
     # Other loops may lie unrolled in a replay, and a function that has left the trace has taken its loops along.
     stays_traced = usages[0].states == {State.TRACED} and not any(replays for _, replays, _ in traced)
-    for site, replays, seconds in traced:
+    for site, replays, taken in traced:
         usage = at(site)
         if replays or (stays_traced and not usage.states):
             usage.states.add(State.REPLAYED if replays else State.TRACED)
-            usage.runs, usage.running, usage.saved = usage.runs + replays, max(usage.running or 0.0, seconds), None
+            usage.runs, usage.running, usage.saved = usage.runs + replays, max(usage.running or 0.0, taken), None
     natives = [each.loop for each in found.values() if each.loop and State.NATIVE in each.states]
     return [
         each
@@ -186,7 +186,8 @@ def _add_untraced(usage: LoopUsage, loop: Loop) -> None:
 
 def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]:
     """Each loop that a trace has entered: how many iterations were replayed, and its time with its inner loops'."""
-    seconds, plays = defaultdict[Site, float](float), Counter[Any]()
+    seconds: dict[Site, float] = defaultdict(float)
+    plays = Counter[Any]()
     for timings in (each.timings for fused in functions for each in list(fused._strategies.values()) if each.timings):
         plays.update(dict(timings.plays))
         for point, taken in list(timings.in_loops.items()):
