@@ -69,6 +69,20 @@ def agree(source):
     return first
 
 
+def test_a_replay_makes_masked_updates_of_a_new_array_in_one_pass(opcodes):
+    def corrected(k):
+        w = k.astype("f4")
+        w[w < 10] *= 2
+        w[w > 30] -= 30
+        return w
+
+    fused, k = op.fuse(corrected), world()["k"]
+    with op.using(backend="jit"):
+        for _ in range(3):
+            assert_same(fused(k), corrected(k))
+    assert {"cast", "multiply", "subtract"} <= opcodes[-1] and "masked_store" not in opcodes[-1]
+
+
 @pytest.fixture
 def opcodes(monkeypatch):
     """Those of each kernel that the test's plans use. Machine code is kept from test to test."""

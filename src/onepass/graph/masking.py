@@ -75,29 +75,22 @@ def on_chosen(bind: Bind) -> Bind:
     return masked
 
 
-def assignment(source: Operand, mask: View, out: View, casting: str, is_private: bool) -> Pointwise:
-    """`np.copyto(out, source, where=mask)`.
-
-    If no other thread can see `out`, the op reads it as a third operand and puts back what is not chosen. That is an
-    ordinary formula, which can be inlined.
-    """
-    plain = elementwise.assignment(source, out, casting)
-    op = predicated(plain, mask, lambda _: _copying)
-    if not is_private:
-        return dataclasses.replace(op, updates=True, is_masked=True, skips=True)
+def assignment(source: Operand, mask: View, out: View, casting: str) -> Pointwise:
+    """`np.copyto(out, source, where=mask)`."""
+    op = predicated(elementwise.assignment(source, out, casting), mask, lambda _: _copying)
 
     def formula(expression: Expression, old: Term, value: Term, chosen: Term) -> Term:
         new = op.formula(expression, value, chosen)
         assert new
         return expression.select(chosen, new, old)
 
-    inputs, strides = (out._replace(buffer=2), *op.inputs), (out.strides_in(out.shape), *op.input_strides)
-    return dataclasses.replace(
-        op, inputs=inputs, input_strides=strides, formula=formula, moved=range(2 * bool(op.moved))
-    )
+    inputs, strides = (out, *op.inputs), (out.strides_in(out.shape), *op.input_strides)
+    moved = range(2 * bool(op.moved))
+    as_select = dataclasses.replace(op, inputs=inputs, input_strides=strides, formula=formula, moved=moved)
+    return dataclasses.replace(op, updates=True, skips=True, as_select=as_select)
 
 
-def _copying(target: Any, value: Any, mask: Any, *_: Any) -> Any:
+def _copying(target: Any, value: Any, mask: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return functools.partial(operator.setitem, target, np.broadcast_to(mask, target.shape), value)
     return functools.partial(np.copyto, target, value, "unsafe", mask.copy())

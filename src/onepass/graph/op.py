@@ -69,8 +69,16 @@ class Pointwise(Op):
     """How many of the first inputs the formula reads by itself, as a gather does its table."""
     moved: range = range(0)
     """The inputs that reach the result unchanged, so that a kernel can take their items as mere bytes."""
-    is_masked: bool = False
-    """Whether its last input chooses the elements that are stored."""
+    as_select: Pointwise | None = None
+    """For a masked store: the op that takes the output as a first input, and puts back the items that are not chosen.
+
+    That is an ordinary formula, which can be inlined. It serves only if no other thread can see the output.
+    """
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether its last input chooses the elements that are stored."""
+        return self.as_select is not None
 
     @property
     def item(self) -> DType:

@@ -55,15 +55,14 @@ def check_apart(target: Array, *operands: Any) -> None:
         raise Refusal("an operand overlaps the array that is written")
 
 
-def masked_assignment(casting: str, is_private: bool, operands: Any, out: View) -> Op:
-    return masking.assignment(operands[0], rules.array(operands[1]), out, casting, is_private)
+def masked_assignment(casting: str, operands: Any, out: View) -> Op:
+    return masking.assignment(operands[0], rules.array(operands[1]), out, casting)
 
 
 def assign_where(trace: Trace, site: Site, target: Array, value: Any, mask: Any, casting: str) -> None:
     check_apart(target, value, mask)
-    is_private = trace.buffers.is_new(target)
-    operands = (stored(trace, site, target, value, casting), array(mask), *[target] * is_private)
-    trace.record(site, masked_assignment, (casting, is_private), operands, target)
+    operands = (stored(trace, site, target, value, casting), array(mask))
+    trace.record(site, masked_assignment, (casting,), operands, target)
 
 
 @captures(np.copyto)

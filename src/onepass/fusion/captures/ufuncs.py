@@ -147,7 +147,7 @@ def _ufunc_where(
     parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
-    trace.resolve(masked_assignment, ("no", False), (out, mask), out)
+    trace.resolve(masked_assignment, ("no",), (out, mask), out)
     may_raise = found.op.signals and trace.modes.raised
     if may_raise and overlaps_in_part(out, operands):
         raise Refusal("an operand overlaps the array that is written")  # On an error NumPy may drop its copy of it.

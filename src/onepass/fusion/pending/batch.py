@@ -11,7 +11,7 @@ from onepass.arrays.headers import Layout
 from onepass.arrays.sites import Site
 from onepass.fusion.pending.operations import Operation
 from onepass.graph import elementwise, indexing
-from onepass.graph.op import Graph, Op, Statement
+from onepass.graph.op import Graph, Op, Pointwise, Statement
 from onepass.ir.problem import View
 
 
@@ -93,7 +93,10 @@ class Batch(NamedTuple):
                 else view
                 for view in operation.op.inputs
             ]
-            statements.append(Statement.of(operation.op, operation.output.view(*output), inputs))
+            op, target = operation.op, operation.output.view(*output)
+            if isinstance(op, Pointwise) and op.as_select and target.buffer >= self.existing:
+                op, inputs = op.as_select, [target, *inputs]
+            statements.append(Statement.of(op, target, inputs))
         temporaries = tuple([layout.view(number) for number, layout in enumerate(self.buffers) if number >= self.kept])
         return Graph(statements, self.kept, temporaries, self.is_strict)
 
