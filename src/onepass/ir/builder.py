@@ -196,7 +196,8 @@ class Expression:
         """
         if not self._predicate or (self._predicate, value) in self._quiet:
             return value
-        bits = (1 << 8 * _word(value.dtype)) - 1 if number(value.dtype).kind in FLOATS else 1
+        # Not a NaN of all ones: AVX-512 makes that anew in each iteration, by an instruction that waits for the last.
+        bits = (1 << 8 * _word(value.dtype) - 1) - 1 if number(value.dtype).kind in FLOATS else 1
         other = self._term(value.dtype, _move("constant", value.dtype)._replace(bits=bits))
         return self.select(self._predicate, value, other)
 

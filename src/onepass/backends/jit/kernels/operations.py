@@ -19,7 +19,8 @@ from onepass.backends.jit.kernels.numbers import (
     sign_bit,
     with_sign,
 )
-from onepass.codegen.values import I64, Value, signed
+from onepass.backends.jit.kernels.transfer import pieces
+from onepass.codegen.values import BIT, I32, I64, Value, join, signed
 from onepass.ir.opcodes import COMPARISONS, FLOATS, INEXACT, MIXED
 from onepass.ir.problem import Number, Refusal
 from onepass.runtime.kernel_abi import BAD_INDEX
@@ -36,6 +37,8 @@ BY_SCALAR = ("left_shift", "right_shift")
 
 
 _NAT = 1 << 63
+_X86_PREDICATES = {operator.eq: 0, operator.lt: 1, operator.le: 2, operator.ne: 4, operator.ge: 13, operator.gt: 14}
+_NO_EXCEPTIONS = 8
 
 
 def emitter(opcode: str, number: Number) -> Emit:
@@ -77,7 +80,9 @@ def _compare(test: Callable[[Value, Value], Value]) -> Emit:
     def emit(numbers: Numbers, number: Number, left: Value, right: Value) -> Value:
         if number.kind not in FLOATS or not numbers.status.watched:
             return test(numbers.read(left, number), numbers.read(right, number))
-        # The hardware's comparisons signal on NaN, and NumPy's do not: keep NaN away from them.
+        # The hardware's comparisons signal on NaN, and NumPy's do not: suppress that, or keep NaN away from them.
+        if numbers.target.vector_bytes == 64 and number.size >= 4 and left.type.size % 64 == 0:
+            return _compare_silently(test, numbers.read(left, number), numbers.read(right, number))
         nans = [is_nan(item, number) for item in (left, right)]
         first, second = (
             numbers.read(nan.select(0, item), number) for nan, item in zip(nans, (left, right), strict=True)
@@ -86,6 +91,15 @@ def _compare(test: Callable[[Value, Value], Value]) -> Emit:
         return outcome | unordered if test is operator.ne else outcome & ~unordered
 
     return emit
+
+
+def _compare_silently(test: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
+    """For floats that fill whole registers of AVX-512."""
+    code, lanes = left.code, 512 // left.type.bits
+    name, mask = f"llvm.x86.avx512.mask.cmp.{'ps' if lanes == 16 else 'pd'}.512", BIT.times(lanes)
+    options = (code.constant(I32, _X86_PREDICATES[test]), code.constant(mask, 1), code.constant(I32, _NO_EXCEPTIONS))
+    pairs = zip(pieces(left, lanes), pieces(right, lanes), strict=True)
+    return join([code.call(name, mask, *pair, *options) for pair in pairs])
 
 
 def _compare_times(test: Callable[[Value, Value], Value]) -> Emit:
