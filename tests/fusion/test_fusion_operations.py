@@ -22,7 +22,7 @@ KEEP_NANS = {"positive", "negative", "absolute", "copysign"}
 
 
 def test_every_row_is_covered():
-    others = {name for name in OPCODES if name.endswith(MIXED) or name.startswith("fast_")}
+    others = {name for name in OPCODES if name.endswith(MIXED) or name.startswith(("fast_", "libm_"))}
     assert set(OPCODES) - set(UFUNCS) == {"byteswap", "fma", *others}
 
 

@@ -8,7 +8,7 @@ import pytest
 from judging import LAYOUTS, assert_same
 
 import onepass as op
-from onepass.graph import product_order
+from onepass.graph import factorisations, product_order
 from onepass.ir.problem import Refusal, View
 
 ARRANGEMENTS = {
@@ -115,8 +115,66 @@ def test_a_stack_does_not_hide_the_errors_of_its_neighbours():
     assert "inv" in names
 
 
-def test_tiny_matrices_stay_with_lapack():
-    assert not check(np.linalg.inv, numbers((500, 3, 3)))
+def test_small_matrices_stay_with_lapack():
+    assert not check(np.linalg.inv, numbers((500, 5, 5)))
+
+
+TINY = {
+    "inv": lambda a, b: np.linalg.inv(a),
+    "solve": lambda a, b: np.linalg.solve(a, b[..., :2]),
+    "solve for a column": lambda a, b: np.linalg.solve(a, b[..., :1]),
+    "solve for one vector": lambda a, b: np.linalg.solve(a, b[-1, 0]),
+    "det": lambda a, b: np.linalg.det(a),
+    "cholesky": lambda a, b: np.linalg.cholesky(np.where(np.eye(a.shape[-1]), 30, a)),
+}
+
+
+@pytest.fixture
+def known_lapack():
+    if factorisations._search(np.linalg._umath_linalg.inv, (4, 4)) is None:
+        assert not check(np.linalg.inv, numbers((500, 4, 4)))
+        pytest.skip("the installed LAPACK rounds in another way")
+
+
+@pytest.mark.parametrize("side", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", TINY)
+def test_tiny_matrices_are_written_out_with_lapacks_bits(name, side, known_lapack):
+    generator, shape = np.random.default_rng(side), (3001, side, side)
+    values = ([0, -0.0, 1, -1, 2, 0.3], [0, -0.0, 1, -1, 1e-170, -1e-170, 1e-310])
+    wide = numbers(shape) * 10.0 ** generator.integers(-4, 1, shape)
+    a, b = (np.concatenate([*[generator.choice(each, shape) for each in values], wide]) for _ in range(2))
+    is_regular = np.linalg.svd(a, compute_uv=False)[:, -1] > 1e-9
+    result, names = run(TINY[name], a[is_regular], b[is_regular])
+    assert name.split()[0] in names
+    assert result.tobytes() == TINY[name](a[is_regular], b[is_regular]).tobytes()
+
+
+@pytest.mark.parametrize("layout", ["transposed", "rolled", "backward", "c"])
+def test_tiny_matrices_in_any_layout_and_in_single_precision(layout, known_lapack):
+    a = ARRANGEMENTS[layout](numbers((20, 9, 2, 2), "f4" if layout == "c" else "f8"))
+    assert {"inv", "solve"} <= check(lambda a: np.linalg.solve(a[0], np.linalg.inv(a * 2) + 1), a, calls=3)
+
+
+@pytest.mark.parametrize("odd", [0, np.nan, np.inf, 1e-310, 1e308, -1e200])
+@pytest.mark.parametrize("name", TINY)
+def test_an_odd_item_in_a_tiny_matrix_has_numpys_outcome(name, odd):
+    def outcome(function, *arguments):
+        with warnings.catch_warnings(record=True, action="always") as log, np.errstate(all="warn"):
+            try:
+                result = function(*arguments)
+            except np.linalg.LinAlgError as error:
+                result = np.str_(error)
+        return result, {str(each.message) for each in log}
+
+    fused = op.fuse(TINY[name])
+    for place in np.ndindex(2, 3, 3):
+        arguments = np.tile(np.eye(3) * 2, (2, 200, 1, 1))
+        arguments[place[0], -1, *place[1:]] = odd
+        with op.using(backend="jit"):
+            result, warned = outcome(fused, *arguments)
+        expected, expected_warnings = outcome(TINY[name], *arguments)
+        assert_same(result, expected, computed=True)
+        assert warned == expected_warnings
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -112,15 +112,10 @@ def unrolled(
             factors.append(view.permuted(range(kept))._replace(offset=view.offset + offset))
 
     def formula(expression: Expression, *terms: Term) -> Term:
-        total = expression.constant(summing.start, dtype)
-        for first in range(0, len(terms), count):
-            converted = [expression.cast(term, dtype) for term in terms[first : first + count]]
-            if summing.is_fused:
-                total = expression.apply("fma", *converted, total)
-            else:
-                product = functools.reduce(functools.partial(expression.apply, "multiply"), converted)
-                total = expression.apply("add", total, product)
-        return expression.apply("add", total, expression.constant(0, dtype)) if summing.adds_zero else total
+        converted = [expression.cast(term, dtype) for term in terms]
+        products = [converted[first : first + count] for first in range(0, len(terms), count)]
+        total: Term = summing.total(expression, products, dtype)
+        return total
 
     result = new_array(dtype, shape[:kept], order)
     return pointwise(name, formula, factors, result, assigning(compute), cost=len(factors), signals=dtype.kind == "f")

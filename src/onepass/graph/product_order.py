@@ -10,8 +10,8 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,27 @@ class Summing(NamedTuple):
     adds_zero: bool = False
     """Whether the sum is added to a result of zeros at the end. This and the sign of `start` decide a zero's sign."""
 
+    def total(self, arithmetic: Any, products: Iterable[Sequence[Any]], dtype: DType) -> Any:
+        """The sum, given each product's factors. `arithmetic` is an `Expression`, or `OnArrays`."""
+        total = arithmetic.constant(self.start, dtype)
+        for factors in products:
+            if self.is_fused:
+                total = arithmetic.apply("fma", *factors, total)
+            else:
+                product = functools.reduce(functools.partial(arithmetic.apply, "multiply"), factors)
+                total = arithmetic.apply("add", total, product)
+        return arithmetic.apply("add", total, arithmetic.constant(0, dtype)) if self.adds_zero else total
+
+
+class OnArrays:
+    """Stands in for an `Expression`, and computes at once on arrays what its kernel would."""
+
+    def constant(self, value: object, dtype: DType) -> Any:
+        return np.array(value, dtype)
+
+    def apply(self, opcode: str, *arguments: Any) -> Any:
+        return _fma(*arguments) if opcode == "fma" else getattr(np, opcode)(*arguments)
+
 
 _CANDIDATES = [Summing(is_fused, *zeros) for is_fused in (True, False) for zeros in ((0.0,), (-0.0,), (0.0, True))]
 
@@ -59,28 +80,27 @@ def _search(a: View, b: View) -> Summing | None:
     b = b if len(b.shape) == 2 else b.splice(1, 0, 1)
     candidates = _CANDIDATES
     with np.errstate(all="ignore"):
-        for are_whole, values in _samples(a, b):
+        for values in _samples(a, b):
             x, y = map(_laid_out, (a, b), values)
             # For a matrix times its own transpose, NumPy calls another routine.
             for right in (y, x.mT) if (a.shape, a.strides) == (b.shape[::-1], b.strides[::-1]) else (y,):
                 result = x @ right
-                candidates = [each for each in candidates if _are_same(_product(each, x, right, are_whole), result)]
+                candidates = [each for each in candidates if _are_same(_product(each, x, right), result)]
     return candidates[0] if candidates else None
 
 
-def _samples(a: View, b: View) -> Iterator[tuple[bool, list[NDArray[np.generic]]]]:
+def _samples(a: View, b: View) -> Iterator[list[NDArray[np.generic]]]:
     """Stacks of whole numbers whose products have to be rounded, and then of zeros, infinities and tiny numbers."""
     generator, limits = random.Random(0), np.finfo(a.dtype)
 
     def noise(*shape: int) -> NDArray[np.int32]:
         return np.frombuffer(generator.randbytes(4 * math.prod(shape)), np.int32).reshape(shape)
 
-    bits = limits.nmant // 2 + 3  # Sums of their products still fit an int64.
-    yield True, [noise(_RANDOM_SAMPLES, *view.shape) >> 31 - bits for view in (a, b)]
+    yield [noise(_RANDOM_SAMPLES, *view.shape) for view in (a, b)]
     mixed = [0.0, -0.0, limits.tiny, -limits.tiny]
     pairs = np.array(list(itertools.product([mixed, *[[each] * 4 for each in (*mixed, np.inf)]], repeat=2)))
     rows = np.arange(len(pairs)).repeat(_SPECIAL_SAMPLES)[:, None, None]
-    yield False, [pairs[rows, side, noise(len(rows), *view.shape) % 4] for side, view in enumerate((a, b))]
+    yield [pairs[rows, side, noise(len(rows), *view.shape) % 4] for side, view in enumerate((a, b))]
 
 
 def _laid_out(view: View, values: NDArray[np.generic]) -> Floats:
@@ -91,18 +111,33 @@ def _laid_out(view: View, values: NDArray[np.generic]) -> Floats:
     return stack
 
 
-def _product(summing: Summing, a: Floats, b: Floats, are_whole: bool) -> Floats:
-    dtype: DType = a.dtype
-    total = np.full((*a.shape[:-1], b.shape[-1]), summing.start, dtype)
-    for term in range(a.shape[-1]):
-        x, y = a[:, :, term, None], b[:, None, term]
-        if not summing.is_fused:
-            total = total + x * y
-        elif are_whole:  # Integers add exactly, and the conversion rounds once.
-            total = (total.astype(np.int64) + x.astype(np.int64) * y.astype(np.int64)).astype(dtype)
-        else:  # Added to a zero, a product that underflows keeps its own sign.
-            total = np.where((total == 0) & (x != 0) & (y != 0), x * y, total + x * y)
-    return total + 0 if summing.adds_zero else total
+def _product(summing: Summing, a: Floats, b: Floats) -> Any:
+    return summing.total(OnArrays(), [(a[:, :, term, None], b[:, None, term]) for term in range(a.shape[-1])], a.dtype)
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` in one rounding, by Boldo and Melquiond's method: the errors are added up and rounded to odd."""
+    product, (a_high, a_low), (b_high, b_low) = a * b, _split(a), _split(b)
+    total, error = _two_sum(product, c)
+    rest, lost = _two_sum(error, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
+    is_even = rest.view(f"i{rest.itemsize}") & 1 == 0
+    rest = np.where(is_even & (lost != 0), np.nextafter(rest, lost * np.inf), rest)
+    result = np.where((rest == 0) | np.isnan(rest), total, total + rest)
+    return np.where((c == 0) & (a != 0) & (b != 0), product, result)  # A product that underflows keeps its sign.
+
+
+def _split(value: Any) -> tuple[Any, Any]:
+    """Two halves whose products with others are exact."""
+    scaled = value * (2.0 ** (np.finfo(value.dtype).nmant // 2 + 1) + 1)
+    high = scaled - (scaled - value)
+    return high, value - high
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and its error."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
 
 
 def _are_same(first: Floats, second: Floats) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from onepass.graph import rules, ufunc_loops
 from onepass.graph.op import Routine, assigning, new_array
 from onepass.ir.passes import LoopCall, Phases, Temporary
-from onepass.ir.problem import DType, Refusal, View
+from onepass.ir.problem import DType, Refusal, Shape, View
 
 FEWEST_MATRICES = 32
 _MOST_ITEMS = 1024
@@ -28,7 +28,7 @@ The benchmark of stacks sets these. A product with a vector takes no lock, unles
 _COST = 32
 
 
-class _Core(NamedTuple):
+class Core(NamedTuple):
     """An operand's core dimensions, by their names in the signature."""
 
     names: tuple[str, ...]
@@ -48,23 +48,60 @@ class _Core(NamedTuple):
         strides = iter(matrix.strides_in(matrix.shape))
         return [next(strides) if name in self.present else 0 for name in self.names]
 
+    def items(self, view: View) -> list[list[View]]:
+        """Each item of every matrix, by row and column. A vector is one column."""
+        matrix, first = self.matrix(view), self.stack(view)
+        (rows, columns), (down, across) = (*matrix.shape, 1, 1)[:2], (*matrix.strides, 0, 0)[:2]
+        starts = [view.offset + row * down for row in range(rows)]
+        return [[first._replace(offset=start + column * across) for column in range(columns)] for start in starts]
+
+
+class Stack(NamedTuple):
+    """A call of a generalised ufunc, resolved as NumPy resolves it."""
+
+    inputs: tuple[View, ...]
+    cores: list[Core]
+    """For each input, and then for the result. So are the `dtypes`."""
+    dtypes: tuple[DType, ...]
+    extents: dict[str, int]
+    outer: Shape
+    order: Sequence[int]
+    """The `outer` axes, outermost first."""
+
+    @classmethod
+    def of(cls, ufunc: np.ufunc, inputs: Sequence[View]) -> Stack:
+        if ufunc.nout != 1:
+            raise Refusal("no kernel has several results")
+        cores = _cores(ufunc, inputs)
+        stacks = list(map(Core.stack, cores, inputs))
+        outer = rules.broadcast(view.shape for view in stacks)
+        if math.prod(outer) < FEWEST_MATRICES:
+            raise Refusal("no kernel has it, but for a long stack of small matrices")
+        dtypes = ufunc.resolve_dtypes((*[view.dtype for view in inputs], None))
+        if any(view.dtype != dtype for view, dtype in zip(inputs, dtypes, strict=False)):
+            raise Refusal("NumPy would convert an operand")
+        ufunc_loops.required(ufunc, dtypes)
+        return cls(tuple(inputs), cores, dtypes, _extents(cores, inputs), outer, rules.iterator_order(outer, stacks))
+
+    def routine(self, compute: Callable[..., Any], lower: Callable[..., Phases], **traits: Any) -> Routine:
+        shape = (*self.outer, *[self.extents[name] for name in self.cores[-1].present])
+        return Routine(
+            name=compute.__name__,
+            inputs=self.inputs,
+            result=new_array(self.dtypes[-1], shape, (*self.order, *range(len(self.outer), len(shape)))),
+            bind=assigning(compute),
+            cost=_COST,
+            needs_alignment=True,
+            lower=lower,
+            **traits,
+        )
+
 
 def generalised(
     ufunc: np.ufunc, inputs: Sequence[View], compute: Callable[..., Any], fails_if_invalid: bool = False
 ) -> Routine:
     """`compute` is the call that NumPy is given instead. If it `fails_if_invalid`, it reports no other error."""
-    if ufunc.nout != 1:
-        raise Refusal("no kernel has several results")
-    cores = _cores(ufunc, inputs)
-    stacks = list(map(_Core.stack, cores, inputs))
-    outer = rules.broadcast(view.shape for view in stacks)
-    if math.prod(outer) < FEWEST_MATRICES:
-        raise Refusal("no kernel has it, but for a long stack of small matrices")
-    dtypes = ufunc.resolve_dtypes((*[view.dtype for view in inputs], None))
-    if any(view.dtype != dtype for view, dtype in zip(inputs, dtypes, strict=False)):
-        raise Refusal("NumPy would convert an operand")
-    ufunc_loops.required(ufunc, dtypes)
-    extents, order = _extents(cores, inputs), rules.iterator_order(outer, stacks)
+    _, cores, dtypes, extents, outer, order = stack = Stack.of(ufunc, inputs)
     most_threads = _most_threads(ufunc, list(extents.values()), dtypes[0])
 
     def lower(output: View, sources: Sequence[View], temporary: Temporary) -> Phases:
@@ -76,32 +113,21 @@ def generalised(
         strides = tuple([stride for core, view in operands for stride in core.strides(view)])
         return [(LoopCall(loop, shape, accesses, tuple(extents.values()), strides, fails_if_invalid, most_threads),)]
 
-    shape = (*outer, *[extents[name] for name in cores[-1].present])
-    return Routine(
-        name=compute.__name__,
-        inputs=tuple(inputs),
-        result=new_array(dtypes[-1], shape, (*order, *range(len(outer), len(shape)))),
-        bind=assigning(compute),
-        cost=_COST,
-        signals=not fails_if_invalid,
-        may_fail=fails_if_invalid,
-        needs_alignment=True,
-        lower=lower,
-    )
+    return stack.routine(compute, lower, signals=not fails_if_invalid, may_fail=fails_if_invalid)
 
 
-def _cores(ufunc: np.ufunc, inputs: Sequence[View]) -> list[_Core]:
+def _cores(ufunc: np.ufunc, inputs: Sequence[View]) -> list[Core]:
     """For each input, and then for the result."""
     names = [tuple(re.findall(r"\w+\??", each)) for each in re.findall(r"\((.*?)\)", ufunc.signature or "")]
     lacking = [own for own, view in zip(names, inputs, strict=False) if len(view.shape) < len(own)]
     absent = {name for own in lacking for name in own if name.endswith("?")}
-    cores = [_Core(own, tuple([name for name in own if name not in absent])) for own in names]
+    cores = [Core(own, tuple([name for name in own if name not in absent])) for own in names]
     if any(len(view.shape) < len(core.present) for core, view in zip(cores, inputs, strict=False)):
         raise Refusal("an operand has too few axes")
     return cores
 
 
-def _extents(cores: Sequence[_Core], inputs: Sequence[View]) -> dict[str, int]:
+def _extents(cores: Sequence[Core], inputs: Sequence[View]) -> dict[str, int]:
     """The length of each core dimension, in the order of the signature."""
     given: dict[str, int] = {}
     for core, view in zip(cores, inputs, strict=False):

@@ -42,6 +42,8 @@ OPCODES: dict[str, Opcode] = {
     "subtract": Opcode(_REALS + "m", signals=FLOATS, fails="m"),
     "multiply": Opcode(_ALL, signals=FLOATS),
     "fma": Opcode("f", signals="f"),  # NumPy has no such ufunc, but BLAS multiplies matrices with it.
+    # The C library's, which `np.linalg.det` calls. NumPy's ufuncs may have other bits.
+    **dict.fromkeys(("libm_exp", "libm_log"), Opcode("f", signals="f", cost=64)),
     "divide": Opcode(FLOATS, signals=FLOATS, cost=4),
     "floor_divide": Opcode("iuf", signals="iuf", cost=24),
     "remainder": Opcode("iuf", signals="iuf", cost=16),

@@ -16,7 +16,7 @@ from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import CAPTURES, captures, integer, integers, silenced, views
 from onepass.fusion.pending.operations import Rule
 from onepass.fusion.trace.state import Trace
-from onepass.graph import contractions, stacks
+from onepass.graph import contractions, factorisations, stacks
 from onepass.graph.op import Op, Operand
 from onepass.ir.problem import Refusal, View
 
@@ -48,6 +48,8 @@ def generalised(
 
 def _decomposition(function: Any, gufunc: np.ufunc, operands: Sequence[Operand], out: None) -> Op:
     """All but `det` raise `LinAlgError` for the invalid flag, and ignore the other flags."""
+    with contextlib.suppress(Refusal):
+        return factorisations.routine(gufunc, views(operands), function)
     return stacks.generalised(gufunc, views(operands), function, fails_if_invalid=gufunc is not _umath_linalg.det)
 
 
@@ -65,7 +67,9 @@ def _linear_algebra(function: Any, gufunc: np.ufunc, trace: Trace, site: Site, /
         trace.resolve(_as_doubles, (function, gufunc), operands)
     convert = functools.partial(CAPTURES[np.ndarray.astype], trace, site)
     wide = [convert(each, np.float64) if each.dtype.char == "f" else each for each in operands]
-    result = trace.record(site, _decomposition, (function, gufunc), wide)
+    signals = trace.resolve(_decomposition, (function, gufunc), wide).op.signals
+    with silenced(trace) if signals and function is not np.linalg.det else contextlib.nullcontext():
+        result = trace.record(site, _decomposition, (function, gufunc), wide)
     return convert(result, np.float32) if codes == {"f"} else result
 
 

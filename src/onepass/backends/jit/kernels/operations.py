@@ -37,7 +37,7 @@ BY_SCALAR = ("left_shift", "right_shift")
 
 
 _NAT = 1 << 63
-_X86_PREDICATES = {operator.eq: 0, operator.lt: 1, operator.le: 2, operator.ne: 4, operator.ge: 13, operator.gt: 14}
+_X86_PREDICATES = {"eq": 0, "lt": 1, "le": 2, "ne": 4, "ge": 13, "gt": 14}
 _NO_EXCEPTIONS = 8
 
 
@@ -97,7 +97,8 @@ def _compare_silently(test: Callable[[Value, Value], Value], left: Value, right:
     """For floats that fill whole registers of AVX-512."""
     code, lanes = left.code, 512 // left.type.bits
     name, mask = f"llvm.x86.avx512.mask.cmp.{'ps' if lanes == 16 else 'pd'}.512", BIT.times(lanes)
-    options = (code.constant(I32, _X86_PREDICATES[test]), code.constant(mask, 1), code.constant(I32, _NO_EXCEPTIONS))
+    predicate = code.constant(I32, _X86_PREDICATES[test.__name__])
+    options = (predicate, code.constant(mask, 1), code.constant(I32, _NO_EXCEPTIONS))
     pairs = zip(pieces(left, lanes), pieces(right, lanes), strict=True)
     return join([code.call(name, mask, *pair, *options) for pair in pairs])
 
@@ -204,6 +205,8 @@ OPERATIONS: dict[str, Emitters] = {
     "subtract": {"iufB": _formula(operator.sub), "m": _on_times(operator.sub)},
     "multiply": {"b": _AND, "iufB": _formula(operator.mul)},
     "fma": {"f": _routine(_fma)},
+    "libm_exp": {"f": _formula(lambda x: x.intrinsic("exp"))},
+    "libm_log": {"f": _formula(lambda x: x.intrinsic("log"))},
     "divide": {"fB": _formula(operator.truediv)},
     "floor_divide": {"iu": _routine(division.integer_quotient), "f": _routine(division.float_quotient)},
     "remainder": {"iu": _routine(division.integer_remainder), "f": _routine(division.float_remainder)},
