@@ -1,7 +1,9 @@
 """What the pickles in tests/project/pickles hold.
 
-They were written by release 0.1.0, and must never be written again by a later one. To add another version of Python,
-run this in tests/helpers with that release and cloudpickle installed:  python - ../project/pickles < pickled.py
+Each folder was written by the commit that it is named after, and must never be written again by a later one. To add a
+release or a version of Python, run this in tests/helpers with that release and cloudpickle installed:
+
+    python - ../project/pickles/COMMIT < pickled.py
 """
 
 import pickle
@@ -55,6 +57,19 @@ def functions(module):
     }
 
 
+def later_things(module):
+    """What the first release did not have."""
+    return {
+        "inexact": op.fuse(module.undecorated, exact=False),
+        "sum": op.sum,
+        "exp": op.exp,
+        "a ufunc's method": op.add.reduce,
+        "settings": op.config(),
+        "cache counters": op.cache_info(),
+        "pool counters": op.pool_info(),
+    }
+
+
 def write(folder):
     import cloudpickle
     import pickled
@@ -67,6 +82,7 @@ def write(folder):
     arrays = {"np": mx.np.array([[1, 2], [3, 4]]), "nd": mx.nd.array([1, 2], dtype="int32")}
     public = {name: getattr(op, name) for name in op.__all__}
     groups = {"public": public, "mx": arrays, "module": functions(pickled), "script": functions(main)}
+    groups["later"] = later_things(pickled)
     dump("names.pickle", pickle.dumps, groups)
     dump(CODE_FILE, cloudpickle.dumps, {"script": functions(main) | {"closure": closure(SCALE)}})
 
