@@ -1,6 +1,6 @@
 # The tests on each Python, with the oldest and the newest NumPy and llvmlite, and with those that Numba asks for.
 # One cell: `make matrix PYTHONS=python3.13 VERSIONS=oldest`. GROUP=core leaves out tests/interop and tests/project, and their gigabytes.
-PYTHONS ?= python3.11 python3.13 python3.14 python3.15
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.15
 VERSIONS ?= oldest newest numba
 GROUP ?= test
 
