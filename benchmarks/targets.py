@@ -128,6 +128,8 @@ def loop_targets(name, peer, rows):
 def whole_program_targets(rows):
     yield Target("P: the worst first run with an empty cache", worst(rows, "empty-cache", NUMPY), "≥", 0.8)
     yield Target("P: the worst first run with a filled cache", worst(rows, "filled-cache", NUMPY), "≥", 0.93)
+    as_script = [row.speed_up("filled-cache", ["script"]) for row in rows]
+    yield Target("P: the worst first run as a script, over the decorator's time", summary(max, as_script), "≤", 1.25)
 
 
 TARGETS = {

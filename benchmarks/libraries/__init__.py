@@ -76,6 +76,7 @@ COLUMNS = {
     "numpy": Column("numpy:same_call", "peer", EVERY_LIST),
     "onepass": Column("onepass:default", "ours", EVERY_LIST, is_exact=True),
     "inexact": Column("onepass:inexact", "ours", "E"),
+    "script": Column("onepass:default", "ours", "P", is_exact=True),
     "baseline": Column("onepass:default", "yardstick", EVERY_LIST, is_exact=True),
     "numpy-indexing": Column("numpy:indexing", "peer", "C"),
     "torch": Column("torch:eager", "peer", "A C D E F"),

@@ -18,10 +18,19 @@ from benchmarks.programs import PROGRAMS
 from benchmarks.worker import serve
 
 
+def as_a_script(program):
+    """With no decorator, as under `python -m onepass`."""
+    from onepass import scripts
+
+    space = {"__name__": "__main__", "__builtins__": __builtins__, "main": program.main}
+    scripts.run(compile("results = main()", "script.py", "exec"), space, "script.py")
+    return space.pop("results")
+
+
 class WholeProgramWorker:
     def start(self, name):
-        self.is_fused = name != "numpy"
-        if not self.is_fused:
+        self.name = name
+        if name == "numpy":
             return np.__version__
         source = Path(importlib.util.find_spec("onepass").origin)
         # pip does this when it installs a package, but not for a checkout.
@@ -33,14 +42,14 @@ class WholeProgramWorker:
         module, decorated = PROGRAMS[name]
         program = importlib.import_module(f"benchmarks.programs.{module}")
         start = perf_counter()
-        if is_first and self.is_fused:
+        if is_first and self.name not in ("numpy", "script"):
             import onepass
 
             for path in decorated.split():
                 owner, _, attribute = path.rpartition(".")
                 owner = operator.attrgetter(owner)(program) if owner else program
                 setattr(owner, attribute, onepass.fuse(getattr(owner, attribute)))
-        results = program.main()
+        results = as_a_script(program) if self.name == "script" else program.main()
         seconds = perf_counter() - start
         # Unlike `getrusage`, this leaves out the parent's memory from before the `exec`.
         peak = int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
