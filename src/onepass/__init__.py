@@ -1,14 +1,14 @@
 """Runs NumPy code, loops included, at the speed of the memory system and with NumPy's results bit for bit."""
 
+import atexit as _atexit
 import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-import numpy as _numpy
-
-from onepass.interop import thread_limits as _thread_limits
+# Nothing here imports NumPy: under `python -m onepass` the script does that, after it has set the environment.
 from onepass.support import interrupts as _interrupts
 from onepass.support import locks as _locks
+from onepass.support import thread_limits as _thread_limits
 
 __version__ = "0.1.0"
 
@@ -73,12 +73,14 @@ else:
         "ops.splitting": "array_split dsplit hsplit split vsplit",
     }
     _MODULES = {name: f"{__name__}.{module}" for module, names in _NAMES.items() for name in names.split()}
+    _numpys_names = {}  # They stand in for ours in a `__del__` at exit, which can import nothing.
+    _atexit.register(lambda: _numpys_names.update(getattr(_sys.modules.get("numpy"), "__dict__", ())))
 
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if _sys.is_finalizing() and name in vars(_numpy):  # A `__del__` at exit can import nothing.
-            return vars(_numpy)[name]
+        if _sys.is_finalizing() and name in _numpys_names:
+            return _numpys_names[name]
         # An operator brings every other name, which by then costs little, so that this function can go: CPython
         # takes 30 ns longer to read any attribute of a module that has one.
         is_operator = ".ops." in _MODULES[name]

@@ -32,6 +32,26 @@ def helper(x):
 for _ in range(3):
     helper(np.ones(1 << 19))
 """
+PREAMBLE = '''
+"""The docstring."""
+from __future__ import annotations
+import os, sys
+for name in ("OMP", "OPENBLAS"):
+    os.environ[f"{name}_NUM_THREADS"] = "1"
+import numpy as np, threadpoolctl
+"Not the docstring."
+def function(x: unknown): pass
+print(__doc__, function.__annotations__, sorted(globals()))
+print([each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"])
+print(__import__("onepass").config().threads)
+'''
+CHAINED = """
+import numpy as np
+try:
+    np.ones(1 << 19) + np.ones(3)
+except ValueError as error:
+    raise KeyError from error
+"""
 
 
 @pytest.mark.parametrize(
@@ -43,8 +63,11 @@ for _ in range(3):
         "raise KeyboardInterrupt",
         "x = (",
         "# coding: latin-1\nprint(1)",
+        PREAMBLE,
+        CHAINED,
+        f"import sys\nx = 1\nprint({' + '.join('x' * 1200)})",
     ],
-    ids=["surroundings", "error", "status", "interrupt", "syntax", "encoding"],
+    ids=["surroundings", "error", "status", "interrupt", "syntax", "encoding", "preamble", "cause", "long formula"],
 )
 def test_a_script_runs_as_under_python(source, tmp_path):
     (tmp_path / "beside.py").write_text("VALUE = 3")
@@ -56,10 +79,26 @@ def test_a_script_runs_as_under_python(source, tmp_path):
     assert (fused.returncode, fused.stdout, fused.stderr) == (plain.returncode, plain.stdout, plain.stderr)
 
 
-@pytest.mark.parametrize(("arguments", "message"), [((), "usage:"), (("missing.py",), "can't open file")])
-def test_a_bad_command_line(arguments, message):
+@pytest.mark.parametrize("name", ["package", "package.__main__"])
+def test_a_module_runs_as_under_python(name, tmp_path):
+    (package := tmp_path / "package").mkdir()
+    (package / "__init__.py").write_text("import sys; VALUE = [*sys.argv]")
+    shown = "VALUE, sys.argv, sys.path[0], __file__, __spec__.name, __package__, sorted(globals())"
+    (package / "__main__.py").write_text(f"import sys\nfrom . import VALUE\nprint({shown})\nsys.exit(3)")
+    plain, fused = (
+        subprocess.run([sys.executable, *way, "-m", name, "-h"], capture_output=True, text=True, cwd=tmp_path)
+        for way in ((), ("-m", "onepass"))
+    )
+    assert (fused.returncode, fused.stdout, fused.stderr) == (3, plain.stdout, "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [((), 2, "usage:"), (("missing.py",), 2, "can't open file"), (("-m", "missing"), 1, "No module named missing")],
+)
+def test_a_bad_command_line(arguments, status, message):
     done = subprocess.run([sys.executable, "-m", "onepass", *arguments], capture_output=True, text=True)
-    assert done.returncode == 2 and message in done.stderr
+    assert done.returncode == status and message in done.stderr
 
 
 LOOP = """
@@ -82,13 +121,15 @@ def test_a_loop_at_module_level_is_native(tmp_path):
 
 def test_the_cell_magic(tmp_path):
     program = f"""
+import traceback
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 shell = InteractiveShell.instance(config=Config(HistoryManager=dict(enabled=False)), ipython_dir={str(tmp_path)!r})
 shell.run_cell("import onepass as op")
 assert shell.run_cell("%%fuse" + {LOOP!r} + "total + 1").result == 99900001
 assert shell.user_ns["i"] == 199_999 and "native" in shell.run_cell("op.report()").result
-assert type(shell.run_cell("%%fuse\\n1 / 0").error_in_exec) is ZeroDivisionError
+error = shell.run_cell("%%fuse\\n1 / 0").error_in_exec
+assert type(error) is ZeroDivisionError and "strategy" not in str(traceback.extract_tb(error.__traceback__))
 print("done")
 """
     assert run_python(program).endswith("done")

@@ -61,12 +61,16 @@ def _default_threads() -> int:
     return min(hardware.cpus(), (outermost.isdecimal() and int(outermost)) or MOST_THREADS, MOST_THREADS)
 
 
+def threads_from_environment() -> Any:
+    return _from_environment("threads", _default_threads())
+
+
 MAX_ISA = os.environ.get("ONEPASS_MAX_ISA", "").strip().lower()
 if MAX_ISA and MAX_ISA not in ISA_FEATURES:
     raise ValueError(f"ONEPASS_MAX_ISA must be one of {', '.join(ISA_FEATURES)}, not {MAX_ISA!r}")
 
 defaults = Defaults(
-    threads=_from_environment("threads", _default_threads()),
+    threads=threads_from_environment(),
     backend=_from_environment("backend", "auto"),
     cache_size=_from_environment("cache_size", 1024),
     pool_bytes=_from_environment("pool_bytes", min(hardware.memory() // 8, 4 << 30)),

@@ -62,7 +62,8 @@ def is_about_size(reason: str) -> bool:
 
 
 def place(site: Site) -> str:
-    return f"{os.path.basename(site.file)}:{site.line}"
+    file = re.sub(r"<ipython-input-(\d+)-\w+>", r"In[\1]", os.path.basename(site.file))
+    return f"{file}:{site.line}"
 
 
 def count(number: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -25,10 +26,11 @@ def install(version: str) -> None:
 def _register(threadpoolctl: Any, version: str) -> None:
     if not hasattr(threadpoolctl, "register"):
         return  # Releases before 3.2 cannot be extended.
+    importlib.import_module("numpy")
 
     class Controller(threadpoolctl.LibController):  # type: ignore[misc]
         user_api = internal_api = "onepass"
-        # It finds thread pools by their shared libraries. onepass has none, so it names one that is always loaded.
+        # It finds thread pools by their shared libraries. onepass has none, so it names NumPy's.
         filename_prefixes = ("_multiarray_umath",)
 
         def get_num_threads(self) -> int:
