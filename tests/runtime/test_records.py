@@ -1,7 +1,9 @@
-"""Our `dataclass` behaves as the standard one does."""
+"""Our `dataclass` and `NamedTuple` behave as the standard ones do."""
 
+import copy
 import dataclasses
 import pickle
+import typing
 
 import pytest
 
@@ -40,5 +42,29 @@ def test_it_agrees_with_the_standard_one(dataclass, slots):
 
 
 def test_a_frozen_record_can_be_pickled():
-    event = profiling.Event("add", "jit", "", 1.0, 8, 0.0, 1)
+    event = profiling.Event("add", "jit", "", 1.0, 8, 0.0, 1, (profiling.Part(*[None] * len(profiling.Part._fields)),))
     assert pickle.loads(pickle.dumps(event)) == event
+
+
+@pytest.mark.parametrize("base", [typing.NamedTuple, records.NamedTuple])
+def test_a_named_tuple_agrees_with_the_standard_one(base):
+    class Pair(base):
+        first: int
+        second: str = "b"
+
+        @property
+        def doubled(self):
+            return 2 * self.first
+
+    pair = Pair(1)
+    assert pair == (1, "b") == Pair(second="b", first=1) == Pair._make([1, "b"]) == copy.copy(pair)
+    assert (pair.doubled, pair.second, Pair._fields, Pair.__match_args__) == (2, "b", *[("first", "second")] * 2)
+    assert repr(pair._replace(second="c")) == "Pair(first=1, second='c')" and pair._asdict()["first"] == 1
+    for wrong in (Pair, lambda: pair._replace(third=3), lambda: Pair._make([1, 2, 3]), lambda: setattr(pair, "x", 0)):
+        with pytest.raises((TypeError, ValueError, AttributeError)):
+            wrong()
+    with pytest.raises(TypeError):
+
+        class Misordered(base):
+            first: int = 1
+            second: int

@@ -8,7 +8,9 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from onepass.support.records import NamedTuple
 
 
 class Site(NamedTuple):

@@ -9,7 +9,9 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from onepass.support.records import NamedTuple
 
 
 class Type(NamedTuple):

@@ -6,7 +6,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from onepass import backends
 from onepass.ir.problem import REFUSALS, Problem
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, settings
-from onepass.support.records import dataclass
+from onepass.support.records import NamedTuple, dataclass
 
 MOST_BYTES = 256 << 20
 """The tables of all primitives. It binds only when calls have tens of thousands of pieces."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from onepass.dispatch.policy import WORTH_OF_A_CALL, is_worth_planning
 from onepass.fusion import compiling
@@ -12,6 +12,7 @@ from onepass.ir.problem import Refusal
 from onepass.policy.ledger import Ledger
 from onepass.support import interrupts, locks, profiling
 from onepass.support.frames import uncounted
+from onepass.support.records import NamedTuple
 
 if TYPE_CHECKING:
     from onepass.fusion.replay.compiler import Replay

@@ -12,7 +12,7 @@ import math
 import random
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from onepass.graph.product_order import Floats, Summing
 from onepass.ir.builder import BOOL, Expression
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import DType, Refusal, View
+from onepass.support.records import NamedTuple
 
 _LONGEST_SIDE = 4
 """For longer rows BLAS sums in vectors, whose order differs between CPUs."""

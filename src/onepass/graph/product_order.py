@@ -11,13 +11,14 @@ import itertools
 import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass.graph import rules
 from onepass.ir.problem import DType, Refusal, View
+from onepass.support.records import NamedTuple
 
 LONGEST_SIDE = 8
 _MOST_BYTES = 4096

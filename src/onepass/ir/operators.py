@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass.ir.problem import DType, Problem, View
+from onepass.support.records import NamedTuple
 
 
 class Role(enum.IntEnum):

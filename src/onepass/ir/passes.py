@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from onepass.ir.problem import Access, AccessRole, DType, Formula, Number, Region, Shape, View
+from onepass.support.records import NamedTuple
 
 
 class InnerLoop(NamedTuple):

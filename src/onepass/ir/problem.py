@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+
+from onepass.support.records import NamedTuple
 
 if TYPE_CHECKING:
     from onepass.ir.passes import Stage

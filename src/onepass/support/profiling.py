@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from onepass.support.frames import uncounted
-from onepass.support.records import dataclass
+from onepass.support.records import NamedTuple, dataclass
 
 
 class Part(NamedTuple):

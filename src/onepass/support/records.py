@@ -1,19 +1,73 @@
-"""A `dataclass` that is cheap to import.
+"""A `dataclass` and a `NamedTuple` that are cheap to import. Type checkers see the standard ones.
 
-The standard one compiles up to six methods as each class is defined, which came to a third of our import time. This one
-leaves the fields to it, so `field`, `fields` and `replace` work. It compiles only `__init__`, on the first instance.
+Those compile methods for each class as it is defined, which came to 25 ms of a first fused call. This `dataclass`
+leaves the fields to the standard one, so `field`, `fields` and `replace` work. It compiles `__init__` on first use.
 """
 
+import collections
 import dataclasses
+import functools
 import operator
 import reprlib
+import types
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["dataclass"]
+__all__ = ["NamedTuple", "dataclass"]
+
+
+class _Tuple(tuple[Any, ...]):
+    __slots__ = ()
+    _fields: tuple[str, ...]
+
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> Any:
+        return cls(*items)
+
+    def _replace(self, /, **changes: Any) -> Any:
+        changed = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(changes)}")
+        return changed
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map('{}={!r}'.format, self._fields, self))})"
+
+
+@functools.cache
+def _constructor(count: int) -> types.CodeType:
+    """Classes with as many fields share this, with its parameters renamed."""
+    items = "".join(f"item{each}, " for each in range(count))
+    return eval(f"lambda _cls, {items}: new(_cls, ({items}))").__code__  # type: ignore[no-any-return]
+
+
+class _TupleMaker(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], space: dict[str, Any]) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, space)
+        made: Any = type(name, (_Tuple,), {**space, "__slots__": ()})
+        made._fields = made.__match_args__ = fields = tuple(made.__annotations__)
+        made._field_defaults = defaults = {each: space[each] for each in fields if each in space}
+        if not defaults.keys() <= set(fields[len(fields) - len(defaults) :]):
+            raise TypeError(f"in {name}, a field with no default follows one with a default")
+        code = _constructor(len(fields)).replace(co_varnames=("_cls", *fields), co_qualname=name)
+        made.__new__ = staticmethod(types.FunctionType(code, {"new": tuple.__new__}, name, tuple(defaults.values())))
+        for index, each in enumerate(fields):
+            setattr(made, each, vars(collections)["_tuplegetter"](index, None))
+        return made
+
 
 if TYPE_CHECKING:
     from dataclasses import dataclass
+    from typing import NamedTuple
 else:
+    NamedTuple = _TupleMaker("NamedTuple", (), {})
 
     def dataclass(cls=None, /, *, eq=True, frozen=False, **options):
         if cls is None:

@@ -11,7 +11,9 @@ import itertools
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from onepass.support.records import NamedTuple
 
 _VERSION = sys.version_info[:2]
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
@@ -21,7 +21,7 @@ from onepass.fusion.bytecode.flow import Flow, Loop
 from onepass.fusion.bytecode.instructions import FreeVariable, Instr, Label
 from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
 from onepass.fusion.bytecode.versions import call, name_of, replace
-from onepass.support.records import dataclass
+from onepass.support.records import NamedTuple, dataclass
 
 DECLINED = object()
 """What a hook gives in order to have the original instruction run."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.fusion.bytecode.instructions import Instr
 from onepass.fusion.bytecode.versions import MAKES_A_BOOL, name_of, named_by, operator_of
+from onepass.support.records import NamedTuple
 
 _VERSION = sys.version_info[:2]
 

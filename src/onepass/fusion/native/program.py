@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.codegen import engine
 from onepass.codegen.memory import Memory
@@ -19,6 +19,7 @@ from onepass.fusion.native.translator import Facts, Obstacle, TooLarge, Translat
 from onepass.ir.problem import Refusal
 from onepass.runtime import abi
 from onepass.support import locks
+from onepass.support.records import NamedTuple
 
 _MOST_TRANSLATIONS = 12
 FAULT = "onepass has met a fault of its own"

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
@@ -27,7 +27,7 @@ from onepass.fusion.native.floats import Check
 from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
 from onepass.fusion.native.items import Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_words
 from onepass.fusion.native.support import MOST_NOTES, Run, support
-from onepass.support.records import dataclass
+from onepass.support.records import NamedTuple, dataclass
 
 IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, NOT_FINITE, FIRST_OBSTACLE = range(6)
 """The notes that say why a run has ended. Each obstacle has one of its own."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from onepass.fusion.native.items import (
     python_number,
 )
 from onepass.fusion.native.translator import Translator
+from onepass.support.records import NamedTuple
 
 _MOST_ITERATIONS = (1 << 14) - 1
 """Then the loop looks at the clock. With the single iteration that follows, the vectors keep their alignment."""

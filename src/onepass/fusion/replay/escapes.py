@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.fusion import inert
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
+from onepass.support.records import NamedTuple
 
 _DEEPEST = 32
 """Python cannot compile an expression that is nested far more deeply."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
+from onepass.support.records import NamedTuple
 
 _MOST_DEFINITIONS, _MOST_LEAVES = 32, 16
 

@@ -6,7 +6,7 @@ import collections
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
+from onepass.support.records import NamedTuple
 
 _FLAGS = type(np.empty(0).flags)
 _BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})
