@@ -52,7 +52,8 @@ class _TupleMaker(type):
         if not bases:
             return super().__new__(cls, name, bases, space)
         made: Any = type(name, (_Tuple,), {**space, "__slots__": ()})
-        made._fields = made.__match_args__ = fields = tuple(made.__annotations__)
+        made._fields = fields = tuple(made.__annotations__)
+        setattr(made, "__match_args__", fields)  # noqa: B010 - mypy forbids the assignment
         made._field_defaults = defaults = {each: space[each] for each in fields if each in space}
         if not defaults.keys() <= set(fields[len(fields) - len(defaults) :]):
             raise TypeError(f"in {name}, a field with no default follows one with a default")
