@@ -6,6 +6,7 @@ import enum
 import importlib.util
 import inspect
 import os
+import textwrap
 import types
 import warnings
 from collections import defaultdict
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import onepass as op
 from onepass.fusion import helpers, loops
 from onepass.fusion.base import Owner
 from onepass.fusion.bytecode.encoder import Catch, Encoder
@@ -102,3 +104,32 @@ def test_a_jump_of_any_length_lands(distance):
     encoder.extend([Instr("RESUME"), Instr("JUMP_FORWARD", end), *[Instr("NOP")] * distance, end])
     encoder.extend([Instr("LOAD_CONST", 7), Instr("RETURN_VALUE")])
     assert Listing(code := encoder.encode()).targets == {1: distance + 2} and types.FunctionType(code, {})() == 7
+
+
+COMPREHENSIONS = [
+    "t = 0\nfor i in range(3000):\n    t += min([[i for k in range(2)][0] for i in (1, 2)])\nout = t, i",
+    "out = 0\nfor i in range(3000):\n    if i < 0:\n        row = [i for i in (1, 2)]\n    out += len(str(i)) + i",
+    "fs = [lambda: i for i in range(5)]\nt = 0\nfor i in range(3000):\n    t += i\nout = t, i, fs[0]()",
+    "x = 5\nt = sum(x * w for w in (1, 2))\nout = t, [x + 1 for x in range(3000) if x % 3 == 0], x",
+    "x = t = 5\nfor i in range(99):\n    t += (lambda: x)() + sum([i for x in range(99) if x % 3])\nout = t, x",
+    "x = 5\nfor i in range(3000):\n    x += i\n    fs = [lambda: x for x in (1, 2)]\nout = x, fs[0]()",
+    "out = [y + 1 for y in range(3000)]\nfor i in range(3000):\n    out[i] += y",
+    "out = [(lambda: y)() for y in range(3000)]\nfor i in range(3000):\n    out[i] += y",
+]
+
+
+@pytest.mark.parametrize("source", COMPREHENSIONS)
+@pytest.mark.parametrize("in_a_function", [False, True])
+def test_a_comprehensions_variable_is_apart_from_others_of_its_name(source, in_a_function):
+    """From Python 3.12 it may share a slot with a cell, or a name with a global or an enclosing function's variable."""
+
+    def outcome(decorator):
+        space = {"y": 7}
+        if in_a_function:
+            exec(f"def outer(y):\n def f():\n{textwrap.indent(source, '  ')}\n  return out\n return f", space)
+            return decorator(space["outer"](7))()
+        decorator(types.FunctionType(compile(source, "script", "exec"), space))()
+        return space["out"]
+
+    with op.using(backend="jit"):
+        assert outcome(op.fuse) == outcome(lambda function: function)

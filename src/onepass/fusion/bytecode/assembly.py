@@ -10,6 +10,7 @@ from typing import Any
 from onepass.fusion.bytecode.encoder import Encoder
 from onepass.fusion.bytecode.flow import Flow
 from onepass.fusion.bytecode.instructions import FreeVariable, Label
+from onepass.fusion.bytecode.steps import HIDDEN
 
 _VERSION = sys.version_info[:2]
 
@@ -67,11 +68,12 @@ class Assembler(Encoder):
         """ "LOAD", "STORE" or "DELETE" a variable, wherever it is kept."""
         code = self.flow.code
         if name in self.flow.cells:
-            self.add(f"{action}_DEREF", name if name in code.co_cellvars else FreeVariable(name))
-        elif not (self.flow.is_function or name in code.co_varnames):
+            self.add(f"{action}_DEREF", FreeVariable(name) if name in code.co_freevars else name)
+        elif not (self.flow.is_function or name.endswith(HIDDEN)):
             self.add(f"{action}_NAME", name)
         else:
-            self.add("LOAD_FAST_CHECK" if action == "LOAD" and _VERSION >= (3, 12) else f"{action}_FAST", name)
+            is_checked = action == "LOAD" and _VERSION >= (3, 12)
+            self.add("LOAD_FAST_CHECK" if is_checked else f"{action}_FAST", name.removesuffix(HIDDEN))
 
     def pop(self, count: int = 1) -> None:
         for _ in range(count):

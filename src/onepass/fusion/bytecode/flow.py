@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Collection, Iterable
 
 from onepass.fusion.bytecode.instructions import Listing
-from onepass.fusion.bytecode.steps import LOOP_SLOTS, stack_effect, steps_of
+from onepass.fusion.bytecode.steps import LOOP_SLOTS, Scope, stack_effect, steps_of
 from onepass.support.records import dataclass
 
 Names = frozenset[str]
@@ -40,8 +40,9 @@ class Flow:
         self._onward = [[] if each.is_final() else [place] for place, each in enumerate(self.instructions, 1)]
         for place, target in self.targets.items():
             self._onward[place].append(target)
-        self.cells = frozenset(code.co_cellvars + code.co_freevars)
-        self.steps = [steps_of(self.instructions, place, self.cells) for place in range(len(self.instructions))]
+        scope = Scope(code, self.instructions)
+        self.cells = scope.cells
+        self.steps = [steps_of(self.instructions, place, scope) for place in range(len(self.instructions))]
         self.stacks = self._stack_shapes()
         """The shape before each instruction that can be reached."""
         self.predecessors: dict[int, list[int]] = {place: [] for place in self.stacks}
@@ -143,10 +144,12 @@ class Flow:
         slots = list(stack.ljust(depth, OBJECT)[:depth])
         if self.instructions[place].name.startswith("CALL"):
             slots[-1] = OBJECT
+        elif self.instructions[place].name == "LOAD_FAST_AND_CLEAR":
+            slots[-1] = SAVED
         # These are an instruction's last steps, so they act on the top of its final stack.
         for action, argument in self.steps[place]:
-            if action in ("null", "save"):
-                slots[-1] = NULL if action == "null" else SAVED
+            if action == "null":
+                slots[-1] = NULL
             elif action == "swap":
                 slots[-1], slots[-argument] = slots[-argument], slots[-1]
         return "".join(slots)
@@ -160,7 +163,8 @@ class Flow:
     @functools.cached_property
     def variables(self) -> tuple[str, ...]:
         """A function's own, without those that it shares with the function around it."""
-        return tuple(dict.fromkeys(self.code.co_varnames + self.code.co_cellvars))
+        names = dict.fromkeys(self.code.co_varnames + self.code.co_cellvars)
+        return tuple(each for each in names if each not in self.code.co_freevars)
 
     def live(self, loop: Loop | None) -> dict[int, Names]:
         """For each place of a loop, or of all the code: the variables whose present values it may go on to read.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import sys
-from collections.abc import Collection, Sequence
+import types
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from onepass.fusion.bytecode.instructions import Instr
+from onepass.fusion.bytecode.instructions import FreeVariable, Instr
 from onepass.fusion.bytecode.versions import MAKES_A_BOOL, name_of, named_by, operator_of
 from onepass.support.records import NamedTuple
 
@@ -85,8 +87,43 @@ _CLOSURE = 8
 """The flag for the cells of a new function."""
 
 
-def steps_of(instructions: Sequence[Instr], place: int, cells: Collection[str]) -> list[Step]:
-    """`cells` are the names of the variables that closures share."""
+HIDDEN = " in a comprehension"
+"""Ends the name of an inlined comprehension's variable at module level, where the bare name is a global's."""
+
+
+class Scope:
+    """How steps name the variables of one code object. No two have the same name.
+
+    From Python 3.12 a comprehension is inlined, and borrows the slot of any variable that has its own variable's name.
+    If a closure shares either of them, the slot holds a cell at some places and a bare value at others. The
+    instructions that use such a slot directly have no steps.
+    """
+
+    def __init__(self, code: types.CodeType, instructions: Iterable[Instr]) -> None:
+        self._is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
+        self._free = frozenset(code.co_freevars)
+        self.cells = self._free.union(code.co_cellvars if self._is_function else ())
+        """The variables that closures share."""
+        saved = {each.arg for each in instructions if each.name == "LOAD_FAST_AND_CLEAR"}
+        self._borrowed = saved.intersection(code.co_cellvars + code.co_freevars)
+
+    def in_slot(self, action: str, variable: str) -> Step:
+        """Loading a shared variable in this way gives its cell, for a new function's closure."""
+        if type(variable) is FreeVariable or (variable in self.cells and variable not in self._borrowed):
+            return Step("cell", str(variable))
+        if variable in self._borrowed:
+            return _BORROWED
+        return Step(action, variable if self._is_function else variable + HIDDEN)
+
+    def in_cell(self, action: str, variable: str) -> Step:
+        is_named = type(variable) is FreeVariable or (self._is_function and variable not in self._free)
+        return Step(action, str(variable)) if is_named else _BORROWED
+
+
+_BORROWED = Step("unknown", "a comprehension with a closure")
+
+
+def steps_of(instructions: Sequence[Instr], place: int, scope: Scope) -> list[Step]:
     instruction = instructions[place]
     name, argument = name_of(instruction).replace("_BORROW", ""), instruction.arg
     if (fixed := _FIXED.get(name)) is not None:
@@ -95,23 +132,27 @@ def steps_of(instructions: Sequence[Instr], place: int, cells: Collection[str]) 
         return [Step(action, argument)]
     if function := operator_of(instruction) if not name.startswith("COMPARE") else None:
         return [Step("binary" if name == "BINARY_OP" else "unary", function)]
-    return _with_arguments(name, instruction, instructions[max(place - 2, 0) : place], cells)
+    return _with_arguments(name, instruction, instructions[max(place - 2, 0) : place], scope)
 
 
-def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cells: Collection[str]) -> list[Step]:
+def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], scope: Scope) -> list[Step]:
     argument: Any = instruction.arg
     match name:
         case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
-            return [_fast("load", argument, cells)]
+            return [scope.in_slot("load", argument)]
         case "STORE_FAST":
-            return [_fast("store", argument, cells)]
+            return [scope.in_slot("store", argument)]
         case "LOAD_FAST_AND_CLEAR":
-            return [_fast("save", argument, cells)]
+            return [scope.in_slot("save", argument)]
         case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST":
             actions = name.lower().split("_")[::2]
-            return [_fast(action, each, cells) for action, each in zip(actions, argument, strict=True)]
-        case "LOAD_DEREF" | "LOAD_NAME" | "STORE_DEREF" | "STORE_NAME" | "DELETE_FAST" | "DELETE_DEREF" | "DELETE_NAME":
-            return [Step(name.partition("_")[0].lower(), str(argument))]
+            return [scope.in_slot(action, each) for action, each in zip(actions, argument, strict=True)]
+        case "DELETE_FAST":
+            return [scope.in_slot("delete", argument)]
+        case "LOAD_DEREF" | "STORE_DEREF" | "DELETE_DEREF":
+            return [scope.in_cell(name.partition("_")[0].lower(), argument)]
+        case "LOAD_NAME" | "STORE_NAME" | "DELETE_NAME":
+            return [Step(name.partition("_")[0].lower(), argument)]
         case "LOAD_GLOBAL" | "LOAD_ATTR" | "LOAD_METHOD":
             is_callee = name == "LOAD_METHOD" or (isinstance(argument, tuple) and argument[0])
             return [
@@ -139,14 +180,6 @@ def _with_arguments(name: str, instruction: Instr, before: Sequence[Instr], cell
         case "MAKE_FUNCTION" | "SET_FUNCTION_ATTRIBUTE" if argument == _CLOSURE:
             return [Step("function")] * (name == "MAKE_FUNCTION") + [Step("closure")]
     return [Step("unknown", name)]
-
-
-def _fast(action: str, variable: str, cells: Collection[str]) -> Step:
-    """Loading a shared variable in this way gives its cell, for a new function's closure."""
-    name = str(variable)
-    if name not in cells:
-        return Step(action, name)
-    return Step("cell", name) if action == "load" else Step("unknown", "a comprehension with a closure")
 
 
 def stack_effect(instruction: Instr, jump: bool) -> int:
