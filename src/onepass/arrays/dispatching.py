@@ -44,6 +44,8 @@ UFUNCS: dict[Any, np.ufunc] = {
 
 
 class _Spy(np.ndarray[Any, Any]):
+    """An operator on it returns the ufunc that NumPy would call."""
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return ufunc if inputs[0] is self else None
 

@@ -16,19 +16,20 @@ KINDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "
 """In the order of NumPy's status bits, with the words of its warnings."""
 
 _state = _extobj_contextvar.get
-"""Gives an object that is replaced whenever `np.errstate` changes. `np.geterr` is too slow to ask at each operation."""
+"""Returns an object that is replaced whenever `np.errstate` changes. `np.geterr` is too slow for each operation."""
 _filters: Callable[[], Sequence[Any]] = vars(warnings).get("_get_filters", lambda: warnings.filters)
 """From Python 3.14 the filters may belong to the context."""
 
 
 @dataclass(frozen=True, eq=False)
 class Modes:
-    """Equal modes are one object."""
+    """What each kind of floating-point error does. Equal modes are one object."""
 
     actions: dict[str, Any]
     """As `np.errstate` takes them."""
     buffer_size: int
     warned: int
+    """The status bits that become a warning."""
     raised: int
     """The status bits that become an exception, perhaps by way of a warning."""
     calls_back: bool
@@ -58,6 +59,7 @@ def destination() -> object:
 
 
 _latest: list[tuple[object, list[Any], Modes] | None] = [None]
+"""The state and the filters that `current` last saw, and their modes."""
 
 
 def current() -> Modes:
@@ -71,6 +73,7 @@ def current() -> Modes:
 
 
 def _warnings_raise(filters: Sequence[Any]) -> bool:
+    """Whether a `RuntimeWarning` may be an error. A filter for only some of them counts if it makes them errors."""
     for action, message, category, module, line in filters:
         if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module or line)):
             return bool(action == "error")

@@ -107,7 +107,7 @@ def is_borrowed(array: Array) -> bool:
 def window(array: Array, offset: int, layout: Layout) -> Array:
     """Another array over the same memory, starting `offset` bytes on. It may reach beyond `array`.
 
-    It is writeable, since a read-only view may stand for another that is written.
+    It is writeable even if `array` is not: of several views that overlap, a batch keeps only one.
     """
     if not offset and layout_of(array) is layout and is_writeable(array):
         return array

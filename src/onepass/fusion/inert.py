@@ -33,7 +33,10 @@ VALUES = NUMBERS | {
     *_DTYPES,
     *(np.ufunc, np.finfo, np.iinfo, np.str_, np.bytes_, np._CopyMode, types.UnionType),
 }
-"""Immutable, and refer to nothing that has code or memory of its own. NumPy's and Python's own classes count too."""
+"""The types of *values*: immutable objects that refer to no foreign code and to no array.
+
+NumPy's and Python's own classes are values too. `is_builtin_class` tells those, since their type is `type`.
+"""
 
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())})
 ITERATORS = frozenset(map(type, map(iter, ((), [], range(0), {}, {}.values(), {}.items()))))
@@ -41,6 +44,7 @@ _PLAIN_TEXT = _DTYPES | {str, int, float, bool, types.NoneType}
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 """The flags of a class whose attributes cannot be set, and of one that was made at run time."""
 _DEEPEST = 8
+"""Containers that are nested more deeply count as foreign."""
 LARGEST_CONTAINER = 1 << 11
 """No hook looks at more items than this. A use of all the items of a larger container counts as foreign code."""
 LARGEST_CONSTANT = 64
@@ -72,7 +76,7 @@ def _collect(things: Iterable[Any], found: list[Array], depth: int, room: int) -
 
 
 def can_be_constant(result: Any) -> bool:
-    """Whether an array that was made from constants is small enough to count as one, and a copy can stand for it."""
+    """Whether a result computed from constants is a constant too: it is small, and a replay's copy has its layout."""
     is_small = type(result) is np.ndarray and owner_of(result).size <= LARGEST_CONSTANT
     return is_small and result.flags.writeable and result.copy("K").strides == result.strides
 
@@ -87,7 +91,7 @@ def parts_of(container: Any) -> Any:
 def is_builtin_class(thing: object) -> bool:
     if type(thing) is not type:
         return False
-    if thing.__module__ == "builtins":  # So says a class that `exec` has made, too.
+    if thing.__module__ == "builtins":  # A class that `exec` has made may claim that module too.
         return bool(thing.__flags__ & IMMUTABLE_TYPE)
     return thing.__module__ in ("numpy", "ml_dtypes")
 
@@ -111,7 +115,7 @@ def may_run_code(function: Any, arguments: Sequence[Any], keywords: Mapping[str,
 
 
 def is_value(thing: object) -> bool:
-    """Whether it has nothing in it but values."""
+    """Whether it is a value, or a built-in container of nothing else."""
     return type(thing) in VALUES or arrays_in((thing,)) == []
 
 
@@ -123,15 +127,15 @@ class Kind(enum.Enum):
     SHALLOW = enum.auto()
     """Goes through containers without looking at their items."""
     HEADERS = enum.auto()
-    """Looks only at the headers of arrays, and may give views."""
+    """Looks only at the headers of arrays, and may return views."""
     ARITHMETIC = enum.auto()
-    """Gives a number, of a type that does not depend on the values."""
+    """Returns a number, of a type that does not depend on the values."""
     COMPUTES = enum.auto()
-    """Reads arrays, and gives new ones whose layouts do not depend on the values. It may write to its `out`."""
+    """Reads arrays, and returns new ones whose layouts do not depend on the values. It may write to its `out`."""
     UPDATES = enum.auto()
     """Writes to its first argument."""
     INSPECTS = enum.auto()
-    """Reads arrays, and gives something whose form may depend on their values."""
+    """Reads arrays, and returns something whose form may depend on their values."""
 
 
 class Call(NamedTuple):
@@ -220,7 +224,7 @@ _OPERATORS = {
 
 _TRANSFORMS = {kind + axes for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")}
 
-_OUT_PLACES: dict[Any, int] = {
+_OUT_POSITIONS: dict[Any, int] = {
     **dict.fromkeys(_named(np.ndarray, "dot argmin argmax round choose"), 2),
     **dict.fromkeys(_named(np, "dot concatenate median"), 2),
     **dict.fromkeys([*_named(np.ndarray, "take cumsum cumprod compress"), np.percentile, np.quantile], 3),
@@ -240,15 +244,17 @@ OVERWRITE_PLACES: dict[Any, int] = {np.median: 3, np.percentile: 4, np.quantile:
 """Where `overwrite_input` stands when it is given by position."""
 
 SHAPED_BY_FIRST = frozenset({np.empty, np.zeros, np.ndarray})
+"""The shape of their result is the value of their first argument."""
 
 BLIND_TO_LENGTHS = frozenset(_named(np, "result_type can_cast ndim isscalar iscomplexobj isrealobj"))
+"""Their result does not depend on the lengths of their arrays."""
 
 READ_ONCE = frozenset(each for space in (np, np.ndarray) for each in _named(space, "sum prod mean min max any all"))
 """Reductions that go through their array once, and do not look at its values afterwards."""
 
 
 def _is_transform(function: Any) -> bool:
-    """Whether it is one of `np.fft`'s. That is not imported here: an interrupt meanwhile would break it for good."""
+    """Whether it is one of `np.fft`'s. By name, since an interrupted import of that module cannot be repeated."""
     is_dispatcher = type(function) is DISPATCHER
     return is_dispatcher and function.__name__ in _TRANSFORMS and function.__module__ == "numpy.fft"
 
@@ -257,7 +263,7 @@ def out_place(function: Any) -> int | None:
     """Where `out` stands when it is given by position."""
     if type(function) is np.ufunc:
         return function.nin
-    return 4 if _is_transform(function) else _OUT_PLACES.get(function)
+    return 4 if _is_transform(function) else _OUT_POSITIONS.get(function)
 
 
 def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:
@@ -270,6 +276,6 @@ def kind_of(function: Any, arguments: Sequence[Any]) -> Kind | None:
 
 @functools.lru_cache(256)
 def is_inert_ufunc(ufunc: np.ufunc) -> bool:
-    """Those that `np.frompyfunc` or Numba make may do anything."""
+    """Whether it is NumPy's or SciPy's own. One that `np.frompyfunc` or Numba has made may do anything."""
     spaces = np._core.umath, np.linalg._umath_linalg, sys.modules.get("scipy.special")
     return any(getattr(space, ufunc.__name__, None) is ufunc for space in spaces)

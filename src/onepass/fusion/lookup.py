@@ -10,7 +10,7 @@ _TUPLES_OWN = ("__getitem__", "__iter__", "__len__", "__getattribute__", "__geta
 
 
 def find(kind: type, name: str) -> Any:
-    """What a class or its bases have under a name, as it lies there; or None."""
+    """What a class or its bases have under a name, with no descriptor applied; or None."""
     for base in kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]

@@ -1,4 +1,4 @@
-"""Reaches the arrays in what a function returns."""
+"""Maps over the arrays in a function's result, however they are nested."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _is_dataclass: Callable[[type], bool] = functools.lru_cache(64)(dataclasses.is_d
 
 
 def replaced(thing: Any, change: Callable[[Any], Any], seen: dict[int, Any] | None = None) -> Any:
-    """`thing` with `change` applied to all that is not a tuple, list, dict or record. What needs no change is kept."""
+    """`thing` with `change` applied to each leaf of its tuples, lists, dicts, dataclasses and namespaces.
+
+    A container is copied only if something in it changes.
+    """
     kind = type(thing)
     is_record = kind is types.SimpleNamespace or _is_dataclass(kind)
     if not (is_record or issubclass(kind, (tuple, list, dict))):

@@ -49,7 +49,7 @@ _Argument = tuple[Any, interop.Adapter, NDArray[Any], bool]
 
 
 class Tensors:
-    """A warm call has a few microseconds for all this, so what only a trace needs is made when it asks."""
+    """The tensors of one call. Warm calls make one too, so what only a trace needs is computed lazily."""
 
     written: frozenset[int] = frozenset()
     """The places, in order of appearance, of the tensors that the call has written to."""

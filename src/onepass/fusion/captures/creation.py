@@ -14,9 +14,12 @@ from onepass.arrays.sites import Site
 from onepass.fusion.captures.registry import (
     CAPTURES,
     Capture,
+    DTypeParameter,
     array,
     captures,
+    dtype_in,
     dtype_of,
+    dtype_parameter,
     integer,
     integers,
     like,
@@ -26,25 +29,25 @@ from onepass.fusion.inert import LARGEST_CONSTANT, NUMPY_NUMBERS
 from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, movement, rules
 from onepass.graph.op import Op, new_array
-from onepass.ir.problem import DType, Refusal, Shape
+from onepass.ir.problem import Refusal, Shape
 from onepass.ops import joining
 
 _COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}
 _MOST_ROWS = 32
-"""A list of no more arrays is recorded as a store for each."""
+"""A list of up to so many arrays is recorded as a store for each."""
 _FRESH_PAGES_FROM = 32 << 20
 """So large an array of zeros is left to NumPy, whose pages are not touched until they are used."""
 
 
-def converted(dtype: DType, scalar_type: type, order: str, operands: Any, out: None) -> Op:
-    return elementwise.converted(operands[0], dtype, order)
+def converted(dtype: DTypeParameter, order: str, operands: Any, out: None) -> Op:
+    return elementwise.converted(operands[0], dtype_in(dtype), order)
 
 
 def _convert(trace: Trace, site: Site, a: Any, dtype: Any, order: Any, copy: Any, subok: Any) -> Any:
     """`copy` is as `np.array` takes it."""
     dtype, order = array(a).dtype if dtype is None else np.dtype(dtype), str.upper(order or "K")
     copy = _COPY_MODES[copy] if type(copy) is np._CopyMode else copy
-    if order in "FA":  # The first rows of a Fortran array are not contiguous.
+    if order in "FA":  # A replay for any length takes blocks of rows, which are not Fortran-contiguous.
         trace.note_lengths(a)
     flags = a.flags
     is_in_order = {"K": True, "C": flags.c_contiguous, "F": flags.f_contiguous, "A": flags.forc}.get(order)
@@ -54,7 +57,7 @@ def _convert(trace: Trace, site: Site, a: Any, dtype: Any, order: Any, copy: Any
         return a if subok or type(a) is np.ndarray else trace.view(site, np.asarray, a)
     if copy is False or (copy is None and order == "A"):
         raise Refusal("NumPy decides whether to copy")
-    result = trace.record(site, converted, (*dtype_of(dtype), order), (a,))
+    result = trace.record(site, converted, (dtype_parameter(dtype), order), (a,))
     return like(trace, site, result, a) if subok else result
 
 
@@ -142,9 +145,9 @@ CAPTURES[np.asfortranarray] = _in_order("F")
 
 
 def _allocate(trace: Trace, dtype: Any, shape: Shape, order: Sequence[int]) -> Array:
-    view = new_array(dtype_of(dtype)[0], shape, order)
+    view = new_array(dtype_of(dtype), shape, order)
     if min(shape, default=0) < 0 or view.size <= LARGEST_CONSTANT or not view.dtype.itemsize:
-        raise Refusal("")
+        raise Refusal("")  # With no reason it counts as no break.
     trace.note_lengths(result := trace.allocate(layout_of(view)))
     return result
 
@@ -187,15 +190,15 @@ def empty_like(
 
 @captures(np.zeros)
 def _zeros(trace: Trace, site: Site, shape: Any, dtype: Any = float, order: Any = "C") -> Any:
-    dtype = dtype_of(dtype)[0]
+    dtype = dtype_of(dtype)
     if dtype.kind not in "biufc" or new_array(dtype, integers(shape)).nbytes >= _FRESH_PAGES_FROM:
         raise Refusal("fresh pages hold zeros already")
     assign(trace, site, result := _empty(trace, site, shape, dtype, order), 0, "unsafe")
     return result
 
 
-def _counting(start: int, step: int, length: int, dtype: DType, scalar_type: type, operands: Any, out: None) -> Op:
-    return movement.arange(start, step, length, dtype)
+def _counting(start: int, step: int, length: int, dtype: DTypeParameter, operands: Any, out: None) -> Op:
+    return movement.arange(start, step, length, dtype_in(dtype))
 
 
 @captures(np.arange)
@@ -203,7 +206,8 @@ def _arange(trace: Trace, site: Site, /, *bounds: Any, dtype: Any = np.int64) ->
     if any(type(each) is not int for each in bounds):
         raise Refusal("a kernel counts only in Python's integers")
     numbers = range(*bounds)
-    return trace.record(site, _counting, (numbers.start, numbers.step, len(numbers), *dtype_of(dtype or np.int64)), ())
+    parameters = numbers.start, numbers.step, len(numbers), dtype_parameter(dtype or np.int64)
+    return trace.record(site, _counting, parameters, ())
 
 
 def _reordered(trace: Trace, site: Site, a: Array, shape: Shape) -> Array:
@@ -222,7 +226,7 @@ def _reshape(trace: Trace, site: Site, a: Any, /, *shape: Any, order: Any = "C")
         raise Refusal("no kernel takes an order")
     if a.flags.c_contiguous:
         return trace.view(site, np.ndarray.reshape, a, shape)
-    np.broadcast_to(0, a.shape).reshape(shape, copy=None)  # A shape that does not fit raises here, as does NumPy 2.0.
+    np.broadcast_to(0, a.shape).reshape(shape, copy=None)  # Raises if the shape does not fit, or on NumPy 2.0.
     try:
         return trace.view(site, np.ndarray.reshape, a, shape, copy=False)
     except Refusal:

@@ -10,15 +10,15 @@ import numpy as np
 from onepass.arrays.sites import Site
 from onepass.fusion.captures.creation import ravel
 from onepass.fusion.captures.registry import (
-    CAPTURES,
     array,
     captures,
-    dtype_of,
+    dtype_in,
+    dtype_parameter,
     integer,
     like,
     operand,
+    unless_scalar,
     views,
-    with_axes,
 )
 from onepass.fusion.captures.stores import assignment
 from onepass.fusion.inert import NUMBERS
@@ -29,11 +29,11 @@ from onepass.ir.problem import Refusal, View
 from onepass.ops import gathering, joining
 
 _MOST_PIECES = 16
-"""A join of no more is recorded as a store for each piece, so that it can be inlined."""
+"""A join of up to so many pieces is recorded as a store for each piece, so that it can be inlined."""
 
 
 def _join(axis: int | None, dtype: Any, casting: str, operands: Any, out: None) -> Op:
-    return movement.join(views(operands), axis, None, dtype and dtype[0], casting)
+    return movement.join(views(operands), axis, None, dtype_in(dtype), casting)
 
 
 @captures(np.concatenate, joining.concatenate)
@@ -50,7 +50,7 @@ def _concatenate(
 ) -> Any:
     if out is not None or type(arrays) not in (list, tuple) or not arrays:
         raise Refusal("a fused kernel takes a list of arrays, and no out")
-    pieces, dtype = [operand(trace, site, each) for each in arrays], None if dtype is None else dtype_of(dtype)
+    pieces, dtype = [operand(trace, site, each) for each in arrays], dtype_parameter(dtype)
     parameters = (None if axis is None else integer(axis), dtype, casting)
     if axis is None or len(pieces) > _MOST_PIECES or all(map(trace.is_constant, map(array, pieces))):
         return trace.record(site, _join, parameters, pieces)
@@ -70,7 +70,7 @@ def _taken(axis: int, mode: str, operands: Any, out: View | None) -> Op:
     def compute(items: Any, places: Any, fill_value: Any = None) -> Any:
         return gathering.TAKE.reference(items, places, axis, None, mode, fill_value)
 
-    return with_axes(indexing.take(rules.array(table), indices, axis, mode, compute, *fill), out)
+    return unless_scalar(indexing.take(rules.array(table), indices, axis, mode, compute, *fill), out)
 
 
 @captures(gathering.take)
@@ -109,6 +109,6 @@ def _take_along_axis(trace: Trace, site: Site, arr: Any, indices: Any, axis: Any
     return trace.record(site, _taken_along, (integer(axis),), (array(arr), array(indices)))
 
 
-CAPTURES[gathering.take_along_axis] = lambda trace, site, arr, indices, axis=-1: _take_along_axis(
-    trace, site, arr, indices, axis
-)
+@captures(gathering.take_along_axis)
+def _take_along_last_axis(trace: Trace, site: Site, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    return _take_along_axis(trace, site, arr, indices, axis)

@@ -11,8 +11,18 @@ import numpy as np
 
 from onepass.arrays.headers import Array
 from onepass.arrays.sites import Site
-from onepass.fusion.captures.registry import CAPTURES as _CAPTURES
-from onepass.fusion.captures.registry import Capture, array, captures, dtype_of, integer, integers, output, views
+from onepass.fusion.captures.creation import ravel
+from onepass.fusion.captures.registry import (
+    Capture,
+    array,
+    captures,
+    dtype_in,
+    dtype_parameter,
+    integer,
+    integers,
+    output,
+    views,
+)
 from onepass.fusion.inert import NUMBERS, Call, Kind
 from onepass.fusion.trace.journal import IS_A_SCALAR
 from onepass.fusion.trace.state import Trace
@@ -29,7 +39,7 @@ def _finished(trace: Trace, site: Site, result: Array, out: Any) -> Any:
 
 
 def _refuse_if_numpy_stops_early(trace: Trace, a: Array, axis: Any) -> None:
-    """NumPy searches bools only as far as the first that decides, which a kernel beats only by computing them."""
+    """NumPy stops at the first bool that decides. A kernel wins only if the bools have yet to be computed."""
     if (
         a.dtype == np.bool_
         and (axis is None or a.ndim == 1)
@@ -44,6 +54,7 @@ def _axes(axis: Any) -> Any:
 
 
 def _reduction(ufunc: np.ufunc, axes: Any, options: Any, operands: Sequence[Operand], out: View | None) -> Op:
+    """An option that is a tuple has its value first. The rest only keys the cache."""
     source, *where = views(operands)
     settings = {name: value[0] if type(value) is tuple else value for name, value in options}
     return reduction_ops.reduction(ufunc, source, axes, where[0] if where else None, out, **settings)
@@ -69,7 +80,7 @@ def _reduce(
         _refuse_if_numpy_stops_early(trace, array(a), axis)
     options: dict[str, Any] = {"keepdims": keepdims, "exact": trace.exact, "buffer_size": trace.modes.buffer_size}
     if dtype is not None:
-        options["dtype"] = dtype_of(dtype)
+        options["dtype"] = dtype_parameter(dtype)
     if initial is not np._NoValue:
         options["initial"] = initial, type(initial), repr(initial)  # Equal numbers may differ in type or sign.
     operands = [array(a)] if where is True else [array(a), array(where)]
@@ -111,21 +122,21 @@ def _count_nonzero(trace: Trace, site: Site, a: Any, axis: Any = None, *, keepdi
 
 
 def _scan(ufunc: np.ufunc, axis: int, dtype: Any, operands: Sequence[Operand], out: View | None) -> Op:
-    return reduction_ops.accumulation(ufunc, views(operands)[0], axis, dtype and dtype[0], out)
+    return reduction_ops.accumulation(ufunc, views(operands)[0], axis, dtype_in(dtype), out)
 
 
 @captures(np.ufunc.accumulate)
 def _accumulate(
     trace: Trace, site: Site, ufunc: np.ufunc, a: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    parameters = (ufunc, integer(axis), None if dtype is None else dtype_of(dtype))
+    parameters = (ufunc, integer(axis), dtype_parameter(dtype))
     return trace.record(site, _scan, parameters, (array(a),), output(out))
 
 
 def _cumulative(ufunc: np.ufunc) -> Capture:
     def capture(trace: Trace, site: Site, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         if axis is None:
-            a, axis = _CAPTURES[np.ndarray.ravel](trace, site, a), 0
+            a, axis = ravel(trace, site, a), 0
         return _accumulate(trace, site, ufunc, _plain(a), axis, dtype, out)
 
     return capture

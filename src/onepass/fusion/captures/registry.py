@@ -22,6 +22,8 @@ from onepass.graph.op import Op, Operand
 from onepass.ir.problem import DType, Refusal, Shape, View
 
 Capture = Callable[..., Any]
+DTypeParameter = tuple[DType, type] | None
+"""A rule's parameters key a cache. The scalar type tells apart dtypes that compare equal, as "l" and "q" do."""
 
 CAPTURES: dict[Any, Capture] = {}
 """By the function, or the unbound method, that each one stands for."""
@@ -49,7 +51,7 @@ def silenced(trace: Trace) -> Iterator[None]:
 
 
 def operand(trace: Trace, site: Site, thing: Any) -> Any:
-    """An array or a scalar."""
+    """An argument as an array or a scalar. A list of numbers becomes an array."""
     if (kind := type(thing)) in OPERANDS:
         return thing
     if kind is bool:
@@ -79,11 +81,19 @@ def integers(thing: Any) -> Shape:
     return tuple(map(integer, thing if type(thing) in (tuple, list) else (thing,)))
 
 
-def dtype_of(thing: Any) -> tuple[DType, type]:
-    """With its scalar type, which tells apart the dtypes that compare equal."""
-    if (dtype := np.dtype(thing)).metadata is not None or dtype.names or dtype.subdtype or dtype.kind in "OSUT":
+def dtype_of(thing: Any) -> DType:
+    dtype: DType = np.dtype(thing)
+    if dtype.metadata is not None or dtype.names or dtype.subdtype or dtype.kind in "OSUT":
         raise Refusal(f"no fused kernel makes {dtype}")
-    return dtype, dtype.type
+    return dtype
+
+
+def dtype_parameter(thing: Any) -> DTypeParameter:
+    return None if thing is None else (dtype := dtype_of(thing), dtype.type)
+
+
+def dtype_in(parameter: DTypeParameter) -> Any:
+    return parameter and parameter[0]
 
 
 def output(out: Any) -> Array | None:
@@ -92,11 +102,12 @@ def output(out: Any) -> Array | None:
 
 
 def like(trace: Trace, site: Site, result: Array, prototype: Array) -> Any:
-    """A copy of a mapped array keeps its class."""
+    """The result, in the class of the array that it copies. That may be `np.memmap`."""
     return result if type(prototype) is np.ndarray else trace.view(site, np.ndarray.view, result, np.memmap)
 
 
-def with_axes(op: Op, out: View | None) -> Op:
+def unless_scalar(op: Op, out: View | None) -> Op:
+    """NumPy returns a scalar in place of an array with no axes, and a scalar cannot be left unfilled."""
     if not (op.result.shape or out):
         raise Refusal(IS_A_SCALAR)
     return op

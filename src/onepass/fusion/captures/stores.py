@@ -8,11 +8,7 @@ import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES, Array
 from onepass.arrays.sites import Site
-from onepass.fusion.captures.registry import (
-    array,
-    captures,
-    operand,
-)
+from onepass.fusion.captures.registry import array, captures, operand
 from onepass.fusion.inert import INTEGERS, NUMBERS, NUMPY_NUMBERS, PYTHON_NUMBERS
 from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, masking, rules

@@ -18,11 +18,12 @@ from onepass.fusion.captures.registry import (
     OPERANDS,
     array,
     captures,
-    dtype_of,
+    dtype_in,
+    dtype_parameter,
     integer,
     operand,
     output,
-    with_axes,
+    unless_scalar,
 )
 from onepass.fusion.captures.stores import assign_where, check_apart, masked_assignment
 from onepass.fusion.pending.operations import Rule
@@ -41,8 +42,8 @@ _SQUARES_BY_MULTIPLYING = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def _ufunc(function: np.ufunc, dtype: Any, casting: str, exact: bool, buffer_size: int, operands: Any, out: Any) -> Op:
-    options = {"dtype": dtype and dtype[0], "casting": casting, "exact": exact, "buffer_size": buffer_size}
-    return with_axes(elementwise.ufunc(function, operands, out, **options), out)
+    options = {"dtype": dtype_in(dtype), "casting": casting, "exact": exact, "buffer_size": buffer_size}
+    return unless_scalar(elementwise.ufunc(function, operands, out, **options), out)
 
 
 def ufunc(
@@ -66,17 +67,24 @@ def ufunc(
     ):
         if (result := _multiplied_power(trace, site, operands[0], operands[1], out, casting)) is not None:
             return result
-    if function is np.divide and dtype is None:
-        operands = _as_float32_mean(trace, operands, out)
-    parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
+    parameters, operands = _prepared(trace, function, operands, out, dtype, casting)
     result = trace.record(site, _ufunc, parameters, operands, out)
     if out is None and result.dtype is BOOL:
         trace.conditions.define(result, parameters, operands)
     return result
 
 
+def _prepared(
+    trace: Trace, function: np.ufunc, operands: Sequence[Any], out: Any, dtype: Any, casting: str
+) -> tuple[tuple[Any, ...], Sequence[Any]]:
+    """The parameters and the operands for the rule `_ufunc`."""
+    if function is np.divide and dtype is None:
+        operands = _as_float32_mean(trace, operands, out)
+    return (function, dtype, casting, trace.exact, trace.modes.buffer_size), operands
+
+
 def _as_float32_mean(trace: Trace, operands: Sequence[Any], out: Any) -> Sequence[Any]:
-    """`mean` divides in float64 and rounds. If float32 holds the count, dividing in that gives the same, far sooner."""
+    """`mean` divides in float64 and rounds. If the count is exact in float32, a float32 division has the same bits."""
     total, count = operands
     if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= 1 << 24):
         return operands
@@ -85,6 +93,7 @@ def _as_float32_mean(trace: Trace, operands: Sequence[Any], out: Any) -> Sequenc
 
 
 def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, out: Any, casting: str) -> Any:
+    """A whole power by squaring and multiplying, or None if that might not give NumPy's result."""
     trace.pin(exponent)
     is_same_dtype = base.dtype.kind == "f" or (base.dtype.kind in "iu" and type(exponent) is int)
     most = 2 if trace.exact and base.dtype.kind == "f" else _HIGHEST_MULTIPLIED_POWER
@@ -116,10 +125,9 @@ def ufunc_call(
         raise Refusal("its library is set to report errors")
     if trace.recorder and ufunc_loops.is_special(function):
         trace.recorder.note_condition(ufunc_loops.errors_are_silent, function)
-    if options.get("dtype") is not None:
-        options["dtype"] = dtype_of(options["dtype"])
+    options["dtype"] = dtype_parameter(options.get("dtype"))
     operands = [operand(trace, site, each) for each in arguments]
-    if where is not True and not (where is np._NoValue and out is not None):  # `nanvar` passes that for true.
+    if where is not True and not (where is np._NoValue and out is not None):  # `nanvar` passes `_NoValue` for True.
         return _ufunc_where(trace, site, function, operands, array(output(out)), array(where), **options)
     return ufunc(trace, site, function, operands, target, **options)
 
@@ -142,9 +150,7 @@ def _ufunc_where(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    if function is np.divide and dtype is None:
-        operands = _as_float32_mean(trace, operands, out)
-    parameters = (function, dtype, casting, trace.exact, trace.modes.buffer_size)
+    parameters, operands = _prepared(trace, function, operands, out, dtype, casting)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
     trace.resolve(masked_assignment, ("no",), (out, mask), out)
@@ -179,11 +185,12 @@ def _outer(trace: Trace, site: Site, function: np.ufunc, a: Any, b: Any, /) -> A
     return ufunc_call(trace, site, function, trace.view(site, operator.getitem, a, (..., *[None] * b.ndim)), b)
 
 
+def _as_ufunc(function: np.ufunc, trace: Trace, site: Site, /, *arguments: Any, **keywords: Any) -> Any:
+    return ufunc_call(trace, site, function, *arguments, **keywords)
+
+
 for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum"):
-    CAPTURES[getattr(arithmetic, _name)] = functools.partial(
-        lambda function, trace, site, *arguments, **keywords: ufunc_call(trace, site, function, *arguments, **keywords),
-        getattr(np, _name),
-    )
+    captures(getattr(arithmetic, _name))(functools.partial(_as_ufunc, getattr(np, _name)))
 
 
 @captures(np.ndarray.conj, np.ndarray.conjugate)
@@ -220,11 +227,9 @@ def _choice(operands: Any, out: View | None) -> Op:
 
 @captures(np.where)
 def _where(trace: Trace, site: Site, condition: Any, /, *choices: Any) -> Any:
-    return (
-        _where_into(trace, site, condition, *choices)
-        if choices
-        else CAPTURES[np.ndarray.nonzero](trace, site, condition)
-    )
+    if not choices:
+        return CAPTURES[np.ndarray.nonzero](trace, site, condition)
+    return _where_into(trace, site, condition, *choices)
 
 
 @captures(selection.where)

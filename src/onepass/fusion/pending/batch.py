@@ -1,4 +1,4 @@
-"""Pending statements, and the same written down without their data: the key to a cached primitive."""
+"""Pending statements, and the `Batch` that describes them without their data, and so keys a cached primitive."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from onepass.support.records import NamedTuple
 class Buffer:
     """An array or a scalar that pending statements use.
 
-    A new one has been allocated for a result, and holds nothing yet. Its views are places in it. Of an array that
-    existed before, each view is a buffer of its own, until `linearise` joins those that overlap a written one:
-    it gives each buffer the `number` of an operand, and its `start` there.
+    A *new* one has been allocated for a result, and is not filled yet. All its views share it, each at an offset.
+    Each view of an array that existed before has a buffer of its own. `linearise` sets `number` and `start`: the
+    operand of the launch that the buffer lies in, and its offset there. Buffers that overlap a written one share an
+    operand.
     """
 
     __slots__ = ("address", "content", "is_new", "is_written", "layout", "number", "start")
@@ -43,17 +44,19 @@ class Buffer:
 
 BufferOffset: TypeAlias = tuple[Buffer, int]
 Pending: TypeAlias = tuple[Operation, Site, Sequence[BufferOffset]]
-"""A statement: its output's place comes first, and then each operand's."""
+"""A statement. The buffer and offset of its output come first, and then each operand's."""
 
 
 class Batch(NamedTuple):
     statements: tuple[tuple[Any, ...], ...]
-    """Each is an operation, and then the number of the buffer and the offset of each of its places."""
+    """Each is an operation, followed by a buffer's number and an offset for its output and for each operand."""
     buffers: tuple[Layout, ...]
-    """Those that existed; the new ones that can still be seen; the other new ones."""
+    """First those that existed, then the new ones that the program can still reach, and then the temporaries."""
     existing: int
     kept: int
+    """Where the first and the second of those groups end."""
     is_strict: bool
+    """Whether some floating-point error would raise."""
 
     def places(self) -> Iterator[tuple[Operation, list[tuple[int, int]]]]:
         for operation, *numbers in self.statements:
@@ -81,9 +84,9 @@ class Batch(NamedTuple):
         return sum([each[0].work for each in self.statements])
 
     def unfilled(self) -> list[int]:
-        """The new buffers that can still be seen, except packed results, which may be shorter than their layouts."""
-        claiming = {output for operation, output, *_ in self.statements if operation.op.has_dynamic_length}
-        return [buffer for buffer in range(self.existing, self.kept) if buffer not in claiming]
+        """The new buffers that the program can reach, but for packed results, which may not fill their layouts."""
+        packed = {output for operation, output, *_ in self.statements if operation.op.has_dynamic_length}
+        return [buffer for buffer in range(self.existing, self.kept) if buffer not in packed]
 
     def graph(self) -> Graph:
         statements = []
@@ -102,7 +105,7 @@ class Batch(NamedTuple):
         return Graph(statements, self.kept, temporaries, self.is_strict)
 
     def trial(self) -> Graph:
-        """A graph that meets the same errors but writes to none of the operands."""
+        """A graph that meets the same errors, but writes to a temporary shadow of each operand instead."""
         graph = self.graph()
         temporaries, shadows, statements = list(graph.temporaries), dict[int, tuple[int, int]](), list[Statement]()
 
@@ -133,7 +136,7 @@ class Batch(NamedTuple):
 
 
 def _span(views: Sequence[View]) -> View:
-    """One row of items that has all the views in it."""
+    """A one-dimensional view that covers all these views of one buffer."""
     low, high = min(view.bounds[0] for view in views), max(view.bounds[1] for view in views)
     dtype = views[0].dtype if not (high - low) % views[0].dtype.itemsize else np.dtype(np.uint8)
     return View.dense(views[0].buffer, dtype, ((high - low) // dtype.itemsize,))._replace(offset=low)

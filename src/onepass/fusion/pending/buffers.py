@@ -56,6 +56,7 @@ class Buffers:
         return {buffer: array for buffer in self.new.values() if (array := buffer.content()) is not None}
 
     def place(self, thing: Any, layout: Layout) -> BufferOffset:
+        """The buffer that an array or a scalar lies in, which is added if need be, and its offset there."""
         if (found := self.new.get(id(thing))) and found.content() is thing:
             return found, 0
         if type(thing) not in ARRAY_TYPES:
@@ -78,7 +79,7 @@ class Buffers:
         return bool(self.of_result(owner_of(array)))
 
     def is_stale(self, array: Array) -> bool:
-        """Whether its memory lacks something that is pending."""
+        """Whether a pending statement has yet to write to its memory."""
         if self.is_new(array):
             return True
         if not self.written:
@@ -104,11 +105,12 @@ class Buffers:
         return len(self._large) > 2 and sum(self._orphans()[:-1]) > _SLACK_BYTES
 
     def holds_orphans(self) -> bool:
+        """As `holds_too_much`, but the largest array counts too."""
         return bool(self._large) and sum(self._orphans()) > _SLACK_BYTES
 
     def _orphans(self) -> list[int]:
         """The sizes, in order, of the large arrays that the plain function would have freed by now."""
-        ours: dict[int, int] = {}  # By the `id` of an array or of a view's base, the references that only we make.
+        ours: dict[int, int] = {}  # How many references pending statements hold, by the `id` of each owning array.
         sizes = {}
         for each in self._large:
             if each.content.base is None:

@@ -25,6 +25,8 @@ from onepass.support import settings
 
 _NUMPYS_ERRORS = (ArithmeticError, IndexError, MemoryError, ValueError, Warning)
 """Any other exception comes from a signal handler."""
+_NOTHING_TO_REPORT = (0,)
+"""An outcome whose status is clear. It replaces one that has been reported, so that none is reported twice."""
 
 
 def primitive(batch: Batch) -> cache.Entry:
@@ -71,7 +73,9 @@ class Execution:
     def __init__(self, batch: Batch, sites: Sequence[Site], modes: Modes, operands: list[Any]) -> None:
         self._batch, self._sites, self._modes, self._operands = batch, sites, modes, operands
         self._outcomes: list[Any] = []
+        """What the launch has returned, once it has: None if it did not run, or else a list that ends with a status."""
         self._steps: list[object] = []
+        """Has an item for each statement that NumPy is done with."""
         self._arrays: dict[int, Any] = {}
         self.backend, self.reason = "numpy", "it is too small to gain from a kernel"
         self.planning_seconds = 0.0
@@ -107,11 +111,11 @@ class Execution:
         self._outcomes += outcomes
         if self._outcomes and not self._has_failed(outcome := self._outcomes[0]):
             if status := outcome[-1] & self._modes.warned:
-                self._outcomes[0] = [0]
+                self._outcomes[0] = _NOTHING_TO_REPORT
                 ops = zip(self._batch.ops, self._sites, strict=True)
                 warn(status, [(op, site) for op, site in ops if op.signals])
         elif self._outcomes and self._outcomes[0] is not None and self._batch.overwrites:
-            self._outcomes[0] = [0]
+            self._outcomes[0] = _NOTHING_TO_REPORT
             raise IndexError("an index was changed to one out of bounds while it was being used")
         elif len(self._steps) < len(self._sites):
             self.backend = "numpy"
@@ -119,7 +123,7 @@ class Execution:
                 with np.errstate(**self._modes.actions):
                     self._run_in_numpy()
             except _NUMPYS_ERRORS:
-                self._steps += self._sites
+                self._steps += self._sites  # The statements after an error never run.
                 raise
 
     def _run_in_numpy(self) -> None:
@@ -139,7 +143,7 @@ class Execution:
                 if operation.op.on_error:
                     operation.op.on_error(*values)
                 raise
-            self._steps[-1] = None
+            self._steps[-1] = None  # NumPy's result would keep an array alive.
             for buffer, _ in places:
                 if last_uses[buffer] == step:
                     arrays.pop(buffer, None)

@@ -25,7 +25,7 @@ _REMEMBERED = 1 << 14
 _EXACT_INTEGERS = 2**53
 
 _lowered: set[Hashable] = set()
-"""The ops, by rule and dtypes, that kernels are known to have."""
+"""The ops, by rule and dtypes, that are known to lower to a kernel."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -35,16 +35,16 @@ class Operation:
     operands: tuple[Layout, ...]
     """A Python number has the layout of the scalar that it is converted to."""
     limits: tuple[tuple[int, Any, Any], ...]
-    """The places of the Python numbers, each with the range in which its conversion neither fails nor warns."""
+    """The position of each Python number, with the range in which converting it neither fails nor warns."""
     work: int
     """In elements."""
     request: tuple[Any, ...]
-    """The arguments of `operation` that gave it."""
+    """The arguments with which `operation` made it."""
     promotes: bool = False
     """Whether it combines an array of float32 with something else into a new one of float64."""
 
     def on_layouts(self, change: Callable[[Layout], Layout]) -> Operation:
-        """The same operation with each of its layouts changed. It refuses unless the result's changes alike."""
+        """The same operation with each of its layouts changed. It refuses if the result's would change otherwise."""
         rule, parameters, *forms = self.request
         found = operation(rule, parameters, *[change(form) if isinstance(form, Layout) else form for form in forms])
         if not isinstance(found, Operation) or found.output is not change(self.output):

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from onepass.arrays.headers import Array, address_of, is_borrowed, layout_of, owner_of, window
+from onepass.fusion.inert import VALUES
 from onepass.fusion.lookup import ABSENT, find
 
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque, bytearray)
 """Their subclasses are restored through these, so that none of the user's code runs."""
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, np.float32, np.int64})
 
 
 class UndoLog:
@@ -88,9 +88,9 @@ class UndoLog:
 
 
 def parts_of(thing: object) -> list[Any]:
-    """What a tuple or a container holds, but for numbers and strings."""
+    """What a tuple or a container holds, but for numbers, strings and other values."""
     base = tuple if issubclass(type(thing), tuple) else container_type(thing)
-    return [each for each in _contents(base, thing) if type(each) not in _ATOMS] if base else []
+    return [each for each in _contents(base, thing) if type(each) not in VALUES] if base else []
 
 
 def container_type(thing: object) -> Any:
