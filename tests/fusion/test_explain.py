@@ -142,8 +142,16 @@ def test_a_long_loop_runs_without_hooks_and_what_follows_is_described(monkeypatc
     x, writes, save = np.zeros(300_000), [], UndoLog.save
     monkeypatch.setattr(UndoLog, "save", lambda log, thing: writes.append(1) or save(log, thing))
     text = op.fuse(function).explain(x)
-    assert "so it is native" in text and "kernel (jit): multiply, add" in text
+    assert "so it is native" in text and "kernel (jit): multiply, add" in text and "getitem" not in text
     assert len(writes) < 1000 and not x.any()
+
+
+def test_it_does_not_pass_for_what_ordinary_calls_do():
+    fused, x = op.fuse(lambda x: [(x[:end] * 2).sum() for end in range(5000, 9000, 100)]), np.ones(9000)
+    text = fused.explain(x)
+    assert "40 times, in other shapes" in text and "ordinary calls may run otherwise" in text
+    fused(x)
+    assert re.search(r"After 1 ordinary call it is \w+", fused.explain(x))
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not date the writes to a mapped file")

@@ -24,17 +24,21 @@ from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.report.reach import save_reachable
 from onepass.fusion.report.timeline import Timeline, listed
 from onepass.fusion.report.undoing import UndoLog
+from onepass.fusion.report.usage import families
 from onepass.fusion.report.wording import Text, break_at, count, duration, not_replayed
 from onepass.fusion.tensors import Tensors, has_tensors
 from onepass.graph import dataflow
 from onepass.graph.op import Pointwise
 from onepass.ir.problem import Refusal, View
+from onepass.policy import costs
 from onepass.policy.limits import Limits
 from onepass.support import settings
 from onepass.support.profiling import Part
 from onepass.support.records import dataclass
 
 _MOST_LINES = 60
+_MANY_STATEMENTS = 256
+"""Beyond this an ordinary call is likely to replay its loop an iteration at a time, or to make it native."""
 
 
 @dataclass(eq=False)
@@ -69,6 +73,9 @@ class _Notes(Timeline):
         self.parts.append(part._replace(name=f"{text}; reads {read:,} bytes, writes {written:,}"))
 
     def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
+        while self.parts and self.parts[-1].name in ("getitem", "setitem"):  # The loop's own line says it all.
+            self.parts.pop()
+        self.clock()
         self.note_break(site, "a loop", verdict())
 
     def lets_loop_leave(self, frame: types.FrameType, iterator: tuple[Any, ...]) -> bool:
@@ -120,9 +127,17 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
         notes.undo.restore()
     counts = count(notes.kernels, "kernel"), count(sum(part.kind == "break" for part in notes.parts), "break")
     lines = [f"{name}: {', '.join(counts)}, {notes.moved:,} bytes moved by kernels", *_merged(notes.parts), verdict]
-    if not policy.is_worth_planning(notes.work, 1):
-        lines.append("A call this small runs the plain function until it has come often enough to repay a compile.")
-    return Text.of(lines)
+    return Text.of([*lines, *_ordinary_calls(fused, notes)])
+
+
+def _ordinary_calls(fused: FusedBase, notes: _Notes) -> Iterator[str]:
+    """`explain` fuses at every size and at any cost, which they do not."""
+    if (usage := next(families([fused])).function).states:
+        yield f"After {count(usage.runs, 'ordinary call')} it is {usage.state}. `report` says more."
+    elif not policy.is_worth_planning(notes.work, 1):
+        yield "A call this small runs the plain function until it has come often enough to repay a compile."
+    elif notes.work < notes.statements * costs.WORTH_OF_A_STEP or notes.statements > _MANY_STATEMENTS:
+        yield "With operations so small or so many, ordinary calls may run otherwise. `report` tells how they have."
 
 
 def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], arguments: Any, keywords: Any) -> str:
@@ -151,12 +166,14 @@ def _described(part: Part) -> str:
 
 
 def _merged(parts: Sequence[Part]) -> Iterator[str]:
-    """The iterations of a loop share one line."""
-    alike: dict[tuple[str, str], list[float]] = {}
+    """The iterations of a loop share one line, with the shapes of the first."""
+    alike: dict[tuple[str, str], list[Part]] = {}
     for part in parts:
-        alike.setdefault((_described(part), os.path.basename(part.line)), []).append(part.seconds)
-    for (text, line), times in list(alike.items())[:_MOST_LINES]:
-        facts = (line, f"{len(times)} times" if len(times) > 1 else "", duration(sum(times)))
-        yield f"  {text} [{', '.join(filter(None, facts))}]"
+        alike.setdefault((_described(part).partition(" -> ")[0], part.line), []).append(part)
+    for first, *others in list(alike.values())[:_MOST_LINES]:
+        times = f"{len(others) + 1:,} times" * bool(others)
+        times += ", in other shapes" * any(each.name != first.name for each in others)
+        facts = os.path.basename(first.line), times, duration(sum(each.seconds for each in (first, *others)))
+        yield f"  {_described(first)} [{', '.join(filter(None, facts))}]"
     if len(alike) > _MOST_LINES:
         yield f"  and {len(alike) - _MOST_LINES} more"

@@ -9,7 +9,6 @@ from typing import Any
 from onepass.fusion.report.obstacles import obstacles
 from onepass.fusion.report.usage import LEAST_SHARE, Family, Usage, families
 from onepass.fusion.report.wording import Text, duration, place
-from onepass.policy.ledger import State
 
 _MOST_ROWS, _MOST_PARTS, _MOST_OBSTACLES, _MOST_PROMOTIONS = 12, 4, 6, 3
 _WIDTH = 120
@@ -29,7 +28,7 @@ def report(functions: Sequence[Any]) -> Text:
     if len(rows) > _MOST_ROWS:
         lines.append(f"and {len(rows) - _MOST_ROWS} more")
     if any(row[-1] == _UNKNOWN for row in rows[:_MOST_ROWS]):
-        lines.append(f"{_UNKNOWN} The plain code has not been timed.")
+        lines.append(f"{_UNKNOWN} stands for what has not been timed. `explain` times a call both ways.")
 
     if ranked := sorted({each for family in found for each in obstacles(family)}, reverse=True):
         lines += ["", "In the way, by the time that each has taken:"]
@@ -61,11 +60,10 @@ def _rows(family: Family) -> Iterator[Row]:
 
 def _row(name: str, usage: Usage) -> Row:
     more = "" if usage.is_counted else "+"
-    states = ", ".join(state.value for state in State if state in usage.states)
     runs = f"{usage.runs:,}{more}" if usage.runs else ""
     time = _UNKNOWN if usage.running is None else duration(usage.running + usage.overhead) + more
     saved = _UNKNOWN if usage.saved is None else _figure(usage.saved - usage.overhead)
-    return name, states, runs, time, _figure(usage.overhead), saved
+    return name, usage.state, runs, time, _figure(usage.overhead), saved
 
 
 def _figure(seconds: float) -> str:

@@ -34,6 +34,10 @@ class Usage:
     saved: float | None = 0.0
     """Before the overhead is taken off."""
 
+    @property
+    def state(self) -> str:
+        return ", ".join(each.value for each in State if each in self.states)
+
     def add_saving(self, seconds: float | None) -> None:
         self.saved = None if seconds is None or self.saved is None else self.saved + seconds
 
@@ -143,7 +147,7 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
     usage.stops.update({key: each * share for key, each in later.items()})
     usage.running = usage.running + ledger.taken if is_timed and usage.running is not None else None
     usage.overhead += ledger.spent
-    usage.add_saving(ledger.saved)
+    usage.add_saving(ledger.saved if any(each.state is not State.PLAIN for each in strategies) else 0.0)
 
 
 def _loop_usages(units: Sequence[Any], functions: Sequence[Any], usages: Sequence[FunctionUsage]) -> list[LoopUsage]:
@@ -178,7 +182,8 @@ def _loop_usages(units: Sequence[Any], functions: Sequence[Any], usages: Sequenc
 
 
 def _add_untraced(usage: LoopUsage, loop: Loop) -> None:
-    usage.loop, usage.saved, usage.running = loop, loop.settle(), loop.ledger.taken
+    saved = loop.settle()  # It is negative if the iterations have grown since Python's were timed.
+    usage.loop, usage.saved, usage.running = loop, saved and max(saved, 0.0), loop.ledger.taken
     if loop.runner:
         usage.runs, usage.overhead = loop.runner.iterations * (loop.state is State.NATIVE), loop.ledger.spent
     usage.states = {loop.state} if loop.runner or loop.ledger.taken else set()
