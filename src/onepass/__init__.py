@@ -8,6 +8,7 @@ import typing as _typing
 # Nothing here imports NumPy: under `python -m onepass` the script does that, after it has set the environment.
 from onepass.support import interrupts as _interrupts
 from onepass.support import locks as _locks
+from onepass.support import sources as _sources  # noqa: F401 - it notes the time
 from onepass.support import thread_limits as _thread_limits
 
 __version__ = "0.1.0"

@@ -1,5 +1,6 @@
 """Machine code on disk: it is used again, and nothing that happens to the files reaches the program."""
 
+import ctypes
 import dataclasses
 import os
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from judging import run_python
 from test_engine import returning
 
+import onepass as op
 from onepass.codegen import disk_cache, engine
 from onepass.codegen.target import host
 
@@ -18,10 +20,10 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 PROGRAM = """
     import numpy as np, onepass as op
     from judging import running_on
-    from onepass.codegen import engine
+    from onepass.codegen import llvm
 
-    compiled, parse = [], engine._parse
-    engine._parse = lambda *given: compiled.append(None) or parse(*given)
+    compiled, compile_ir = [], llvm.compile_ir
+    llvm.compile_ir = lambda *job: compiled.append(None) or compile_ir(*job)
     x, fused = np.arange(1000.0), op.fuse(lambda x: (np.exp(-x) * 2)[x > 1].sum())
     with running_on("jit"):
         for _ in range(3):
@@ -43,18 +45,50 @@ def files(root):
 
 
 def is_compiled(recipe, code=b"machine code"):
-    calls = []
-    assert disk_cache.cached(recipe, lambda: calls.append(None) or code) == code
-    return bool(calls)
+    if found := disk_cache.read(recipe):
+        assert found == code
+    else:
+        disk_cache.write(recipe, code)
+    return not found
 
 
 def test_processes_fill_the_cache_together_and_a_later_one_compiles_nothing(root):
     with ThreadPoolExecutor(4) as pool:
-        assert sum(map(int, pool.map(run_python, [PROGRAM] * 4))) >= len(files(root)) >= 4
+        assert sum(map(int, pool.map(run_python, [PROGRAM] * 4))) >= 4
     assert run_python(PROGRAM) == "0"
+    objects = {path.read_bytes()[32:] for path in files(root)}  # A kernel is there under its IR and under its key.
     for path in files(root):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert int(run_python(PROGRAM)) == len(files(root))
+    assert int(run_python(PROGRAM)) >= len(objects)
+
+
+def test_a_kernel_is_found_by_its_key_until_the_source_changes(root):
+    """It runs a copy of the package, and edits the generator: first between runs, and then within one."""
+    shutil.copytree(op.__path__[0], root / "onepass")
+    program = """
+        import os, sys, time, numpy as np
+        sys.path.insert(0, sys.argv[1])
+        from onepass.support import sources
+        import onepass as op
+        sources._SETTLED_BEFORE = time.time_ns()  # Rather than wait for the copy to age.
+        if len(sys.argv) > 2:
+            time.sleep(0.02)
+            os.utime(sys.argv[2])
+        op.config(backend="jit")
+        print(op.add(np.full(99, 5.0), 2.0)[0], "onepass.backends.jit.kernels.tile" in sys.modules)
+        """
+    assert [run_python(program, root) for _ in range(2)] == ["7.0 True", "7.0 False"]
+    generator, before = root / "onepass/codegen/values.py", len(files(root / "onepass-code"))
+    generator.write_text(generator.read_text().replace('on_float="fadd"', 'on_float="fsub" '))
+    assert run_python(program, root, generator) == "3.0 True" and len(files(root / "onepass-code")) == before + 1
+    assert [run_python(program, root) for _ in range(2)] == ["3.0 True", "3.0 False"]
+
+
+def test_a_kernel_that_holds_an_address_is_generated_in_each_run(root, monkeypatch):
+    monkeypatch.setattr(engine, "_generators", lambda: "unchanged")
+    for thing in (object(), object()):
+        (kernel,) = engine.load_kernels(["key"], lambda key, thing=thing: returning(thing, "kernel"))
+        assert ctypes.CFUNCTYPE(ctypes.c_void_p)(kernel.address("kernel"))() == id(thing)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +128,7 @@ def test_all_that_decides_the_code_is_in_the_key(root, monkeypatch):
     ]:
         engine.object_code(module, **options)
     assert len(files(root)) == 5
-    monkeypatch.setattr(engine.llvm, "llvm_version_info", (1, 0, 0))
+    monkeypatch.setattr(engine.llvm, "RELEASE", "another")
     monkeypatch.setattr(engine, "_toolchain", engine._toolchain.__wrapped__)
     engine.object_code(module, target)
     assert len(files(root)) == 6
@@ -124,7 +158,7 @@ def test_a_write_that_fails_leaves_nothing_behind(root, monkeypatch):
     def refuse(*paths):
         raise PermissionError
 
-    monkeypatch.setattr(disk_cache.Path, "replace", refuse)
+    monkeypatch.setattr(os, "replace", refuse)
     assert is_compiled("a") and is_compiled("a") and not files(root)
 
 
@@ -141,7 +175,7 @@ def test_with_nowhere_to_write_or_an_empty_setting_there_is_no_cache(root, monke
 def test_by_default_it_is_in_the_users_cache_folder(root, monkeypatch):
     monkeypatch.delenv("ONEPASS_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(root))
-    assert disk_cache.folder() == root / "onepass/onepass-code"
+    assert disk_cache.folder() == str(root / "onepass/onepass-code")
 
 
 @posix_only
@@ -162,6 +196,6 @@ def test_what_another_user_could_have_written_is_not_used(root, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
         assert is_compiled("a")
-    disk_cache.folder().chmod(0o777)
+    os.chmod(disk_cache.folder(), 0o777)
     disk_cache.folder.cache_clear()
     assert disk_cache.folder() is None

@@ -3,22 +3,26 @@
 import ctypes
 import math
 import sys
+import threading
+import time
+from unittest import mock
 
 import llvmlite.binding as llvm
 import pytest
 
+import onepass as op
 from onepass.codegen import engine, symbols
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.codegen.values import F64, I64, POINTER, VOID
 from onepass.ir.problem import Refusal
 from onepass.runtime import abi
-from onepass.support import platform
+from onepass.support import parallel, platform
 
 
-def returning(thing):
+def returning(thing, name="get"):
     module = Module()
-    code = module.function("get", POINTER)
+    code = module.function(name, POINTER)
     code.ret(abi.constant(code, thing))
     return module
 
@@ -73,7 +77,7 @@ def with_hidden_calls():
         ("arm64-apple-darwin", set()),
     ],
 )
-@pytest.mark.skipif(sys.platform == "win32", reason="llvmlite changes every triple there")
+@pytest.mark.skipif(sys.platform == "win32", reason="every triple is changed to ELF there")
 def test_calls_that_llvm_adds_are_found(triple, probes):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -87,3 +91,43 @@ def test_calls_that_llvm_adds_go_through_our_resolver(monkeypatch):
     monkeypatch.setattr(platform, "c_address", lambda name, find=platform.c_address: name != "fmod" and find(name))
     with pytest.raises(Refusal, match="calls fmod, which this process lacks"):
         engine.Code(with_hidden_calls())
+
+
+def test_bad_ir_is_an_error_and_not_a_crash():
+    for line in ("nonsense", "%first = add i64 %first, 1"):
+        module = Module()
+        module.function("bad", VOID).emit(VOID, line)
+        with pytest.raises(RuntimeError, match="LLVM"):
+            engine.Code(module)
+
+
+def numbered(number):
+    module = Module()
+    module.function("kernel", I64).ret(number)
+    return module
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_kernels_are_compiled_side_by_side_by_threads_that_then_end(monkeypatch, has_threads):
+    meeting, compile_ir = threading.Barrier(3 if has_threads else 1, timeout=60), engine.llvm.compile_ir
+    monkeypatch.setattr(engine.llvm, "compile_ir", lambda *job: (meeting.wait(), compile_ir(*job))[1])
+    if not has_threads:
+        monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError("no more threads")))
+    numbers, before = range(start := 7000 + 10 * has_threads, start + 6), threading.enumerate()
+    with op.using(threads=3):
+        kernels = engine.load_kernels(numbers, numbered)
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(each.address("kernel"))() for each in kernels] == list(numbers)
+    assert threading.enumerate() == before
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_error_on_any_thread_reaches_the_caller_and_leaves_no_thread(error):
+    def fail(item):
+        if error is ZeroDivisionError or threading.current_thread() is threading.main_thread():
+            raise error
+        time.sleep(0.01)
+
+    before = threading.enumerate()
+    with pytest.raises(error):
+        parallel.mapped(fail, range(5000), 3)
+    assert threading.enumerate() == before

@@ -86,13 +86,13 @@ def test_a_replay_makes_masked_updates_of_a_new_array_in_one_pass(opcodes):
 @pytest.fixture
 def opcodes(monkeypatch):
     """Those of each kernel that the test's plans use. Machine code is kept from test to test."""
-    found, kernel = [], kernel_cache.kernel
+    found, kernels = [], kernel_cache.kernels
 
-    def noting(key, compile_it):
-        found.append({each.opcode for each in key[0]} if isinstance(key, tuple) else set())
-        return kernel(key, compile_it)
+    def noting(keys):
+        found.extend({each.opcode for each in key[0]} if isinstance(key, tuple) else set() for key in keys)
+        return kernels(keys)
 
-    monkeypatch.setattr(kernel_cache, "kernel", noting)
+    monkeypatch.setattr(kernel_cache, "kernels", noting)
     monkeypatch.setattr(kernel_cache, "clear", lambda: None)
     op.cache_clear()
     return found

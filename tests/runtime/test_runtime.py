@@ -236,10 +236,10 @@ def test_an_interrupted_compile_may_be_freed_by_the_cycle_collector():
     run_python(
         """
         import gc
-        from llvmlite.binding import TargetMachine
+        from onepass.codegen.llvm import _c as llvm
         from test_runtime import work
 
-        def interrupted(machine, module):
+        def interrupted(*arguments):
             raise KeyboardInterrupt
 
         def attempt():
@@ -249,11 +249,11 @@ def test_an_interrupted_compile_may_be_freed_by_the_cycle_collector():
                 kept = error  # As a notebook keeps it. This frame is in its traceback, which makes a cycle.
                 return True
 
-        emit, TargetMachine.emit_object = TargetMachine.emit_object, interrupted
+        emit, llvm.TargetMachineEmitToMemory = llvm.TargetMachineEmitToMemory, interrupted
         for _ in range(3):
             assert attempt()
             gc.collect()
-        TargetMachine.emit_object = emit
+        llvm.TargetMachineEmitToMemory = emit
         work(1 << 20)
     """,
         ONEPASS_CACHE_DIR="",

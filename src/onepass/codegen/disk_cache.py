@@ -7,13 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
-from collections.abc import Callable
-from pathlib import Path
-
-import platformdirs
+import sys
+from _blake2 import blake2b  # `hashlib` would load OpenSSL first.
 
 from onepass.support import platform
 
@@ -23,80 +20,87 @@ _SHARDS = 16
 _BLOCK = 4096
 """What the smallest file takes of a disk."""
 _DIGEST_BYTES = 32
-_OUR_FILE = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+)?")
+_OUR_FILE = r"[0-9a-f]{64}(\.[0-9a-f]+)?"
 """An entry, or what a killed process left of one. No other file is ever deleted."""
 
 
+def _users_cache() -> str:
+    if sys.platform == "win32":
+        return os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", "onepass", "Cache")
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.path.join(chosen if os.path.isabs(chosen) else usual, "onepass")
+
+
 @functools.cache
-def folder() -> Path | None:
+def folder() -> str | None:
     """None if the cache is off, cannot be made, or could be written by another user."""
-    if (chosen := os.environ.get("ONEPASS_CACHE_DIR")) == "":
+    base = os.path.expanduser(os.environ.get("ONEPASS_CACHE_DIR", _users_cache()))
+    if not base or base.startswith("~"):  # The user may have no home.
         return None
     try:
-        base = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("onepass", False)
-        found = base / "onepass-code"
-        if found.is_absolute():  # For a user with no home, it may still begin with "~".
-            found.mkdir(0o700, parents=True, exist_ok=True)
-            return found if platform.is_private(found.stat()) else None
-    except (OSError, RuntimeError):
-        pass
-    return None
-
-
-def cached(recipe: str, compile_it: Callable[[], bytes]) -> bytes:
-    """The result of `compile_it`, from this process or an earlier one. `recipe` holds all that it depends on."""
-    if (root := folder()) is None:
-        return compile_it()
-    name = hashlib.sha256(recipe.encode()).hexdigest()
-    path = root / name[0] / name
-    if (code := _read(path)) is None:
-        code = compile_it()
-        with contextlib.suppress(OSError):
-            _write(path, code)
-            _trim(path.parent)
-    return code
-
-
-def _digest(path: Path, code: bytes) -> bytes:
-    """Each file begins with this. LLVM would crash on a damaged object, and run one under another's name."""
-    return hashlib.sha256(path.name.encode() + code).digest()
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        with path.open("rb") as file:
-            if not platform.is_private(os.fstat(file.fileno())):
-                return None
-            digest, code = file.read(_DIGEST_BYTES), file.read()
+        os.makedirs(found := os.path.abspath(os.path.join(base, "onepass-code")), 0o700, exist_ok=True)
+        return found if platform.is_private(os.stat(found)) else None
     except OSError:
         return None
+
+
+def digest(text: str) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def _path(recipe: str) -> str | None:
+    return (root := folder()) and os.path.join(root, (name := digest(recipe))[0], name)
+
+
+def _checksum(path: str, code: bytes) -> bytes:
+    """Each file begins with this. LLVM would crash on a damaged object, and run one under another's name."""
+    return blake2b(os.path.basename(path).encode() + code, digest_size=_DIGEST_BYTES).digest()
+
+
+def read(recipe: str) -> bytes:
+    """What this process or an earlier one wrote, or else nothing. `recipe` holds all that it depends on."""
+    if not (path := _path(recipe)):
+        return b""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read() if platform.is_private(os.fstat(file.fileno())) else b""
+    except OSError:
+        return b""
     with contextlib.suppress(OSError):  # A cache that has become read-only still serves.
         os.utime(path)
-    return code if digest == _digest(path, code) else None
+    code = data[_DIGEST_BYTES:]
+    return code if data[:_DIGEST_BYTES] == _checksum(path, code) else b""
 
 
-def _write(path: Path, code: bytes) -> None:
-    for each in (path.parent.parent, path.parent):  # The user may have deleted the cache meanwhile.
-        each.mkdir(0o700, parents=True, exist_ok=True)
-    unfinished = path.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
-            file.write(_digest(path, code) + code)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+def write(recipe: str, code: bytes) -> None:
+    if not (path := _path(recipe)):
+        return
+    shard, unfinished = os.path.dirname(path), f"{path}.{os.urandom(8).hex()}"
+    with contextlib.suppress(OSError):
+        for each in (os.path.dirname(shard), shard):  # The user may have deleted the cache meanwhile.
+            os.makedirs(each, 0o700, exist_ok=True)
+        try:
+            with open(unfinished, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+                file.write(_checksum(path, code) + code)
+            os.replace(unfinished, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(unfinished)
+            raise
+        _trim(shard)
 
 
-def _trim(shard: Path) -> None:
+def _trim(shard: str) -> None:
     """Delete the least recently used files beyond the shard's share of the cap."""
     files = []
-    for path in shard.iterdir():
+    for name in os.listdir(shard):
         with contextlib.suppress(OSError):  # Another process may be trimming too.
-            if _OUR_FILE.fullmatch(path.name):
-                files.append((path.stat(), path))
+            if re.fullmatch(_OUR_FILE, name):
+                files.append((os.stat(path := os.path.join(shard, name)), path))
     total = 0
     for status, path in sorted(files, key=lambda each: -each[0].st_mtime_ns):
         total += status.st_size + -status.st_size % _BLOCK
         if total > MOST_BYTES // _SHARDS:
             with contextlib.suppress(OSError):
-                path.unlink()
+                os.unlink(path)

@@ -1,83 +1,116 @@
-"""Compiles a module and loads it into the process."""
+"""Compiles modules, or finds their machine code on disk, and loads it into the process."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
-
-from onepass.codegen import disk_cache, miscompiles, optimiser, symbols
+from onepass.codegen import disk_cache, llvm, miscompiles, symbols
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
-from onepass.support import locks, platform
+from onepass.support import locks, parallel, platform, settings, sources
+from onepass.support.records import NamedTuple
 
 _BYTES_TO_COMPILE, _BYTES_PER_CHARACTER = 16 << 20, 256
 """Several times the most that LLVM has been seen to take, for a module and for each character of its IR."""
+_BYTES_PER_THREAD = 160 << 20
+"""Address space for a further thread's stack, and for the arena that `malloc` may give it."""
+_MOST_THREADS = 8
+"""Few plans have more new kernels than this."""
+_GENERATORS = ("backends", "codegen", "ir", "runtime", "staging", "support")
+"""The packages that a kernel's generator is allowed to import."""
 
-# Other users of llvmlite, such as Numba, take its lock without ours.
-_llvm_lock: Any = locks.hold_across_fork(llvm.ffi.lib._lock._lock)
 
+class _Job(NamedTuple):
+    """All that LLVM is given."""
 
-def _machine(target: Target, effort: int) -> llvm.TargetMachine:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
+    text: str
+    machine: llvm.Machine
+    passes: bool
+
+    @classmethod
+    def of(cls, module: Module, target: Target, effort: int = 2, passes: bool = False) -> _Job:
+        # The passes would rewrite calls of the C library, such as `pow(2, x)` to `exp2(x)`.
+        tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512"' + ' "no-builtins"' * passes
+        text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
         # A CPU's name implies features that a hypervisor or a kernel may hide, so it only ever guides the tuning.
-        cpu="x86-64" if target.is_x86 else "generic",
-        features=",".join(f"+{name}" for name in sorted(target.features)),
-        opt=effort,
-        jit=True,
-    )
+        cpu, features = (
+            "x86-64" if target.is_x86 else "generic",
+            ",".join(f"+{each}" for each in sorted(target.features)),
+        )
+        return cls(text, llvm.Machine(target.triple, cpu, features, effort), passes)
 
-
-_compiler = functools.cache(_machine)
-
-
-def _text(module: Module, target: Target, passes: bool) -> str:
-    tuning = f'"tune-cpu"="{target.cpu}" "min-legal-vector-width"="512" {optimiser.ATTRIBUTES * passes}'
-    return f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ nounwind {tuning} }}'
-
-
-def _parse(text: str, target: Target, passes: bool) -> llvm.ModuleRef:
-    # A context of its own, since a context keeps every type and constant that it has ever seen.
-    parsed = llvm.parse_assembly(text, llvm.create_context())
-    # The context frees it. If both had finalisers, the cycle collector could run the context's first.
-    parsed._owned = True
-    parsed.data_layout = str(_compiler(target, 2).target_data)
-    parsed.verify()  # LLVM aborts the process on bad IR.
-    if passes:
-        optimiser.optimise(parsed, _compiler(target, 2))
-    return parsed
+    @property
+    def recipe(self) -> str:
+        return f"{_toolchain()} {self.machine} {self.passes}\n{self.text}"
 
 
 @functools.cache
 def _toolchain() -> str:
     """What turns IR into machine code: LLVM, and the source that sets it up. A frozen program has no source."""
-    loaders: dict[str, Any] = {__name__: __spec__.loader, optimiser.__name__: optimiser.__loader__}
-    sources = [loader.get_source(name) for name, loader in loaders.items()]
-    return f"{llvmlite.__version__} {llvm.llvm_version_info} {sources}"
+    loader: Any = llvm.__spec__.loader
+    return disk_cache.digest(f"{llvm.RELEASE} {loader.get_source(llvm.__name__)}")
+
+
+@functools.cache
+def _generators() -> str | None:
+    """All that a kernel's machine code depends on, but for its key. None if that cannot be told."""
+    numpy, target = sys.modules["numpy._core._multiarray_umath"], host()
+    files = sources.fingerprint(_GENERATORS, numpy.__file__ or "")
+    facts = _toolchain(), sys.version, numpy.__cpu_features__, target.triple, target.cpu, sorted(target.features)
+    return files and disk_cache.digest(f"{facts} {files}")
+
+
+def _compiled(jobs: Sequence[_Job]) -> list[bytes]:
+    """The object files. Those that are not on disk are compiled side by side."""
+    found = {job: disk_cache.read(job.recipe) for job in jobs}
+    missing = sorted([job for job, code in found.items() if not code], key=lambda job: -len(job.text))
+    if missing:
+        with locks.building:  # So that a fork waits for the threads.
+            objects = parallel.mapped(lambda job: llvm.compile_ir(*job), missing, _threads_for(missing))
+        for job, code in zip(missing, objects, strict=True):
+            found[job] = code
+            disk_cache.write(job.recipe, code)
+    return [found[job] for job in jobs]
+
+
+def _threads_for(jobs: Sequence[_Job]) -> int:
+    """LLVM aborts if memory runs out, so each thread's is asked for first."""
+    each = _BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * max(len(job.text) for job in jobs)
+    threads = min(settings.threads(), len(jobs), _MOST_THREADS)
+    try:
+        platform.require_memory(each * threads + _BYTES_PER_THREAD * (threads - 1))
+    except MemoryError:
+        platform.require_memory(each)
+        return 1
+    return threads
 
 
 def object_code(module: Module, target: Target, effort: int = 2, passes: bool = False) -> bytes:
     """Without `passes`, the IR goes straight to instruction selection: kernels are vectorised and hoisted already."""
-    text = _text(module, target, passes)
-    # LLVM aborts if memory runs out, whether it is compiling or loading.
-    platform.require_memory(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(text))
-
-    def compile_it() -> bytes:
-        # The context is left to its finaliser: if Ctrl-C cut `close` short, that would free it a second time.
-        return bytes(_compiler(target, effort).emit_object(_parse(text, target, passes)))
-
-    code = disk_cache.cached(f"{_toolchain()} {sorted(target.features)} {effort} {passes}\n{text}", compile_it)
+    (code,) = _compiled([_Job.of(module, target, effort, passes)])
     miscompiles.check(code, target)
     return code
 
 
 def assembly(module: Module, target: Target, passes: bool = False) -> str:
     """A module's machine code as text, for people to read."""
-    return str(_compiler(target, 2).emit_assembly(_parse(_text(module, target, passes), target, passes)))
+    return llvm.compile_ir(*_Job.of(module, target, passes=passes), as_text=True).decode()
+
+
+def _link(objects: Sequence[bytes], given: Mapping[str, int], defined: Collection[str] = ()) -> llvm.Linked:
+    for code in objects:
+        miscompiles.check(code, host())
+    called = set().union(*map(symbols.undefined, objects)).difference(defined, given)
+    found = {name: address for name in called if (address := platform.c_address(name))}
+    if missing := called - found.keys():
+        raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
+    platform.require_memory(_BYTES_TO_COMPILE)
+    with locks.building:
+        return llvm.Linked(objects, {**found, **given}, host().triple)
 
 
 class Code:
@@ -88,35 +121,22 @@ class Code:
 
         With `passes`, the optimised functions also go through LLVM's mid-level optimiser.
         """
-        try:
-            self._load(module, optimised, passes)
-        finally:
-            # llvmlite lets go of its lock in Python code, so Ctrl-C can leave it held against every other thread.
-            while _llvm_lock._is_owned():
-                _llvm_lock.release()
+        jobs = [_Job.of(module if optimised is None else module.part(optimised), host(), passes=passes)]
+        if optimised is not None:
+            jobs.append(_Job.of(module.part(each for each in module.functions if each not in optimised), host(), 0))
+        self.address = _link(_compiled(jobs), module.symbols, module.functions).address
 
-    def _load(self, module: Module, optimised: Collection[str] | None, passes: bool) -> None:
-        target = host()
-        if optimised is None:
-            objects = [object_code(module, target, passes=passes)]
-        else:
-            others = [name for name in module.functions if name not in optimised]
-            objects = [
-                object_code(module.part(optimised), target, passes=passes),
-                object_code(module.part(others), target, effort=0),
-            ]
-        called = set().union(*map(symbols.undefined, objects)) - module.functions.keys() - module.symbols.keys()
-        addresses = {name: platform.c_address(name) for name in called}
-        if missing := [name for name, address in addresses.items() if not address]:
-            raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
-        # LLVM has one table of symbols for the process, and modules use the same names. The caller releases the lock.
-        _llvm_lock.acquire()
-        for name, address in (addresses | module.symbols).items():
-            llvm.add_symbol(name, address)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, 0))
-        for code in objects:
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
 
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+def load_kernels(keys: Sequence[Any], generate: Callable[[Any], Module]) -> list[llvm.Linked]:
+    """The code of `generate(key)` for each key, whose `repr` has to hold all that it is generated from.
+
+    What an earlier run of the same source has compiled is found by the key, so its generator is not even imported.
+    """
+    recipes = {key: f"{prefix} {key!r}" for key in keys} if (prefix := _generators()) else {}
+    objects = {key: code for key, recipe in recipes.items() if (code := disk_cache.read(recipe))}
+    modules = {key: generate(key) for key in keys if key not in objects}
+    for key, code in zip(modules, _compiled([_Job.of(each, host()) for each in modules.values()]), strict=True):
+        objects[key] = code
+        if recipes and not modules[key].symbols:  # Only the generator knows where those are in this process.
+            disk_cache.write(recipes[key], code)
+    return [_link([objects[key]], modules[key].symbols if key in modules else {}) for key in keys]

@@ -48,12 +48,11 @@ class Target:
 @functools.cache
 def host() -> Target:
     """This CPU, held to `ONEPASS_MAX_ISA`."""
-    import llvmlite.binding as llvm
+    from onepass.codegen import llvm
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    machine = llvm.host()
+    features = frozenset(each[1:] for each in machine.features.split(",") if each.startswith("+"))
+    target = Target(machine.triple, machine.cpu, features)
     if not target.is_x86:
         return target
     allowed = settings.ISA_FEATURES.get(settings.MAX_ISA, features)

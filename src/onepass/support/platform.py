@@ -1,5 +1,6 @@
 """What Python itself does differently on Linux, macOS and Windows. `runtime/system.py` has generated code's part."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -79,6 +80,20 @@ def c_address(name: str) -> int | None:
 
 def _c_function(name: str, result: Any) -> Any:
     return ctypes.CFUNCTYPE(result)(c_address(name) or 0)
+
+
+def current_cpu() -> int:
+    """The number of the CPU that this thread is on, or -1 where that does not matter."""
+    return int(_c_function("sched_getcpu", ctypes.c_int)()) if sys.platform == "linux" else -1
+
+
+def leave_cpu(cpu: int) -> None:
+    """Linux often starts a thread on its parent's CPU, where the two take turns for 10 ms beside an idle core."""
+    if sys.platform == "linux" and current_cpu() == cpu:
+        with contextlib.suppress(OSError):
+            allowed = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, allowed - {cpu})
+            os.sched_setaffinity(0, allowed)
 
 
 def require_memory(size: int) -> None:

@@ -1,26 +1,61 @@
 """Machine code by what it was generated from. The least recently used goes first, once no primitive holds it."""
 
+from __future__ import annotations
+
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from onepass.runtime.state import counters
 
+if TYPE_CHECKING:
+    from onepass.backends.jit.planning.grids import KernelKey
+    from onepass.codegen.function import Module
+    from onepass.codegen.llvm import Linked
+
 MOST_KERNELS = 1024
 
-_Code = TypeVar("_Code")
-_kernels: OrderedDict[Hashable, Any] = OrderedDict()
+_kernels: OrderedDict[KernelKey, Kernel] = OrderedDict()
 
 
-def kernel(key: Hashable, compile_it: Callable[[], _Code]) -> _Code:
-    """The caller holds `locks.building`, as every planner does."""
-    if key not in _kernels:
-        _kernels[key] = compile_it()
-        counters.compiles += 1
-        if len(_kernels) > MOST_KERNELS:
-            _kernels.popitem(last=False)
-    _kernels.move_to_end(key)
-    return _kernels[key]  # type: ignore[no-any-return]
+class Kernel:
+    def __init__(self, code: Linked) -> None:
+        self._code, self.address = code, code.address("kernel")
+
+
+def kernels(keys: Iterable[KernelKey]) -> list[Kernel]:
+    """Those that are new are compiled together. The caller holds `locks.building`, as every planner does."""
+    from onepass.codegen import engine
+
+    keys = list(keys)
+    new = list(dict.fromkeys(key for key in keys if key not in _kernels))
+    _kernels.update(zip(new, map(Kernel, engine.load_kernels(new, _generate)), strict=True))
+    counters.compiles += len(new)
+    for key in keys:
+        _kernels.move_to_end(key)
+    found = [_kernels[key] for key in keys]
+    while len(_kernels) > MOST_KERNELS:
+        _kernels.popitem(last=False)
+    return found
+
+
+def _generate(key: KernelKey) -> Module:
+    """The generators are imported only here, since a run whose kernels are all on disk needs none."""
+    from onepass.backends.jit.planning.folds import FoldSchedule
+    from onepass.codegen.target import host
+
+    if not isinstance(key, tuple):
+        from onepass.backends.jit.kernels import loop_calls
+
+        return loop_calls.generate(key)
+    formula, schedule = key
+    if isinstance(schedule, FoldSchedule):
+        from onepass.backends.jit.kernels import folds
+
+        return folds.generate(formula, schedule, host())
+    from onepass.backends.jit.kernels import tile
+
+    return tile.generate(formula, schedule, host())
 
 
 def clear() -> None:

@@ -11,13 +11,10 @@ from typing import Any
 import numpy as np
 
 from onepass.backends.jit import kernel_cache
-from onepass.backends.jit.kernels import loop_calls, tile
 from onepass.backends.jit.planning import chunks, hazards, tasks
-from onepass.backends.jit.planning.folds import FoldSchedule
-from onepass.backends.jit.planning.grids import Grid, KernelKey, LoopCaller
+from onepass.backends.jit.planning.grids import Grid, KernelKey
 from onepass.backends.jit.planning.interleaving import interleave
 from onepass.backends.jit.planning.nests import LoopNest
-from onepass.codegen.function import Module
 from onepass.codegen.target import host
 from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import LoopCall, Pass, Stage, passes_of
@@ -57,25 +54,6 @@ def build(problem: Problem) -> Launchable:
     return Launchable(Writer(problem))
 
 
-class _MachineCode:
-    def __init__(self, kernel: KernelKey) -> None:
-        from onepass.codegen.engine import Code
-
-        self._code = Code(_generate(kernel))
-        self.address = self._code.address("kernel")
-
-
-def _generate(kernel: KernelKey) -> Module:
-    if isinstance(kernel, LoopCaller):
-        return loop_calls.generate(kernel)
-    formula, schedule = kernel
-    if isinstance(schedule, FoldSchedule):
-        from onepass.backends.jit.kernels import folds
-
-        return folds.generate(formula, schedule, host())
-    return tile.generate(formula, schedule, host())
-
-
 class WrittenRegion(NamedTuple):
     """Where a region's record and its grid lie in the executable."""
 
@@ -98,7 +76,10 @@ class Writer:
         self._temporaries, self._cost = problem.temporaries, 0
         self._plans: dict[Hashable, tuple[tasks.StagePlan, dict[tasks.RegionPlan, int]]] = {}
         self._grids: dict[Hashable, tuple[Grid, int]] = {}
+        self._kernels: dict[int, KernelKey] = {}
+        """By the offset of the grid that is to hold its address."""
         stages = [self._chunked(each) if isinstance(each, Stage) else self._plain(each) for each in problem.stages]
+        self._link()
         for stage in stages:
             stage.wakes = self._cost >= _COST_TO_WAKE
         overlaps = [_overlap(problem, hazard) for hazard in self.hazards]
@@ -127,6 +108,12 @@ class Writer:
             threads=max([1, *(stage.threads for stage in stages)]) if is_long else 0,
         )
         self.data[: ctypes.sizeof(launch)] = bytes(launch)
+
+    def _link(self) -> None:
+        """The kernels are asked for together, so that they can be compiled side by side."""
+        for offset, kernel in zip(self._kernels, kernel_cache.kernels(self._kernels.values()), strict=True):
+            executable.Grid.from_buffer(self.data, offset).kernel = kernel.address
+            self.referents.append(kernel)
 
     def _words(self, words: Iterable[int]) -> int:
         offset = len(self.data)
@@ -204,12 +191,11 @@ class Writer:
     def _grid(self, grid: Grid, work: Pass) -> int:
         if len(work.accesses) > executable.MOST_ACCESSES:
             raise Refusal(f"a kernel takes at most {executable.MOST_ACCESSES} arrays")
-        code = kernel_cache.kernel(grid.kernel, lambda: _MachineCode(grid.kernel))
-        self.referents += (code, work.loop) if isinstance(work, LoopCall) else (code,)
+        if isinstance(work, LoopCall):
+            self.referents.append(work.loop)
         accesses = zip(grid.rows.strides, grid.columns.strides, work.accesses, strict=True)
         strides = [word for row, column, access in accesses for word in (row, column, *chain(*access.tables))]
         record = executable.Grid(
-            kernel=code.address,
             flags=grid.flags,
             runs=grid.runs,
             grain=grid.grain,
@@ -224,7 +210,8 @@ class Writer:
             cut=grid.cut,
             scale=grid.scale,
         )
-        return self._records([record])
+        self._kernels[offset := self._records([record])] = grid.kernel
+        return offset
 
 
 def _room(places: Iterable[Place], is_scratch: bool) -> int:
