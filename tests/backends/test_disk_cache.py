@@ -2,10 +2,12 @@
 
 import ctypes
 import dataclasses
+import functools
 import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from judging import run_python
@@ -14,6 +16,7 @@ from test_engine import returning
 import onepass as op
 from onepass.codegen import disk_cache, engine
 from onepass.codegen.target import host
+from onepass.runtime import native
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes or owners")
 
@@ -84,11 +87,20 @@ def test_a_kernel_is_found_by_its_key_until_the_source_changes(root):
     assert [run_python(program, root) for _ in range(2)] == ["3.0 True", "3.0 False"]
 
 
-def test_a_kernel_that_holds_an_address_is_generated_in_each_run(root, monkeypatch):
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_code_with_an_address_is_generated_in_each_run_unless_that_is_listed(root, monkeypatch, is_listed):
     monkeypatch.setattr(engine, "_generators", lambda: "unchanged")
+    generate = mock.Mock(side_effect=returning)
     for thing in (object(), object()):
-        (kernel,) = engine.load_kernels(["key"], lambda key, thing=thing: returning(thing, "kernel"))
-        assert ctypes.CFUNCTYPE(ctypes.c_void_p)(kernel.address("kernel"))() == id(thing)
+        addresses = [id(None), id(thing) if is_listed else id(True)]
+        (code,) = engine.load([engine.Source("key", functools.partial(generate, thing, addresses), addresses)])
+        assert ctypes.CFUNCTYPE(ctypes.c_void_p)(code.address("get"))() == id(thing)
+    assert generate.call_count == 2 - is_listed
+
+
+def test_the_runtime_lists_every_address_that_it_refers_to():
+    """If this fails, add the new one to `native._addresses`. Otherwise every run generates the runtime's IR."""
+    assert set(native.generate(host(), print).symbols.values()) <= set(native._addresses(print))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Compiling and linking modules."""
 
 import ctypes
+import functools
 import math
 import sys
 import threading
@@ -20,9 +21,9 @@ from onepass.runtime import abi
 from onepass.support import parallel, platform
 
 
-def returning(thing, name="get"):
-    module = Module()
-    code = module.function(name, POINTER)
+def returning(thing, addresses=()):
+    module = Module(addresses)
+    code = module.function("get", POINTER)
     code.ret(abi.constant(code, thing))
     return module
 
@@ -115,7 +116,7 @@ def test_kernels_are_compiled_side_by_side_by_threads_that_then_end(monkeypatch,
         monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError("no more threads")))
     numbers, before = range(start := 7000 + 10 * has_threads, start + 6), threading.enumerate()
     with op.using(threads=3):
-        kernels = engine.load_kernels(numbers, numbered)
+        kernels = engine.load([engine.Source(each, functools.partial(numbered, each)) for each in numbers])
     assert [ctypes.CFUNCTYPE(ctypes.c_int64)(each.address("kernel"))() for each in kernels] == list(numbers)
     assert threading.enumerate() == before
 

@@ -21,7 +21,7 @@ _BYTES_PER_THREAD = 160 << 20
 _MOST_THREADS = 8
 """Few plans have more new kernels than this."""
 _GENERATORS = ("backends", "codegen", "ir", "runtime", "staging", "support")
-"""The packages that a kernel's generator is allowed to import."""
+"""The packages that a `Source`'s generator is allowed to import."""
 
 
 class _Job(NamedTuple):
@@ -57,7 +57,7 @@ def _toolchain() -> str:
 
 @functools.cache
 def _generators() -> str | None:
-    """All that a kernel's machine code depends on, but for its key. None if that cannot be told."""
+    """All that a `Source`'s machine code depends on, but for its key. None if that cannot be told."""
     numpy, target = sys.modules["numpy._core._multiarray_umath"], host()
     files = sources.fingerprint(_GENERATORS, numpy.__file__ or "")
     facts = _toolchain(), sys.version, numpy.__cpu_features__, target.triple, target.cpu, sorted(target.features)
@@ -101,10 +101,10 @@ def assembly(module: Module, target: Target, passes: bool = False) -> str:
     return llvm.compile_ir(*_Job.of(module, target, passes=passes), as_text=True).decode()
 
 
-def _link(objects: Sequence[bytes], given: Mapping[str, int], defined: Collection[str] = ()) -> llvm.Linked:
+def _link(objects: Sequence[bytes], given: Mapping[str, int]) -> llvm.Linked:
     for code in objects:
         miscompiles.check(code, host())
-    called = set().union(*map(symbols.undefined, objects)).difference(defined, given)
+    called = symbols.undefined(*objects).difference(given)
     found = {name: address for name in called if (address := platform.c_address(name))}
     if missing := called - found.keys():
         raise Refusal(f"the code calls {', '.join(sorted(missing))}, which this process lacks")
@@ -113,30 +113,52 @@ def _link(objects: Sequence[bytes], given: Mapping[str, int], defined: Collectio
         return llvm.Linked(objects, {**found, **given}, host().triple)
 
 
+def _jobs(module: Module, optimised: Collection[str] | None, passes: bool = False) -> list[_Job]:
+    """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed."""
+    if optimised is None:
+        return [_Job.of(module, host(), passes=passes)]
+    others = module.part(each for each in module.functions if each not in optimised)
+    return [_Job.of(module.part(optimised), host(), passes=passes), _Job.of(others, host(), effort=0)]
+
+
 class Code:
     """Machine code, which is unloaded when the last reference to it goes."""
 
     def __init__(self, module: Module, optimised: Collection[str] | None = None, passes: bool = False) -> None:
-        """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed.
-
-        With `passes`, the optimised functions also go through LLVM's mid-level optimiser.
-        """
-        jobs = [_Job.of(module if optimised is None else module.part(optimised), host(), passes=passes)]
-        if optimised is not None:
-            jobs.append(_Job.of(module.part(each for each in module.functions if each not in optimised), host(), 0))
-        self.address = _link(_compiled(jobs), module.symbols, module.functions).address
+        """With `passes`, the optimised functions also go through LLVM's mid-level optimiser."""
+        self.address = _link(_compiled(_jobs(module, optimised, passes)), module.symbols).address
 
 
-def load_kernels(keys: Sequence[Any], generate: Callable[[Any], Module]) -> list[llvm.Linked]:
-    """The code of `generate(key)` for each key, whose `repr` has to hold all that it is generated from.
+class Source(NamedTuple):
+    """A module that need not be generated, if an earlier run of the same source has left its code on disk."""
 
-    What an earlier run of the same source has compiled is found by the key, so its generator is not even imported.
-    """
-    recipes = {key: f"{prefix} {key!r}" for key in keys} if (prefix := _generators()) else {}
-    objects = {key: code for key, recipe in recipes.items() if (code := disk_cache.read(recipe))}
-    modules = {key: generate(key) for key in keys if key not in objects}
-    for key, code in zip(modules, _compiled([_Job.of(each, host()) for each in modules.values()]), strict=True):
-        objects[key] = code
-        if recipes and not modules[key].symbols:  # Only the generator knows where those are in this process.
-            disk_cache.write(recipes[key], code)
-    return [_link([objects[key]], modules[key].symbols if key in modules else {}) for key in keys]
+    key: object
+    """Its `repr` holds all that the module is generated from."""
+    generate: Callable[[], Module]
+    addresses: Sequence[int] = ()
+    """Those that the `Module` is made with. If it refers to any other, it has to be generated in each run."""
+    optimised: Collection[str] | None = None
+
+    @property
+    def recipes(self) -> list[str]:
+        """One for each of its objects."""
+        prefix, parts = _generators(), range(1 if self.optimised is None else 2)
+        return [f"{prefix} {part} {self.key!r}" for part in parts] if prefix else []
+
+    @property
+    def symbols(self) -> dict[str, int]:
+        return {name: address for address, name in Module(self.addresses).numbered.items()}
+
+
+def load(wanted: Sequence[Source]) -> list[llvm.Linked]:
+    """Those that are new are compiled side by side."""
+    found = [[disk_cache.read(recipe) for recipe in each.recipes] for each in wanted]
+    modules = {index: each.generate() for index, each in enumerate(wanted) if not (found[index] and all(found[index]))}
+    jobs = {index: _jobs(module, wanted[index].optimised) for index, module in modules.items()}
+    compiled = iter(_compiled([job for each in jobs.values() for job in each]))
+    for index, module in modules.items():
+        found[index] = [next(compiled) for _ in jobs[index]]
+        if module.symbols.items() <= wanted[index].symbols.items():
+            for recipe, code in zip(wanted[index].recipes, found[index], strict=False):
+                disk_cache.write(recipe, code)
+    return [_link(found[index], modules.get(index, each).symbols) for index, each in enumerate(wanted)]

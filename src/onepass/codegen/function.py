@@ -69,6 +69,7 @@ class Function(Emitter):
 
     def symbol(self, name: str, address: int) -> Value:
         """A pointer to data or code of the running process."""
+        name = self.module.numbered.get(address, name)
         self.module.symbols[name] = address
         self.declarations[name] = f"@{name} = external global i8"
         return Value(self, POINTER, f"@{name}")
@@ -171,11 +172,12 @@ class Function(Emitter):
 class Module:
     """Functions that are compiled together. `str` returns their IR."""
 
-    def __init__(self) -> None:
+    def __init__(self, addresses: Iterable[int] = ()) -> None:
+        """The symbols for `addresses` are numbered in that order, whichever of them the code goes on to use."""
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.symbols: dict[str, int] = {}
-        self.numbered: dict[int, str] = {}
+        self.numbered = {address: f"onepass_given_{index}" for index, address in enumerate(addresses)}
 
     def function(self, name: str, result: Type, *parameters: Type) -> Function:
         function = self.functions[name] = Function(self, name, result, parameters)

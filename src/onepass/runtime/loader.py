@@ -1,4 +1,4 @@
-"""Loads the native runtime when a call first needs it: that takes LLVM, and about a tenth of a second."""
+"""Loads the native runtime when a call first needs it: that takes LLVM."""
 
 from __future__ import annotations
 

@@ -1,17 +1,20 @@
 """Compiles the runtime, once, and hands out its functions as Python callables."""
 
 import ctypes
+import time
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from onepass.codegen import engine
 from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.target import Target, host
 from onepass.codegen.values import I32, I64, POINTER, Value
-from onepass.runtime import abi, executor, handlers, launch, pool, state, team
+from onepass.runtime import abi, executor, handlers, launch, pool, state, system, team
 from onepass.runtime.threads import Threads
-from onepass.support import settings
+from onepass.support import platform, settings
 
 _FAST_CALL, _KEYWORDS = 0x80, 0x2
 _OPTIMISED = ("execute", "run", "new_array", "run_task", "run_chunk", "run_tiles")
@@ -56,8 +59,17 @@ def _launch(code: Function) -> None:
     code.ret(code.call("execute", POINTER, executable, operands.pointer, current_settings(code)[0]))
 
 
+def _addresses(start_threads: Callable[[int], None]) -> list[int]:
+    """All that the runtime's code refers to. With these it can be loaded from disk without being generated."""
+    things = None, 1, np.ndarray, settings.overrides, start_threads, launch.FOR_NUMPY, launch.OVERLAPPING
+    objects = (*things, *handlers.capsules, handlers._default_capsule)
+    structures = state.pool, state.counters, settings.defaults, team.team, handlers._default
+    abi.keep_forever(objects, structures)
+    return [*map(id, objects), *map(ctypes.addressof, structures), *map(abi._numpy_address, abi._NUMPY_FUNCTIONS)]
+
+
 def generate(target: Target, start_threads: Callable[[int], None]) -> Module:
-    module = Module()
+    module = Module(_addresses(start_threads))
     pool.emit(module)
     handlers.emit(module, start_threads)
     executor.emit(module)
@@ -71,8 +83,14 @@ class Runtime:
     """Lives until the process ends."""
 
     def __init__(self) -> None:
-        self._code = engine.Code(generate(host(), lambda count: self._threads.start(count)), _OPTIMISED)
-        abi.keep_forever(self, state.pool, state.counters, settings.defaults, team.team)
+        def start_threads(count: int) -> None:
+            self._threads.start(count)
+
+        # What the code holds of this machine, beside its CPU. On Windows that includes the clock's rate.
+        key = "runtime", system.PAGE, platform.physical_memory(), time.get_clock_info("perf_counter").resolution
+        source = engine.Source(key, lambda: generate(host(), start_threads), _addresses(start_threads), _OPTIMISED)
+        (self._code,) = engine.load([source])
+        abi.keep_forever(self)
         pool.initialise()
         handlers.link(self._code.address)
         self.address = self._code.address

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -29,7 +30,8 @@ def kernels(keys: Iterable[KernelKey]) -> list[Kernel]:
 
     keys = list(keys)
     new = list(dict.fromkeys(key for key in keys if key not in _kernels))
-    _kernels.update(zip(new, map(Kernel, engine.load_kernels(new, _generate)), strict=True))
+    loaded = engine.load([engine.Source(key, functools.partial(_generate, key)) for key in new])
+    _kernels.update(zip(new, map(Kernel, loaded), strict=True))
     counters.compiles += len(new)
     for key in keys:
         _kernels.move_to_end(key)
