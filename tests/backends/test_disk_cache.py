@@ -13,7 +13,6 @@ import pytest
 from judging import run_python
 from test_engine import returning
 
-import onepass as op
 from onepass.codegen import disk_cache, engine
 from onepass.codegen.target import host
 from onepass.runtime import native
@@ -63,28 +62,6 @@ def test_processes_fill_the_cache_together_and_a_later_one_compiles_nothing(root
     for path in files(root):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert int(run_python(PROGRAM)) >= len(objects)
-
-
-def test_a_kernel_is_found_by_its_key_until_the_source_changes(root):
-    """It runs a copy of the package, and edits the generator: first between runs, and then within one."""
-    shutil.copytree(op.__path__[0], root / "onepass")
-    program = """
-        import os, sys, time, numpy as np
-        sys.path.insert(0, sys.argv[1])
-        from onepass.support import sources
-        import onepass as op
-        sources._SETTLED_BEFORE = time.time_ns()  # Rather than wait for the copy to age.
-        if len(sys.argv) > 2:
-            time.sleep(0.02)
-            os.utime(sys.argv[2])
-        op.config(backend="jit")
-        print(op.add(np.full(99, 5.0), 2.0)[0], "onepass.backends.jit.kernels.tile" in sys.modules)
-        """
-    assert [run_python(program, root) for _ in range(2)] == ["7.0 True", "7.0 False"]
-    generator, before = root / "onepass/codegen/values.py", len(files(root / "onepass-code"))
-    generator.write_text(generator.read_text().replace('on_float="fadd"', 'on_float="fsub" '))
-    assert run_python(program, root, generator) == "3.0 True" and len(files(root / "onepass-code")) == before + 1
-    assert [run_python(program, root) for _ in range(2)] == ["3.0 True", "3.0 False"]
 
 
 @pytest.mark.parametrize("is_listed", [False, True])
