@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import json
 import os
+import queue
 import re
 import textwrap
 import time
@@ -144,6 +146,44 @@ def test_a_long_loop_runs_without_hooks_and_what_follows_is_described(monkeypatc
     text = op.fuse(function).explain(x)
     assert "so it is native" in text and "kernel (jit): multiply, add" in text and "getitem" not in text
     assert len(writes) < 1000 and not x.any()
+
+
+class Particle:
+    __slots__ = ("hits", "place")
+    made = 0
+
+    def __init__(self):
+        self.place, self.hits = np.zeros(2), 0
+
+    def __iadd__(self, step):
+        self.place[0] += step
+        return self
+
+    @op.fuse
+    def hit(self):
+        self.hits += 1
+        Particle.made += 1
+
+
+def test_a_long_loop_is_undone_whatever_leads_to_its_stores_but_foreign_effects_stay():
+    def function(particles):
+        for i in range(4000):
+            table[i % 2] += 1
+            if i >= 3995:
+                particles["all"][0] += 1
+                bound(), partial(), next(generator), cached(i)
+                holder.queue.put(i)
+
+    def counting():
+        while True:
+            yield log.append(1)
+
+    first, second, table, log, spare = Particle(), Particle(), np.zeros(2), [], np.zeros(2)
+    bound, partial, generator = second.hit, functools.partial(np.add, spare, 1, out=spare), counting()
+    cached, holder = functools.lru_cache(4)(lambda i: log.append(i)), types.SimpleNamespace(queue=queue.Queue())
+    assert "so it is native" in op.fuse(function).explain({"all": [first]})
+    assert not (table.any() or spare.any() or first.place.any() or second.hits or Particle.made or log)
+    assert (holder.queue.qsize(), cached.cache_info().currsize) == (5, 4)
 
 
 def test_it_does_not_pass_for_what_ordinary_calls_do():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import gc
 import sys
 import types
@@ -18,6 +19,7 @@ import numpy as np
 
 from onepass.arrays.sites import Site, is_users
 from onepass.fusion.base import FusedBase
+from onepass.fusion.inert import VALUES
 from onepass.fusion.lookup import find
 from onepass.fusion.report.undoing import UndoLog, container_type, parts_of
 
@@ -26,8 +28,11 @@ _COMPUTES_NAMES = frozenset(
 )
 """Code that mentions one of these may reach what it does not name."""
 _STORES = {"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_NAME", "DELETE_NAME"}
-_WRAPPERS_MODULES = "builtins", "itertools", "functools", "collections", "_collections"
+_WRAPPERS_MODULES = "builtins", "itertools", "collections", "_collections"
 """Their other objects, such as iterators, bound methods and properties, only pass on what they hold."""
+_OPAQUE_TYPES = types.FrameType, types.MappingProxyType
+_OPAQUE_PACKAGES = "queue", "threading", "logging", "asyncio", "concurrent", "multiprocessing"
+"""Other threads change their objects, which must not be set back."""
 
 
 def save_reachable(log: UndoLog, frame: types.FrameType, iterator: tuple[Any, ...], home: str) -> bool:
@@ -47,7 +52,7 @@ class _Search:
         self._seen: dict[int, object] = {}
         self._owners: list[Any] = []
         """The objects, classes and modules that have been reached."""
-        self._names: set[str] = set()
+        self._names = {"__wrapped__"}
         self._stored: set[str] = set()
         """All the attributes and globals that the code mentions, and those that it sets or deletes."""
 
@@ -86,6 +91,8 @@ class _Search:
 
     def _visit(self, thing: Any) -> None:
         kind = type(thing)
+        if kind in VALUES:
+            return
         self._log.save(thing)
         self.waiting += parts_of(thing)
         if kind is types.FunctionType:
@@ -109,9 +116,14 @@ class _Search:
             self.waiting += [
                 value for name, value in members if name.startswith("__") and type(value) is types.FunctionType
             ]
-        elif kind.__module__ in _WRAPPERS_MODULES and not (container_type(thing) or kind is tuple):
-            self.waiting += gc.get_referents(thing) if kind not in (types.FrameType, types.BuiltinFunctionType) else ()
-            self.waiting += [thing.__self__] if kind is types.BuiltinFunctionType else ()
+        elif kind is types.BuiltinFunctionType:
+            self.waiting.append(thing.__self__)
+        elif kind in _OPAQUE_TYPES or str(kind.__module__).partition(".")[0] in _OPAQUE_PACKAGES:
+            return
+        elif issubclass(kind, functools.partial) or (
+            kind.__module__ in _WRAPPERS_MODULES and not container_type(thing)
+        ):
+            self.waiting += gc.get_referents(thing)
         elif kind.__dictoffset__ or find(kind, "__slots__"):
             self._owners.append(thing)
             self.waiting.append(kind)

@@ -139,7 +139,9 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
             if strategy.state is not State.NATIVE:
                 later.update({key: each * max(calls - timings.calls, 0) for key, each in timings.latest.items()})
             if strategy.state is State.TRACED:
-                usage.tracing += min(timings.steps * costs.TRACING_A_STEP, timings.total)
+                usage.tracing += (
+                    min(timings.steps * costs.TRACING_A_STEP, timings.total) * calls / max(timings.calls, 1)
+                )
         if strategy.state in (State.PLAIN, State.TRACED) and calls > 1:
             usage.obstacle = strategy.obstacle or usage.obstacle
     # A break takes longer under the hooks, so the estimates may add up to more than the calls have taken.

@@ -24,7 +24,8 @@ _ADVICE_ON_CUTS = {
     "is another integer in each iteration": "keep the counter apart from the heavy arithmetic",
     "keeps changing": "keep what changes apart from the heavy arithmetic",
 }
-_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", "fused by itself", "its loop is"
+IS_A_HELPER = "fused by itself"
+_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", IS_A_HELPER, "its loop is"
 """Parts of the reasons for which the tracer itself chooses not to fuse or replay something."""
 
 
