@@ -4,7 +4,7 @@ import re
 
 import pytest
 from judging import run_python
-from manual import PAGES, program
+from manual import PAGES, anchors, program
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
@@ -19,5 +19,6 @@ def test_samples(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        assert (target := page.parent / path if path else page).exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
