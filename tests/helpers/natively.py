@@ -1,14 +1,18 @@
 """Runs a function in native code whatever its size, and compares all that it does with the plain function."""
 
+import contextlib
 import copy
 import traceback
 import warnings
 import zlib
+from unittest import mock
 
 import numpy as np
 
 import onepass as op
 from onepass.fusion import loops
+from onepass.fusion.native import runner
+from onepass.fusion.native.program import Program, Tier
 from onepass.fusion.native.runner import Runner
 
 OWNER = op.fuse(print)._owner
@@ -22,15 +26,42 @@ def own_unit(function):
     return unit
 
 
+@contextlib.contextmanager
+def in_tier(tier):
+    """Programs are compiled in this tier, and stay there. The team takes what it can, in batches of 12."""
+
+    def program(t, usual_tier):
+        with mock.patch.object(Program, "_has_been_optimised", lambda self: False):
+            made = Program(t, tier)
+        if made.paces:
+            made.share(serial_rate=1e12)
+        made.retire()
+        return made
+
+    translated = Runner._translated
+    with (
+        mock.patch.object(runner, "Program", program),
+        mock.patch.object(Runner, "_translated", lambda self, values: translated(self, values, "shares iterations")),
+        op.using(threads=3),
+    ):
+        yield
+
+
+def shared_iterations(native):
+    return sum(pace.iterations for each in native.runners for program in each.programs for pace in program.paces)
+
+
 class ByLoops:
     """The function's own frame runs, and enters native code at the heads of its loops."""
+
+    tier = Tier.OPTIMISED
 
     def __init__(self, function):
         self._unit = own_unit(function)
         self.function, self._entries = self._unit.with_entry_points(function), self._unit.loops.values()
 
     def __call__(self, *arguments):
-        with op.using(backend="jit"):
+        with op.using(backend="jit"), in_tier(self.tier):
             return self.function(*arguments)
 
     @property
@@ -41,6 +72,8 @@ class ByLoops:
 class AsAWhole:
     """Native code runs the function from its start."""
 
+    tier = Tier.DRAFT
+
     def __init__(self, function):
         self.function, self._unit = function, own_unit(function)
         self.runners = [Runner(self._unit.region, *self._unit.spaces, self._unit.resume)]
@@ -49,8 +82,9 @@ class AsAWhole:
         (runner,), values = self.runners, (self.function, *arguments)
         runner.learn()
         outcome = runner.call(values, lambda values: None)
-        if outcome is None and runner.compile(values):
-            outcome = runner.call(values, lambda values: None)
+        with in_tier(self.tier):
+            if outcome is None and runner.compile(values):
+                outcome = runner.call(values, lambda values: None)
         if outcome is None:
             return self.function(*arguments)
         return outcome[0] if len(outcome) == 1 else self._unit.resume(self.function, outcome)

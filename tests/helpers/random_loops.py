@@ -8,7 +8,8 @@ import types
 import numpy as np
 from natively import AsAWhole, ByLoops, copied, outcome_of
 
-from onepass.fusion.native.program import FAULT
+from onepass.fusion.native.program import Tier
+from onepass.fusion.native.regions import FAULT
 
 MODULE = """
 import contextlib, itertools, math, sys
@@ -185,6 +186,28 @@ ON_VECTORS = {
         for pair in ("p, q", "q, p", "p, p", "p[1:], p", "p, p[9:]", "p, q[::-1]")
         for head in ("i in range(1, 30)", "i, a in enumerate(q[:30])", "i, b in zip(range(38), p)")
         for body in ("p[i] = $A", "t = $A; q[i] += t", "p[i + 1] = $A; q[i] = $A", "m = $A; p[i] = m; p[i] -= $A")
+    ],
+}
+# Loops whose iterations are independent, or nearly so.
+ON_THE_TEAM = {
+    "arrays": [
+        *("p[i]", "q[i]", "q[i - 1]", "p[i + 1]", "r[i, 1]", "r[i][2]", "q[i : i + 3].sum()", "i", "a", "x[i % 7]"),
+        *("q[i]", "q[i]", "i", "(q[i % 9 :][:6] * 2).max()", "len(p)", "G", "box.value", "items[i % 6]", "r[i].min()"),
+        *(f"($A {symbol} $A)" for symbol in ["+", "-", "*", "/", "//"]),
+        *("math.sqrt($A)", "np.exp($A)", "clamp($A, 0, 3)", "(1 / (i - 21))", "guarded($A, i - 9)"),
+    ],
+    "statements": [
+        f"p, q = box.long; p, q = {pair}; r = box.tall\nfor {head}:\n" + textwrap.indent(body, "    ")
+        for pair in ("p, q", "q, p", "p, q", "p, p", "p[20:], p[:30]", "p, q[::-1]")
+        for head in ("i in range(1, 39)", "i, b in enumerate(q[:30])", "i in range(-3, 44)")
+        for body in (
+            "if $A > 1:\n    t = $A\n    p[i] += t",
+            "for m in range(i % 4):\n    r[i, m] += $A\np[i] -= 1",
+            "t = r[i] * 2\nm = t + $A\nr[i, 1:] = m[:-1]\nif i == 25: break",
+            "p[i] += 1\nif $A > 4: continue\nm = $A\nif i == 17: peek()",
+            "t = r[i]\nfor m in range(3):\n    t[m] = $A\n    if t[m] > 2: break",
+            "box.tall[i, 0] += $A\nif i % 5: r[i, 1] = $A",
+        )
     ],
 }
 ON_ARRAYS = {
@@ -376,7 +399,7 @@ def arguments(seed):
         table,
         counts,
         items,
-        types.SimpleNamespace(value=1, fuel=12, rows=[], last=x, long=(array(40), array(40))),
+        types.SimpleNamespace(value=1, fuel=12, rows=[], last=x, long=(array(40), array(40)), tall=array(40, 9)),
         *starts,
         numbers,
     )
@@ -392,6 +415,7 @@ def compare(seed, **templates):
         space = {"__name__": "program", "LOG": [], "G": 2}
         exec(compile(source, f"<program {seed}>", "exec"), space)
         function = way(space["function"])
+        function.tier = Tier.DRAFT if seed // 4 % 2 else Tier.OPTIMISED
         with np.errstate(all=modes, under="ignore"):
             given = [copied(arguments(seed + call // 2)) for call in range(3)]
             return function, [outcome_of(function, each, action, lambda: (space["LOG"], space["G"])) for each in given]

@@ -12,7 +12,9 @@ PARTS = 4
 
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize(
-    "templates", [{}, random_loops.ON_ARRAYS, random_loops.ON_VECTORS], ids=["items", "arrays", "vectors"]
+    "templates",
+    [{}, random_loops.ON_ARRAYS, random_loops.ON_VECTORS, random_loops.ON_THE_TEAM],
+    ids=["items", "arrays", "vectors", "team"],
 )
 def test_random_loops(templates, part):
     cases = range(part, CASES, PARTS)

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from natively import ByLoops, check
+from natively import AsAWhole, ByLoops, check
 
 rng = np.random.default_rng(0)
 X, SQUARE = rng.standard_normal(300), rng.standard_normal((21, 21)) + 9 * np.eye(21)
@@ -169,3 +169,20 @@ def test_draws_from_the_modules():
         return steps, random.getstate(), np.random.get_state()
 
     check(walk, ways=[ByLoops])
+
+
+def searches(row):
+    found = []
+    for start in range(0, len(row), 7):
+        for rest in (row[start:], row[start::2]):
+            found.append((rest.argmax(), rest.argmin(), rest.max(), (rest > 8).any(), rest.all()))
+            found.append((np.count_nonzero(rest), (rest > 3).sum(), rest.sum(), rest[rest > 7].sum()))
+    return found
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "u1", "?"])
+def test_searches_of_long_rows(dtype):
+    row = np.random.default_rng(0).integers(0, 10, 200).astype(dtype)
+    row[[40, 130]] = np.nan if row.dtype.kind == "f" else 0
+    with np.errstate(all="ignore"):
+        check(searches, row, ways=[AsAWhole])

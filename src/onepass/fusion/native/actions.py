@@ -31,6 +31,7 @@ from onepass.fusion.native.items import (
     Closure,
     Constant,
     Display,
+    Folded,
     Generated,
     Inlined,
     Item,
@@ -61,8 +62,14 @@ def settle(t: Translator) -> None:
         t.stack[place] = computed(t, item)
 
 
-def run_ahead(t: Translator, loop: Loop) -> Value | None:
+def run_on_vectors(t: Translator, loop: Loop) -> Value | None:
     return vectors.run_ahead(t, loop, perform)
+
+
+def run_on_team(t: Translator, loop: Loop) -> Value | None:
+    from onepass.fusion.native import sharing  # Few programs run for long enough to need it.
+
+    return sharing.run_ahead(t, loop)
 
 
 def _action(function: Callable[[Translator, Any], bool | None]) -> Callable[[Translator, Any], bool | None]:
@@ -361,8 +368,10 @@ def _closure(t: Translator, _: None) -> None:
 
 @_action
 def _yield(t: Translator, _: None) -> bool:
-    """At the bottom of the stack is the list of the items so far, or else the truth that ends the generator."""
+    """At the bottom of the stack is what takes the items."""
     item, sink = operators.nameable(t, t.stack.pop()), t.stack[0]
+    if type(sink) is Folded:
+        return _push(t, Inlined(sink.step.thing, [sink.state, item]))
     if type(sink) is not Constant:
         sequences.append(t, sink, item, is_effect=False)
     elif t.decide(functions.truth(t, item)) is sink.thing:
@@ -381,4 +390,6 @@ def _return(t: Translator, _: None) -> bool:
         t.leave(Generated(item_of(t.code, ()) if type(t.stack[0]) is Constant else t.stack[0]))
     else:
         t.leave(result)
+        if t.stack and type(t.stack[0]) is Folded and t.scope.region.flow.steps[t.place - 1][-1].action == "yield":
+            t.stack[0], t.stack[-1] = t.stack[0]._replace(state=result), NONE
     return True

@@ -9,10 +9,10 @@ import ctypes
 from collections.abc import Sequence
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import POINTER, Value
+from onepass.codegen.values import POINTER, VOID, Value
 from onepass.fusion.native.body import Known, Unsupported
 from onepass.fusion.native.items import Array, Expression, leaves
-from onepass.fusion.native.support import MOST_SITES, SLOTS_OF_A_SITE
+from onepass.fusion.native.support import MOST_SITES, SLOTS_OF_A_SITE, support
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType
 from onepass.runtime import abi
@@ -48,7 +48,9 @@ def _new_site(t: Translator) -> int:
 def _free_slot(t: Translator) -> Value:
     owners = {each.owner.name: each.owner for each in leaves(tuple(t.reachable()), Array)}
     roots = [each for each in owners.values() if not t.code.is_invariant(each)]
-    return t.call_support("free_slot", t.run.pointer, _new_site(t), on_stack(t, roots), len(roots))
+    return t.code.call_without_gil(
+        support().address("free_slot"), POINTER, t.run.pointer, _new_site(t), on_stack(t, roots), len(roots)
+    )
 
 
 def dense_strides(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> tuple[Value, ...]:
@@ -59,49 +61,43 @@ def dense_strides(t: Translator, dtype: DType, shape: Sequence[Value], is_fortra
 
 
 def new_array(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
-    """It is not filled."""
+    """It is not filled. In a task it never has to become an object, and so is only memory."""
     code, slot = t.code, t.made(_free_slot(t))
     t.forget_latest_store()  # It may be given the same memory again.
+    if t.is_task:
+        for extent in shape:
+            t.require(extent < 1 << 56 // len(shape))  # So their product cannot overflow.
+        owner, made = _in_slot(t, slot, dtype, shape, is_fortran)
+        return made._replace(owner=owner, serial=code.integer(0))
     owner = t.made(t.call_support("claim", slot, code.object(dtype), len(shape), on_stack(t, shape), int(is_fortran)))
-    strides = dense_strides(t, dtype, shape, is_fortran)
-    return Array(
-        dtype,
-        True,
-        True,
-        owner,
-        code.integer(0),
-        Memory(owner, abi.Array).data,
-        tuple(shape),
-        strides,
-        code.bit(not is_fortran),
-    )
+    layout = Memory(owner, abi.Array).data, tuple(shape), dense_strides(t, dtype, shape, is_fortran)
+    return Array(dtype, True, True, owner, code.integer(0), *layout, code.bit(not is_fortran))
 
 
 def scratch(t: Translator, dtype: DType, shape: Sequence[Value], is_fortran: bool = False) -> Array:
-    """An array that lasts until this place in the code is reached again. Its memory is a `bytes` that only grows."""
-    code, slot = t.code, Memory(t.run.slots.skip(_new_site(t) * SLOTS_OF_A_SITE).pointer, ctypes.c_void_p)
-    strides = dense_strides(t, dtype, shape, is_fortran)
+    """An array that lasts until this place in the code is reached again."""
+    return _in_slot(t, t.run.slots.skip(_new_site(t) * SLOTS_OF_A_SITE).pointer, dtype, shape, is_fortran)[1]
+
+
+def _in_slot(t: Translator, slot: Value, dtype: DType, shape: Sequence[Value], is_fortran: bool) -> tuple[Value, Array]:
+    """The slot's `bytes`, which only grows, and an array in it. A task has memory that is laid out like a `bytes`."""
+    code, strides = t.code, dense_strides(t, dtype, shape, is_fortran)
     size = strides[-1] * shape[-1] if is_fortran else strides[0] * shape[0]
-    held = code.variable(slot[0])
-    with code.when(
-        (held.value == 0).select(code.object(b""), held.value).at(_LENGTH).load(size.type) <= size, rarely=True
-    ):
+    held = code.variable(slot.load(POINTER))
+    capacity = (held.value == 0).select(code.object(b""), held.value).at(_LENGTH).load(size.type)
+    with code.when(capacity <= size, rarely=True):
         t.require(size < MOST_TEMPORARY_BYTES)
-        held.value = _put(
-            t, slot.pointer, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, size + size // 4 + 256))
-        )
-    data = held.value.at(_CONTENT)
-    return Array(
-        dtype,
-        True,
-        True,
-        Known(code, POINTER, 0),
-        code.integer(1),
-        data,
-        tuple(shape),
-        strides,
-        code.bit(not is_fortran),
-    )
+        capacity = size + size // 4 + 256
+        if t.is_task:
+            larger = t.made(code.call("malloc", POINTER, capacity + _CONTENT))
+            code.call("free", VOID, held.value)
+            larger.at(_LENGTH).store(capacity)
+            slot.store(larger)
+        else:
+            larger = _put(t, slot, t.made(code.call("PyBytes_FromStringAndSize", POINTER, code.null, capacity)))
+        held.value = larger
+    layout = held.value.at(_CONTENT), tuple(shape), strides, code.bit(not is_fortran)
+    return held.value, Array(dtype, True, True, Known(code, POINTER, 0), code.integer(1), *layout)
 
 
 def adopt(t: Translator, array: Value) -> Value:

@@ -8,43 +8,6 @@ from typing import Any
 import numpy as np
 
 
-def place_of_largest(row: Any) -> Any:
-    """The first NaN counts as the largest."""
-    best, place = row[0], 0
-    for index in range(len(row)):
-        item = row[index]
-        if not item <= best:
-            if item != item:
-                return np.intp(index)
-            best, place = item, index
-    return np.intp(place)
-
-
-def place_of_smallest(row: Any) -> Any:
-    best, place = row[0], 0
-    for index in range(len(row)):
-        item = row[index]
-        if not item >= best:
-            if item != item:
-                return np.intp(index)
-            best, place = item, index
-    return np.intp(place)
-
-
-def any_item(row: Any) -> Any:
-    for item in row:
-        if item:
-            return np.True_
-    return np.False_
-
-
-def every_item(row: Any) -> Any:
-    for item in row:
-        if not item:
-            return np.False_
-    return np.True_
-
-
 def sums_of_rows(table: Any) -> Any:
     sums = np.empty(len(table), table.dtype)
     for index in range(len(table)):
@@ -129,10 +92,12 @@ def chosen_items(row: Any, mask: Any) -> Any:
     if len(row) != len(mask):
         raise IndexError
     chosen, count = np.empty(mask.sum(), row.dtype), 0
-    for index in range(len(row)):
-        if mask[index]:
-            chosen[count] = row[index]
-            count += 1
+    for start in range(0, len(row), 64):
+        if mask[start : start + 64].any():
+            for index in range(start, min(start + 64, len(row))):
+                if count < len(chosen):  # Every item is stored, since a branch on the mask would be mispredicted.
+                    chosen[count] = row[index]
+                    count += int(mask[index])
     return chosen
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +12,8 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.values import BIT, I64, POINTER, VOID, Type, Value
 from onepass.support import platform
 
+_WITHOUT_THE_GIL = ("llvm.", "memmove", "malloc", "free", "PyLong_AsLongLongAndOverflow", "PyUnicode_ReadChar")
+"""The last two only read an object, and the thread that waits for the team holds the GIL meanwhile."""
 _ODDS = 100_000
 """Against a rare branch. With shorter odds, LLVM expects a loop that has many checks to end after a few iterations."""
 
@@ -21,6 +24,10 @@ def _weights(taken: int, other: int) -> str:
 
 class Unsupported(Exception):
     """This path through the code is left to Python. The message says why, in words for the user."""
+
+
+class NeedsOrder(Unsupported):
+    """A loop's iterations cannot be shared among threads."""
 
 
 def _folding(name: str, result: Type | None = None) -> Callable[[Known, Any], Value]:
@@ -73,6 +80,35 @@ def known(value: Value) -> Any:
     return value.number if type(value) is Known else None
 
 
+class Outlined(Function):
+    """`function(run, captures, start, stop, pointer)`, which is written as if it were part of a body."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body.module, f"task{len(body.module.functions)}", I64, (POINTER, POINTER, I64, I64, POINTER))
+        self.arguments = [Value(body, each.type, each.name) for each in self.arguments]
+        self.is_wanted, self._body = True, body
+        self._captured: list[Value] = []
+
+    def define(self, types: Mapping[str, Type], slots: Sequence[str], lines: Sequence[str]) -> None:
+        """The values that the lines use and do not define are the body's, and are loaded from the captures."""
+        text = "\n".join(lines)
+        defined = set(re.findall(r"^%v\d+", text, re.MULTILINE))
+        used = dict.fromkeys(re.findall(r"%v\d+", text))
+        self._captured = [Value(self._body, types[name], name) for name in used if name not in defined]
+        for place, value in enumerate(self._captured):
+            self.lines.append(f"%capture{place} = getelementptr i64, {self.arguments[1]}, i64 {place}")
+            self.lines.append(f"{value.name} = load {value.type}, ptr %capture{place}")
+        self._slots, self.module.functions[self.name] = [*slots], self
+        self.lines.append(text)
+
+    def closure(self) -> tuple[Value, Value]:
+        """In the body: the function's address, and its captures."""
+        captures = self._body.stack(8 * len(self._captured))
+        for place, value in enumerate(self._captured):
+            captures.at(8 * place).store(value)
+        return Value(self._body, POINTER, f"@{self.name}"), captures
+
+
 class Body(Function):
     """`body(run, inputs)` returns an exit's tuple; None if a guard of its prologue fails; null if it has raised."""
 
@@ -84,6 +120,8 @@ class Body(Function):
         self.is_in_prologue = False
         self._values = 0
         self._varying: set[str] = set()
+        self._types: dict[str, Type] = {}
+        self._is_outlining = False
         self._other: tuple[list[str], str] = [], self._block
         """The lines and the open block of the part that is not being written."""
         self.begin("start")
@@ -96,9 +134,10 @@ class Body(Function):
     def reserve(self, of: Type) -> Value:
         """A name for a value that is defined later."""
         self._values += 1
+        self._types[name := f"%v{self._values}"] = of
         if not self.is_in_prologue:
-            self._varying.add(f"%v{self._values}")
-        return Value(self, of, f"%v{self._values}")
+            self._varying.add(name)
+        return Value(self, of, name)
 
     def is_invariant(self, value: Value) -> bool:
         """Whether it is a constant or comes from the prologue, and so is the same throughout a run."""
@@ -122,6 +161,19 @@ class Body(Function):
     def object(self, thing: object) -> Value:
         self.referents.append(thing)
         return self.pointer_to(id(thing))
+
+    def require_gil(self) -> None:
+        if self._is_outlining and not self.is_in_prologue:
+            raise NeedsOrder
+
+    def call(self, callee: str | Value, result: Type, *arguments: Value | int) -> Value:
+        if not (isinstance(callee, str) and callee.startswith(_WITHOUT_THE_GIL)):
+            self.require_gil()
+        return super().call(callee, result, *arguments)
+
+    def call_without_gil(self, address: int, result: Type, *arguments: Value | int) -> Value:
+        """For a function that any thread may call."""
+        return super().call(self.pointer_to(address), result, *arguments)
 
     def call_math(self, name: str, *arguments: Value) -> Value:
         """A function of the C library's, in the precision of its arguments."""
@@ -190,6 +242,20 @@ class Body(Function):
         finally:
             self._switch()
             self.current = current
+
+    @contextmanager
+    def outlined(self, counters: Sequence[Value]) -> Iterator[Outlined]:
+        """Write a function of its own, which runs without the GIL. It has its own stack, where `counters` are 0."""
+        function, around = Outlined(self), (self.lines, self._block, self.current)
+        self.lines, self._is_outlining = [], True
+        self.begin_afresh(start := self.label())
+        try:
+            yield function
+            if function.is_wanted:
+                zeros = [f"store i64 0, {each}" for each in counters]
+                function.define(self._types, self._slots, [*zeros, f"br label %{start}", *self.lines])
+        finally:
+            (self.lines, self._block, self.current), self._is_outlining = around, False
 
     def _switch(self) -> None:
         (self.lines, self._block), self._other = self._other, (self.lines, self._block)

@@ -33,6 +33,7 @@ from onepass.fusion.native.items import (
     Range,
     Record,
     Scalar,
+    Shared,
     Slice,
     Tuple,
     Zip,
@@ -75,7 +76,7 @@ class _Form(NamedTuple):
     parts: Sequence[_Form] = ()
 
 
-_DIRECT = (Constant, Scalar, Array, Object)
+_DIRECT = (Constant, Scalar, Array, Object, Shared)
 
 
 def _recipe(item: Item) -> Item:
@@ -162,6 +163,7 @@ class Boxes:
 
     def box(self, item: Item, is_lasting: bool = True) -> Value:
         """A new reference, or null if memory is out."""
+        self._code.require_gil()
         if not can_box(item):
             raise Unsupported(f"{described(item)} would have to become an object")
         if type(item) is Scalar and known(item.is_python) and item.dtype.kind in "if":  # The commonest, made directly.

@@ -18,7 +18,7 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.exits import whole
 from onepass.fusion.helpers import RUNS_LATER
 from onepass.fusion.lookup import is_plain_tuple
-from onepass.fusion.native import conversions, foreign, heap, operators, sequences
+from onepass.fusion.native import conversions, foreign, functions, heap, operators, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.frames import Frame, Scope
@@ -178,16 +178,21 @@ def inline_polyfill(t: Translator, call: Inlined) -> Item:
     return ENTERED
 
 
-def _deciding_truth(t: Translator) -> Constant | None:
-    """For a generator expression that is being made: True if it is for `any`, and False if it is for `all`."""
+def _sink(t: Translator) -> Item:
+    """What takes the items of a generator expression that is being made.
+
+    For `any` it is True and for `all` False, the truth that decides. Else it is a fold's state, or a list.
+    """
     flow = t.scope.region.flow
     following = [step for steps in flow.steps[t.place + 1 : t.place + 5] for step in steps if step.action != "null"]
     if [step.action for step in following[:3]] == ["next", "truth", "jump_if"]:  # As Python 3.14 spells both.
         return Constant(following[2].argument)
     slots = t.stack[-2:][:: 1 if sys.version_info >= (3, 13) else -1]
-    if len(slots) == 2 and type(slots[0]) is Constant and slots[1] is NULL and id(slots[0].thing) in (id(any), id(all)):
-        return Constant(slots[0].thing is any)
-    return None
+    consumer = slots[0].thing if len(slots) == 2 and type(slots[0]) is Constant and slots[1] is NULL else None
+    if consumer is any or consumer is all:
+        return Constant(consumer is any)
+    is_sole_argument = following[0] == ("call", (1, ()))
+    return (is_sole_argument and functions.fold_for(t, consumer)) or sequences.new_list(t)
 
 
 def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[Item]) -> Item:
@@ -195,7 +200,7 @@ def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[I
     code = closure.code.thing
     if not code.co_name.startswith("<") or code.co_varnames[:1] != (".0",):
         raise Unsupported("it calls a function that it has just defined")
-    stack = (_deciding_truth(t) or sequences.new_list(t),) if code.co_flags & RUNS_LATER else ()
+    stack = (_sink(t),) if code.co_flags & RUNS_LATER else ()
     region = whole(code)
     scope = Scope(region, t.scope.globals, t.scope.builtins, t.position, is_hidden=True)
     t.enter(Frame(scope, region.start, closure, stack, {".0": arguments[0]}))

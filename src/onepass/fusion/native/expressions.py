@@ -262,8 +262,7 @@ def _is_same_view(first: Array, second: Array) -> Value:
 
 def assign(t: Translator, target: Array, source: Item) -> None:
     """`target[...] = source`. The values are computed aside, so that an exit finds the target untouched."""
-    if not target.is_writeable:
-        raise Unsupported("an array is read-only")
+    t.require_writeable(target)
     operand(t, target)
     source, code = cast(t, operand(t, source), target.dtype), t.code
     if type(source) is not Scalar:
@@ -275,7 +274,7 @@ def assign(t: Translator, target: Array, source: Item) -> None:
             return  # As `a[i:j] += b` ends.
         if not elementwise.is_one_move(target, source):
             source = elementwise.aside(t, copy(t, source))
-    t.prepare_effect()
+    t.prepare_effect(is_on_an_array=True)
     t.commit()
     elementwise.fill(t, target, source)
 

@@ -8,7 +8,6 @@ import functools
 import itertools
 import math
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,11 +21,13 @@ from onepass.fusion.native.floats import Check
 from onepass.fusion.native.items import (
     COMPLEX,
     INT,
+    NONE,
     NUMPY_DTYPES,
     Array,
     Character,
     Constant,
     Enumerate,
+    Folded,
     Generated,
     Inlined,
     Item,
@@ -39,6 +40,7 @@ from onepass.fusion.native.items import (
     as_scalar,
     described,
     item_of,
+    new_tuple,
     python_number,
 )
 from onepass.fusion.native.registry import native
@@ -138,13 +140,31 @@ def _consuming(polyfill: Callable[..., Any]) -> Callable[..., Item]:
 
 native(any)(_consuming(polyfills.any_of))
 native(all)(_consuming(polyfills.all_of))
-native(list)(_consuming(polyfills.listed))
 
 
-@native(sum)
-def _sum(t: Translator, items: Item, /, start: Item = None) -> Item:
-    polyfill = polyfills.compensated_total if sys.version_info >= (3, 12) else polyfills.total
-    return Inlined(polyfill, [_consumed(items), item_of(t.code, 0) if start is None else number(t, start)])
+@native(list)
+def _list(t: Translator, items: Item, /) -> Item:
+    if sequences.is_a(items := _consumed(items), list):
+        return sequences.get(t, items, item_of(t.code, slice(None)))
+    return Inlined(polyfills.listed, [items])
+
+
+def fold_for(t: Translator, function: Any, start: Item = None) -> Folded | None:
+    """The first state of `sum`, `min` or `max`. None for any other function."""
+    if function is sum:
+        state = item_of(t.code, 0) if start is None else number(t, start), item_of(t.code, 0.0), item_of(t.code, True)
+        return Folded(new_tuple(t.code, state), Constant(polyfills.added))
+    is_extreme = function is min or function is max
+    return Folded(NONE, Constant(polyfills.larger if function is max else polyfills.smaller)) if is_extreme else None
+
+
+def _fold(fold: Any, items: Item, finish: Callable[..., Any]) -> Item:
+    if type(items := _consumed(items)) is Folded:
+        return Inlined(finish, [items.state])
+    return Inlined(polyfills.folded, [fold.step, fold.state, items, Constant(finish)])
+
+
+native(sum)(lambda t, items, /, start=None: _fold(fold_for(t, sum, start), items, polyfills.total_found))
 
 
 @native(tuple)
@@ -190,11 +210,11 @@ def _ord(t: Translator, text: Item, /) -> Item:
 # Numbers
 
 
-def _extreme(function: Any, beats: Callable[..., Any], polyfill: Callable[..., Any]) -> None:
+def _extreme(function: Any, beats: Callable[..., Any]) -> None:
     @native(function)
     def extreme(t: Translator, first: Item, /, *others: Item) -> Item:
         if not others:
-            return Inlined(polyfill, [_consumed(first)])
+            return _fold(fold_for(t, function), first, polyfills.best_found)
         best = first
         for other in others:
             one, two = number(t, other), number(t, best)
@@ -212,8 +232,8 @@ def _extreme(function: Any, beats: Callable[..., Any], polyfill: Callable[..., A
         return best
 
 
-_extreme(max, operator.gt, polyfills.largest)
-_extreme(min, operator.lt, polyfills.smallest)
+_extreme(max, operator.gt)
+_extreme(min, operator.lt)
 
 
 @native(bool)

@@ -60,6 +60,8 @@ _WITHOUT_FINALISERS = frozenset({*PYTHON_DTYPES, *NUMPY_DTYPES, str, np.ndarray,
 _STANDARD = (object, types.SimpleNamespace, list, dict, set, str, collections.deque, collections.defaultdict)
 """Their ways of getting and setting an attribute are Python's own."""
 _DEEPEST = 4
+_SAMPLES = 64
+"""So many of an array's items are looked at, to save a second compile if they are not all finite."""
 MISSING = object()
 
 
@@ -205,6 +207,9 @@ def load_scalar(address: Value, dtype: np.dtype[Any], lanes: int = 1) -> Scalar:
 def array(t: Translator, pointer: Value, example: Any) -> Array:
     """For an object that is known to be an array. An outer axis that is contiguous in the example has to be so."""
     code, header, dtype = t.code, Memory(pointer, abi.Array), example.dtype
+    code.require_gil()  # A batch has to know all its arrays before it starts.
+    if dtype.kind == "f" and not np.isfinite(example.flat[:: example.size // _SAMPLES + 1]).all():
+        t.set_flag("infinities and NaNs")
     given = Memory(header.dtype, abi.Descriptor)
     is_swapped = given.byteorder == ord(np.dtype("f").newbyteorder().byteorder)
     t.require((given.number == dtype.num) & (given.metadata == 0) & (~is_swapped if dtype.isnative else is_swapped))

@@ -132,10 +132,9 @@ def row(t: Translator, array: Array, index: Value) -> Item:
 
 
 def set_item(t: Translator, array: Array, key: Item, number: Scalar) -> None:
-    if not array.is_writeable:
-        raise Unsupported("an array is read-only")
+    t.require_writeable(array)
     address, number = address_of(t, array, key), conversions.converted(t, number, array.dtype)
-    t.prepare_effect()
+    t.prepare_effect(is_on_an_array=True)
     t.commit()
     conversions.store(t, address, number, array.dtype)
     recurrences.note_store(t, array, parts_of(key), address, number)

@@ -81,6 +81,12 @@ class Array(NamedTuple):
         return len(self.shape)
 
 
+class Shared(NamedTuple):
+    """An array that the iterations of a batch write to, each in its own part."""
+
+    array: Array
+
+
 class Expression(NamedTuple):
     """An array that has not been computed. It is before any merge or effect, and before it gets a name."""
 
@@ -155,8 +161,15 @@ class Closure(NamedTuple):
 class Generated(NamedTuple):
     """A generator expression, which has been run already. Only a built-in that consumes it may have it."""
 
-    items: Object | Tuple
-    """For `any` or `all`, just the item that decides, if there is one."""
+    items: Item
+    """For `any` or `all`, just the item that decides, if there is one. For `sum`, `min` or `max`, it is `Folded`."""
+
+
+class Folded(NamedTuple):
+    """The state of a fold, and the polyfill that takes it and an item and returns the next."""
+
+    state: Item
+    step: Constant
 
 
 class Inlined(NamedTuple):
@@ -311,8 +324,12 @@ def leaves(item: Any, kind: type) -> Iterator[Any]:
             yield from leaves(part, kind)
 
 
-def with_words(item: Any, change: Callable[[Value], Value]) -> Any:
-    """In the order of `leaves`."""
-    if isinstance(item, tuple):
-        return tuple.__new__(type(item), [with_words(part, change) for part in item])
-    return change(item) if isinstance(item, Value) else item
+def with_parts(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """The item with its `leaves` of a class changed, in their order."""
+    if isinstance(item, kind):
+        return change(item)
+    return (
+        tuple.__new__(type(item), [with_parts(each, kind, change) for each in item])
+        if isinstance(item, tuple)
+        else item
+    )

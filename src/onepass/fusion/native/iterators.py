@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from onepass.codegen.values import I64, Value
 from onepass.fusion.native import conversions, floats, handover, heap, sequences
 from onepass.fusion.native.body import Unsupported, known
@@ -70,11 +72,11 @@ def taken_over(state: Item) -> Item:
         case handover.COUNTER:
             return Counter(expect(Range, parts[0], "a range"))
         case handover.CURSOR if _is_sequence(parts[0]):
-            return Cursor(parts[0], parts[1].value, known(parts[2].value))
+            return Cursor(parts[0], parts[1].value, bool(known(parts[2].value)))
         case handover.ENUMERATE if type(parts[1]) is Scalar:
             return Enumerate(taken_over(parts[0]), parts[1].value)
         case handover.ZIP:
-            return Zip(tuple(map(taken_over, parts[1:])), known(parts[0].value))
+            return Zip(tuple(map(taken_over, parts[1:])), bool(known(parts[0].value)))
         case handover.INDICES:
             return Indices(*[tuple([each.value for each in part.parts]) for part in parts])
     raise Unsupported(f"it loops over {described(parts[0])}")
@@ -133,3 +135,32 @@ def advance(t: Translator, iterator: Item) -> tuple[Item, Item]:
             carries = later_index[axis] == iterator.shape[axis]
             later_index[axis] = carries.select(0, later_index[axis])
     return new_tuple(t.code, map(python_number, iterator.following)), iterator._replace(following=tuple(later_index))
+
+
+# Running ahead
+
+
+def remaining(t: Translator, iterator: Item) -> Value:
+    """How many items may be `skipped`."""
+    match iterator:
+        case Counter(rest) if known(rest.step) == 1:
+            span, overflows = t.code.with_overflow("sub", rest.stop, rest.start)
+            return (overflows | (span < 0)).select(0, span)
+        case Cursor(Array() as array, place, False):
+            return array.shape[0] - place
+        case Enumerate(inner, number):
+            return (number < 2**62).select(remaining(t, inner), 0)
+        case Zip(inners):
+            return functools.reduce(Value.minimum, [remaining(t, each) for each in inners])
+    raise Unsupported("its iterator cannot skip items")
+
+
+def skipped(iterator: Item, count: Value) -> Item:
+    match iterator:
+        case Counter(rest):
+            return Counter(rest._replace(start=rest.start + count))
+        case Cursor():
+            return iterator._replace(place=iterator.place + count)
+        case Enumerate(inner, number):
+            return Enumerate(skipped(inner, count), number + count)
+    return iterator._replace(inners=tuple([skipped(each, count) for each in iterator.inners]))

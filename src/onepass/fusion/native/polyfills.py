@@ -2,49 +2,63 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+_SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 
-def largest(items: Any) -> Any:
-    best, is_empty = None, True
+
+# A fold has a step, so that it can also take the items of a generator expression as they come.
+
+
+def folded(step: Any, state: Any, items: Any, finish: Any) -> Any:
     for item in items:
-        if is_empty or item > best:
-            best, is_empty = item, False
-    if is_empty:
+        state = step(state, item)
+    return finish(state)
+
+
+def larger(best: Any, item: Any) -> Any:
+    if item is None:
+        raise TypeError
+    return item if best is None or item > best else best
+
+
+def smaller(best: Any, item: Any) -> Any:
+    if item is None:
+        raise TypeError
+    return item if best is None or item < best else best
+
+
+def best_found(best: Any) -> Any:
+    if best is None:
         raise ValueError
     return best
 
 
-def smallest(items: Any) -> Any:
-    best, is_empty = None, True
-    for item in items:
-        if is_empty or item < best:
-            best, is_empty = item, False
-    if is_empty:
-        raise ValueError
-    return best
+def added(state: Any, item: Any) -> Any:
+    """The state is a total, its rounding error, and whether only Python's own numbers have been added.
+
+    From Python 3.12, `sum` carries that error along for as long as it adds Python's own floats.
+    """
+    total, error, is_exact = state
+    if not _SUM_IS_COMPENSATED:
+        return total + item, error, is_exact
+    is_exact = is_exact and (type(total) is int or type(total) is float)
+    if is_exact and type(total) is float and type(item) is float:
+        rounded = total + item
+        return (
+            rounded,
+            error + ((total - rounded) + item if abs(total) >= abs(item) else (item - rounded) + total),
+            True,
+        )
+    if error or type(item) is complex or (is_exact and type(total) is float and type(item) in (int, bool)):
+        raise NotImplementedError  # The releases differ here.
+    return total + item, error, is_exact
 
 
-def total(items: Any, start: Any = 0) -> Any:
-    for item in items:
-        start = start + item
-    return start
-
-
-def compensated_total(items: Any, start: Any = 0) -> Any:
-    """From Python 3.12, `sum` carries the rounding error along for as long as it adds Python's own floats."""
-    error, is_exact = 0.0, type(start) is int or type(start) is float
-    for item in items:
-        if is_exact and type(start) is float and type(item) is float:
-            rounded = start + item
-            error += (start - rounded) + item if abs(start) >= abs(item) else (item - rounded) + start
-            start = rounded
-        elif error or type(item) is complex or (is_exact and type(start) is float and type(item) in (int, bool)):
-            raise NotImplementedError  # The releases differ here.
-        else:
-            start = start + item
-            is_exact = is_exact and (type(start) is int or type(start) is float)
-    return start + error if error and error - error == 0 else start
+def total_found(state: Any) -> Any:
+    total, error, _ = state
+    return total + error if error and error - error == 0 else total
 
 
 def any_of(items: Any) -> bool:

@@ -1,123 +1,112 @@
-"""Compiles a region for the objects that its frame has now."""
+"""The machine code of a translated region, which is improved as it goes on running.
+
+A *draft* takes a tenth of the time to compile that optimised code does, and runs at about a fifth of its speed. Most
+loops are over before the difference would be repaid.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import types
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import enum
+from typing import NoReturn
 
-from onepass.codegen import engine
-from onepass.codegen.memory import Memory
-from onepass.fusion.bytecode.exits import UNBOUND, Region
-from onepass.fusion.native import actions, calls, heap, iterators
-from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.frames import Frame, Scope
-from onepass.fusion.native.items import NULL, Item
+from onepass.codegen import disk_cache, engine
 from onepass.fusion.native.support import Header
-from onepass.fusion.native.translator import Facts, Obstacle, TooLarge, Translator
-from onepass.ir.problem import Refusal
-from onepass.runtime import abi
-from onepass.support import locks
-from onepass.support.records import NamedTuple
+from onepass.fusion.native.translator import Translator
+from onepass.runtime import loader
+from onepass.support import locks, settings
 
-_MOST_TRANSLATIONS = 12
-FAULT = "onepass has met a fault of its own"
-
-Resume = Callable[[types.FunctionType, tuple[Any, ...]], Any]
-
-
-class Program(NamedTuple):
-    """Machine code for a region, with guards on the kinds of its inputs. `Support.run` runs it."""
-
-    address: int
-    """Of the header."""
-    header: Header
-    obstacles: dict[Obstacle, int]
-    """What it leaves to Python, each with the note that a run ends with there."""
-    conditions: list[Callable[[], bool]]
-    referents: object
+# In nanoseconds, set by the benchmarks' list N.
+_OPTIMISING_A_LINE = 50_000
+_LONGEST_DRAFT = 10_000_000
+"""Any longer, and a loop might be judged by its draft to be no quicker than Python."""
+_LEAST_BATCH, _USUAL_BATCH = 60_000, 8_000_000
+"""How long the iterations that remain have to take on one thread to be shared, and how long a batch should take."""
+_SHORTEST_TRIAL = 30_000_000
+_NEVER = 1 << 62
 
 
-def for_loop(
-    region: Region,
-    space: dict[str, Any],
-    builtins: dict[str, Any],
-    values: Sequence[Any],
-    flags: Iterable[str],
-    resume: Resume,
-) -> Program:
-    """`values` are what the entry point is shown, with the state of the loop's iterator in place of that."""
-
-    def first_frame(t: Translator) -> Frame:
-        assert region.loop
-        changes = [*(name in region.outputs for name in region.inputs), *[False] * len(region.shown)]
-        items = _inputs(t, values, changes)
-        variables = {name: item for name, item in zip(region.inputs, items, strict=False) if item is not None}
-        slots = dict(zip(region.shown, items[len(region.inputs) :], strict=True))
-        stack = (iterators.taken_over(slots.pop(region.base)), NULL)[: region.loop.slots] if region.loop.slots else ()
-        t.outer_slots = {slot - region.base: item for slot, item in slots.items()}
-        return Frame(Scope(region, space, builtins), region.start, None, stack, variables)
-
-    return _compile(first_frame, flags, resume)
+class Tier(enum.IntEnum):
+    DRAFT = enum.auto()
+    OPTIMISED = enum.auto()
+    SHARED = enum.auto()
+    """It runs independent iterations on the thread team."""
 
 
-def for_call(values: Sequence[Any], names: Sequence[str], flags: Iterable[str], resume: Resume) -> Program:
-    """`values` are a function and its arguments, the last of which have `names`.
+class Program:
+    """It has guards on the kinds of its inputs. `Support.run` runs it."""
 
-    A run returns a tuple of just the result, or else an exit's tuple for `resume`.
-    """
+    def __init__(self, t: Translator, tier: Tier) -> None:
+        self.obstacles = t.obstacles
+        """What it leaves to Python, each with the note that a run ends with there."""
+        self.conditions, self.paces, self._module, forms = t.conditions, t.paces, t.code.module, t.boxes.table()
+        self.header = Header(None, ctypes.addressof(forms), t.sites, len(t.boxes.roots), "calls numpy" in t.facts.flags)
+        self._referents: list[object] = [forms, t.code.referents]
+        self._cost, self._reviewed = _OPTIMISING_A_LINE * len(t.code.lines), (0, 0)
+        self._serial_rate, self._is_sharing = 0.0, False
+        self.due = _NEVER
+        """Once it has run for so many nanoseconds, its runner sees whether it can be improved."""
+        self._load(Tier.OPTIMISED if tier is Tier.DRAFT and self._has_been_optimised() else tier)
 
-    def first_frame(t: Translator) -> Frame:
-        t.require(Memory(t.code.arguments[1].at(-abi.Tuple.items.offset), abi.Tuple).length == len(values))
-        function, *arguments = _inputs(t, values, [False] * len(values))
-        positional = len(arguments) - len(names)
-        return calls.frame_of(
-            t, function, arguments[:positional], dict(zip(names, arguments[positional:], strict=True)), ()
+    def _load(self, tier: Tier) -> None:
+        with locks.building:
+            code = engine.Code(self._module, ()) if tier is Tier.DRAFT else engine.Code(self._module, passes=True)
+        self._referents.append(code)  # Another thread may still be in the draft.
+        self.header.body, self.tier = code.address("body"), tier
+        self.due = self.header.nanoseconds + (
+            min(self._cost // 4, _LONGEST_DRAFT) if tier is Tier.DRAFT else self._cost
         )
+        self.rate()
+        if tier is not Tier.DRAFT:
+            del self._module
 
-    return _compile(first_frame, flags, resume)
+    @property
+    def _mark(self) -> str:
+        """The recipe of an entry in the cache on disk, which says that the optimised code should be there too."""
+        return f"optimised\n{self._module}"
 
+    def _has_been_optimised(self) -> bool:
+        def missing() -> NoReturn:
+            raise LookupError
 
-def _inputs(t: Translator, values: Sequence[Any], changes: Sequence[bool]) -> list[Item]:
-    pointers, unbound = Memory(t.code.arguments[1], ctypes.c_void_p), t.code.object(UNBOUND)
-    items: list[Item] = []
-    for place, (value, may_vary) in enumerate(zip(values, changes, strict=True)):
-        if value is UNBOUND:
-            t.require(pointers[place] == unbound)
-        items.append(None if value is UNBOUND else heap.unbox(t, pointers[place], value, may_vary))
-    return items
+        try:
+            return bool(disk_cache.cached(self._mark, missing))
+        except LookupError:
+            return False
 
+    def optimise(self) -> None:
+        with locks.building:
+            if self.tier is Tier.DRAFT:
+                mark = self._mark
+                self._load(Tier.OPTIMISED)
+                disk_cache.cached(mark, lambda: b"yes")
 
-def _compile(first_frame: Callable[[Translator], Frame], flags: Iterable[str], resume: Resume) -> Program:
-    """It raises `Unsupported` if there can be no program."""
-    try:
-        return _translated(first_frame, flags, resume)
-    except (Unsupported, Refusal, MemoryError):
-        raise
-    except Exception as error:  # Nothing has run yet, so the user's program need not suffer for it.
-        raise Unsupported(f"{FAULT}: {error!r}") from error
+    def retire(self) -> None:
+        """It will not be improved any further."""
+        self.due = _NEVER
 
+    def rate(self) -> float:
+        """The nanoseconds for each unit of work, since this was last asked."""
+        before, self._reviewed = self._reviewed, (self.header.nanoseconds, self.header.work)
+        return max(self._reviewed[0] - before[0], 1) / max(self._reviewed[1] - before[1], 1)
 
-def _translated(first_frame: Callable[[Translator], Frame], flags: Iterable[str], resume: Resume) -> Program:
-    facts = Facts(flags=set(flags))
-    with locks.building:
-        for _ in range(_MOST_TRANSLATIONS):
-            t = Translator(facts, actions, resume)
-            with t.code.prologue():
-                frame = first_frame(t)
-            try:
-                t.translate(frame)
-            except TooLarge:
-                break
-            if not t.must_restart:
-                return _loaded(t)
-    raise Unsupported("it is too large, or its variables have too many combinations of types")
+    def share(self, serial_rate: float) -> None:
+        self._serial_rate, self._is_sharing = serial_rate, True
+        self.due = 2 * self.header.nanoseconds + _SHORTEST_TRIAL
+        loader.load()._threads.start(settings.threads())
+        for pace in self.paces:
+            pace.least_work, pace.work_per_thread = (int(each / serial_rate) for each in (_LEAST_BATCH, _USUAL_BATCH))
+            pace.failures = 0
 
-
-def _loaded(t: Translator) -> Program:
-    code, forms = engine.Code(t.code.module, passes=True), t.boxes.table()
-    header = Header(
-        code.address("body"), ctypes.addressof(forms), t.sites, len(t.boxes.roots), "calls numpy" in t.facts.flags
-    )
-    return Program(ctypes.addressof(header), header, t.obstacles, t.conditions, (code, forms, t.code.referents))
+    def review_sharing(self) -> None:
+        """Stop for a while if the team is no quicker. It may be short of cores, or memory may be the limit."""
+        rate = self.rate()
+        if not self._is_sharing:
+            self.share(rate)
+            self.due = self.header.nanoseconds * 5 // 4
+        elif rate < self._serial_rate:
+            self.share(self._serial_rate)
+        else:
+            self._is_sharing, self.due = False, 3 * self.header.nanoseconds
+            for pace in self.paces:
+                pace.least_work = _NEVER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from onepass.fusion.native import (
     functions,
     heap,
     indexing,
+    rows,
     sequences,
     ufuncs,
 )
@@ -120,44 +122,13 @@ def _with_keepdims(reduce: Callable[..., Item], name: str, *aliases: str) -> Non
         return Inlined(polyfills.with_axis_kept, [Method(name, computed(t, a)), item_of(t.code, number), key])
 
 
-def _inlining(polyfill: Callable[..., Any]) -> Callable[..., Item]:
-    return lambda t, row: Inlined(polyfill, [row])
-
-
-def _extreme(t: Translator, row: Array, function: np.ufunc) -> Scalar:
-    """Any order gives the same, but for which zero or NaN."""
-    dtypes = [row.dtype] * 3
-    ufuncs.require_numpys_loop(t, function, row.dtype)
-    t.require(row.shape[0] > 0)
-    first = heap.load_scalar(row.data, row.dtype)
-    return _folded(t, row, first.value, lambda one, other: ufuncs.generated(t, function, dtypes, [one, other]))
-
-
-def _folded(t: Translator, row: Array, start: Value, combine: Callable[[Value, Value], Value]) -> Scalar:
-    """For an operation whose order does not matter, and a start that may be combined many times."""
-    code = t.code
-    slot = code.stack(64, 32)
-    widest = elementwise.lanes_for([row])
-    slot.store(_stored(start.splat(widest)))
-    for locate, lanes in elementwise.each_item(t, row, [row]):
-        total = heap.load_scalar(slot, row.dtype, lanes).value
-        slot.store(_stored(combine(total, elementwise.load(row, locate, lanes, -1).value)))
-    result = heap.load_scalar(slot, row.dtype, widest).value
-    while (lanes := result.type.lanes // 2) > 0:
-        result = combine(result.shuffle(range(lanes)), result.shuffle(range(lanes, 2 * lanes)))
-    return Scalar(row.dtype, result, code.bit(False))
-
-
-def _stored(value: Value) -> Value:
-    return value.to(register_of(np.dtype(np.uint8))) if value.type.bits == 1 else value
-
-
 for _name, _function in (("max", np.maximum), ("min", np.minimum)):
-    _reduction(_name, _function.reduce, lambda t, row, function=_function: _extreme(t, row, function), f"a{_name}")
-_reduction("argmax", np.ndarray.argmax, _inlining(polyfills.place_of_largest))
-_reduction("argmin", np.ndarray.argmin, _inlining(polyfills.place_of_smallest))
-_reduction("any", np.logical_or.reduce, _inlining(polyfills.any_item))
-_reduction("all", np.logical_and.reduce, _inlining(polyfills.every_item))
+    _reduction(_name, _function.reduce, functools.partial(rows.extreme, function=_function), f"a{_name}")
+    _reduction(
+        f"arg{_name}", getattr(np.ndarray, f"arg{_name}"), functools.partial(rows.place_of_extreme, function=_function)
+    )
+_reduction("any", np.logical_or.reduce, rows.any_item)
+_reduction("all", np.logical_and.reduce, rows.every_item)
 
 
 @of_arrays("prod")
@@ -213,8 +184,8 @@ def total(t: Translator, a: Item, axis: Item = None) -> Item:
     number, kind = _axis(a, axis), a.dtype.kind
     if kind in "biu" and number is None:
         wide = np.dtype(np.add.reduce(np.ones(1, a.dtype)).dtype)
-        if (row := _flat(t, expressions.cast(t, a, wide))) is not None:
-            return _folded(t, row, Known(t.code, register_of(wide), 0), lambda one, other: one + other)
+        if (row := _flat(t, a)) is not None:
+            return rows.count(t, row) if kind == "b" else rows.total(t, row, wide)
     elif kind == "f" and number is None and (row := _flat(t, a)) is not None:
         return _pairwise(t, row)
     elif kind == "f" and number is not None and len(a.shape) == 2 and not expressions.is_in_fortran_order(t, a):
@@ -279,17 +250,18 @@ def matmul(t: Translator, left: Item, right: Item, /) -> Item:
     one, zero = code.integer(1), code.integer(0)
     left, right = in_memory(t, left), in_memory(t, right)
     t.require(left.shape[-1] == right.shape[0])
-    rows, columns = left.shape[:-1], right.shape[1:]
-    if rows or columns:
-        result = allocation.new_array(t, dtype, (*rows, *columns))
-        data, steps = result.data, [result.strides[0] if rows else zero, result.strides[-1] if columns else zero]
+    height, width = left.shape[:-1], right.shape[1:]
+    if height or width:
+        code.require_gil()  # The loop may allocate, for which `tracemalloc` takes the GIL.
+        result = allocation.new_array(t, dtype, (*height, *width))
+        data, steps = result.data, [result.strides[0] if height else zero, result.strides[-1] if width else zero]
     else:
         data, steps = code.stack(16), [zero, zero]
-    sizes = [*(rows or [one]), right.shape[0], *(columns or [one])]
+    sizes = [*(height or [one]), right.shape[0], *(width or [one])]
     steps = [zero, zero, zero, *(zero, *left.strides)[-2:], *(*right.strides, zero)[:2], *steps]
     t.charge(sizes[0] * sizes[1] * sizes[2] // 32 + 40)
     ufuncs.call_loop(t, np.matmul, [dtype] * 3, [left.data, right.data, data], [one, *sizes], steps)
-    if rows or columns:
+    if height or width:
         elementwise.check_results(t, np.matmul, result, None)
         return result
     if (product := heap.load_scalar(data, dtype)).dtype.kind in "fc":
@@ -309,11 +281,11 @@ def _dot(t: Translator, a: Item, b: Item, /) -> Item:
     if t.fork(a.shape[0] == 1):
         t.require(b.shape[0] == 1)
         return Inlined(polyfills.product_of_firsts, [in_memory(t, a), in_memory(t, b)])
-    rows = [
+    factors = [
         expressions.copy(t, each) if type(each) is Array and not t.fork(each.strides[0] > 0) else each
         for each in (a, b)
     ]
-    return matmul(t, *rows)
+    return matmul(t, *factors)
 
 
 @native(np.linalg.norm)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +11,17 @@ from typing import Any
 
 from onepass.arrays import errors
 from onepass.fusion.bytecode.exits import Region
-from onepass.fusion.native import program
+from onepass.fusion.native import regions
 from onepass.fusion.native.body import Unsupported
-from onepass.fusion.native.program import Program, Resume
+from onepass.fusion.native.program import Program, Tier
+from onepass.fusion.native.regions import Resume
 from onepass.fusion.native.support import support
-from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, NOT_FINITE, Obstacle
+from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, NOT_FINITE, Obstacle, Translator
 from onepass.graph.buffering import BUFFER_SIZE
 from onepass.ir.problem import Refusal
+from onepass.policy.ledger import Ledger
 from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
+from onepass.support import settings
 
 _MOST_PROGRAMS = 8
 _LESSONS = {NEGATIVE_INDEX: "negative indices", NOT_FINITE: "infinities and NaNs"}
@@ -34,6 +39,11 @@ class Runner:
         """`names` are the keywords of a function's last arguments."""
         self._region, self._globals, self._builtins, self._resume, self._names = region, space, builtins, resume, names
         self.programs: tuple[Program, ...] = ()
+        self._headers: tuple[tuple[int, Program], ...] = ()
+        """The programs, as `Support.run` takes them."""
+        self.ledger = Ledger()
+        """It is charged for the compiles that improve a program."""
+        self._is_due = False
         self.failure = ""
         """Why the latest compile came to nothing."""
         self._flags: set[str] = set()
@@ -45,16 +55,41 @@ class Runner:
         try:
             if len(self.programs) >= _MOST_PROGRAMS:
                 raise Unsupported("it is entered with too many combinations of types")
-            if self._region.loop:
-                made = program.for_loop(self._region, self._globals, self._builtins, values, self._flags, self._resume)
-            else:
-                made = program.for_call(values, self._names, self._flags, self._resume)
+            # A function's program has to win a trial, which a draft might lose.
+            self._add(Program(self._translated(values), Tier.DRAFT if self._region.loop else Tier.OPTIMISED))
         except (Unsupported, Refusal, MemoryError) as reason:
             self.failure = str(reason)
             return False
-        self.programs = (made, *self.programs)
-        self._conditions += made.conditions
         return True
+
+    def _translated(self, values: Values, *flags: str) -> Translator:
+        flags = (*self._flags, *flags)
+        if self._region.loop:
+            return regions.for_loop(self._region, self._globals, self._builtins, values, flags, self._resume)
+        return regions.for_call(values, self._names, flags, self._resume)
+
+    def _add(self, made: Program) -> None:
+        self._conditions += made.conditions
+        self.programs = (made, *self.programs)
+        self._headers = ((ctypes.addressof(made.header), made), *self._headers)
+
+    def _due(self) -> Program | None:
+        for each in self.programs:
+            if each.header.nanoseconds > each.due:
+                return each
+        return None
+
+    def improve(self, program: Program, values: Values) -> None:
+        """Take a program to its next tier. If that fails, it stays as it is."""
+        with self.ledger.spending(), contextlib.suppress(Unsupported, Refusal, MemoryError):
+            program.retire()
+            if program.tier is Tier.DRAFT:
+                program.optimise()
+            elif program.tier is Tier.SHARED:
+                program.review_sharing()
+            elif settings.threads() > 1 and (t := self._translated(values, "shares iterations")).paces:
+                (shared := Program(t, Tier.SHARED)).share(program.rate())
+                self._add(shared)
 
     def _ignored(self) -> int | None:
         """The floating-point errors that need no exit. None if native code cannot run at present."""
@@ -68,11 +103,16 @@ class Runner:
         """What `EntryPoint.enter` returns. If no program's guards hold, `missed` is called."""
         if (ignored := self._ignored()) is None:
             return None
-        return itertools.starmap(support().run, ((self.programs, values, ignored, missed),))
+        if program := self._due():
+            self.improve(program, values)
+        return itertools.starmap(support().run, ((self._headers, values, ignored, missed),))
 
     def call(self, values: Values, missed: Callable[[Values], None]) -> Values | None:
         """For a whole function: a tuple of its result, an exit's tuple for `resume`, or None if nothing has run."""
-        return None if (ignored := self._ignored()) is None else support().run(self.programs, values, ignored, missed)
+        if self._is_due and (program := self._due()):
+            self._is_due = False
+            self.improve(program, values)
+        return None if (ignored := self._ignored()) is None else support().run(self._headers, values, ignored, missed)
 
     def learn(self) -> bool:
         """Drop the programs if their exits show that they took too much for granted. Returns whether it has."""
@@ -80,7 +120,8 @@ class Runner:
         if self._ended(IRREGULAR) > 1 and (self._latest[1] or 0) & OVERFLOW:
             flags.add("wraps")
         if has_learnt := not flags <= self._flags:
-            self._flags, self.programs = self._flags | flags, ()
+            self._flags, self.programs, self._headers = self._flags | flags, (), ()
+        self._is_due = bool(self._due())
         return has_learnt
 
     # Counters, over all the programs

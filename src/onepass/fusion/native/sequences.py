@@ -34,6 +34,8 @@ from onepass.fusion.native.items import (
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
 
+_COPIES_PER_INSTRUCTION = 16
+"""CPython copies so many of a list's items in the time of an instruction of bytecode."""
 _SAMPLES = 16
 """So many of a list's items are looked at to tell what types it holds."""
 
@@ -111,7 +113,7 @@ def get(t: Translator, sequence: Item, key: Item) -> Item:
     elif is_a(sequence, list) and type(key) is Slice:
         start, step, count = indexing.cut(t, key, length(t, sequence))
         t.require(step == 1)
-        t.charge(count)
+        t.charge(count // _COPIES_PER_INSTRUCTION)
         part = t.code.call("PyList_GetSlice", POINTER, sequence.pointer, start, start + count)
         return sequence._replace(pointer=heap.keep(t, part))
     elif type(sequence) in (Tuple, Range) or is_a(sequence, list, tuple, str, bytes):
@@ -166,7 +168,7 @@ def extend(t: Translator, sequence: Object, items: Item, is_effect: bool = True)
     if is_effect:
         t.prepare_effect()
         t.commit()
-    t.charge(length(t, items))
+    t.charge(length(t, items) // _COPIES_PER_INSTRUCTION)
     end = length(t, sequence)
     t.fail_if(t.code.call("PyList_SetSlice", I32, sequence.pointer, end, end, items.pointer) < 0)
     return sequence
@@ -192,7 +194,7 @@ def repeat(t: Translator, sequence: Item, times: Item) -> Item:
             return new_tuple(t.code, sequence.parts * known(count))
     if not is_a(sequence, list):
         raise Unsupported(f"it repeats {described(sequence)}")
-    t.charge(count.maximum(0))
+    t.charge(count.maximum(0) // _COPIES_PER_INSTRUCTION)
     return sequence._replace(pointer=heap.keep(t, t.code.call("PySequence_Repeat", POINTER, sequence.pointer, count)))
 
 

@@ -76,6 +76,7 @@ class Run(ctypes.Structure):
         ("locks", _pointer),  # A list of the random generators' locks that it holds.
         ("views", _pointer),  # A dict of the views that have been made, by serial number.
         *words("is_lasting"),  # Whether what is being boxed may outlive the instruction.
+        *words("is_task"),  # Then it has no GIL, and its slots hold memory from `malloc`.
         *words("ignored", "started", "note", "iterations", "work"),
         ("roots", _pointer * MOST_ROOTS),  # The owners of the arrays in spilled variables.
         ("slots", _pointer * (SLOTS_OF_A_SITE * MOST_SITES)),  # The latest arrays made at each site.
@@ -126,7 +127,7 @@ def _run(code: Function) -> None:
         address = code.call("PyLong_AsVoidPtr", POINTER, Memory(programs.items[index], abi.Tuple).items[0])
         run.header = header = Memory(address, Header)
         run.kept = run.locks = run.views = code.null
-        run.note = 0
+        run.note = run.is_task = 0
         with code.count(header.sites * SLOTS_OF_A_SITE) as slot:
             run.slots[slot] = code.null
         with code.count(header.roots) as root:
@@ -311,6 +312,7 @@ def _free_slot(code: Function) -> None:
             with code.count(total) as root:
                 is_reached.value |= roots[root] == held
         code.ret_if(~is_reached.value, slots.skip(slot).pointer)
+    code.ret_if(run.is_task != 0, code.null)
     held, slots[0] = slots[0], code.null
     code.ret((code.call("keep", POINTER, run.pointer, held) == 0).select(code.null, slots.pointer))
 

@@ -19,13 +19,14 @@ from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
 from onepass.fusion.bytecode.exits import Exit, Way
 from onepass.fusion.bytecode.flow import Loop
+from onepass.fusion.bytecode.steps import Step
 from onepass.fusion.native import endings, floats
 from onepass.fusion.native.body import Body, Unsupported, known
 from onepass.fusion.native.boxes import Boxes, can_box, returning
 from onepass.fusion.native.endings import Ending
 from onepass.fusion.native.floats import Check
 from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
-from onepass.fusion.native.items import Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_words
+from onepass.fusion.native.items import Array, Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_parts
 from onepass.fusion.native.support import MOST_NOTES, Run, support
 from onepass.support.records import NamedTuple, dataclass
 
@@ -52,6 +53,8 @@ class Facts:
     examples: dict[Hashable, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
     """For a list, an attribute or a global: an object of each type that the code stores there."""
     flags: set[Hashable] = field(default_factory=set)
+    are_new: bool = False
+    """Whether the present translation has to start again."""
 
 
 class Obstacle(NamedTuple):
@@ -103,7 +106,7 @@ class Translator:
     def __init__(self, facts: Facts, actions: Any, resume: Callable[..., Any]) -> None:
         self.facts, self._actions, self.code = facts, actions, Body()
         self.boxes, self.run = Boxes(self.code, resume), Memory(self.code.arguments[0], Run)
-        self.must_restart = False
+        facts.are_new = False
         self.obstacles: dict[Obstacle, int] = {}
         self.conditions: list[Callable[[], bool]] = []
         """What has to hold for the program to run, and only Python can test."""
@@ -123,10 +126,13 @@ class Translator:
         self.checkpoint: Checkpoint | None = None
         self._sources: dict[Hashable, Any] = {}
         self._asked: set[Hashable] = set()
-        self._queue: list[tuple[Position, int, _Path]] = []
+        self.is_task = False
+        """Whether the code is for the thread team. See `sharing`."""
+        self.shared_loops: set[tuple[Position, Loop]] = set()
+        self.paces: list[Any] = []
+        self.counters: list[Value] = []
         self._order = itertools.count()
-        self._versions: dict[Hashable, _Version] = {}
-        self._version_counts: dict[Hashable, int] = defaultdict(int)
+        self._start_afresh()
         self._checkpoints: list[Checkpoint] = []
         self._endings: list[Ending] = []
         self._instructions, self._has_effect, self._has_forked = 0, False, False
@@ -140,8 +146,14 @@ class Translator:
             """The address of the float that was stored last, if nothing has been written since."""
             self.ignored: Value = self.run.ignored
 
+    def _start_afresh(self) -> None:
+        self._queue: list[tuple[Position, int, _Path]] = []
+        self._versions: dict[Hashable, _Version] = {}
+        self._version_counts: dict[Hashable, int] = defaultdict(int)
+
     def new_counter(self) -> Value:
         (slot := self.code.stack(8)).store(self.code.integer(0))
+        self.counters.append(slot)
         return slot
 
     def translate(self, frame: Frame) -> None:
@@ -151,10 +163,13 @@ class Translator:
             self.boxes.forget_spills(frame)
         self._take_checkpoint(Way.AT)
         self._merge()
+        self._follow_all()
+        if not self.facts.are_new:
+            self._finish()
+
+    def _follow_all(self) -> None:
         while self._queue:
             self._follow(heapq.heappop(self._queue)[2])
-        if not self.must_restart:
-            self._finish()
 
     # The present state
 
@@ -183,7 +198,7 @@ class Translator:
         return flag in self.facts.flags
 
     def set_flag(self, flag: Hashable) -> None:
-        self.must_restart |= flag in self._asked and flag not in self.facts.flags
+        self.facts.are_new |= flag in self._asked and flag not in self.facts.flags
         self.facts.flags.add(flag)
 
     def examples(self, holder: Hashable) -> list[Any]:
@@ -191,7 +206,7 @@ class Translator:
         return [*self.facts.examples[holder].values()]
 
     def add_example(self, holder: Hashable, kind: Hashable, example: Any) -> None:
-        self.must_restart |= holder in self._asked and kind not in self.facts.examples[holder]
+        self.facts.are_new |= holder in self._asked and kind not in self.facts.examples[holder]
         self.facts.examples[holder].setdefault(kind, example)
 
     def source(self, key: Hashable, read: Callable[[], Any]) -> Any:
@@ -282,7 +297,14 @@ class Translator:
             self._can_resume(each, self.frames) for each in (Exit(self.place + 1), Exit(self.place, Way.CALLING))
         )
 
-    def prepare_effect(self) -> None:
+    def require_writeable(self, array: Array) -> None:
+        if not array.is_writeable:
+            raise Unsupported("an array is read-only")
+
+    def prepare_step(self, step: Step) -> None:
+        pass
+
+    def prepare_effect(self, is_on_an_array: bool = False) -> None:
         """Before the last checks of a step that changes something. It must have popped its operands."""
         self._actions.settle(self)
         self.flush_checks()
@@ -379,7 +401,7 @@ class Translator:
             decisions, region = (), self.scope.region
             if self._has_effect:
                 self._has_effect = not self._checkpoint_here()
-            if self.place not in region.places:
+            if self._has_left():
                 self._actions.settle(self)
                 self.flush_checks()
                 self._take_checkpoint(Way.AT)
@@ -390,6 +412,9 @@ class Translator:
                 return
         self.code.lines.append("unreachable")
 
+    def _has_left(self) -> bool:
+        return self.place not in self.scope.region.places
+
     def _translate_instruction(self, decisions: tuple[bool, ...]) -> bool:
         """Returns whether the path goes on."""
         if (count := self._instructions + 1) > _MOST_INSTRUCTIONS:
@@ -399,24 +424,28 @@ class Translator:
         self._decisions: tuple[bool, ...] = ()
         self._mark, self._has_forked, self.has_ended = self.code.mark(), False, False
         try:
-            if not any(self._actions.perform(self, step) for step in flow.steps[self.place]):
+            for step in flow.steps[self.place]:
+                self.prepare_step(step)
+                if self._actions.perform(self, step):
+                    break
+            else:
                 self.place += 1
         except Unsupported as reason:
             self.code.rewind(self._mark)
             self.load(self._before.frames)
-            self._give_way(str(reason))
+            self._give_way(reason)
             return False
         self.code.current = {}
         return not self.has_ended
 
-    def _give_way(self, reason: str) -> None:
+    def _give_way(self, reason: Unsupported) -> None:
         """Python goes on, and may then run code that looks at any frame's variables."""
         frames = self.frames
         for frame in frames:
             self.set_flag(("keeps dead variables", frame.scope.call))
         shown = next(frame for frame in reversed(frames) if not frame.scope.is_polyfill)
         flow = shown.scope.region.flow
-        obstacle = Obstacle(flow.code.co_filename, flow.line(shown.place), reason)
+        obstacle = Obstacle(flow.code.co_filename, flow.line(shown.place), str(reason))
         self._leave(self.obstacles.setdefault(obstacle, min(FIRST_OBSTACLE + len(self.obstacles), MOST_NOTES - 1)))
 
     def finish_loop(self) -> None:
@@ -444,7 +473,7 @@ class Translator:
         """Spill the present frame's dead variables, with each of their words changed."""
         frame = self.frames[-1]
         self._without_dead(
-            frame._replace(variables={name: with_words(item, change) for name, item in frame.variables.items()}),
+            frame._replace(variables={name: with_parts(item, Value, change) for name, item in frame.variables.items()}),
             frame.place,
         )
 
@@ -462,13 +491,13 @@ class Translator:
             version = self._version_for(frames)
         except Unsupported as reason:
             self.code.rewind(self._mark)
-            self._give_way(str(reason))
+            self._give_way(reason)
             self.code.lines.append("unreachable")
             return
         words = [*leaves(tuple([frame.items for frame in frames]), Value)]
         for number, (word, first) in enumerate(zip(words, version.words, strict=True)):
             if word.name != first.name:
-                self.must_restart |= version.phis is not None and number not in version.phis
+                self.facts.are_new |= version.phis is not None and number not in version.phis
                 version.varying.add(number)
         version.edges.append((self.code.block, words))
         self.code.jump(version.label)
@@ -502,7 +531,7 @@ class Translator:
         code.lines.append("")
         words, frames = iter(version.words), []
         for frame in self.frames:
-            function, stack, values = with_words(frame.items, lambda _: next(words))
+            function, stack, values = with_parts(frame.items, Value, lambda _: next(words))
             frames.append(
                 Frame(frame.scope, frame.place, function, stack, dict(zip(frame.variables, values, strict=True)))
             )
@@ -519,44 +548,58 @@ class Translator:
         self._serial.store(serial := self._serial.load(I64) + 1)
         return serial
 
-    def _poll(self, loop: Loop) -> None:
-        """At a loop's head, pause if it is time to let signals and other threads in. Then run ahead on vectors."""
-        code, region = self.code, self.scope.region
-        is_outermost = not self.callers and (loop is region.loop or not (region.loop or region.flow.outer_loops(loop)))
-        cost = len(loop.body.difference(*[each.body for each in region.flow.inner_loops(loop)]))
+    def work_done(self) -> Value:
+        return self.run.work - self._budget.load(I64)  # type: ignore[no-any-return]
+
+    def _cost_of(self, loop: Loop) -> int:
+        """Of one iteration, without the loops inside it. A polyfill's loop stands for one of compiled code."""
+        inner = [each.body for each in self.scope.region.flow.inner_loops(loop)]
+        return 1 if self.scope.is_polyfill else len(loop.body.difference(*inner))
+
+    def _pause_if_due(self, cost: int, nanoseconds: int) -> None:
         self.charge(cost)
         if not self.scope.is_polyfill:
-            can_resume = self._take_checkpoint(Way.AGAIN)
-            with code.when(self._budget.load(I64) < 0, rarely=True):
-                self.run.work += _WORK_BETWEEN_POLLS - self._budget.load(I64)
-                self._budget.store(code.integer(_WORK_BETWEEN_POLLS))
-                self._elapsed.store(self._read_clock())
-                self.require(
-                    self._elapsed.load(I64) < (_PAUSE_NANOSECONDS if is_outermost else _INNER_PAUSE_NANOSECONDS), PAUSED
-                )
-            if self.callers:
-                self.set_flag("a helper has a loop")
-            if is_outermost and (region.flow.inner_loops(loop) or self.has_flag("a helper has a loop")):
-                self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
-            if can_resume and (count := self._actions.run_ahead(self, loop)) is not None:
-                self.charge(count * cost)
-                self._count_iterations(count, is_outermost)
-        self._count_iterations(1, is_outermost)
+            with self.code.when(self._budget.load(I64) < 0, rarely=True):
+                self.run.work = self.work_done() + _WORK_BETWEEN_POLLS
+                self._budget.store(self.code.integer(_WORK_BETWEEN_POLLS))
+                self._elapsed.store(elapsed := self._read_clock())
+                self.require(elapsed < nanoseconds, PAUSED)
 
-    def _count_iterations(self, count: Value | int, is_outermost: bool) -> None:
+    def _run_on_vectors(self, loop: Loop, cost: int) -> Value | None:
+        count: Value | None = None if self.scope.is_polyfill else self._actions.run_on_vectors(self, loop)
+        if count is not None:
+            self.charge(count * cost)
+        return count
+
+    def _poll(self, loop: Loop) -> None:
+        """At a loop's head, pause if it is time to let signals and other threads in. Then try to run ahead."""
+        region, cost = self.scope.region, self._cost_of(loop)
+        is_outermost = not self.callers and (loop is region.loop or not (region.loop or region.flow.outer_loops(loop)))
+        can_resume = not self.scope.is_polyfill and self._take_checkpoint(Way.AGAIN)
+        self._pause_if_due(cost, _PAUSE_NANOSECONDS if is_outermost else _INNER_PAUSE_NANOSECONDS)
+        if self.callers and not self.scope.is_polyfill:
+            self.set_flag("a helper has a loop")
+        if is_outermost and (region.flow.inner_loops(loop) or self.has_flag("a helper has a loop")):
+            self.require(self._elapsed.load(I64) < _PAUSE_NANOSECONDS, PAUSED)
+        count = self._run_on_vectors(loop, cost) if can_resume else None
+        if can_resume and count is None and self.has_flag("shares iterations"):
+            count = self._actions.run_on_team(self, loop)
         if is_outermost:
-            self._iterations.store(self._iterations.load(I64) + count)
+            self._iterations.store(self._iterations.load(I64) + (1 if count is None else count + 1))
 
     # The end
 
-    def _finish(self) -> None:
-        code = self.code
+    def _write_phis(self) -> None:
         for version in self._versions.values():
-            code.lines[version.line] = "\n".join(
+            self.code.lines[version.line] = "\n".join(
                 f"{version.words[number].name} = phi {version.words[number].type} "
                 + ", ".join(f"[{words[number].name}, %{block}]" for block, words in version.edges)
                 for number in version.phis or ()
             )
+
+    def _finish(self) -> None:
+        code = self.code
+        self._write_phis()
         for checkpoint in [each for each in self._checkpoints if each.labels]:
             form, stores = self.boxes.exit_of(checkpoint, self._keeps_dead)
             self._endings.append(Ending(code.label(), stores))
@@ -567,7 +610,7 @@ class Translator:
         code.begin_afresh("end")
         outcome = self._outcome.load(I64)
         self.run.note, self.run.iterations = outcome & MOST_NOTES - 1, self._iterations.load(I64)
-        self.run.work -= self._budget.load(I64)
+        self.run.work = self.work_done()
         code.ret(self.boxes.call_box(outcome // MOST_NOTES))
         code.jump("failure")
         code.begin_afresh("failure")

@@ -150,7 +150,7 @@ def call_loop(
     arguments = [allocation.on_stack(t, each) for each in (pointers, sizes, steps)]
     context, data = (code.pointer_to(each) if each else code.null for each in (loop.context, loop.data))
     t.charge(_CALL_COST)
-    code.call(code.pointer_to(loop.function), I32, context, *arguments, data)
+    code.call_without_gil(loop.function, I32, context, *arguments, data)
 
 
 def by_inner_loop(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], operands: Sequence[Scalar]) -> Scalar:

@@ -18,7 +18,7 @@ from onepass.codegen.target import host
 from onepass.codegen.values import I64, Value
 from onepass.fusion.bytecode.flow import Loop
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
-from onepass.fusion.native import conversions, functions, heap, indexing
+from onepass.fusion.native import conversions, functions, heap, indexing, iterators
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
     INT,
@@ -32,7 +32,6 @@ from onepass.fusion.native.items import (
     Object,
     Scalar,
     Tuple,
-    Zip,
     leaves,
     new_tuple,
     python_number,
@@ -86,13 +85,13 @@ class _Vectors:
         iterator, flag, done = t.stack[-LOOP_SLOTS], flag_of(t, loop.head), code.stack(8)
         top, end = code.label(), code.label()
         done.store(code.integer(0))
-        most = (flag.load(I64) == 0).select(self._remaining(iterator).minimum(_MOST_ITERATIONS), 0)
+        most = (flag.load(I64) == 0).select(iterators.remaining(t, iterator).minimum(_MOST_ITERATIONS), 0)
         code.jump(top)
         code.begin_afresh(top)
         count = done.load(I64)
         code.branch(count <= most - self.lanes, body := code.label(), end)
         code.begin_afresh(body)
-        t.stack.append(self._items(_skipped(iterator, count)))
+        t.stack.append(self._items(iterators.skipped(iterator, count)))
         t.place += 1
         while len(t.callers) >= len(frames) or t.place != loop.head:
             if not any(map(self._step, t.scope.region.flow.steps[t.place])):
@@ -106,26 +105,10 @@ class _Vectors:
         code.jump(end)
         code.begin_afresh(end)
         t.load(frames)
-        t.stack[-LOOP_SLOTS] = _skipped(iterator, count := done.load(I64))
+        t.stack[-LOOP_SLOTS] = iterators.skipped(iterator, count := done.load(I64))
         return count
 
     # The iterator
-
-    def _remaining(self, iterator: Item) -> Value:
-        match iterator:
-            case Counter(rest) if known(rest.step) == 1:
-                span, overflows = self.t.code.with_overflow("sub", rest.stop, rest.start)
-                return (overflows | (span < 0)).select(0, span)
-            case Cursor(Array() as array, place, False) if array.ndim == 1:
-                return array.shape[0] - place
-            case Enumerate(inner, number):
-                return (number < 2**62).select(self._remaining(inner), 0)
-            case Zip(inners):
-                first, *others = map(self._remaining, inners)
-                for other in others:
-                    first = first.minimum(other)
-                return first
-        raise Unsupported("")
 
     def _items(self, iterator: Item) -> Item:
         match iterator:
@@ -146,6 +129,7 @@ class _Vectors:
 
     def _step(self, step: Step) -> Any:
         t, (action, argument) = self.t, step
+        t.prepare_step(step)
         if action in _AS_ON_SCALARS or (action == "unpack" and type(t.stack[-1]) is Tuple):
             return self._perform(t, step)
         if action == "item" and type(t.stack[-2]) is Tuple and self._is_uniform(t.stack[-1]):
@@ -249,14 +233,3 @@ class _Vectors:
         for each in stores:
             assert each.stored
             conversions.store(t, each.address, each.stored, each.dtype)
-
-
-def _skipped(iterator: Item, count: Value) -> Item:
-    match iterator:
-        case Counter(rest):
-            return Counter(rest._replace(start=rest.start + count))
-        case Cursor():
-            return iterator._replace(place=iterator.place + count)
-        case Enumerate(inner, number):
-            return Enumerate(_skipped(inner, count), number + count)
-    return iterator._replace(inners=tuple([_skipped(each, count) for each in iterator.inners]))

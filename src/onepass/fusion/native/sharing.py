@@ -1,0 +1,279 @@
+"""Shares a loop's iterations among the thread team, if they are independent.
+
+They are if no variable carries a value from one to the next, and each has its own part of every array that the loop
+writes: the array is only ever subscripted with the loop's index, on one axis. The body is translated a second time, as
+a function that does not need the GIL and has a single way to fail. See `batches` for what happens then.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from onepass.codegen.memory import Memory
+from onepass.codegen.values import I64, Value
+from onepass.fusion.bytecode.exits import Exit, Way
+from onepass.fusion.bytecode.flow import Loop
+from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
+from onepass.fusion.native import allocation, batches, expressions, floats, indexing, iterators
+from onepass.fusion.native.batches import FAILED, FEWEST_ITERATIONS, MOST_ITERATIONS, MOST_WRITTEN, Batch, Pace
+from onepass.fusion.native.body import NeedsOrder, Unsupported
+from onepass.fusion.native.frames import Frame
+from onepass.fusion.native.items import (
+    NULL,
+    Array,
+    Constant,
+    Counter,
+    Enumerate,
+    Item,
+    Scalar,
+    Shared,
+    Slice,
+    leaves,
+    with_parts,
+)
+from onepass.fusion.native.translator import Translator
+
+_DEADLINE_NANOSECONDS = 250_000_000
+"""Then a batch is given up, for the sake of signals. It may have run on past a `break` into an endless iteration."""
+_LAYOUT = frozenset({"shape", "size", "ndim", "dtype", "itemsize"})
+
+
+def run_ahead(t: Translator, loop: Loop) -> Value | None:
+    """At a loop's head. Returns how many iterations the team has run, or None if the loop is not of that kind."""
+    flow, here = t.scope.region.flow, (t.scope.call, loop)
+    is_inside_another = any(
+        frame.scope.call == call and frame.place in other.body and (call, other) != here
+        for frame in t.frames
+        for call, other in t.shared_loops
+    )
+    if is_inside_another or not (loop.slots and type(t.stack[-LOOP_SLOTS]) in (Counter, Enumerate)):
+        return None
+    has_few_variables = 1 << len(loop.assigned) < FAILED and not flow.named(loop.body, ("save",))
+    if not (has_few_variables and t.scope.region.live[loop.head].isdisjoint(loop.assigned)):
+        return None
+    mark, written = t.code.mark(), dict[str, int | None]()
+    try:
+        remaining = iterators.remaining(t, t.stack[-LOOP_SLOTS])
+        while not (task := _Task(t, loop, written)).write():
+            pass
+    except Unsupported:
+        t.code.rewind(mark)
+        return None
+    t.sites = task.sites
+    t.shared_loops.add(here)
+    return _launch(t, task, remaining.minimum(MOST_ITERATIONS))
+
+
+def _index_of(iterator: Item) -> Value:
+    return iterator.rest.start if type(iterator) is Counter else iterator.number
+
+
+class _Task(Translator):
+    """Translates one loop's body into a function. It shares the prologue, and so the guards, of the code around it.
+
+    An array from outside is read-only. One that the body turns out to write is `Shared` on the next try.
+    """
+
+    def __init__(self, outer: Translator, loop: Loop, written: dict[str, int | None]) -> None:
+        """`written` has the name of each such array's owner, with the axis that is shared out once that is known."""
+        vars(self).update(vars(outer))
+        self._start_afresh()
+        self.is_task, self._loop, self._call, self.written = True, loop, outer.scope.call, written
+        self.arrays: dict[tuple[str, ...], Array] = {}
+        """Those from outside."""
+        self._repeats = False
+
+    def write(self) -> bool:
+        """Returns False if it has to be tried again."""
+        code, known, (*callers, top) = self.code, len(self.written), self.frames
+        with code.outlined(self.counters) as self.function_written:
+            start, stop, self._assigned_by_each = self.function_written.arguments[2:]
+            self._fail, self._next, head, body, end = (code.label() for _ in range(5))
+            number, self._assigned, every = (self.new_counter() for _ in range(3))
+            number.store(start)
+            code.jump(head)
+            code.begin_afresh(head)
+            code.branch((count := number.load(I64)) < stop, body, end)
+            code.begin_afresh(body)
+            self._assigned.store(code.integer(0))
+            self.load((*[each._replace(stack=(), variables={}) for each in callers], top))
+            self._begin_iteration(count)
+            self._follow_all()
+            self._write_phis()
+            code.begin_afresh(self._next)
+            self._assigned_by_each.at(8 * count).store(assigned := self._assigned.load(I64))
+            every.store(every.load(I64) | assigned)
+            number.store(count + 1)
+            code.jump(head)
+            code.begin_afresh(end)
+            self.run.work = self.work_done()
+            code.ret(every.load(I64))
+            code.jump(self._fail)
+            code.begin_afresh(self._fail)
+            code.ret(code.integer(FAILED))
+            if len(self.written) > known:
+                self.function_written.is_wanted = False
+            elif not (self._repeats and self.written and None not in self.written.values()):
+                raise NeedsOrder
+        return len(self.written) == known
+
+    def _begin_iteration(self, count: Value) -> None:
+        read = self.scope.region.flow.named(self._loop.body, ("load", "cell"))
+        self.variables = {name: self._from_outside(item) for name, item in self.variables.items() if name in read}
+        iterator = iterators.skipped(self._from_outside(self.stack[-LOOP_SLOTS]), count)
+        if any(leaves(iterator, Shared)):
+            raise NeedsOrder
+        self._index = _index_of(iterator)
+        self._pause_if_due(self._cost_of(self._loop), _DEADLINE_NANOSECONDS)
+        self.stack = [*[NULL] * len(self.stack), iterators.advance(self, iterator)[0]]
+        self.place += 1
+        self._merge()
+
+    def _from_outside(self, item: Any) -> Any:
+        def guarded(array: Array) -> Item:
+            self.arrays[tuple([word.name for word in leaves(array, Value)])] = array
+            is_written = array.is_writeable and array.owner.name in self.written
+            return Shared(array) if is_written else array._replace(is_writeable=False)
+
+        return with_parts(item, Array, guarded)
+
+    # Arrays
+
+    def source(self, key: Hashable, read: Callable[[], Any]) -> Any:
+        found = super().source(key, read)
+        return found if self.code.is_in_prologue else self._from_outside(found)
+
+    def require_writeable(self, array: Array) -> None:
+        if array.is_writeable:
+            return
+        if not any(each.is_writeable and each.owner.name == array.owner.name for each in self.arrays.values()):
+            raise NeedsOrder
+        if self.written.get(array.owner.name) is not None or len(self.written) >= MOST_WRITTEN:
+            raise NeedsOrder
+        self.written[array.owner.name] = None
+
+    def prepare_effect(self, is_on_an_array: bool = False) -> None:
+        if not is_on_an_array:
+            raise NeedsOrder
+        super().prepare_effect()
+
+    def prepare_step(self, step: Step) -> None:
+        """A `Shared` array is of no use to any step, so this hands out the array for those that are harmless."""
+        (action, argument), stack = step, self.stack
+        if action == "store" and self.scope.call == self._call:
+            self._assigned.store(self._assigned.load(I64) | 1 << self._loop.assigned.index(argument))
+        elif action in ("item", "set_item") and type(stack[-2]) is Shared:
+            self._claim(stack[-2].array, indexing.parts_of(stack[-1]))
+            stack[-2] = stack[-2].array
+        elif action in ("attribute", "call") and type(stack[-1]) is Shared:
+            is_len = argument == (1, ()) and any(type(each) is Constant and each.thing is len for each in stack[-3:-1])
+            if is_len or argument in _LAYOUT:
+                stack[-1] = stack[-1].array
+
+    def _claim(self, array: Array, key: Sequence[Item]) -> None:
+        if not all(indexing.is_integer(each) or type(each) is Slice for each in key):
+            raise NeedsOrder
+        axes = [axis for axis, each in enumerate(key) if type(each) is Scalar and each.value.name == self._index.name]
+        if self.written[array.owner.name] is None and axes:
+            self.written[array.owner.name] = axes[0]
+        if len(key) > array.ndim or self.written[array.owner.name] not in axes:
+            raise NeedsOrder
+
+    # Control. There are no checkpoints, since every exit is a failure.
+
+    def _way_out(self, note: int) -> str:
+        return "miss" if self.code.is_in_prologue else self._failed or self._fail
+
+    def _can_resume(self, exit: Exit, frames: Sequence[Frame]) -> bool:
+        return True
+
+    def _take_checkpoint(self, way: Way) -> bool:
+        return True
+
+    def _keeps_dead(self, frame: Frame) -> bool:
+        return False
+
+    def _has_left(self) -> bool:
+        return self.scope.call == self._call and self.place not in self._loop.body
+
+    def _give_way(self, reason: Unsupported) -> None:
+        if type(reason) is NeedsOrder or any(type(each) is Shared for each in self.stack[-2:]):
+            raise NeedsOrder
+        self._leave(0)
+
+    def _merge(self) -> None:
+        if self.scope.call != self._call or self.place != self._loop.head:
+            return super()._merge()
+        self.flush_checks()
+        self._repeats = True
+        return self.code.jump(self._next)
+
+    def _poll(self, loop: Loop) -> None:
+        self._pause_if_due(cost := self._cost_of(loop), _DEADLINE_NANOSECONDS)
+        self._run_on_vectors(loop, cost)
+
+    def made(self, pointer: Value) -> Value:
+        self.require(pointer != 0)
+        return pointer
+
+
+def _launch(t: Translator, task: _Task, remaining: Value) -> Value:
+    """Now and then, see whether what remains is worth a batch. If not, measure an iteration and look again."""
+    code, done = t.code, t.code.variable(0)
+    t.paces.append(own := Pace())
+    with code.prologue():
+        wait, mark = t.new_counter(), t.new_counter()
+    wait.store(turns := wait.load(I64) - 1)
+    with code.when(turns < 0, rarely=True):
+        pace, has_measured = Memory(code.pointer_to(ctypes.addressof(own)), Pace), mark.load(I64) != 0
+        pace.cost = cost = has_measured.select(t.work_done() - mark.load(I64), pace.cost)
+        is_long = remaining >= FEWEST_ITERATIONS
+        for is_worth_it in code.either(is_long & (cost * remaining >= pace.least_work)):
+            if not is_worth_it:
+                mark.store((is_long & ~has_measured).select(t.work_done(), 0))
+                wait.store(has_measured.select(remaining // 4 + 16, 0))
+                continue
+            batch = Memory.on_stack(code, Batch)
+            batch.count = remaining
+            with code.when(_describe(t, task, batch, remaining)):
+                batch.run, batch.pace = t.run, pace
+                batch.function, batch.captures = task.function_written.closure()
+                done.value = code.call(code.pointer_to(batches.share_address()), I64, batch.pointer)
+            mark.store(code.integer(0))
+            wait.store(batch.count - done.value - 1)
+            t.charge(done.value * pace.cost)
+            t.forget_latest_store()
+    t.stack[-LOOP_SLOTS] = iterators.skipped(t.stack[-LOOP_SLOTS], done.value)
+    return done.value
+
+
+def _describe(t: Translator, task: _Task, batch: Memory, remaining: Value) -> Value:
+    """Fill in the arrays that are written. Returns whether each is dense, and apart from all the other arrays."""
+    batch.index = index = _index_of(t.stack[-LOOP_SLOTS])
+    arrays, tests = [*task.arrays.values()], [index >= 0]
+    bounds = [_bounds(t, each) for each in arrays]
+    places = [place for place, each in enumerate(arrays) if each.is_writeable and each.owner.name in task.written]
+    for number, place in enumerate(places[:MOST_WRITTEN]):
+        array, record, (low, high) = arrays[place], batch.written[number], bounds[place]
+        axis: Any = task.written[array.owner.name]
+        if axis >= array.ndim:
+            return t.code.bit(False)
+        size = allocation.dense_strides(t, array.dtype, array.shape)[axis]
+        record.data, record.size, record.stride = array.data.at(index * size), size, size * array.shape[axis]
+        record.runs = allocation.size_of(t, array._replace(shape=array.shape[:axis]))
+        remaining = remaining.minimum(array.shape[axis] - index)
+        tests.append(expressions.is_dense(t, array))
+        tests += [(high <= other[0]) | (other[1] <= low) for each, other in enumerate(bounds) if each != place]
+    batch.remaining, batch.written_count = remaining, len(places)
+    return floats.every(tests) & t.code.bit(len(places) <= MOST_WRITTEN)
+
+
+def _bounds(t: Translator, array: Array) -> tuple[Value, Value]:
+    low = array.data.address
+    high = low + array.dtype.itemsize
+    for extent, stride in zip(array.shape, array.strides, strict=True):
+        span = (extent - 1).maximum(0) * stride
+        low, high = low + span.minimum(0), high + span.maximum(0)
+    return low, high
