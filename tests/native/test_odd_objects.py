@@ -215,6 +215,28 @@ def pops_from_a_heap_of_anything(log, queue):
     queue.clear()
 
 
+class Careless:
+    def __hash__(self):
+        return 3
+
+    def __eq__(self, other):
+        return other.name == "careless"
+
+
+@case(
+    *[
+        lambda way=way: ({*range(10, 99), Careless()}, dict.fromkeys([*range(10, 99), Careless()]), way)
+        for way in range(4)
+    ]
+)
+def meets_a_key_whose_eq_raises(numbers, table, way):
+    try:
+        for i in range(9, 0, -1):
+            [table.get(i) if way == 0 else i in table if way == 1 else numbers.add(i) if way == 2 else i in numbers]
+    finally:
+        numbers.clear(), table.clear()
+
+
 @pytest.mark.parametrize("way", [ByLoops, AsAWhole])
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_the_outcome_is_the_plain_functions(function, way):

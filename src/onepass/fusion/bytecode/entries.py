@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from onepass.fusion.bytecode.assembly import Assembler, plain_attribute
+from onepass.fusion.bytecode.assembly import SPARE_PARAMETER, Assembler, plain_attribute
 from onepass.fusion.bytecode.encoder import Catch
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Region, Way
 from onepass.fusion.bytecode.flow import NULL, Flow, Loop
@@ -57,7 +57,10 @@ def with_entry_points(flow: Flow, entries: Entries) -> types.CodeType:
 def resuming(region: Region, entries: Entries) -> types.CodeType:
     """The same for a region that is a whole function, but it takes an exit's tuple and goes on from there."""
     flow = region.flow
-    writer, parameter = Writer(flow, entries), (*flow.listing.argnames, ".exit")[0]  # `super()` reads the first one.
+    writer, parameter = (
+        Writer(flow, entries),
+        (*flow.listing.argnames, SPARE_PARAMETER)[0],
+    )  # `super()` reads the first one.
     for place in range(flow.start):
         writer.write(place, writer.labels)
     writer.variable("LOAD", parameter)
@@ -65,7 +68,7 @@ def resuming(region: Region, entries: Entries) -> types.CodeType:
     writer.write_exits(region)
     writer.write_unhooked(range(flow.start, len(flow.instructions)))
     flags = flow.listing.flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    signature = {"argnames": [parameter], "argcount": 1, "posonlyargcount": 0, "kwonlyargcount": 0, "flags": flags}
+    signature = {"argcount": 1, "posonlyargcount": 0, "kwonlyargcount": 0, "flags": flags}
     return writer.finish(writer.stack_size, **signature)
 
 

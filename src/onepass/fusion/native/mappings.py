@@ -1,12 +1,17 @@
-"""Dicts and sets, with keys that hash and compare without running any code."""
+"""Dicts and sets, with keys that hash and compare without running any code.
+
+A key that is there already may have the same hash and an `__eq__` of its own. If that raises, Python tries again.
+"""
 
 from __future__ import annotations
 
 import collections
 import itertools
+import types
 from typing import Any
 
 from onepass.codegen.values import I32, POINTER, Value
+from onepass.fusion.lookup import find
 from onepass.fusion.native import allocation, floats, heap, indexing, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.boxes import Made
@@ -44,7 +49,24 @@ def _key(t: Translator, key: Item) -> Value:
 def _found(t: Translator, mapping: Object, key: Value) -> Value:
     if not (entered := t.frames[0].scope).region.flow.is_function:  # Its variables are in registers.
         t.require(mapping.pointer != t.code.object(entered.globals))
-    return t.code.call("PyDict_GetItem", POINTER, mapping.pointer, key)
+    _require_plain_keys(mapping)
+    found = t.code.call("PyDict_GetItemWithError", POINTER, mapping.pointer, key)
+    with t.code.when(found == 0):
+        t.exit_if_raised(t.code.call("PyErr_Occurred", POINTER) != 0)
+    return found
+
+
+def _require_plain_keys(container: Object) -> None:
+    for key in itertools.islice(container.example.thing, _SAMPLES):
+        if isinstance(find(type(key), "__eq__"), types.FunctionType):
+            raise Unsupported(f"a {container.cls.__name__} has keys with an __eq__ of their own")
+
+
+def _on_key(t: Translator, function: str, container: Object, key: Value) -> Value:
+    """Call a function of the C API that changes nothing if it fails."""
+    _require_plain_keys(container)
+    t.exit_if_raised((result := t.code.call(function, I32, container.pointer, key)) < 0)
+    return result
 
 
 def _value(t: Translator, mapping: Object, key: Item, found: Value) -> Item:
@@ -79,7 +101,7 @@ def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
 
 
 def contains(t: Translator, container: Object, key: Item) -> Value:
-    return t.code.call("PySequence_Contains", I32, container.pointer, _key(t, key)) > 0
+    return _on_key(t, "PySequence_Contains", container, _key(t, key)) > 0
 
 
 def new(t: Translator, cls: type) -> Object:
@@ -108,8 +130,8 @@ def _discard(t: Translator, container: Object, key: Item, /) -> Item:
         raise Unsupported(f"it removes {described(key)} from a set")
     boxed = _key(t, key)
     t.prepare_effect()
+    _on_key(t, "PySet_Discard", container, boxed)
     t.commit()
-    t.fail_if(t.code.call("PySet_Discard", I32, container.pointer, boxed) < 0)
     return NONE
 
 
@@ -123,6 +145,6 @@ def _remove(t: Translator, container: Object, key: Item, /) -> Item:
 def _add(t: Translator, container: Object, key: Item, /) -> Item:
     boxed = _key(t, key)
     t.prepare_effect()
+    _on_key(t, "PySet_Add", container, boxed)
     t.commit()
-    t.fail_if(t.code.call("PySet_Add", I32, container.pointer, boxed) < 0)
     return NONE

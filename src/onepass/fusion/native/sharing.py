@@ -214,9 +214,9 @@ class _Task(Translator):
         self._pause_if_due(cost := self._cost_of(loop), _DEADLINE_NANOSECONDS)
         self._run_on_vectors(loop, cost)
 
-    def made(self, pointer: Value) -> Value:
-        self.require(pointer != 0)
-        return pointer
+    def exit_if_raised(self, has_raised: Value) -> None:
+        """Only `malloc` can fail in a task, but the prologue may have an exception to clear."""
+        super().exit_if_raised(has_raised) if self.code.is_in_prologue else self.require(~has_raised)
 
 
 def _launch(t: Translator, task: _Task, remaining: Value) -> Value:

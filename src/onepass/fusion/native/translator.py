@@ -239,11 +239,15 @@ class Translator:
         self.code.begin(self.code.label())
 
     def made(self, pointer: Value) -> Value:
-        """For a call of the C API that returns null if it raises. Python will make the call again."""
-        with self.code.when(pointer == 0, rarely=True):
+        """For a call of the C API that returns null if it raises."""
+        self.exit_if_raised(pointer == 0)
+        return pointer
+
+    def exit_if_raised(self, has_raised: Value) -> None:
+        """Python will make the call again."""
+        with self.code.when(has_raised, rarely=True):
             self.code.call("PyErr_Clear", VOID)
             self._leave(IRREGULAR)
-        return pointer
 
     def fail_if(self, condition: Value) -> None:
         """For an exception that comes after an effect. Only a lack of memory can."""
