@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from typing import NoReturn
 
 from onepass.codegen import disk_cache, engine
 from onepass.fusion.native.support import Header
@@ -66,20 +65,14 @@ class Program:
         return f"optimised\n{self._module}"
 
     def _has_been_optimised(self) -> bool:
-        def missing() -> NoReturn:
-            raise LookupError
-
-        try:
-            return bool(disk_cache.cached(self._mark, missing))
-        except LookupError:
-            return False
+        return bool(disk_cache.read(self._mark))
 
     def optimise(self) -> None:
         with locks.building:
             if self.tier is Tier.DRAFT:
                 mark = self._mark
                 self._load(Tier.OPTIMISED)
-                disk_cache.cached(mark, lambda: b"yes")
+                disk_cache.write(mark, b"yes")
 
     def retire(self) -> None:
         """It will not be improved any further."""
