@@ -7,10 +7,13 @@ from collections import defaultdict
 import pytest
 
 import onepass as op
+from onepass.support import sources
 
 
 def pytest_configure(config):
     """Each run has a cache of machine code to itself, which its workers and other processes inherit."""
+    # Tests replace kernels' generators, which a look-up by key would skip. test_disk_cache.py tests that.
+    sources.fingerprint = lambda *_: None
     if not hasattr(config, "workerinput"):
         folder = os.environ["ONEPASS_CACHE_DIR"] = tempfile.mkdtemp(prefix="onepass-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

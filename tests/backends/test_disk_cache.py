@@ -13,6 +13,7 @@ import pytest
 from judging import run_python
 from test_engine import returning
 
+import onepass as op
 from onepass.codegen import disk_cache, engine
 from onepass.codegen.target import host
 from onepass.runtime import native
@@ -64,6 +65,28 @@ def test_processes_fill_the_cache_together_and_a_later_one_compiles_nothing(root
     assert int(run_python(PROGRAM)) >= len(objects)
 
 
+def test_a_kernel_is_found_by_its_key_until_the_source_changes(root):
+    """It runs a copy of the package, and edits the generator: first between runs, and then within one."""
+    shutil.copytree(op.__path__[0], root / "onepass")
+    program = """
+        import os, sys, time, numpy as np
+        sys.path.insert(0, sys.argv[1])
+        from onepass.support import sources
+        import onepass as op
+        sources._SETTLED_BEFORE = time.time_ns()  # Rather than wait for the copy to age.
+        if len(sys.argv) > 2:
+            time.sleep(0.02)
+            os.utime(sys.argv[2])
+        op.config(backend="jit")
+        print(op.add(np.full(99, 5.0), 2.0)[0], "onepass.backends.jit.kernels.tile" in sys.modules)
+        """
+    assert [run_python(program, root) for _ in range(2)] == ["7.0 True", "7.0 False"]
+    generator, before = root / "onepass/codegen/values.py", len(files(root / "onepass-code"))
+    generator.write_text(generator.read_text().replace('on_float="fadd"', 'on_float="fsub" '))
+    assert run_python(program, root, generator) == "3.0 True" and len(files(root / "onepass-code")) == before + 1
+    assert [run_python(program, root) for _ in range(2)] == ["3.0 True", "3.0 False"]
+
+
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_code_with_an_address_is_generated_in_each_run_unless_that_is_listed(root, monkeypatch, is_listed):
     monkeypatch.setattr(engine, "_generators", lambda: "unchanged")
@@ -107,11 +130,16 @@ def test_a_file_under_another_name_is_not_used(root):
 
 def test_all_that_decides_the_code_is_in_the_key(root, monkeypatch):
     module, target = returning(None), host()
+    cpus = ("generic", "x86-64" if target.is_x86 else "cortex-a53")
     for options in [
         {"target": target},
         {"target": target},
-        {"target": dataclasses.replace(target, cpu="generic" if target.cpu != "generic" else "x86-64")},
-        {"target": dataclasses.replace(target, features=target.features - {"sse3", "crc"})},
+        {"target": dataclasses.replace(target, cpu=next(each for each in cpus if each != target.cpu))},
+        {
+            "target": dataclasses.replace(
+                target, features=target.features - {"sse3"} if target.is_x86 else target.features ^ {"crc"}
+            )
+        },
         {"target": target, "effort": 0},
         {"target": target, "passes": True},
     ]:

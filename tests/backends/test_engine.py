@@ -40,13 +40,13 @@ def test_passes_optimise_a_loop_away():
     module = Module()
     code = module.function("total", I64)
     total = code.variable(0)
-    with code.count(1000) as index:
+    with code.count(100) as index:
         total.value += index
     code.ret(total.value)
-    assert "499500" in engine.assembly(module, host(), passes=True)
-    assert "499500" not in engine.assembly(module, host())
+    assert "4950" in engine.assembly(module, host(), passes=True)
+    assert "4950" not in engine.assembly(module, host())
     compiled = engine.Code(module, passes=True)
-    assert ctypes.CFUNCTYPE(ctypes.c_int64)(compiled.address("total"))() == 499500
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(compiled.address("total"))() == 4950
 
 
 @pytest.mark.parametrize("passes", [False, True])

@@ -143,7 +143,7 @@ class Source(NamedTuple):
     def recipes(self) -> list[str]:
         """One for each of its objects."""
         prefix, parts = _generators(), range(1 if self.optimised is None else 2)
-        return [f"{prefix} {part} {self.key!r}" for part in parts] if prefix and self.key is not None else []
+        return [f"{prefix} {part} {self.key!r}" for part in parts] if prefix else []
 
     @property
     def symbols(self) -> dict[str, int]:

@@ -30,7 +30,7 @@ def kernels(keys: Iterable[KernelKey]) -> list[Kernel]:
 
     keys = list(keys)
     new = list(dict.fromkeys(key for key in keys if key not in _kernels))
-    loaded = engine.load([engine.Source(None, functools.partial(_generate, key)) for key in new])
+    loaded = engine.load([engine.Source(key, functools.partial(_generate, key)) for key in new])
     _kernels.update(zip(new, map(Kernel, loaded), strict=True))
     counters.compiles += len(new)
     for key in keys:
