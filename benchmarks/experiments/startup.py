@@ -31,6 +31,7 @@ SCRIPTS = {
     "decorating a function": ("op.fuse(lambda x: x * 2 + 1)", 5),
     "an operator's first large call": ("op.add(x, x)", 60),
     "a fused function's first large call": ("op.fuse(lambda x: x * 2 + 1)(x)", 60),
+    "a first call that gains nothing": ("op.fuse(lambda x: x * 2 + 1)(3)", 80),
 }
 """Each with its target in ms."""
 KERNELS = [

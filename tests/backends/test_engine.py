@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import signal
 import sys
 import threading
 import time
@@ -124,7 +125,7 @@ def test_kernels_are_compiled_side_by_side_by_threads_that_then_end(monkeypatch,
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_an_error_on_any_thread_reaches_the_caller_and_leaves_no_thread(error):
     def fail(item):
-        if error is ZeroDivisionError or threading.current_thread() is threading.main_thread():
+        if error is ZeroDivisionError or threading.current_thread().name != "onepass-compiler":
             raise error
         time.sleep(0.01)
 
@@ -132,3 +133,26 @@ def test_an_error_on_any_thread_reaches_the_caller_and_leaves_no_thread(error):
     with pytest.raises(error):
         parallel.mapped(fail, range(5000), 3)
     assert threading.enumerate() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a wait for a lock cannot be interrupted there")
+def test_ctrl_c_waits_for_the_other_threads_calls():
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread handles signals")
+    meeting, finished = threading.Barrier(2, timeout=60), []
+
+    def call(item):
+        meeting.wait()
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.05)
+            finished.append(item)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            parallel.mapped(call, range(2), 2)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert finished

@@ -1,5 +1,7 @@
 """Runs a few long calls that release the GIL side by side, on threads that end with them."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import sys
@@ -22,6 +24,17 @@ def join(thread: threading.Thread) -> None:
         time.sleep(1e-4)
 
 
+def _wait_for(locks: list[threading.Lock]) -> None:
+    """Even through Ctrl-C: a fork or the end of the process must not find a thread inside the function."""
+    try:
+        for each in locks:
+            with each:
+                pass
+    except BaseException:
+        _wait_for(locks)
+        raise
+
+
 def mapped(function: Callable[[_Item], _Result], items: Sequence[_Item], threads: int) -> list[_Result]:
     """`map`, on up to so many threads, of which the caller is one. The items are begun in order."""
     todo, results = deque(enumerate(items)), dict[int, _Result]()
@@ -33,12 +46,13 @@ def mapped(function: Callable[[_Item], _Result], items: Sequence[_Item], threads
                 index, item = todo.popleft()
                 results[index] = function(item)
 
-    def assist(callers_cpu: int) -> None:
-        platform.leave_cpu(callers_cpu)
-        work(BaseException)
+    def assist(callers_cpu: int, busy: threading.Lock) -> None:
+        with busy:
+            platform.leave_cpu(callers_cpu)
+            work(BaseException)
 
-    count, cpu = min(threads, len(items)) - 1, platform.current_cpu()
-    helpers = [threading.Thread(target=assist, args=[cpu], name="onepass-compiler") for _ in range(count)]
+    cpu, locks = platform.current_cpu(), [threading.Lock() for _ in range(min(threads, len(items)) - 1)]
+    helpers = [threading.Thread(target=assist, args=(cpu, each), name="onepass-compiler") for each in locks]
     try:
         # There may be no more threads to be had, and one that is started while Python exits never reports back.
         with contextlib.suppress(RuntimeError):
@@ -48,6 +62,7 @@ def mapped(function: Callable[[_Item], _Result], items: Sequence[_Item], threads
             work(Exception)
     finally:
         todo.clear()
+        _wait_for(locks)
         for each in helpers:
             if each.ident:
                 join(each)
