@@ -11,7 +11,6 @@ import os
 import re
 import sys
 from _blake2 import blake2b  # `hashlib` would load OpenSSL first.
-from collections.abc import Callable
 
 from onepass.support import platform
 
@@ -90,12 +89,6 @@ def write(recipe: str, code: bytes) -> None:
                 os.unlink(unfinished)
             raise
         _trim(shard)
-
-
-def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
-    if not (found := read(recipe)):
-        write(recipe, found := make())
-    return found
 
 
 def _trim(shard: str) -> None:

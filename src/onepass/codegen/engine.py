@@ -64,7 +64,7 @@ def _generators() -> str | None:
     return files and disk_cache.digest(f"{facts} {files}")
 
 
-def _compiled(jobs: Sequence[_Job]) -> list[bytes]:
+def _compiled(jobs: Sequence[_Job], target: Target) -> list[bytes]:
     """The object files. Those that are not on disk are compiled side by side."""
     found = {job: disk_cache.read(job.recipe) for job in jobs}
     missing = sorted([job for job, code in found.items() if not code], key=lambda job: -len(job.text))
@@ -74,6 +74,8 @@ def _compiled(jobs: Sequence[_Job]) -> list[bytes]:
         for job, code in zip(missing, objects, strict=True):
             found[job] = code
             disk_cache.write(job.recipe, code)
+    for code in found.values():
+        miscompiles.check(code, target)
     return [found[job] for job in jobs]
 
 
@@ -91,9 +93,7 @@ def _threads_for(jobs: Sequence[_Job]) -> int:
 
 def object_code(module: Module, target: Target, effort: int = 2, passes: bool = False) -> bytes:
     """Without `passes`, the IR goes straight to instruction selection: kernels are vectorised and hoisted already."""
-    (code,) = _compiled([_Job.of(module, target, effort, passes)])
-    miscompiles.check(code, target)
-    return code
+    return _compiled([_Job.of(module, target, effort, passes)], target)[0]
 
 
 def assembly(module: Module, target: Target, passes: bool = False) -> str:
@@ -102,8 +102,6 @@ def assembly(module: Module, target: Target, passes: bool = False) -> str:
 
 
 def _link(objects: Sequence[bytes], given: Mapping[str, int]) -> llvm.Linked:
-    for code in objects:
-        miscompiles.check(code, host())
     called = symbols.undefined(*objects).difference(given)
     found = {name: address for name in called if (address := platform.c_address(name))}
     if missing := called - found.keys():
@@ -126,7 +124,7 @@ class Code:
 
     def __init__(self, module: Module, optimised: Collection[str] | None = None, passes: bool = False) -> None:
         """With `passes`, the optimised functions also go through LLVM's mid-level optimiser."""
-        self.address = _link(_compiled(_jobs(module, optimised, passes)), module.symbols).address
+        self.address = _link(_compiled(_jobs(module, optimised, passes), host()), module.symbols).address
 
 
 class Source(NamedTuple):
@@ -155,7 +153,7 @@ def load(wanted: Sequence[Source]) -> list[llvm.Linked]:
     found = [[disk_cache.read(recipe) for recipe in each.recipes] for each in wanted]
     modules = {index: each.generate() for index, each in enumerate(wanted) if not (found[index] and all(found[index]))}
     jobs = {index: _jobs(module, wanted[index].optimised) for index, module in modules.items()}
-    compiled = iter(_compiled([job for each in jobs.values() for job in each]))
+    compiled = iter(_compiled([job for each in jobs.values() for job in each], host()))
     for index, module in modules.items():
         found[index] = [next(compiled) for _ in jobs[index]]
         if module.symbols.items() <= wanted[index].symbols.items():
