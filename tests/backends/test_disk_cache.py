@@ -216,3 +216,12 @@ def test_what_another_user_could_have_written_is_not_used(root, monkeypatch):
     os.chmod(disk_cache.folder(), 0o777)
     disk_cache.folder.cache_clear()
     assert disk_cache.folder() is None
+
+
+def test_a_large_cache_is_trimmed_now_and_then_and_stays_near_its_cap(root, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 128 * 4096)
+    monkeypatch.setattr(disk_cache, "_SHARDS", 1)
+    monkeypatch.setattr(disk_cache, "_trim", trim := mock.Mock(side_effect=disk_cache._trim))
+    recipes = (each for each in map(str, range(8000)) if disk_cache.digest(each).startswith("0"))
+    writes = sum(map(is_compiled, recipes))
+    assert 128 <= len(files(root)) < 170 and trim.call_count < writes / 4

@@ -16,7 +16,9 @@ from onepass.support import platform
 
 MOST_BYTES = 64 << 20
 _SHARDS = 16
-"""Files are spread over folders by their first digit. Each has its share of the cap, so a write lists only a few."""
+"""Files are spread over folders by their first digit. Each has its share of the cap, so trimming lists only a few."""
+_TRIMS_PER_SHARE = 16
+"""Listing a full folder takes as long as a compile, so it is done only so often while a share's worth is written."""
 _BLOCK = 4096
 """What the smallest file takes of a disk."""
 _DIGEST_BYTES = 32
@@ -88,7 +90,9 @@ def write(recipe: str, code: bytes) -> None:
             with contextlib.suppress(OSError):
                 os.unlink(unfinished)
             raise
-        _trim(shard)
+        # The name's last digits serve as a random number.
+        if int(path[-8:], 16) % (MOST_BYTES // _SHARDS // _TRIMS_PER_SHARE) < max(len(code), _BLOCK):
+            _trim(shard)
 
 
 def _trim(shard: str) -> None:

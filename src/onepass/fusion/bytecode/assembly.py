@@ -86,6 +86,6 @@ class Assembler(Encoder):
             self.add("SWAP", depth + 1)
             self.pop()
 
-    def finish(self, stack_size: int, argnames: object = None, **changes: Any) -> types.CodeType:
+    def finish(self, stack_size: int, **changes: Any) -> types.CodeType:
         """`changes` are attributes of the code, without their "co_". The parameters are its first variables."""
         return self.encode(co_stacksize=stack_size, **{f"co_{name}": value for name, value in changes.items()})
