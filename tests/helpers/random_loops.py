@@ -179,13 +179,20 @@ ON_VECTORS = {
             "np.sqrt($A)",
             "np.float32($A)",
             "halve($A)",
+            "clamp($A, 0.0, $A)",
         ),
     ],
     "statements": [
         f"p, q = box.long; p, q = {pair}\nfor {head}:\n    {body}"
         for pair in ("p, q", "q, p", "p, p", "p[1:], p", "p, p[9:]", "p, q[::-1]")
         for head in ("i in range(1, 30)", "i, a in enumerate(q[:30])", "i, b in zip(range(38), p)")
-        for body in ("p[i] = $A", "t = $A; q[i] += t", "p[i + 1] = $A; q[i] = $A", "m = $A; p[i] = m; p[i] -= $A")
+        for body in (
+            *("p[i] = $A", "t = $A; q[i] += t", "p[i + 1] = $A; q[i] = $A", "m = $A; p[i] = m; p[i] -= $A"),
+            "if $A > 1: t = $A; p[i] = t\n    else: m = $A; q[i] -= m",
+            "p[i] = $A\n    if i >= 11 and p[i] != 2: p[i] += q[i - 11]; t = p[i] > $A",
+            "t = $A\n    if t == 6: break\n    if $A < t: continue\n    p[i] = t if i > 20 else $A",
+            "if q[i] > 1: c += q[i]\n    b = b + 1 if $A > 0 else b * 3 // 2",
+        )
     ],
 }
 # Loops whose iterations are independent, or nearly so.
@@ -206,6 +213,7 @@ ON_THE_TEAM = {
             "t = r[i] * 2\nm = t + $A\nr[i, 1:] = m[:-1]\nif i == 25: break",
             "p[i] += 1\nif $A > 4: continue\nm = $A\nif i == 17: peek()",
             "t = r[i]\nfor m in range(3):\n    t[m] = $A\n    if t[m] > 2: break",
+            "for m in range(9):\n    if q[m + i % 9] > 5.5:\n        t = $A\n        r[i, m] = t",
             "box.tall[i, 0] += $A\nif i % 5: r[i, 1] = $A",
         )
     ],

@@ -8,6 +8,8 @@ import pytest
 from natively import ByLoops, check
 
 import onepass as op
+from onepass.codegen.target import host
+from onepass.fusion.native import vectors
 
 rng = np.random.default_rng(0)
 X, TABLE = rng.standard_normal(40), rng.standard_normal((7, 9))
@@ -229,3 +231,61 @@ def test_a_loop_is_native_throughout(case):
 @pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "i2", "u1", "?", "c16"])
 def test_a_variable_changes_its_type(dtype):
     check(moving_average, (X * 9 + 40).astype(dtype)[::2], 0.25, ways=[ByLoops])
+
+
+def knapsack(weights, best):
+    for i in range(1, len(best)):
+        for room in range(best.shape[1]):
+            best[i][room] = best[i - 1][room]
+            if weights[i] <= room:
+                other = best[i - 1][room - weights[i]] + 1.5
+                best[i][room] = max(best[i][room], other)
+    return other
+
+
+def logarithms(x, out):
+    for i in range(len(x)):
+        if x[i] > 0:
+            chosen = np.log(x[i])
+        elif x[i] < -1.2:
+            chosen, rare = 0, i
+        else:
+            continue
+        out[i] = chosen
+    return chosen, rare
+
+
+def first_above(x, limit):
+    for i, item in enumerate(x):
+        if item > limit:
+            return i, item
+    return i, None
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (knapsack, (np.arange(5) * 7, np.zeros((5, 70)))),
+        (logarithms, (np.append(X, np.full(24, -0.5)), np.zeros(64, np.float32))),
+        (first_above, (np.arange(90.0), 60)),
+    ],
+)
+def test_branches_on_vectors(function, arguments, monkeypatch):
+    written, write = [], vectors._Vectors.write_loop
+    monkeypatch.setattr(vectors._Vectors, "write_loop", lambda *given: written.append(write(*given)) or written[-1])
+    check(function, *arguments)
+    assert written or not vectors._has_masked_store(host(), 4)
+
+
+def test_an_arm_that_is_not_taken_has_no_errors():
+    def products(x, n):
+        total = 0.0
+        for item in x:
+            n = n * 5 if n < 2**40 else n - 1
+            n = n * n if n < 9 else n
+            if item < 1e100:
+                total += item * item
+        return n, total
+
+    native = check(products, np.array([1.0, 1e200] * 30), 2)
+    assert native.runners[0].runs == 3

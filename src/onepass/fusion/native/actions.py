@@ -17,6 +17,7 @@ from onepass.fusion.native import (
     iterators,
     mappings,
     operators,
+    selects,
     sequences,
     subscripts,
     variables,
@@ -300,7 +301,10 @@ def _jump(t: Translator, _: None) -> bool:
 
 @_action
 def _jump_if(t: Translator, wanted: bool) -> bool:
-    return t.decide(functions.truth(t, computed(t, t.stack.pop()))) == wanted and bool(_jump(t, None))
+    truth = functions.truth(t, computed(t, t.stack.pop()))
+    if selects.merge_both_arms(t, truth if wanted else ~truth, perform):
+        return True
+    return t.decide(truth) == wanted and bool(_jump(t, None))
 
 
 @_action
@@ -311,7 +315,6 @@ def _jump_if_none(t: Translator, wanted: bool) -> bool:
 @_action
 def _iterate(t: Translator, _: None) -> None:
     t.stack.append(iterators.iterate(t, computed(t, t.stack.pop())))
-    vectors.flag_of(t, t.place + 1).store(t.code.integer(0))
 
 
 @_action

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from onepass.codegen.function import Function, Module
-from onepass.codegen.values import BIT, I64, POINTER, VOID, Type, Value
+from onepass.codegen.values import BIT, I64, POINTER, VOID, Type, Value, ValueLike
 from onepass.support import platform
 
 _WITHOUT_THE_GIL = ("llvm.", "memmove", "malloc", "free", "PyLong_AsLongLongAndOverflow", "PyUnicode_ReadChar")
@@ -151,6 +151,11 @@ class Body(Function):
     def is_among_first(self, value: Value, count: int) -> bool:
         """Whether it is invariant, or is one of the first values that were named."""
         return self.is_invariant(value) or int(value.name[2:]) <= count
+
+    def coerce(self, operand: ValueLike, like: Type) -> Value:
+        if isinstance(operand, Value) and operand.type.lanes > like.lanes:
+            raise Unsupported("a vector would be taken for a single number")
+        return super().coerce(operand, like)
 
     def integer(self, number: int) -> Value:
         return Known(self, I64, number)

@@ -45,12 +45,20 @@ def some(conditions: Iterable[Value]) -> Value:
     return functools.reduce(operator.or_, conditions)
 
 
-def is_suspect(checks: Sequence[Check]) -> Value:
+def _in_any_lane(test: Value, mask: Value | None) -> Value:
+    if mask is not None and mask.type == test.type:
+        test &= mask
+    return test.any() if test.type.lanes > 1 else test
+
+
+def is_suspect(checks: Sequence[Check], mask: Value | None) -> Value:
     covered = {value.name for check in checks for value in check.covers}
-    return some(is_nan(check.result - check.result).any() for check in checks if check.result.name not in covered)
+    return some(
+        _in_any_lane(is_nan(each.result - each.result), mask) for each in checks if each.result.name not in covered
+    )
 
 
-def has_error(checks: Sequence[Check], ignored: Value) -> Value:
+def has_error(checks: Sequence[Check], mask: Value | None, ignored: Value) -> Value:
     """Whether an operation has met an error that is not among the `ignored` bits."""
 
     def is_met(check: Check) -> Value:
@@ -59,6 +67,6 @@ def has_error(checks: Sequence[Check], ignored: Value) -> Value:
         infinity, nan = (each if check.raises is None else each | check.raises for each in counts)
         is_new_nan = is_nan(result) & ~some(map(is_nan, check.inputs))
         is_new_infinity = ~is_finite(result) & ~is_nan(result) & every(map(is_finite, check.inputs))
-        return (is_new_nan.any() & nan) | (is_new_infinity.any() & infinity)
+        return (_in_any_lane(is_new_nan, mask) & nan) | (_in_any_lane(is_new_infinity, mask) & infinity)
 
     return some(map(is_met, checks))

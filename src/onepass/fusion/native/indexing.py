@@ -22,7 +22,12 @@ def position(t: Translator, index: Scalar, length: Value) -> Value:
     if known(value) is not None and known(length) is not None:
         t.require(t.code.bit(0 <= known(value) < known(length)))
     else:
-        t.require(value.bits < length.bits, NEGATIVE_INDEX)
+        if (names := (index.value.name, index.dtype, length.name)) not in t.checked:
+            if t.mask is not None and t.mask.type.lanes == 1:
+                raise Unsupported("an index may be out of range on a branch that is not taken")
+            t.require(value.bits < length.bits, NEGATIVE_INDEX)
+            if not t.is_attempting:
+                t.checked.add(names)
     return value
 
 

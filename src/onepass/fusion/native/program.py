@@ -12,6 +12,7 @@ import enum
 from onepass.codegen import disk_cache, engine
 from onepass.fusion.native.support import Header
 from onepass.fusion.native.translator import Translator
+from onepass.ir.problem import Refusal
 from onepass.runtime import loader
 from onepass.support import locks, settings
 
@@ -45,7 +46,12 @@ class Program:
         self._serial_rate, self._is_sharing = 0.0, False
         self.due = _NEVER
         """Once it has run for so many nanoseconds, its runner sees whether it can be improved."""
-        self._load(Tier.OPTIMISED if tier is Tier.DRAFT and self._has_been_optimised() else tier)
+        try:
+            self._load(Tier.OPTIMISED if tier is Tier.DRAFT and self._has_been_optimised() else tier)
+        except Refusal:  # LLVM may have chosen an instruction that it is known to get wrong.
+            if tier is Tier.SHARED:
+                raise
+            self._load(Tier.OPTIMISED if tier is Tier.DRAFT else Tier.DRAFT)
 
     def _load(self, tier: Tier) -> None:
         with locks.building:

@@ -162,8 +162,8 @@ class _Task(Translator):
     def prepare_step(self, step: Step) -> None:
         """A `Shared` array is of no use to any step, so this hands out the array for those that are harmless."""
         (action, argument), stack = step, self.stack
-        if action == "store" and self.scope.call == self._call:
-            self._assigned.store(self._assigned.load(I64) | 1 << self._loop.assigned.index(argument))
+        if action == "store":
+            self.spill(argument, None)
         elif action in ("item", "set_item") and type(stack[-2]) is Shared:
             self._claim(stack[-2].array, indexing.parts_of(stack[-1]))
             stack[-2] = stack[-2].array
@@ -171,6 +171,11 @@ class _Task(Translator):
             is_len = argument == (1, ()) and any(type(each) is Constant and each.thing is len for each in stack[-3:-1])
             if is_len or argument in _LAYOUT:
                 stack[-1] = stack[-1].array
+
+    def spill(self, name: str, item: Item) -> None:
+        """A task only notes which of the loop's variables each iteration has set."""
+        if self.scope.call == self._call:
+            self._assigned.store(self._assigned.load(I64) | 1 << self._loop.assigned.index(name))
 
     def _claim(self, array: Array, key: Sequence[Item]) -> None:
         if not all(indexing.is_integer(each) or type(each) is Slice for each in key):

@@ -119,6 +119,11 @@ class Translator:
         """How many values had been named when the latest version of each loop was begun."""
         self._failed = ""
         """In an attempt, the label that takes the place of every exit."""
+        self._decide_in_attempt: Callable[[Value], bool] | None = None
+        self.mask: Value | None = None
+        """In an attempt, whether the code really runs: a bit, or one for each lane. Checks count only where it does."""
+        self.checked: set[Hashable] = set()
+        """The names of the indices and lengths that have been checked since the present path began."""
         self.outer_slots: dict[int, Item] = {}
         """What the frame has shown of its stack below the loop's own slots, by negative index."""
         self.callers: tuple[Frame, ...] = ()
@@ -221,6 +226,8 @@ class Translator:
     def require(self, condition: Value, note: int = IRREGULAR) -> None:
         """Leave the rest to Python unless the condition holds."""
         if (holds := known(condition)) is None:
+            if self.mask is not None and self.mask.type == condition.type and not self.code.is_in_prologue:
+                condition |= ~self.mask
             every = condition if condition.type.lanes == 1 else ~(~condition).any()
             self.code.leave_unless(every, self._way_out(note))
         elif not holds:
@@ -269,10 +276,10 @@ class Translator:
         """An infinity or a NaN is an exit, until the code has been seen to compute with those."""
         checks, self.checks = self.checks, ()
         if checks and not self.has_flag("infinities and NaNs"):
-            self.require(~floats.is_suspect(checks), NOT_FINITE)
+            self.require(~floats.is_suspect(checks, self.mask), NOT_FINITE)
         elif checks:
-            with self.code.when(floats.is_suspect(checks), rarely=True):
-                self.require(~floats.has_error(checks, self.ignored))
+            with self.code.when(floats.is_suspect(checks, self.mask), rarely=True):
+                self.require(~floats.has_error(checks, self.mask, self.ignored))
 
     def _can_resume(self, exit: Exit, frames: Sequence[Frame]) -> bool:
         exits = [*(Exit(each.place, Way.CALLING) for each in frames[:-1]), exit]
@@ -343,8 +350,8 @@ class Translator:
         if (outcome := known(condition)) is not None:
             return bool(outcome)
         assert not self.code.is_in_prologue
-        if self._failed:
-            raise Unsupported("an attempt has a branch")
+        if self._decide_in_attempt:
+            return self._decide_in_attempt(condition)
         if len(self._decisions) < len(self._before.decisions):
             outcome = self._before.decisions[len(self._decisions)]
             self.checks = ()
@@ -363,18 +370,23 @@ class Translator:
         return self.decide(condition)
 
     @contextmanager
-    def attempt(self) -> Iterator[str]:
-        """For code without branches that may turn out to be `Unsupported`. Yields the label that replaces its exits."""
-        frames, mark, self._failed = self.frames, self.code.mark(), self.code.label()
-        self._before = _Path("", frames, (), self.checkpoint)
+    def attempt(self, decide: Callable[[Value], bool], failed: str = "") -> Iterator[None]:
+        """For code without jumps that may turn out to be `Unsupported`. It may have a label in place of its exits."""
+        frames, mark, checks = self.frames, self.code.mark(), self.checks
+        self._failed, self._decide_in_attempt = failed, decide
         try:
-            yield self._failed
+            yield
         except Unsupported:
             self.code.rewind(mark)
             self.load(frames)
+            self.checks = checks
             raise
         finally:
-            self._failed, self.checks = "", ()
+            self._failed, self._decide_in_attempt, self.mask = "", None, None
+
+    @property
+    def is_attempting(self) -> bool:
+        return self._decide_in_attempt is not None
 
     def enter(self, frame: Frame) -> None:
         """Go on in a helper. The caller has popped the call's slots."""
@@ -397,8 +409,9 @@ class Translator:
     def _follow(self, path: _Path) -> None:
         self.code.begin_afresh(path.label)
         self.load(path.frames)
-        self.checks, self.checkpoint = path.checks, path.checkpoint
+        self.checks, self.checkpoint, self.checked = path.checks, path.checkpoint, set()
         if path.version:
+            self._before = path
             self._begin_version(path.version)
         decisions = path.decisions
         while self._translate_instruction(decisions):
@@ -473,13 +486,9 @@ class Translator:
             variables={name: frame.variables[name] for name in sorted(frame.variables) if name in live}
         )
 
-    def spill_dead(self, change: Callable[[Value], Value]) -> None:
-        """Spill the present frame's dead variables, with each of their words changed."""
-        frame = self.frames[-1]
-        self._without_dead(
-            frame._replace(variables={name: with_parts(item, Value, change) for name, item in frame.variables.items()}),
-            frame.place,
-        )
+    def spill(self, name: str, item: Item) -> None:
+        """For a dead variable of the present frame."""
+        self._without_dead(self.frames[-1]._replace(variables={name: item}), self.place)
 
     def _merge(self) -> None:
         """End the present path with a jump to the version of the code for its kinds."""

@@ -58,9 +58,6 @@ def global_of(t: Translator, space: dict[str, Any], name: str, builtins: dict[st
         return item_of(t.code, space[name] if name in space else builtins[name])
     if not _is_in_a_register(t, space, lambda region: name in region.outputs):
         return heap.global_of(t, space, name, builtins)
-    flow = t.frames[0].scope.region.flow
-    if name in flow.named(range(len(flow.steps)), ("save",)):
-        raise Unsupported(f"a helper reads the global {name}, which a comprehension hides")
     if name not in (variables := t.frames[0].variables):
         raise Unsupported(f"a helper reads {name}, which the loop sets")
     return variables[name]

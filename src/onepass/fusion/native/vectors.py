@@ -1,7 +1,8 @@
-"""Runs several iterations of a loop at once, if its body is a straight line and they do not depend on each other.
+"""Runs several iterations of an innermost loop at once, if they do not depend on each other.
 
-The body is translated a second time, on vectors. Its stores wait until every check has passed and no two iterations
-are seen to touch the same memory. Otherwise nothing has happened, and the loop goes on one iteration at a time.
+The body is translated a second time, on vectors. Each way through its branches is followed to the end, under a mask of
+the lanes that take it. The stores wait until every check has passed and no two iterations are seen to touch the same
+memory. Otherwise nothing has happened, and the loop goes on one iteration at a time for a while.
 """
 
 from __future__ import annotations
@@ -14,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from onepass.arrays.dispatching import UFUNCS
+from onepass.backends.jit.kernels.masked import _has_masked_store
 from onepass.codegen.target import host
-from onepass.codegen.values import I64, Value
+from onepass.codegen.values import I32, I64, U8, VOID, Type, Value
 from onepass.fusion.bytecode.flow import Loop
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
-from onepass.fusion.native import conversions, functions, heap, indexing, iterators
+from onepass.fusion.native import conversions, floats, functions, heap, indexing, iterators, scalars
 from onepass.fusion.native.body import Unsupported, known
+from onepass.fusion.native.frames import Frame
 from onepass.fusion.native.items import (
     INT,
     NULL,
@@ -35,12 +38,17 @@ from onepass.fusion.native.items import (
     leaves,
     new_tuple,
     python_number,
+    register_of,
+    with_parts,
 )
 from onepass.fusion.native.translator import Translator
 from onepass.support.records import NamedTuple
 
 _MOST_ITERATIONS = (1 << 14) - 1
 """Then the loop looks at the clock. With the single iteration that follows, the vectors keep their alignment."""
+_LONGEST_WAIT = 1 << 12
+"""In iterations. After each failure in a row, a loop waits twice as long before it tries vectors again."""
+_MOST_WAYS, _MOST_STEPS = 6, 600
 _AS_ON_SCALARS = frozenset(
     {"constant", "null", "pop", "copy", "swap", "load", "store", "global", "attribute", "tuple", "return", "jump"}
 )
@@ -51,62 +59,169 @@ _ON_INTEGERS = (np.add, np.subtract, np.bitwise_and, np.bitwise_or, np.bitwise_x
 
 class _Access(NamedTuple):
     address: Value
-    size: int
-    """In bytes, over all the lanes."""
-    stored: Scalar | None = None
-    dtype: Any = None
+    lanes: int
+    dtype: Any
+    stored: Value | None = None
+    mask: Value | None = None
+
+    @property
+    def size(self) -> int:
+        return int(self.lanes * self.dtype.itemsize)
 
 
-def flag_of(t: Translator, head: int) -> Value:
-    """A word that is set once vectors have failed, until the loop starts again."""
-    return t.source(("vectors have failed", *t.scope.call, head), t.new_counter)  # type: ignore[no-any-return]
+class _Way(NamedTuple):
+    """A way through the body, from the start of an instruction."""
+
+    frames: tuple[Frame, ...]
+    mask: Value | None = None
+    stores: tuple[_Access, ...] = ()
+    """Those that it has made so far."""
+    decisions: tuple[bool, ...] = ()
+    """Those that it has taken in this instruction already."""
 
 
 def run_ahead(t: Translator, loop: Loop, perform: Callable[[Translator, Step], Any]) -> Value | None:
     """At a loop's head. Returns how many iterations it has run, or None if the loop is not of that kind."""
     flow, live = t.scope.region.flow, t.scope.region.live[loop.head]
-    is_straight = sum(place in flow.targets for place in loop.body) == 2  # The head's jump, and the back edge.
-    if not (loop.slots and is_straight and live.isdisjoint(loop.assigned)):
+    if not loop.slots or flow.inner_loops(loop) or not live.isdisjoint(loop.assigned):
         return None
-    with contextlib.suppress(Unsupported), t.attempt() as failed:
-        return _Vectors(t, perform).write_loop(loop, failed)
+    vectors = _Vectors(t, loop, perform)
+    with contextlib.suppress(Unsupported), t.attempt(vectors.decide, failed := t.code.label()):
+        return vectors.write_loop(failed)
     return None
 
 
 class _Vectors:
-    def __init__(self, t: Translator, perform: Callable[[Translator, Step], Any]) -> None:
-        self.t, self._perform, self.lanes = t, perform, host().vector_bytes // 8
+    def __init__(self, t: Translator, loop: Loop, perform: Callable[[Translator, Step], Any]) -> None:
+        self.t, self._loop, self._perform, self.lanes = t, loop, perform, host().vector_bytes // 8
         self._firsts: dict[str, Value] = {}
         """For each vector of consecutive integers, its first lane."""
         self._accesses: list[_Access] = []
+        self._depth, self._steps_left, self._branches = len(t.callers), _MOST_STEPS, 0
+        self._waiting: list[_Way] = []
+        self._way = self._before = _Way(())
+        """With the stores and decisions as they are now, and as they were at the start of the instruction."""
+        self._has_exits = False
 
-    def write_loop(self, loop: Loop, failed: str) -> Value:
+    def write_loop(self, failed: str) -> Value:
         t, code, frames = self.t, self.t.code, self.t.frames
-        iterator, flag, done = t.stack[-LOOP_SLOTS], flag_of(t, loop.head), code.stack(8)
-        top, end = code.label(), code.label()
+        with code.prologue():
+            wait, penalty = t.new_counter(), t.new_counter()
+        iterator, done, (start, top, body, finish, end) = (
+            t.stack[-LOOP_SLOTS],
+            code.stack(8),
+            [code.label() for _ in range(5)],
+        )
         done.store(code.integer(0))
-        most = (flag.load(I64) == 0).select(iterators.remaining(t, iterator).minimum(_MOST_ITERATIONS), 0)
-        code.jump(top)
+        wait.store(turns := wait.load(I64) - 1)
+        most = iterators.remaining(t, iterator).minimum(_MOST_ITERATIONS)
+        code.branch((turns < 0) & (most >= self.lanes), start, end)
         code.begin_afresh(top)
-        count = done.load(I64)
-        code.branch(count <= most - self.lanes, body := code.label(), end)
+        code.branch((count := done.load(I64)) <= most - self.lanes, body, finish)
         code.begin_afresh(body)
         t.stack.append(self._items(iterators.skipped(iterator, count)))
         t.place += 1
-        while len(t.callers) >= len(frames) or t.place != loop.head:
-            if not any(map(self._step, t.scope.region.flow.steps[t.place])):
-                t.place += 1
+        ends = self._follow_all()
         self._commit()
-        t.spill_dead(lambda word: word.lane(word.type.lanes - 1))
+        latest = [self._remembered(each, count) for each in ends]
         done.store(count + self.lanes)
         code.jump(top)
+        code.begin_afresh(start)
+        for stamps, _ in latest:
+            stamps.store(code.constant(I64.times(self.lanes), -1))
+        code.jump(top)
         code.begin_afresh(failed)
-        flag.store(code.integer(1))
+        penalty.store((done.load(I64) > 0).select(0, 2 * penalty.load(I64)).minimum(_LONGEST_WAIT) + self.lanes)
+        wait.store(penalty.load(I64))
+        code.jump(finish)
+        code.begin_afresh(finish)
+        t.load(frames)
+        self._spill(latest)
         code.jump(end)
         code.begin_afresh(end)
-        t.load(frames)
         t.stack[-LOOP_SLOTS] = iterators.skipped(iterator, count := done.load(I64))
         return count
+
+    # Branches
+
+    def _follow_all(self) -> list[_Way]:
+        """Returns the ways that come round to the head. No lane may take any other."""
+        t, ends = self.t, []
+        self._waiting.append(_Way(t.frames))
+        while self._waiting:
+            self._way = self._waiting.pop()
+            t.load(self._way.frames)
+            t.mask, replayed = self._way.mask, self._way.decisions
+            while len(t.callers) > self._depth or (t.place != self._loop.head and t.place in self._loop.body):
+                self._before, self._way = (
+                    self._way._replace(frames=t.frames, decisions=replayed),
+                    self._way._replace(decisions=()),
+                )
+                if not any(map(self._step, t.scope.region.flow.steps[t.place])):
+                    t.place += 1
+                replayed = ()
+            t.flush_checks()
+            mask, t.mask = t.mask, None
+            if t.place == self._loop.head:
+                ends.append(_Way(t.frames, mask))
+            else:
+                t.require(t.code.bit(False) if mask is None else ~mask)
+                self._has_exits = True
+        return ends
+
+    def decide(self, condition: Value) -> bool:
+        t, taken = self.t, self._way.decisions
+        if len(taken) < len(self._before.decisions):
+            outcome = self._before.decisions[len(taken)]
+        elif self._branches + 1 == _MOST_WAYS or not _has_masked_store(host(), 8):
+            raise Unsupported("")
+        else:
+            t.flush_checks()
+            outcome, condition, self._branches = True, condition.splat(self.lanes), self._branches + 1
+            t.mask, other = (each if t.mask is None else t.mask & each for each in (condition, ~condition))
+            self._waiting.append(self._before._replace(mask=other, decisions=(*taken, False)))
+        self._way = self._way._replace(decisions=(*taken, outcome))
+        return outcome
+
+    # Variables. None is live at the head, but an exit may show Python the value that each was last given.
+
+    def _remembered(self, way: _Way, count: Value) -> tuple[Value, dict[str, Item]]:
+        """Slots that hold, for each lane, the latest iteration that has gone this way, and its variables."""
+        code, slots = self.t.code, {}
+
+        def remember(word: Value) -> Value:
+            if code.is_invariant(word):
+                return word
+            slot = code.stack(word.type.lanes * 8, 64)
+            slot.store(
+                word if way.mask is None or word.type.lanes == 1 else way.mask.select(word, slot.load(word.type))
+            )
+            return _Slot(slot, word.type)
+
+        for name, item in way.frames[-1].variables.items():
+            if name in self._loop.assigned:
+                slots[name] = with_parts(item, Value, remember)
+        return remember(self._ramp(count)), slots
+
+    def _spill(self, latest: list[tuple[Value, dict[str, Item]]]) -> None:
+        t, code, of = self.t, self.t.code, I64.times(self.lanes)
+        lasts = [code.call(f"llvm.vector.reduce.smax.{of.suffix}", I64, stamps.load(of)) for stamps, _ in latest]
+        for last, (_, variables) in zip(lasts, latest, strict=True):
+
+            def recalled(word: Value, lane: Value = last & self.lanes - 1) -> Value:
+                if type(word) is not _Slot:
+                    return word
+                value = word.load(word.held)
+                return (
+                    value
+                    if value.type.lanes == 1
+                    else code.emit(value.type.times(1), f"extractelement {value}, {lane}")
+                )
+
+            for name, item in variables.items():
+                rivals = [other <= last for other, (_, names) in zip(lasts, latest, strict=True) if name in names]
+                with code.when(floats.every([last >= 0, *rivals])):
+                    t.spill(name, with_parts(item, Value, recalled))
 
     # The iterator
 
@@ -129,8 +244,14 @@ class _Vectors:
 
     def _step(self, step: Step) -> Any:
         t, (action, argument) = self.t, step
-        t.prepare_step(step)
+        if action != "store":  # That counts only once the variable is spilled.
+            t.prepare_step(step)
+        if self._steps_left == 0:
+            raise Unsupported("")
+        self._steps_left -= 1
         if action in _AS_ON_SCALARS or (action == "unpack" and type(t.stack[-1]) is Tuple):
+            return self._perform(t, step)
+        if action in ("truth", "jump_if") and type(t.stack[-1]) is Scalar:
             return self._perform(t, step)
         if action == "item" and type(t.stack[-2]) is Tuple and self._is_uniform(t.stack[-1]):
             return self._perform(t, step)
@@ -178,16 +299,16 @@ class _Vectors:
             t.require(t.stack[-1].value < 2**62)
             return t.stack.append((shifted := t.stack.pop())._replace(value=self._ramp(shifted.value)))
         is_on_floats = ufunc is np.divide or "f" in (first.dtype.kind, last.dtype.kind)
-        if ufunc not in (_ON_FLOATS if is_on_floats else _ON_INTEGERS):
+        if ufunc not in (*(_ON_FLOATS if is_on_floats else _ON_INTEGERS), *scalars.COMPARISONS):
             raise Unsupported("")
-        self._spread(count, "fiu")
+        self._spread(count, "fiub")
         return self._perform(t, step)
 
     # Memory
 
     def _address(self, array: Item, key: Item) -> _Access:
         """Only a contiguous axis may have a vector of indices."""
-        t, size = self.t, 0
+        t, lanes = self.t, 1
         if type(array) is not Array or not (
             indexing.is_one_item(array, key) and array.dtype.isnative and array.dtype.kind != "c"
         ):
@@ -197,39 +318,77 @@ class _Vectors:
             if self._is_uniform(index):
                 address = address.at(indexing.position(t, index, extent) * stride)
                 continue
-            if size or known(stride) != array.dtype.itemsize or (first := self._firsts.get(index.value.name)) is None:
+            if (
+                lanes > 1
+                or known(stride) != array.dtype.itemsize
+                or (first := self._firsts.get(index.value.name)) is None
+            ):
                 raise Unsupported("")
-            t.require((first >= 0) & (first <= extent - self.lanes))
-            address, size = address.at(first * stride), self.lanes * array.dtype.itemsize
-        return _Access(address, size or array.dtype.itemsize, None, array.dtype)
+            t.require(
+                (first >= 0) & (first <= extent - self.lanes) if t.mask is None else index.value.bits < extent.bits
+            )
+            address, lanes = address.at(first * stride), self.lanes
+        return _Access(address, lanes, array.dtype, None, t.mask)
 
     def _load(self, array: Item, key: Item) -> Scalar:
         self._accesses.append(access := self._address(array, key))
-        return heap.load_scalar(access.address, array.dtype, access.size // array.dtype.itemsize)
+        address = access.address
+        if access.lanes > 1 and access.mask is not None:
+            of = (U8 if array.dtype.kind == "b" else register_of(array.dtype)).times(self.lanes)
+            arguments = address, self.t.code.constant(I32, 1), access.mask, self.t.code.constant(of, 0)
+            (address := self.t.code.stack(of.size, 64)).store(
+                self.t.code.call(f"llvm.masked.load.{of.suffix}.p0", of, *arguments)
+            )
+        found = heap.load_scalar(address, array.dtype, access.lanes)
+        for earlier in self._way.stores:
+            if earlier.stored is not None and _are_alike(earlier, access):
+                found = found._replace(value=(earlier.address == access.address).select(earlier.stored, found.value))
+        return found
 
     def _store(self, item: Item, array: Item, key: Item) -> None:
         access, number = self._address(array, key), functions.number(self.t, item)
-        if not array.is_writeable or access.size == array.dtype.itemsize or number.dtype.kind == "c":
+        if not array.is_writeable or access.lanes == 1 or number.dtype.kind == "c":
             raise Unsupported("")
-        number = conversions.converted(self.t, number, array.dtype)
-        self._accesses.append(access._replace(stored=number._replace(value=number.value.splat(self.lanes))))
+        if access.mask is not None and not _has_masked_store(host(), array.dtype.itemsize):
+            raise Unsupported("")
+        access = access._replace(stored=conversions.converted(self.t, number, array.dtype).value.splat(self.lanes))
+        self._accesses.append(access)
+        self._way = self._way._replace(stores=(*self._way.stores, access))
 
     def _commit(self) -> None:
         """All the loads have come before all the stores. That must not change what any of them reads."""
-        t, stores = self.t, [each for each in self._accesses if each.stored]
-        if not stores:
+        t, stores = self.t, [each for each in self._accesses if each.stored is not None]
+        if not (stores or self._has_exits):
             raise Unsupported("")
-        for place, first in enumerate(self._accesses):
-            for second in self._accesses[place + 1 :]:
-                if first.stored or second.stored:
-                    gap = first.address.address - second.address.address
-                    is_safe = (gap >= second.size) | (gap <= -first.size)
-                    if second.stored and first.size == second.size and first.dtype.itemsize == second.dtype.itemsize:
-                        # An iteration may read ahead of its store, or store twice in one place.
-                        is_safe |= gap == 0 if first.stored else gap >= 0
-                    t.require(is_safe)
-        t.flush_checks()
+        tests = [t.code.bit(True)]
+        for store in stores:
+            for other in [each for each in self._accesses if each is not store]:
+                gap = other.address.address - store.address.address
+                tests.append((gap >= store.size) | (gap <= -other.size))
+                if _are_alike(store, other):  # An iteration may use its own item again, and read those of later ones.
+                    tests[-1] |= gap == 0 if other.stored is not None else (gap == 0) | (gap >= store.dtype.itemsize)
+        t.require(floats.every(tests))
         t.forget_latest_store()
-        for each in stores:
-            assert each.stored
-            conversions.store(t, each.address, each.stored, each.dtype)
+        for address, _, dtype, stored, mask in stores:
+            assert stored is not None
+            stored = stored.to(U8) if dtype.kind == "b" else stored
+            if mask is None:
+                address.store(stored)
+            else:
+                t.code.call(
+                    f"llvm.masked.store.{stored.type.suffix}.p0", VOID, stored, address, t.code.constant(I32, 1), mask
+                )
+
+
+class _Slot(Value):
+    """A place on the stack, and the type of the word in it."""
+
+    __slots__ = ("held",)
+
+    def __init__(self, pointer: Value, held: Type) -> None:
+        super().__init__(pointer.code, pointer.type, pointer.name)
+        self.held = held
+
+
+def _are_alike(first: _Access, second: _Access) -> bool:
+    return bool(first.lanes == second.lanes and first.dtype == second.dtype)
