@@ -186,3 +186,10 @@ def test_searches_of_long_rows(dtype):
     row[[40, 130]] = np.nan if row.dtype.kind == "f" else 0
     with np.errstate(all="ignore"):
         check(searches, row, ways=[AsAWhole])
+
+
+def test_the_sign_of_an_extreme_zero():
+    def extremes(table):
+        return [(row.min(), (-row).max()) for row in table]
+
+    check(extremes, np.random.default_rng(0).choice([0.0, -0.0, 1.0, 1.0], (30, 19)))

@@ -1,11 +1,12 @@
 """Each function and method that has a native form of its own, as one statement in a loop."""
 
 import bisect
+import collections
 import heapq
 
 import numpy as np
 import pytest
-from natively import ByLoops, check
+from natively import AsAWhole, ByLoops, check, describe
 
 ON_ARRAYS = """
 np.bincount(k), np.bincount(k, x), np.bincount(k[:i], minlength=7)
@@ -22,6 +23,9 @@ np.linalg.norm(m, axis=0), np.linalg.norm(m - x, axis=-1)
 np.inner(x, x), np.vdot(z, z)
 np.ascontiguousarray(m.T), np.ascontiguousarray(x)
 x[i:].sort(), x.copy()
+np.digitize(x, np.sort(x)), np.digitize(x[i], np.sort(x), right=True), np.digitize(k, np.arange(4), True)
+np.linspace(0, i + 1, i + 2), np.linspace(-0.3, float(x[i])), x.std(ddof=1), np.var(m, ddof=i), np.std(k, ddof=1)
+np.nansum(x), np.nanmean(np.where(k > 2, np.nan, x)), np.nansum(x[::-1] * np.where(k > 2, np.nan, x))
 np.copyto(m[i], x), np.copyto(x[1:], x[:-1])
 """
 ON_OBJECTS = """
@@ -34,6 +38,11 @@ heapq.heappush(pairs, (np.float64(i * 7 % 5), i)), heapq.heappush(pairs, (0.5, -
 i in range(1, 10**12, 3), i - 4 in range(2, -3, -2), i in range(0)
 pow(i + 2, 77, 1009), (i - 3).bit_count(), b"onepass!"[i], sum(each for each in b"abc")
 any(each > i for each in range(10**12)), all(each < i for each in range(10**12)), any(each for each in items[:0])
+min(items, key=lambda each: (each - i) ** 2), max(pairs, key=lambda pair: pair[1] % 3), max(items[:i], default=-1)
+sum(each * 0.1 for each in items), max(each % (i + 1) for each in items), min(items, key=abs), items.count(i)
+list(set(items[:i]) & set(range(3))), len(set(items) | set(each * i for each in items))
+len(set(items).difference(set())), len(set(items).union(set(range(i, 20))))
+"native code"[i] in "aeiou", "native code"[i] < "n", "a" <= "Native code"[i] <= "z"
 table["x"][i], table[i]["n"], table[-1]["x"], table["x"][1:].copy(), len(table)
 """
 
@@ -106,3 +115,45 @@ def test_shortest_paths():
     rng = np.random.default_rng(0)
     edges = [[*zip(rng.integers(0, 99, 4).tolist(), rng.random(4).tolist(), strict=True)] for _ in range(99)]
     assert check(distances, edges, 0, ways=[ByLoops]).runners[0].runs < 10
+
+
+def walk(graph, seen, groups, change):
+    total, order = 0.0, []
+    for place, (node, edges) in enumerate(graph.items()):
+        for other in edges:
+            total += edges[other]
+        for each in seen:
+            order.append(each)
+            if each == node:
+                order.__iadd__([max(edges, key=edges.get)])  # An exit, in the middle of both loops.
+        groups.setdefault(node % 3, []).append(sum(edges.values()))
+        if place == 4 and change == "grow":
+            graph[-1] = edges
+        elif place == 4 and change == "replace":
+            graph[-1] = edges
+            del graph[node]
+    return total, order, groups
+
+
+@pytest.mark.parametrize("change", ["nothing", "grow", "replace"])
+def test_loops_over_dicts_and_sets(change):
+    graph = {node: {(node * each) % 11: each / 3 for each in range(1, 5)} for node in range(9, 0, -1)}
+    native = check(walk, graph, {70, 3, 5, 18}, collections.defaultdict(list, {0: [1]}), change, obstacles=1)
+    assert native.runners[0].iterations
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_shuffles_and_weighted_choices(make):
+    def draws(rng, x, shares):
+        found = []
+        for i in range(1, 9):
+            rng.shuffle(x[:: 1 + i % 2])
+            found.append(
+                (rng.permutation(i), rng.permutation(x), rng.choice(4, p=shares), rng.choice(x[:2], p=[0.3, 0.7]))
+            )
+        return found, rng.random()
+
+    for way in (ByLoops, AsAWhole):
+        native, (ours, theirs) = way(draws), [(make(1), np.arange(9.0), np.array([0.1, 0, 0.6, 0.3])) for _ in range(2)]
+        assert describe(native(*ours), []) == describe(draws(*theirs), [])
+        assert native.runners[0].runs and not native.runners[0].obstacles

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-_SIZED = frozenset({*(type(iter(each)) for each in (range(0), list[int](), (), "")), type(reversed([]))})
+_CONTAINERS: tuple[Any, ...] = (range(0), [], (), "", set(), {}, {}.values(), {}.items())
+_SIZED = frozenset({*(type(iter(each)) for each in _CONTAINERS), type(reversed([]))})
 _BY_INDEX = (type(iter(np.empty(0))), reversed)
 """These ask their sequence for its length, which may be any object."""
 _UNSHARED = 3

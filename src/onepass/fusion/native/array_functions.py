@@ -322,6 +322,28 @@ def _of_numbers(t: Translator, *items: Item) -> list[Array]:
     return rows
 
 
+@native(np.digitize)
+def _digitize(t: Translator, x: Item, bins: Item, right: Item = None) -> Item:
+    if expressions.operand(t, x).dtype.kind == "c" or (edges := array(t, bins)).dtype.kind == "c":
+        raise Unsupported("it sorts complex numbers into bins")
+    _rows(t, edges)
+    return Inlined(
+        polyfills.bin_of, [x, edges, item_of(t.code, right is not None and t.fork(functions.truth(t, right)))]
+    )
+
+
+@native(np.linspace)
+def _evenly_spaced(t: Translator, start: Item, stop: Item, num: Item = None) -> Item:
+    if not all(functions.number(t, each).dtype in (INT, FLOAT) for each in (start, stop)):
+        raise Unsupported("linspace has a native form only for 64-bit numbers")
+    count = t.code.integer(50) if num is None else conversions.index(t, num, "a count")
+    return Inlined(
+        polyfills.evenly_spaced, [*map(python_number, (functions.real(t, start), functions.real(t, stop), count))]
+    )
+
+
+native(np.nansum)(lambda t, a: Inlined(polyfills.sum_without_nans, _of_numbers(t, a)))
+native(np.nanmean)(lambda t, a: Inlined(polyfills.mean_without_nans, _of_numbers(t, a)))
 native(np.diff)(lambda t, a: Inlined(polyfills.differences, _of_numbers(t, a)))
 native(np.outer)(lambda t, a, b: Inlined(polyfills.outer, _of_numbers(t, a, b)))
 native(np.cross)(lambda t, a, b: Inlined(polyfills.cross, _of_numbers(t, a, b)))

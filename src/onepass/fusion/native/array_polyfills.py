@@ -37,12 +37,14 @@ def with_axis_kept(reduce: Any, axis: int, key: Any) -> Any:
     return reduced[key].copy()
 
 
-def variance(array: Any) -> Any:
-    return mean(np.square(array - mean(array)))
+def variance(array: Any, ddof: int) -> Any:
+    if array.size <= ddof:
+        raise NotImplementedError
+    return array.dtype.type(np.square(array - mean(array)).sum() / np.intp(array.size - ddof))
 
 
-def deviation(array: Any) -> Any:
-    return np.sqrt(variance(array))
+def deviation(array: Any, ddof: int) -> Any:
+    return np.sqrt(variance(array, ddof))
 
 
 def median(array: Any) -> Any:
@@ -163,3 +165,28 @@ def rolled(row: Any, shift: int) -> Any:
     made[: len(row) - cut] = row[cut:]
     made[len(row) - cut :] = row[:cut]
     return made[:]  # NumPy returns a view too.
+
+
+def bin_of(x: Any, edges: Any, is_right: bool) -> Any:
+    """`np.digitize`, for edges that rise."""
+    if not (edges[1:] >= edges[:-1]).all():
+        raise NotImplementedError
+    return np.searchsorted(edges, x, "left") if is_right else np.searchsorted(edges, x, "right")
+
+
+def evenly_spaced(start: float, stop: float, count: int) -> Any:
+    """`np.linspace`."""
+    step = (stop - start) / (count - 1)
+    if count < 2 or step == 0 or not math.isfinite(step):
+        raise NotImplementedError
+    made = np.arange(count) * step + start
+    made[-1] = stop
+    return made[:]
+
+
+def sum_without_nans(row: Any) -> Any:
+    return np.where(np.isnan(row), 0, row).sum()
+
+
+def mean_without_nans(row: Any) -> Any:
+    return row.dtype.type(sum_without_nans(row) / (~np.isnan(row)).sum())

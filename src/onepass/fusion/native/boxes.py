@@ -15,7 +15,7 @@ from onepass.codegen.values import BIT, I64, POINTER, Value
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Way
 from onepass.fusion.native.body import Body, Unsupported, known
 from onepass.fusion.native.frames import Checkpoint, Frame, Position
-from onepass.fusion.native.handover import RestOfIndices
+from onepass.fusion.native.handover import DICT_FIELDS, SET_FIELDS, RestOfIndices
 from onepass.fusion.native.items import (
     NONE,
     NULL,
@@ -24,6 +24,7 @@ from onepass.fusion.native.items import (
     Constant,
     Counter,
     Cursor,
+    Entries,
     Enumerate,
     Example,
     Indices,
@@ -36,6 +37,7 @@ from onepass.fusion.native.items import (
     Shared,
     Slice,
     Tuple,
+    View,
     Zip,
     described,
     kind_of,
@@ -61,6 +63,7 @@ class Made(NamedTuple):
 class _Advanced(NamedTuple):
     iterator: Item
     state: Item
+    field: Constant = Constant(0)
 
 
 class _Changed(NamedTuple):
@@ -98,6 +101,13 @@ def _recipe(item: Item) -> Item:
             return Made(iter, [rest])
         case Cursor(sequence, index, is_reversed):
             return _Advanced(Made(reversed if is_reversed else iter, [sequence]), python_number(index))
+        case View(container, name):
+            return Made(getattr(dict, name), [container]) if name else container
+        case Entries(view):
+            iterator: Item = Made(iter, [view])
+            for field, number in zip(DICT_FIELDS if view.name else SET_FIELDS, item[1:], strict=True):
+                iterator = _Advanced(iterator, python_number(number), Constant(field))
+            return iterator
         case Enumerate(inner, count):
             return Made(enumerate, (inner, python_number(count)))
         case Zip(inners, is_strict):
@@ -291,9 +301,10 @@ class Boxes:
                 return _Form(Making.TUPLE, maker, offset, len(parts), [*map(self._write, parts)])
             case Made(function, arguments):
                 return _Form(Making.CALL, [function], 0, len(arguments), [*map(self._write, arguments)])
-            case _Advanced() | _Changed():
-                making = Making.ADVANCE if type(item) is _Advanced else Making.CHANGED
-                return _Form(making, None, 0, 2, [*map(self._write, item)])
+            case _Advanced(iterator, state, field):
+                return _Form(Making.ADVANCE, None, field.thing, 2, [*map(self._write, (iterator, state))])
+            case _Changed():
+                return _Form(Making.CHANGED, None, 0, 2, [*map(self._write, item)])
         return self._write(_recipe(item))
 
     def _number(self, forms: Sequence[_Form]) -> int:

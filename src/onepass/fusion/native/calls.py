@@ -40,6 +40,7 @@ from onepass.fusion.native.translator import Translator
 ENTERED = object()
 """What a call returns if its result will come from a helper's frame."""
 _DEEPEST = 10
+_GATHERS_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
@@ -55,7 +56,7 @@ def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mappi
         case Method(function, owner):
             return call(t, function, (owner, *arguments), keywords)
         case Closure():
-            return _inline_comprehension(t, callee, arguments)
+            return _inline_closure(t, callee, arguments, keywords)
         case Object() if callee.cls is types.FunctionType:
             return inline(t, callee, arguments, keywords)
         case Object() if issubclass(callee.cls, FusedBase):
@@ -195,13 +196,28 @@ def _sink(t: Translator) -> Item:
     return (is_sole_argument and functions.fold_for(t, consumer)) or sequences.new_list(t)
 
 
-def _inline_comprehension(t: Translator, closure: Closure, arguments: Sequence[Item]) -> Item:
+def _inline_closure(t: Translator, closure: Closure, arguments: Sequence[Item], keywords: Mapping[str, Item]) -> Item:
     """A generator expression runs at once. It can have no effects, so only its consumer could tell."""
     code = closure.code.thing
-    if not code.co_name.startswith("<") or code.co_varnames[:1] != (".0",):
+    is_plain_lambda = code.co_name == "<lambda>" and not code.co_flags & (RUNS_LATER | _GATHERS_ARGUMENTS)
+    if (
+        not (is_plain_lambda or code.co_varnames[:1] == (".0",))
+        or keywords
+        or code.co_kwonlyargcount
+        or code.co_argcount != len(arguments)
+    ):
         raise Unsupported("it calls a function that it has just defined")
+    maker = next(each.scope for each in reversed(t.frames) if not each.scope.is_polyfill)
     stack = (_sink(t),) if code.co_flags & RUNS_LATER else ()
     region = whole(code)
-    scope = Scope(region, t.scope.globals, t.scope.builtins, t.position, is_hidden=True)
-    t.enter(Frame(scope, region.start, closure, stack, {".0": arguments[0]}))
+    scope = Scope(region, maker.globals, maker.builtins, t.position, is_hidden=True)
+    t.enter(
+        Frame(
+            scope,
+            region.start,
+            closure,
+            stack,
+            dict(zip(code.co_varnames, [computed(t, each) for each in arguments], strict=False)),
+        )
+    )
     return ENTERED

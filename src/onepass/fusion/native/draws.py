@@ -12,13 +12,23 @@ import numpy as np
 
 from onepass.codegen import engine
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import BIT, F64, I64, POINTER, U8, Value
-from onepass.fusion.native import allocation, array_functions, conversions, floats, functions, heap, indexing
+from onepass.codegen.values import BIT, F64, I64, POINTER, U8, Value, unsigned
+from onepass.fusion.native import (
+    allocation,
+    array_functions,
+    conversions,
+    expressions,
+    floats,
+    functions,
+    heap,
+    indexing,
+)
 from onepass.fusion.native.body import Body, Unsupported
 from onepass.fusion.native.boxes import Made
 from onepass.fusion.native.items import (
     FLOAT,
     INT,
+    NONE,
     Array,
     Display,
     Item,
@@ -190,6 +200,85 @@ def _real(t: Translator, item: Item | None, default: float, is_scale: bool = Fal
     return value
 
 
+@functools.cache
+def _agrees_on_rows(cls: Any) -> bool:
+    """Whether `_shuffle` and `_weighted_choice` have the methods of the installed NumPy."""
+    ours, theirs, order = cls(bits := np.random.PCG64(1)), cls(np.random.PCG64(1)), list(range(40))
+    if not (interval := getattr(ctypes.CDLL(np.random._generator.__file__), "random_interval", None)):
+        return False
+    for last in range(39, 0, -1):
+        other = interval(bits.ctypes.bit_generator, ctypes.c_uint64(last))
+        order[last], order[other] = order[other], order[last]
+    shares = np.arange(40) / 780
+    choices = [np.sum(shares.cumsum() / shares.cumsum()[-1] <= ours.random()) for _ in order]
+    return order == theirs.permutation(40).tolist() and choices == [theirs.choice(40, p=shares) for _ in order]
+
+
+def _row_for(t: Translator, generator: Object, item: Item) -> tuple[Array, Value]:
+    """An array of one axis, and the generator's bits."""
+    row = expressions.operand(t, array_functions.array(t, item))
+    if type(row) is not Array or row.ndim != 1 or not _agrees_on_rows(generator.cls):
+        raise Unsupported("this draw has a native form only for an array of one axis")
+    t.flush_checks()
+    t.charge(row.shape[0] + 10 * _DRAW_COST)
+    return row, _bits(t, generator)
+
+
+@native((Generator, "shuffle"), (Legacy, "shuffle"))
+def _shuffle(t: Translator, self: Object, x: Item) -> Item:
+    (row, bits), code = _row_for(t, self, x), t.code
+    t.require_writeable(row)
+    t.prepare_effect()
+    t.commit()
+    with code.count(row.shape[0], 1) as done:
+        last = row.shape[0] - done
+        places = [
+            row.data.at(each * row.strides[0]) for each in (last, _distribution("interval", I64)(code, bits, last))
+        ]
+        items = [each.load(unsigned(8 * row.dtype.itemsize)) for each in places]
+        for place, item in zip(places, reversed(items), strict=True):
+            place.store(item)
+    return NONE
+
+
+@native((Generator, "permutation"), (Legacy, "permutation"))
+def _permutation(t: Translator, self: Object, x: Item) -> Item:
+    if expressions.is_array(x):
+        made = expressions.computed(t, expressions.copy(t, x))
+    else:
+        t.require((count := conversions.index(t, x, "what it permutes")) > 0)
+        made = allocation.new_array(t, np.dtype("l") if self.cls is Legacy else INT, [count])
+        with t.code.count(count) as place:
+            made.data.at(place * made.dtype.itemsize).store(place.to(register_of(made.dtype)))
+    _shuffle(t, self, made)
+    return made
+
+
+def _weighted_choice(t: Translator, generator: Object, count: Value, p: Item) -> Scalar:
+    """The number of running sums that a uniform draw reaches. Shares that are at all irregular are left to NumPy."""
+    (shares, bits), code = (
+        _row_for(t, generator, array_functions.array_of(t, p) if type(p) in (Display, Tuple) else p),
+        t.code,
+    )
+    t.require((shares.shape[0] == count) & code.bit(shares.dtype == FLOAT))
+    total, partial, index = (
+        code.variable(code.constant(F64, 0.0)),
+        code.variable(code.constant(F64, 0.0)),
+        code.variable(0),
+    )
+    with code.count(count) as place:
+        t.require((share := shares.data.at(place * shares.strides[0]).load(F64)) >= 0.0)
+        total.value += share
+    t.require(((total.value - 1.0).intrinsic("fabs") < 1e-9) & (count < 2**20))
+    t.prepare_effect()
+    t.commit()
+    drawn = _unit(code, bits)
+    with code.count(count) as place:
+        partial.value += shares.data.at(place * shares.strides[0]).load(F64)
+        index.value += (partial.value / total.value <= drawn).to(I64)
+    return python_number(index.value)
+
+
 def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[..., Value]) -> None:
     unit, standard = _Draw(cls, "random", _unit, ()), _Draw(cls, "standard_normal", normal, ())
     uniform = _Draw(cls, "uniform", _uniform, (-0.3, 1.7))
@@ -220,13 +309,13 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
         return _drawn(t, counts, self, (mean,), size)
 
     @native((cls, "choice"))
-    def _(t: Translator, self: Object, a: Item) -> Item:
+    def _(t: Translator, self: Object, a: Item, *, p: Item = NONE) -> Item:
         row = a if type(a) is Array else array_functions.array_of(t, a) if type(a) in (Display, Tuple) else None
         if row is not None and row.ndim != 1:
             raise Unsupported("it chooses among rows")
         count = conversions.index(t, a, "what it chooses from") if row is None else row.shape[0]
         t.require((count > 0) & (count < 2**31))
-        index = _drawn(t, choices, self, (count,), None)
+        index = _drawn(t, choices, self, (count,), None) if is_none(p) else _weighted_choice(t, self, count, p)
         return index if row is None else indexing.row(t, row, index.value)
 
     @native((cls, "normal"))

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,14 @@ from onepass.fusion.native.items import (
     NUMPY_DTYPES,
     Array,
     Character,
+    Closure,
     Constant,
     Enumerate,
     Folded,
     Generated,
     Inlined,
     Item,
+    Method,
     Object,
     Range,
     Scalar,
@@ -39,6 +42,7 @@ from onepass.fusion.native.items import (
     Zip,
     as_scalar,
     described,
+    is_none,
     item_of,
     new_tuple,
     python_number,
@@ -210,9 +214,25 @@ def _ord(t: Translator, text: Item, /) -> Item:
 # Numbers
 
 
+def _changes_nothing(key: Item) -> bool:
+    """A polyfill's own effects are taken for harmless, so it may not call just any compiled function."""
+    if type(key) is Method:
+        return type(key.function) is str and key.function == "get"
+    return (
+        key.thing in (None, abs, len)
+        if type(key) is Constant
+        else type(key) is Closure or sequences.is_a(key, FunctionType)
+    )
+
+
 def _extreme(function: Any, beats: Callable[..., Any]) -> None:
     @native(function)
-    def extreme(t: Translator, first: Item, /, *others: Item) -> Item:
+    def extreme(t: Translator, first: Item, /, *others: Item, key: Item = NONE, default: Item = None) -> Item:
+        if not is_none(key) or default is not None:
+            if others or not _changes_nothing(key):
+                raise Unsupported(f"{function.__name__} has no native form for these arguments")
+            defaults = new_tuple(t.code, [] if default is None else [computed(t, default)])
+            return Inlined(polyfills.best_by, [_consumed(first), key, item_of(t.code, function is max), defaults])
         if not others:
             return _fold(fold_for(t, function), first, polyfills.best_found)
         best = first
@@ -243,7 +263,7 @@ def _bool(t: Translator, item: Item, /) -> Item:
 
 @native(float)
 def _float(t: Translator, item: Item, /) -> Item:
-    if sequences.is_a(item, str) and item.example.thing.lstrip("+-") == "inf":
+    if sequences.is_a(item, str) and item.example.thing.lstrip("+-") in ("inf", "nan"):
         t.require(item.pointer == t.code.object(item.example.thing))
         return item_of(t.code, float(item.example.thing))
     return item if type(item) is Constant and type(item.thing) is float else python_number(real(t, item))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import itertools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,16 @@ import numpy as np
 _RANGE = type(iter(range(0)))
 _FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), b"", "", "\N{EURO SIGN}", np.empty(0)))
 _BACKWARD = frozenset({type(reversed([])), reversed})
+_VIEWS = {type(iter(getattr({}, name)())): name for name in ("keys", "values", "items")} | {type(iter(set[int]())): ""}
+DICT_FIELDS, SET_FIELDS = (1, 2, 4), (1, 2, 3)
+"""The words of such an iterator that have the container's length, the next place in it, and how many items are left."""
 _UNSHARED = 3
 """The references to an iterator that only its loop has: from the frame or a `zip`, from a tuple, and in the call."""
 
 COUNTER, CURSOR, ENUMERATE, ZIP, INDICES = (
     type(name, (), {}) for name in ("Counter", "Cursor", "Enumerate", "Zip", "Indices")
 )
+ENTRIES = {name: type("Entries", (), {"name": name}) for name in _VIEWS.values()}
 """Tags. They are classes since native code takes those for constants."""
 
 
@@ -34,6 +40,10 @@ class RestOfIndices(list[tuple[int, ...]]):
         axis = max([0, *[axis for axis, extent in enumerate(shape) if index[axis] + 1 < extent]])
         self[1] = (*index[:axis], index[axis] + 1, *[0] * (len(shape) - axis - 1))
         return index
+
+
+def fields_of(iterator: object, fields: Iterable[int]) -> list[int]:
+    return [ctypes.c_ssize_t.from_address(id(iterator) + object.__basicsize__ + 8 * each).value for each in fields]
 
 
 def state_of(holder: tuple[Any, ...], place: int) -> tuple[Any, ...] | None:
@@ -56,6 +66,10 @@ def state_of(holder: tuple[Any, ...], place: int) -> tuple[Any, ...] | None:
         copy = (*iterators,)
         inners = [state_of(copy, each) for each in range(len(copy))]
         return (ZIP, bool(strict), *inners) if inners and all(inners) else None
+    if kind in _VIEWS:
+        containers = [each for each in gc.get_referents(iterator) if type(each) is not tuple]
+        numbers = fields_of(iterator, DICT_FIELDS if _VIEWS[kind] else SET_FIELDS)
+        return (ENTRIES[_VIEWS[kind]], *containers, *numbers) if containers else None
     if kind in (np.ndindex, itertools.product):
         return _indices(iterator)
     return (INDICES, *iterator[:]) if kind is RestOfIndices else None

@@ -145,6 +145,13 @@ class Range(NamedTuple):
     step: Value
 
 
+class View(NamedTuple):
+    """What a dict's method "keys", "values" or "items" returns. With no name it is a set itself."""
+
+    container: Object
+    name: str
+
+
 class Method(NamedTuple):
     """An attribute that is a method, by its name if it is built in."""
 
@@ -153,7 +160,7 @@ class Method(NamedTuple):
 
 
 class Closure(NamedTuple):
-    """The function of a comprehension, which reads its maker's variables."""
+    """The function of a comprehension or a lambda, which reads its maker's variables."""
 
     code: Constant
 
@@ -220,7 +227,17 @@ class Indices(NamedTuple):
     following: tuple[Value, ...]
 
 
-ITERATORS = (Counter, Cursor, Enumerate, Zip, Indices)
+class Entries(NamedTuple):
+    """Goes through a dict or a set. Its words are those of CPython's own iterator."""
+
+    view: View
+    size: Value
+    """What the container's length was at the start."""
+    place: Value
+    left: Value
+
+
+ITERATORS = (Counter, Cursor, Enumerate, Zip, Indices, Entries)
 
 
 def register_of(dtype: DType) -> Type:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 
 from onepass.codegen.values import I64, Value
-from onepass.fusion.native import conversions, floats, handover, heap, sequences
+from onepass.fusion.native import conversions, floats, handover, heap, mappings, sequences
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
     ITERATORS,
     Array,
     Counter,
     Cursor,
+    Entries,
     Enumerate,
     Indices,
     Item,
     Range,
     Scalar,
     Tuple,
+    View,
     Zip,
     described,
     expect,
@@ -38,6 +40,8 @@ def iterate(t: Translator, item: Item) -> Item:
         return item
     if type(item) is Range:
         return Counter(item)
+    if view := mappings.view_of(t, item):
+        return Entries(view, size := sequences.length(t, view.container), t.code.integer(0), size)
     if not _is_sequence(item):
         raise Unsupported(f"it loops over {described(item)}")
     return Cursor(item, t.code.integer(0), False)
@@ -48,7 +52,7 @@ def backward(t: Translator, item: Item, /) -> Item:
         heap.require_tuples_own(t, item.cls, "__reversed__")
     last = sequences.length(t, item) - 1
     if type(item) is not Range:
-        return iterate(t, item)._replace(place=last, is_reversed=True)
+        return expect(Cursor, iterate(t, item), "what it reverses")._replace(place=last, is_reversed=True)
     t.require((item.start > -(2**62)) & (item.start < 2**62) & (item.step < 2**62))
     return Counter(Range(item.start + last * item.step, item.start - item.step, t.code.integer(0) - item.step))
 
@@ -65,7 +69,7 @@ def indices(t: Translator, *extents: Item) -> Indices:
     return Indices(tuple(shape), (is_empty.select(shape[0], 0), *[t.code.integer(0)] * (len(shape) - 1)))
 
 
-def taken_over(state: Item) -> Item:
+def taken_over(t: Translator, state: Item) -> Item:
     """The iterator for the item of what `handover.state_of` has returned."""
     tag, *parts = state.parts
     match tag.thing:
@@ -74,11 +78,13 @@ def taken_over(state: Item) -> Item:
         case handover.CURSOR if _is_sequence(parts[0]):
             return Cursor(parts[0], parts[1].value, bool(known(parts[2].value)))
         case handover.ENUMERATE if type(parts[1]) is Scalar:
-            return Enumerate(taken_over(parts[0]), parts[1].value)
+            return Enumerate(taken_over(t, parts[0]), parts[1].value)
         case handover.ZIP:
-            return Zip(tuple(map(taken_over, parts[1:])), bool(known(parts[0].value)))
+            return Zip(tuple([taken_over(t, each) for each in parts[1:]]), bool(known(parts[0].value)))
         case handover.INDICES:
             return Indices(*[tuple([each.value for each in part.parts]) for part in parts])
+        case cls if cls in handover.ENTRIES.values() and mappings.view_of(t, parts[0]):
+            return Entries(View(parts[0], cls.name), *[each.value for each in parts[1:]])
     raise Unsupported(f"it loops over {described(parts[0])}")
 
 
@@ -91,6 +97,8 @@ def has_next(t: Translator, iterator: Item) -> Value:
         case Cursor(sequence, index, is_reversed):
             length = sequences.length(t, sequence)
             return (index >= 0) & (index < length) if is_reversed else index < length
+        case Entries():
+            return mappings.has_next(t, iterator)
         case Enumerate(inner):
             return has_next(t, inner)
         case Zip(inners, is_strict):
@@ -120,6 +128,8 @@ def advance(t: Translator, iterator: Item) -> tuple[Item, Item]:
             return sequences.item_at(t, sequence, index), iterator._replace(
                 place=_stepped(t, index, -1 if is_reversed else 1)
             )
+        case Entries():
+            return mappings.advance(t, iterator)
         case Enumerate(inner, count):
             item, inner = advance(t, inner)
             following, overflows = t.code.with_overflow("add", count, count.like(1))

@@ -39,6 +39,7 @@ native((list, "pop"))(lambda t, owner, key=None, /: sequences.pop(t, owner, key)
 native((list, "copy"))(_copy)
 native((list, "reverse"))(lambda t, owner, /: foreign.change(t, list.reverse, owner))
 native((list, "index"))(lambda t, owner, item, /: Inlined(polyfills.place_of, [owner, _number(item)]))
+native((list, "count"))(lambda t, owner, item, /: Inlined(polyfills.count_of, [owner, _number(item)]))
 native(bisect.bisect_left)(lambda t, a, x, /: Inlined(polyfills.bisect_left, [a, _number(x)]))
 native(bisect.bisect_right)(lambda t, a, x, /: Inlined(polyfills.bisect_right, [a, _number(x)]))
 

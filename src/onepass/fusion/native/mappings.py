@@ -6,16 +6,33 @@ A key that is there already may have the same hash and an `__eq__` of its own. I
 from __future__ import annotations
 
 import collections
+import ctypes
 import itertools
 import types
+from collections.abc import Callable
 from typing import Any
 
-from onepass.codegen.values import I32, POINTER, Value
+from onepass.codegen.memory import Memory
+from onepass.codegen.values import I32, I64, POINTER, Value
 from onepass.fusion.lookup import find
-from onepass.fusion.native import allocation, floats, heap, indexing, sequences
+from onepass.fusion.native import allocation, floats, heap, indexing, polyfills, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.boxes import Made
-from onepass.fusion.native.items import NONE, Example, Item, Object, Scalar, described
+from onepass.fusion.native.items import (
+    NONE,
+    Constant,
+    Display,
+    Entries,
+    Example,
+    Generated,
+    Inlined,
+    Item,
+    Object,
+    Scalar,
+    View,
+    described,
+    new_tuple,
+)
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 
@@ -28,7 +45,7 @@ def is_dict(t: Translator, item: Item) -> bool:
         return False
     return all(
         heap.class_entry(t, item.cls, name) is vars(dict)[name]
-        for name in ("__getitem__", "__setitem__", "__contains__")
+        for name in ("__getitem__", "__setitem__", "__contains__", "__iter__")
     )
 
 
@@ -83,7 +100,23 @@ def get(t: Translator, mapping: Object, key: Item) -> Item:
     return _value(t, mapping, key, found)
 
 
-@native(*[(cls, "get") for cls in (dict, collections.defaultdict, collections.Counter)])
+def _of_dicts(name: str) -> Any:
+    return native(*[(cls, name) for cls in (dict, collections.defaultdict, collections.Counter)])
+
+
+@_of_dicts("setdefault")
+def _set_default(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
+    if not t.fork((found := _found(t, mapping, _key(t, key))) == 0):
+        return _value(t, mapping, key, found)
+    if type(default) is Display:
+        default = sequences.new_list(t, default.parts) if not default.parts else None
+    if type(default) not in (Scalar, Object, Constant):
+        raise Unsupported("setdefault has no native form for these arguments")
+    set_item(t, mapping, key, default)
+    return default
+
+
+@_of_dicts("get")
 def _get_or(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
     found = _found(t, mapping, _key(t, key))
     return default if t.fork(found == 0) else _value(t, mapping, key, found)
@@ -95,6 +128,7 @@ def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
         t.set_flag("stores under strings")
     t.prepare_effect()
     sequences.note_item(t, mapping, item)
+    heap.note_stored(t, _keys_of(mapping), key)
     old = _found(t, mapping, boxed)
     old = (old == 0).select(code.object(None), old)
     heap.replace(t, old, item, lambda new: code.call("PyDict_SetItem", I32, mapping.pointer, boxed, new))
@@ -110,7 +144,29 @@ def new(t: Translator, cls: type) -> Object:
     return Object(cls, heap.keep(t, t.boxes.box(Made(cls, ()))), Example(t.facts.examples[place][cls]))
 
 
-native(set)(lambda t: new(t, set))
+@native(set)
+def _set(t: Translator, items: Item = None, /) -> Item:
+    if view_of(t, items):  # CPython sizes the table first, which changes the order of its items.
+        raise Unsupported(f"it makes a set of {described(items)}")
+    return (
+        new(t, set)
+        if items is None
+        else Inlined(polyfills.set_of, [items.items if type(items) is Generated else items])
+    )
+
+
+def combined(t: Translator, function: Callable[..., Any], first: Item, second: Item, /) -> Object:
+    """A new set from two others. Its items are expected to be like the first one's."""
+    for each in (first, second):
+        if not sequences.is_a(each, set):
+            raise Unsupported(f"it takes {described(each)} for a set")
+        _require_plain_keys(each)
+        t.charge(sequences.length(t, each))
+    return first._replace(pointer=heap.keep(t, t.boxes.box(Made(function, (first, second)))))  # type: ignore[no-any-return]
+
+
+for _method in (set.intersection, set.union, set.difference):
+    native((set, _method.__name__))(lambda t, first, second, /, *, _call=_method: combined(t, _call, first, second))
 native(dict)(lambda t: new(t, dict))
 
 
@@ -145,6 +201,56 @@ def _remove(t: Translator, container: Object, key: Item, /) -> Item:
 def _add(t: Translator, container: Object, key: Item, /) -> Item:
     boxed = _key(t, key)
     t.prepare_effect()
+    heap.note_stored(t, _keys_of(container), key)
     _on_key(t, "PySet_Add", container, boxed)
     t.commit()
     return NONE
+
+
+# Loops
+
+
+def _keys_of(container: Object) -> Any:
+    return "keys", id(container.example.thing)
+
+
+for _name in ("keys", "values", "items"):
+    _of_dicts(_name)(lambda t, mapping, /, *, _name=_name: View(mapping, _name))
+
+
+def view_of(t: Translator, item: Item) -> View | None:
+    """What a loop over a dict, one of its views or a set goes through."""
+    if type(item) is View:
+        return item
+    return View(item, "") if sequences.is_a(item, set, frozenset) else View(item, "keys") if is_dict(t, item) else None
+
+
+def _next_entry(t: Translator, iterator: Entries) -> tuple[Value, Memory]:
+    """Whether there is one; and the place after it, its key, and a dict's value."""
+    container = iterator.view.container
+    found = Memory.on_stack(t.code, ctypes.c_void_p, 3)
+    found[0] = iterator.place
+    if iterator.view.name and not (entered := t.frames[0].scope).region.flow.is_function:  # As in `_found`.
+        t.require(container.pointer != t.code.object(entered.globals))
+    function = "PyDict_Next" if iterator.view.name else "_PySet_NextEntry"
+    return t.code.call(function, I32, container.pointer, *[found.skip(each).pointer for each in range(3)]) != 0, found
+
+
+def has_next(t: Translator, iterator: Entries) -> Value:
+    """A container that has changed is left to Python, which may raise."""
+    t.require(sequences.length(t, iterator.view.container) == iterator.size)
+    with t.code.when(iterator.left <= 0):
+        t.require(~_next_entry(t, iterator)[0])
+    return iterator.left > 0
+
+
+def advance(t: Translator, iterator: Entries) -> tuple[Item, Entries]:
+    (container, name), (is_there, found) = iterator.view, _next_entry(t, iterator)
+    t.require(is_there)
+    following, parts = iterator._replace(place=found.pointer.load(I64), left=iterator.left - 1), []
+    if name != "values":
+        keys = [*itertools.islice(container.example.thing, _SAMPLES), *t.examples(_keys_of(container))]
+        parts.append(heap.unbox_one_of(t, found[1], keys))
+    if name in ("values", "items"):
+        parts.append(_value(t, container, NONE, found[2]))
+    return new_tuple(t.code, parts) if name == "items" else parts[0], following

@@ -10,7 +10,7 @@ import numpy as np
 
 from onepass.arrays.dispatching import IN_PLACE, UFUNCS
 from onepass.codegen.values import Value
-from onepass.fusion.native import expressions, functions, reductions, scalars, sequences, ufuncs
+from onepass.fusion.native import expressions, functions, mappings, reductions, scalars, sequences, ufuncs
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.boxes import can_box
 from onepass.fusion.native.expressions import computed, is_array
@@ -18,6 +18,7 @@ from onepass.fusion.native.items import (
     ITERATORS,
     LONGEST_TUPLE,
     Array,
+    Character,
     Item,
     Scalar,
     Tuple,
@@ -71,6 +72,11 @@ def operate(t: Translator, function: Callable[..., Any], operands: Sequence[Item
         and first.cls is last.cls is tuple
     ):
         return tuple_of(t, first.parts + last.parts)
+    if function in (operator.and_, operator.or_, operator.sub) and sequences.is_a(first, set):
+        return mappings.combined(t, function, first, last)
+    if UFUNCS[function] in scalars.COMPARISONS and Character in (type(first), type(last)):
+        points = [python_number(sequences.code_point(t, each)) for each in (first, last)]
+        return scalars.operate(t, function, *points)
     if function is operator.iadd and sequences.is_a(first, list):
         return sequences.extend(t, first, last)
     if function is operator.add and sequences.is_a(first, list):

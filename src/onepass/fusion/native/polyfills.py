@@ -122,3 +122,34 @@ def listed(items: Any) -> list[Any]:
 
 def divided(dividend: Any, divisor: Any) -> tuple[Any, Any]:
     return dividend // divisor, dividend % divisor
+
+
+def set_of(items: Any) -> set[Any]:
+    made = set()
+    for item in items:
+        made.add(item)
+    return made
+
+
+def count_of(items: Any, sought: Any) -> int:
+    count = 0
+    for item in items:
+        if item != item:  # As in `contains`.
+            raise NotImplementedError
+        if item == sought:
+            count += 1
+    return count
+
+
+def best_by(items: Any, key: Any, is_largest: bool, defaults: Any) -> Any:
+    """`min` or `max`. `defaults` has one item or none."""
+    best, score, is_empty = None, None, True
+    for item in items:
+        value = item if key is None else key(item)
+        if is_empty or (value > score if is_largest else value < score):
+            best, score, is_empty = item, value, False
+    if not is_empty:
+        return best
+    for default in defaults:
+        return default
+    raise ValueError

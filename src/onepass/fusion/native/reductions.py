@@ -12,6 +12,7 @@ from onepass.codegen.values import Value
 from onepass.fusion.native import (
     allocation,
     array_functions,
+    conversions,
     elementwise,
     expressions,
     floats,
@@ -42,6 +43,7 @@ from onepass.fusion.native.items import (
     is_none,
     item_of,
     known_integer,
+    python_number,
     register_of,
 )
 from onepass.fusion.native.registry import native, of_arrays
@@ -111,7 +113,11 @@ def _reduction(name: str, fallback: Callable[..., Any], whole: Callable[..., Ite
 
 def _with_keepdims(reduce: Callable[..., Item], name: str, *aliases: str) -> None:
     @of_arrays(name, *aliases)
-    def call(t: Translator, a: Item, axis: Item = None, *, keepdims: Item = None) -> Item:
+    def call(t: Translator, a: Item, axis: Item = None, *, keepdims: Item = None, ddof: Item = None) -> Item:
+        if ddof is not None:
+            if name not in ("var", "std") or keepdims is not None:
+                raise Unsupported(f"{name} has no native form for these arguments")
+            return reduce(t, a, axis, conversions.index(t, ddof, "ddof"))
         if sequences.is_a(a, list) and axis is None and keepdims is None:
             return Inlined(polyfills.on_list, [Constant(getattr(np, name)), a])
         if keepdims is None or not t.fork(functions.truth(t, keepdims)):
@@ -212,7 +218,7 @@ def _count(t: Translator, a: Item) -> Item:
 
 
 def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
-    def statistic(t: Translator, a: Item, axis: Item = None) -> Item:
+    def statistic(t: Translator, a: Item, axis: Item = None, ddof: Value | None = None) -> Item:
         a = _array(t, a)
         if a.dtype.kind == "c" or ((number := _axis(a, axis)) is not None and (name != "mean" or a.dtype != FLOAT)):
             raise Unsupported(f"{name} has no native form for these arguments")
@@ -221,7 +227,8 @@ def _statistic(name: str, polyfill: Callable[..., Any]) -> None:
             a = expressions.cast(t, a, FLOAT)
         t.require(allocation.size_of(t, a) > 0)
         if number is None:
-            return Inlined(polyfill, [in_memory(t, a) if len(a.shape) == 1 else computed(t, a)])
+            rest = [] if name == "mean" else [python_number(t.code.integer(0) if ddof is None else ddof)]
+            return Inlined(polyfill, [in_memory(t, a) if len(a.shape) == 1 else computed(t, a), *rest])
         return Inlined(polyfills.mean_along, [computed(t, a), item_of(t.code, number)])
 
     _with_keepdims(statistic, name)

@@ -40,7 +40,9 @@ def for_loop(
         items = _inputs(t, values, changes)
         variables = {name: item for name, item in zip(region.inputs, items, strict=False) if item is not None}
         slots = dict(zip(region.shown, items[len(region.inputs) :], strict=True))
-        stack = (iterators.taken_over(slots.pop(region.base)), NULL)[: region.loop.slots] if region.loop.slots else ()
+        stack = (
+            (iterators.taken_over(t, slots.pop(region.base)), NULL)[: region.loop.slots] if region.loop.slots else ()
+        )
         t.outer_slots = {slot - region.base: item for slot, item in slots.items()}
         return Frame(Scope(region, space, builtins), region.start, None, stack, variables)
 

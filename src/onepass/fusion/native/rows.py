@@ -69,7 +69,16 @@ def _folded(
 
 
 def extreme(t: Translator, row: Array, function: np.ufunc) -> Scalar:
-    """Any order gives the same, but for which zero or NaN."""
+    """Which of two unlike zeros NumPy returns depends on its order, so that is left to it."""
+    found = _either_extreme(t, row, function)
+    if row.dtype.kind == "f":
+        with t.code.when(found.value == 0, rarely=True):
+            other = found.value.bits ^ 1 << found.value.type.bits - 1
+            t.require(_first(t, row, lambda each: each.value.bits == other) == row.shape[0])
+    return found
+
+
+def _either_extreme(t: Translator, row: Array, function: np.ufunc) -> Scalar:
     ufuncs.require_numpys_loop(t, function, row.dtype)
     t.require(row.shape[0] > 0)
     first = heap.load_scalar(row.data, row.dtype)
@@ -81,7 +90,7 @@ def place_of_extreme(t: Translator, row: Array, function: np.ufunc) -> Scalar:
     """`argmax` or `argmin`. The first NaN beats every number."""
     code, beats = t.code, operator.gt if function is np.maximum else operator.lt
     if known(row.strides[0]) == row.dtype.itemsize:
-        sought = extreme(t, row, function).value
+        sought = _either_extreme(t, row, function).value
         return Scalar(
             INT, _first(t, row, lambda each: (each.value == sought) | floats.is_nan(each.value)), code.bit(False)
         )

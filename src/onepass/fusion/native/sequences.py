@@ -60,7 +60,9 @@ def length(t: Translator, item: Item) -> Value:
         case Object() if item.cls is np.ndarray:
             t.require((header := Memory(item.pointer, abi.Array)).rank > 0)
             return header.shape[0]  # type: ignore[no-any-return]
-        case Object() if item.cls in (set, frozenset, collections.deque):
+        case Object() if item.cls in (set, frozenset, collections.deque, collections.defaultdict):
+            return code.call("PyObject_Size", I64, item.pointer)
+        case Object() if item.cls is collections.Counter and heap.is_standard(t, item.cls, "__len__"):
             return code.call("PyObject_Size", I64, item.pointer)
         case Object() if item.cls in (list, tuple, str, bytes, dict):  # Each has its length in the same place.
             size: Value = Memory(item.pointer, abi.List).length
@@ -224,3 +226,13 @@ def are_equal_texts(t: Translator, left: Item, right: Item) -> Value:
 
 def is_text(item: Item) -> bool:
     return type(item) is Character or is_a(item, str)
+
+
+def code_point(t: Translator, text: Item) -> Value:
+    """Of a character, or of a string that has only one."""
+    if not is_text(text):
+        raise Unsupported(f"it compares a character with {described(text)}")
+    if type(text) is Object:
+        t.require(length(t, text) == 1)
+        text = item_at(t, text, t.code.integer(0))
+    return text.code_point  # type: ignore[no-any-return]

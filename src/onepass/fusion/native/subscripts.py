@@ -25,6 +25,7 @@ from onepass.fusion.native.expressions import computed, is_array
 from onepass.fusion.native.items import (
     INT,
     Array,
+    Character,
     Constant,
     Display,
     Inlined,
@@ -32,6 +33,7 @@ from onepass.fusion.native.items import (
     Range,
     Record,
     Tuple,
+    View,
     as_scalar,
     described,
     python_number,
@@ -91,6 +93,8 @@ def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:
 
 def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) -> Item:
     container = computed(t, container)
+    if type(container) is View and container.name == "keys":
+        container = container.container
     if type(container) is Tuple:
         heap.require_tuples_own(t, container.cls, "__contains__")
     number = as_scalar(t.code, sought)
@@ -106,7 +110,9 @@ def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) ->
         for part in container.parts:
             is_found |= functions.truth(t, operators.operate(t, operator.eq, (part, sought)))
     elif (
-        type(container) in (Array, Range) or sequences.is_a(container, str) or not (number or sequences.is_text(sought))
+        type(container) in (Array, Range, View)
+        or (sequences.is_text(container) and type(sought) is not Character)
+        or not (number or sequences.is_text(sought))
     ):
         raise Unsupported(f"it looks for {described(sought)} in {described(container)}")
     else:

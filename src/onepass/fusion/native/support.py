@@ -16,6 +16,7 @@ from onepass.codegen.function import Function, Module
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import F64, I32, I64, POINTER, Value
 from onepass.fusion.bytecode.exits import UNBOUND
+from onepass.fusion.native import handover
 from onepass.graph.buffering import BUFFER_SIZE
 from onepass.ir.problem import Refusal
 from onepass.runtime import abi, native, system
@@ -25,8 +26,6 @@ from onepass.support.records import NamedTuple
 
 _pointer = ctypes.c_void_p
 SLOTS_OF_A_SITE, MOST_SITES, MOST_ROOTS, MOST_NOTES = 3, 256, 256, 64
-_INDEX = object.__basicsize__
-"""Where an iterator over a sequence has it."""
 
 
 class Making(enum.IntEnum):
@@ -42,7 +41,7 @@ class Making(enum.IntEnum):
     """From the real one, or if there is none from the parts."""
     CALL = enum.auto()
     ADVANCE = enum.auto()
-    """The first part is an iterator over a sequence, which gets the second as its index."""
+    """The first part is an iterator, and the second is put in its field that has the offset's number."""
     CHANGED = enum.auto()
     """The first part, unless that is the second. Then it leaves the variable as it is."""
     SPILLED = enum.auto()
@@ -115,8 +114,13 @@ def _check_iterators() -> None:
     for sequence in ([0] * 7, (0,) * 7, b"a" * 7, "a" * 7, "\N{EURO SIGN}" * 7, np.zeros(7)):
         for iterator, index in ((iter(sequence), 2), (reversed(sequence), 4)):
             next(iterator), next(iterator)
-            if ctypes.c_ssize_t.from_address(id(iterator) + _INDEX).value != index:
+            if handover.fields_of(iterator, [0]) != [index]:
                 raise Refusal("this Python's iterators have an unknown layout")
+    del (table := dict.fromkeys(range(8)))[0]
+    for iterator, fields in ((iter(table), handover.DICT_FIELDS), (iter({*table}), handover.SET_FIELDS)):
+        next(iterator), next(iterator)
+        if handover.fields_of(iterator, fields) != [7, 3, 5]:
+            raise Refusal("this Python's iterators have an unknown layout")
 
 
 def _run(code: Function) -> None:
@@ -251,7 +255,7 @@ def _box(code: Function) -> None:
         result.value = abi.hold((items[0] == items[1]).select(abi.constant(code, UNBOUND), items[0]))
     with code.when(making == Making.ADVANCE):
         # Its `__setstate__` would move an index that lies beyond the end of a list which has shrunk.
-        items[0].at(_INDEX).store(code.call("PyLong_AsLongLong", I64, items[1]))
+        items[0].at(8 * form.offset + object.__basicsize__).store(code.call("PyLong_AsLongLong", I64, items[1]))
         result.value = abi.hold(items[0])
     abi.drop(code, parts)
     code.ret(result.value)

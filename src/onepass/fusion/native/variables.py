@@ -18,6 +18,8 @@ def load(t: Translator, name: str) -> Item:
     frames = list(t.frames)
     while name in frames[-1].scope.region.flow.code.co_freevars and type(frames[-1].function) is Closure:
         frames.pop()
+        while frames[-1].scope.is_polyfill:  # It has called a lambda.
+            frames.pop()
     frame, entered = frames[-1], frames[0].scope.region
     if frame.function is not None and name in frame.scope.region.flow.code.co_freevars:
         if entered.loop and name in entered.flow.cells and name in entered.outputs:
