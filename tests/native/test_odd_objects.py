@@ -215,6 +215,16 @@ def pops_from_a_heap_of_anything(log, queue):
     queue.clear()
 
 
+@case(lambda: ([],))
+def rebinds_a_variable_whose_value_has_a_finaliser(log):
+    held = Handle(log)
+    for i in range(9):
+        if i == 5:
+            held = None
+        log.append(i)
+    return held
+
+
 class Careless:
     def __hash__(self):
         return 3

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _CONTAINERS: tuple[Any, ...] = (range(0), [], (), "", set(), {}, {}.values(), {}.items())
-_SIZED = frozenset({*(type(iter(each)) for each in _CONTAINERS), type(reversed([]))})
+_SIZED: frozenset[type] = frozenset({*(type(iter(each)) for each in _CONTAINERS), type(reversed([]))})
 _BY_INDEX = (type(iter(np.empty(0))), reversed)
 """These ask their sequence for its length, which may be any object."""
 _UNSHARED = 3

@@ -59,7 +59,8 @@ class Region:
 
     @functools.cached_property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(sorted(self.live[self.start]))
+        """The live variables. A loop also shows those that it sets, since dropping an old value may run a finaliser."""
+        return tuple(sorted(self.live[self.start].union(self.loop.assigned if self.loop else ())))
 
     @functools.cached_property
     def shown(self) -> tuple[int, ...]:

@@ -252,7 +252,11 @@ class Boxes:
     def _if_changed(self, frame: Frame, name: str, form: Item) -> Item:
         """A thread or a signal handler may have set a shared flag meanwhile, and its old value must not return."""
         region = frame.scope.region
-        if not (region.loop and name in region.inputs and (name in region.flow.cells or not region.flow.is_function)):
+        if not (
+            region.loop
+            and name in region.live[region.start]
+            and (name in region.flow.cells or not region.flow.is_function)
+        ):
             return form
         with self._code.prologue():
             given = Memory(self._code.arguments[1], ctypes.c_void_p)[region.inputs.index(name)]

@@ -100,7 +100,7 @@ def get(t: Translator, mapping: Object, key: Item) -> Item:
     return _value(t, mapping, key, found)
 
 
-def _of_dicts(name: str) -> Any:
+def _of_dicts(name: str) -> Callable[[Callable[..., Item]], Callable[..., Item]]:
     return native(*[(cls, name) for cls in (dict, collections.defaultdict, collections.Counter)])
 
 

@@ -36,8 +36,8 @@ def for_loop(
 
     def first_frame(t: Translator) -> Frame:
         assert region.loop
-        changes = [*(name in region.outputs for name in region.inputs), *[False] * len(region.shown)]
-        items = _inputs(t, values, changes)
+        changes = [name in region.outputs if name in region.live[region.start] else None for name in region.inputs]
+        items = _inputs(t, values, [*changes, *[False] * len(region.shown)])
         variables = {name: item for name, item in zip(region.inputs, items, strict=False) if item is not None}
         slots = dict(zip(region.shown, items[len(region.inputs) :], strict=True))
         stack = (
@@ -66,10 +66,14 @@ def for_call(values: Sequence[Any], names: Sequence[str], flags: Iterable[str], 
     return _translate(first_frame, flags, resume)
 
 
-def _inputs(t: Translator, values: Sequence[Any], changes: Sequence[bool]) -> list[Item]:
+def _inputs(t: Translator, values: Sequence[Any], changes: Sequence[bool | None]) -> list[Item]:
+    """`changes` says whether the code sets each, or is None for one that it never reads."""
     pointers, unbound = Memory(t.code.arguments[1], ctypes.c_void_p), t.code.object(UNBOUND)
     items: list[Item] = []
     for place, (value, may_vary) in enumerate(zip(values, changes, strict=True)):
+        if may_vary is None:
+            items.append(None)
+            continue
         if value is UNBOUND:
             t.require(pointers[place] == unbound)
         items.append(None if value is UNBOUND else heap.unbox(t, pointers[place], value, may_vary))

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from onepass.arrays import errors
 from onepass.fusion.bytecode.exits import Region
+from onepass.fusion.lookup import find
 from onepass.fusion.native import regions
 from onepass.fusion.native.body import Unsupported
+from onepass.fusion.native.items import NUMPY_DTYPES, PYTHON_DTYPES
 from onepass.fusion.native.program import Program, Tier
 from onepass.fusion.native.regions import Resume
 from onepass.fusion.native.support import support
@@ -24,10 +27,16 @@ from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
 from onepass.support import settings
 
 _MOST_PROGRAMS = 8
+_NUMBERS = frozenset({*PYTHON_DTYPES, *NUMPY_DTYPES})
 _LESSONS = {NEGATIVE_INDEX: "negative indices", NOT_FINITE: "infinities and NaNs"}
 """For each kind of exit, the flag with which a compile handles it in native code."""
 
 Values = tuple[Any, ...]
+
+
+def _has_finaliser(thing: object) -> bool:
+    has_callback = any(isinstance(each, weakref.ref) and each.__callback__ for each in weakref.getweakrefs(thing))
+    return has_callback or find(type(thing), "__del__") is not None
 
 
 class Runner:
@@ -47,8 +56,9 @@ class Runner:
         self.failure = ""
         """Why the latest compile came to nothing."""
         self._flags: set[str] = set()
+        self._replaced = [place for place, name in enumerate(region.inputs) if name in region.outputs]
         self._conditions: list[Callable[[], bool]] = []
-        self._latest: tuple[errors.Modes | None, int | None] = None, None
+        self._latest: tuple[object, int | None] = None, None
 
     def compile(self, values: Values) -> bool:
         """Add a program for values that have missed the others. Returns whether that was possible."""
@@ -93,16 +103,20 @@ class Runner:
 
     def _ignored(self) -> int | None:
         """The floating-point errors that need no exit. None if native code cannot run at present."""
-        modes, latest = errors.current(), self._latest
-        if modes is not latest[0]:
+        state, latest = errors._state(), self._latest
+        if state is not latest[0]:
+            modes = errors.current()
             ignored = sum(1 << bit for bit, action in enumerate(modes.actions.values()) if action == "ignore")
-            latest = self._latest = modes, ignored if ignored & UNDERFLOW and modes.buffer_size == BUFFER_SIZE else None
+            latest = self._latest = state, ignored if ignored & UNDERFLOW and modes.buffer_size == BUFFER_SIZE else None
         return latest[1] if not self._conditions or all(each() for each in self._conditions) else None
 
     def lazily(self, values: Values, missed: Callable[[Values], None]) -> Iterator[Values | None] | None:
         """What `EntryPoint.enter` returns. If no program's guards hold, `missed` is called."""
         if (ignored := self._ignored()) is None:
             return None
+        for place in self._replaced:  # The frame would keep the old value until the exit.
+            if type(values[place]) not in _NUMBERS and _has_finaliser(values[place]):
+                return None
         if program := self._due():
             self.improve(program, values)
         return itertools.starmap(support().run, ((self._headers, values, ignored, missed),))
