@@ -34,6 +34,7 @@ seidel_2d spmv symm syr2k syrk trisolv trmm
 """
 """Those that spend it in Python's loops, over items or small slices."""
 FIRST_CALLS = 5
+WARM_SECONDS = 1
 SLOW_SECONDS = 2
 """Any quicker call is timed three times at least."""
 PRESETS = ("S", "M", "L", "paper")
@@ -82,6 +83,7 @@ class ProgramWorker:
         # Each of the first calls may take another way through onepass, so all are checked.
         times, fingerprints = zip(*(self.check() for _ in range(FIRST_CALLS)), strict=True)
         self.first_seconds = {"first": times[0], "first-five": sum(times)}
+        self._is_quick = times[-1] < WARM_SECONDS / 20
         # The authors' ports return other things than the NumPy version, so only that version is checked.
         checked = fingerprints if self.column.is_exact else fingerprints[:1] * (self.column.port == "numpy")
         return checked, sum(each.nbytes for each in self.arguments if isinstance(each, np.ndarray))
@@ -100,7 +102,10 @@ class ProgramWorker:
         return Fingerprint.of([np.asarray(each) for each in things if each is not None])
 
     def warm(self):
-        return None
+        """Reach the steady state: native loops are compiled again as they go on running."""
+        start = perf_counter()
+        while self._is_quick and perf_counter() - start < WARM_SECONDS:
+            self.function(*self.fresh())
 
     def time(self, mode, seconds):
         samples = [self.time_once(mode)]

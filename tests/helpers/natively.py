@@ -32,7 +32,7 @@ def in_tier(tier):
 
     def program(t, usual_tier):
         with mock.patch.object(Program, "_has_been_optimised", lambda self: False):
-            made = Program(t, tier)
+            made = Program(t, Tier.SHARED if tier is Tier.OPTIMISED else tier)
         if made.paces:
             made.share(serial_rate=1e12)
         made.retire()

@@ -138,6 +138,7 @@ def test_a_program_goes_through_the_tiers(monkeypatch):
                 out[i] += abs(x[i] - x[j])
 
     monkeypatch.setattr(Program, "_has_been_optimised", lambda self: False)
+    monkeypatch.setattr("onepass.fusion.native.program._OPTIMISING_A_LINE", 10**12)
     native, x, tiers = ByLoops(pair_sums), rng.random(300), []
     pair_sums(x, expected := np.zeros(300))
     with op.using(backend="jit", threads=2):

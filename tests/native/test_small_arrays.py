@@ -190,6 +190,9 @@ def test_searches_of_long_rows(dtype):
 
 def test_the_sign_of_an_extreme_zero():
     def extremes(table):
-        return [(row.min(), (-row).max()) for row in table]
+        found = []
+        for row in table:
+            found.append((row.min(), (-row).max()))
+        return found
 
     check(extremes, np.random.default_rng(0).choice([0.0, -0.0, 1.0, 1.0], (30, 19)))

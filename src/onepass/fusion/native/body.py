@@ -169,7 +169,7 @@ class Body(Function):
 
     def require_gil(self) -> None:
         if self._is_outlining and not self.is_in_prologue:
-            raise NeedsOrder
+            raise Unsupported("it needs the GIL")
 
     def call(self, callee: str | Value, result: Type, *arguments: Value | int) -> Value:
         if not (isinstance(callee, str) and callee.startswith(_WITHOUT_THE_GIL)):

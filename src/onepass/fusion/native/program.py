@@ -18,8 +18,8 @@ from onepass.support import locks, settings
 
 # In nanoseconds, set by the benchmarks' list N.
 _OPTIMISING_A_LINE = 50_000
-_LONGEST_DRAFT = 10_000_000
-"""Any longer, and a loop might be judged by its draft to be no quicker than Python."""
+_LONGEST_AT_ONCE = 100_000_000
+"""A program that is asked for in optimised form begins as a draft all the same, if that would take longer."""
 _LEAST_BATCH, _USUAL_BATCH = 60_000, 8_000_000
 """How long the iterations that remain have to take on one thread to be shared, and how long a batch should take."""
 _SHORTEST_TRIAL = 30_000_000
@@ -46,8 +46,10 @@ class Program:
         self._serial_rate, self._is_sharing = 0.0, False
         self.due = _NEVER
         """Once it has run for so many nanoseconds, its runner sees whether it can be improved."""
+        if tier is Tier.DRAFT or (tier is Tier.OPTIMISED and self._cost > _LONGEST_AT_ONCE):
+            tier = Tier.OPTIMISED if self._has_been_optimised() else Tier.DRAFT
         try:
-            self._load(Tier.OPTIMISED if tier is Tier.DRAFT and self._has_been_optimised() else tier)
+            self._load(tier)
         except Refusal:  # LLVM may have chosen an instruction that it is known to get wrong.
             if tier is Tier.SHARED:
                 raise
@@ -59,7 +61,7 @@ class Program:
         self._referents.append(code)  # Another thread may still be in the draft.
         self.header.body, self.tier = code.address("body"), tier
         self.due = self.header.nanoseconds + (
-            min(self._cost // 4, _LONGEST_DRAFT) if tier is Tier.DRAFT else self._cost
+            self._cost // 4 if tier is Tier.DRAFT else self._cost
         )
         self.rate()
         if tier is not Tier.DRAFT:

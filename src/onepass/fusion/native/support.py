@@ -106,7 +106,7 @@ def support() -> Support:
         _free_slot(module.function("free_slot", POINTER, POINTER, I64, POINTER, I64))
         _claim(module.function("claim", POINTER, POINTER, POINTER, I64, POINTER, I64))
         (now := module.function("now", I64)).ret(system.nanoseconds(now))
-        abi.keep_forever(compiled := engine.Code(module))
+        abi.keep_forever(compiled := engine.Code(module, optimised=("run", "box", "free_slot", "claim", "now")))
         return Support(native.builtin("run", compiled.address("run")), compiled.address)
 
 

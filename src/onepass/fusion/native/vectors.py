@@ -48,7 +48,7 @@ _MOST_ITERATIONS = (1 << 14) - 1
 """Then the loop looks at the clock. With the single iteration that follows, the vectors keep their alignment."""
 _LONGEST_WAIT = 1 << 12
 """In iterations. After each failure in a row, a loop waits twice as long before it tries vectors again."""
-_MOST_WAYS, _MOST_STEPS = 6, 600
+_MOST_WAYS, _MOST_STEPS = 6, 300
 _AS_ON_SCALARS = frozenset(
     {"constant", "null", "pop", "copy", "swap", "load", "store", "global", "attribute", "tuple", "return", "jump"}
 )
