@@ -60,9 +60,7 @@ class Program:
             code = engine.Code(self._module, ()) if tier is Tier.DRAFT else engine.Code(self._module, passes=True)
         self._referents.append(code)  # Another thread may still be in the draft.
         self.header.body, self.tier = code.address("body"), tier
-        self.due = self.header.nanoseconds + (
-            self._cost // 4 if tier is Tier.DRAFT else self._cost
-        )
+        self.due = self.header.nanoseconds + (self._cost // 4 if tier is Tier.DRAFT else self._cost)
         self.rate()
         if tier is not Tier.DRAFT:
             del self._module
