@@ -21,6 +21,8 @@ _SPIN_NANOSECONDS = 100_000
 """About what it costs to fall asleep and be woken, on a virtual machine."""
 _WORKER_YIELDS_AFTER, _CALLER_YIELDS_AFTER = 20_000, 200_000
 """Nanoseconds. The caller holds on for longer than a task takes: on a busy machine a yield costs a time slice."""
+_CLAIMED_SHARE, _MOST_CLAIMED = 3, 16
+"""A thread claims a third of what is left of a run, since each claim waits for its stores. Set by list A's `add`."""
 _MASK_BYTES = 128
 
 # The gate is one word: how many workers are inside, how many threads the job wants (0 closes it), and its number.
@@ -107,10 +109,12 @@ def _claim_tasks(code: Function) -> None:
         end, counter = owner.end_task, _word(owner, "next_task")
         with code.loop() as loop:
             # Relaxed: the counter only hands out numbers. The gate orders the data.
-            loop.leave_if(counter.atomic_load("monotonic") >= end)
-            task = counter.atomic("add", 1, "monotonic")
-            loop.leave_if(task >= end)
-            status.value |= code.call("run_task", I64, job, task, index)
+            left = end - counter.atomic_load("monotonic")
+            loop.leave_if(left <= 0)
+            count = (left // _CLAIMED_SHARE).maximum(1).minimum(_MOST_CLAIMED)
+            first = counter.atomic("add", count, "monotonic")
+            with code.count(end.minimum(first + count), first) as task:
+                status.value |= code.call("run_task", I64, job, task, index)
     code.ret(status.value)
 
 
