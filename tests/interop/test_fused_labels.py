@@ -75,6 +75,7 @@ MAKERS = {"series": series, "frame": frame, "grid": grid}
 ONE_KERNEL = {
     "arithmetic": lambda a, b: (a * b + 1) / (a - 0.5) ** 2 - 2 * b,
     "comparisons": lambda a, b: ((a > b) | (b == 0)) & ~(1 <= a),  # noqa: SIM300 - the reflected one is under test.
+    "arrays with no axes": lambda a, b, half=np.array(0.5): a * half - b / half,  # noqa: B008
     "signs": lambda a, b: abs(-a) + (+b),
     "ufuncs": lambda a, b: np.maximum(np.floor(a), np.abs(b)),
     "ufuncs that are operators": lambda a, b: np.less(np.negative(a), b),
@@ -247,7 +248,7 @@ BINARY = (
 )
 SCALARS = (
     *("2", "0", "-3", "300", "0.1", "-0.0", "np.nan", "np.inf", "True", "2**40", "1j"),
-    *("np.float32(0.3)", "np.float64(0.1)", "np.int8(2)", "np.int64(7)", "np.True_", "np.array(2.5)"),
+    *("np.float32(0.3)", "np.float64(0.1)", "np.int8(2)", "np.int64(7)", "np.True_", "np.array(2.5)", "np.array(3)"),
 )
 
 

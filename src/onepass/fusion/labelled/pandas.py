@@ -207,6 +207,7 @@ class _Operands:
 
 def _elementwise(function: Any, trace: Trace, site: Site, *arguments: Any) -> Any:
     """pandas turns the ufuncs that have an operator into that operator."""
+    arguments = tuple([_from_zero_axes(trace, each) for each in arguments])
     ufunc, operands = _OPERATORS.get(function, function), _Operands(arguments)
     if len(arguments) != ufunc.nin:
         raise Refusal("no kernel takes an out")
@@ -223,6 +224,12 @@ def _elementwise(function: Any, trace: Trace, site: Site, *arguments: Any) -> An
             operands.check_copies()
         values = ufuncs.ufunc_call(trace, site, ufunc, *operands.values)
     return operands.labelled(function, values)
+
+
+def _from_zero_axes(trace: Trace, thing: Any) -> Any:
+    """pandas takes an array with no axes as the scalar in it."""
+    is_scalar = type(thing) is np.ndarray and not thing.ndim and type(thing.dtype) in _DTYPES
+    return thing[()] if is_scalar and not trace.buffers.is_stale(thing) else thing
 
 
 def _arithmetic(trace: Trace, site: Site, ufunc: np.ufunc, operands: _Operands) -> Any:
