@@ -144,6 +144,11 @@ class Runner:
         return sum(each.header.notes[note] for each in self.programs)
 
     @property
+    def is_draft(self) -> bool:
+        """Whether the latest program will run about four times as fast, once it has run for long enough."""
+        return bool(self.programs) and self.programs[0].tier is Tier.DRAFT
+
+    @property
     def runs(self) -> int:
         return sum(each.header.runs for each in self.programs)
 
