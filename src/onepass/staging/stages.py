@@ -19,6 +19,7 @@ from onepass.staging.chunking import Chunking
 from onepass.staging.cutting import Cut, cuts, simplified
 from onepass.staging.forwarding import inline
 from onepass.staging.reuse import reuse_folds
+from onepass.staging.widening import widened
 
 _MOST_PASSES = 24
 """Adding a pass takes longer with each one that the stage has, and saves ever less."""
@@ -44,7 +45,7 @@ def assemble(
     phases = [[work for work in phase if 0 not in work.shape] for phase in phases]
     phases = reuse_folds(inline(phases, first)) if len(phases) > 1 else phases
     sizes = {first + index: view.nbytes for index, view in enumerate(temporaries)}
-    stager = _Stager(len(operands), first, sizes, phases)
+    stager = _Stager(len(operands), first, sizes, phases, may_widen=form == "batch")
     places = stager.places({buffer: operands[buffer].nbytes for buffer in unfilled})
     return Problem(name, tuple(operands), tuple(results), tuple(stager.stages), tuple(returns), form, places)
 
@@ -52,7 +53,10 @@ def assemble(
 class _Stager:
     """Goes through the program, adding each pass to the open stage until one does not fit."""
 
-    def __init__(self, operands: int, first: int, sizes: dict[int, int], phases: Sequence[Sequence[Pass]]) -> None:
+    def __init__(
+        self, operands: int, first: int, sizes: dict[int, int], phases: Sequence[Sequence[Pass]], may_widen: bool
+    ) -> None:
+        self._may_widen = may_widen  # An operator's plan has to stretch to other lengths, so it takes no temporary.
         self.stages: list[tuple[Region, ...] | Stage] = []
         self._operands, self._first, self._sizes = operands, first, sizes
         self._scratch: dict[int, Place] = {}
@@ -143,7 +147,8 @@ class _Stager:
     def _emit(self, passes: Sequence[Pass], found: Chunking | None, may_split: bool = True) -> None:
         regions = [work for work in passes if isinstance(work, Region)]
         if len(regions) == len(passes) and not (found and self._private(found.cut)):
-            self.stages += [(region,) for region in regions]
+            for region in regions:
+                self.stages += widened(region, self._new_temporary) if self._may_widen else [(region,)]
             return
         if found is None:
             work = simplified(passes[0])
