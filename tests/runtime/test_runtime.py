@@ -348,9 +348,9 @@ def test_the_counts_of_immortal_objects_are_left_alone():
 def test_free_threaded_python_is_left_to_numpy():
     """Where this Python has the GIL, it is made to deny it."""
     printed = run_python("""
-        import sysconfig, warnings
+        import sys, warnings
         from test_runtime import op, work
-        sysconfig.get_config_vars()["Py_GIL_DISABLED"] = 1
+        sys.version += " free-threading build"
         with warnings.catch_warnings(record=True, action="always") as caught, op.profile() as profile:
             assert work() == work() == 0
         assert {event.backend for event in profile.events} == {"numpy"}

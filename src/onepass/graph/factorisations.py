@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import random
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -28,7 +27,7 @@ _LONGEST_SIDE = 4
 """For longer rows BLAS sums in vectors, whose order differs between CPUs."""
 _FEWEST_MATRICES = 128
 _SAMPLES = 128
-"""Of each kind. Any other rounding changes more than one result in twenty."""
+"""Another rounding changes several in each hundred results."""
 _FLOAT64 = np.dtype(np.float64)
 
 Item: TypeAlias = Any
@@ -212,8 +211,8 @@ class _Samples(product_order.OnArrays):
 
 @functools.cache
 def _search(gufunc: np.ufunc, *shapes: tuple[int, ...]) -> _Rounding | None:
-    generator = random.Random(0)
-    operands = [_samples(generator, (*shape, 1)[:2]) for shape in shapes]
+    noise = product_order.noise_source(np.dtype(np.int64))
+    operands = [_samples(noise, (*shape, 1)[:2]) for shape in shapes]
     if gufunc.__name__ == "cholesky_lo":
         operands[0] += np.where(np.eye(shapes[0][0]), 8, -0.0)
     matrices = [list(map(list, each.transpose(1, 2, 0))) for each in operands]
@@ -227,10 +226,8 @@ def _search(gufunc: np.ufunc, *shapes: tuple[int, ...]) -> _Rounding | None:
     return None
 
 
-def _samples(generator: random.Random, shape: tuple[int, ...]) -> Floats:
+def _samples(noise: Callable[..., Any], shape: tuple[int, ...]) -> Floats:
     """Matrices of any numbers, then with zeros and with pivots that tie, and then with products that underflow."""
-    count = _SAMPLES * math.prod(shape)
-    noise = np.frombuffer(generator.randbytes(8 * count), np.int64)
     few = [np.array([0.0, -0.0, 1, -1, *others]) for others in ((3, 0.1), (1e-200, -1e-200))]
-    picked = [each[np.frombuffer(generator.randbytes(2 * count), np.uint8) % len(each)] for each in few]
-    return np.concatenate([noise / 2.0**62, *picked]).reshape(-1, *shape)
+    picked = [each[noise(2 * _SAMPLES, *shape) % len(each)] for each in few]
+    return np.concatenate([noise(_SAMPLES, *shape) / 2.0**62, *picked])

@@ -9,8 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,13 +89,17 @@ def _search(a: View, b: View) -> Summing | None:
     return candidates[0] if candidates else None
 
 
+def noise_source(dtype: DType) -> Callable[..., NDArray[Any]]:
+    """A function that returns random integers in the shape that it is given. They are the same in every process."""
+    import random
+
+    draw = random.Random(0).randbytes
+    return lambda *shape: np.frombuffer(draw(dtype.itemsize * math.prod(shape)), dtype).reshape(shape)
+
+
 def _samples(a: View, b: View) -> Iterator[list[NDArray[np.generic]]]:
-    """Stacks of whole numbers whose products have to be rounded, and then of zeros, infinities and tiny numbers."""
-    generator, limits = random.Random(0), np.finfo(a.dtype)
-
-    def noise(*shape: int) -> NDArray[np.int32]:
-        return np.frombuffer(generator.randbytes(4 * math.prod(shape)), np.int32).reshape(shape)
-
+    """Stacks of numbers whose products have to be rounded, and then of zeros, infinities and tiny numbers."""
+    noise, limits = noise_source(np.dtype(np.int32)), np.finfo(a.dtype)
     yield [noise(_RANDOM_SAMPLES, *view.shape) for view in (a, b)]
     mixed = [0.0, -0.0, limits.tiny, -limits.tiny]
     pairs = np.array(list(itertools.product([mixed, *[[each] * 4 for each in (*mixed, np.inf)]], repeat=2)))

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-import sysconfig
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ _HEAD = (("references", ctypes.c_int32 if _HAS_IMMORTALS else _size), ("type", _
 OWNS_DATA, WRITEABLE, WARNS_ON_WRITE = 0x4, 0x400, -(1 << 31)
 TRACEMALLOC_DOMAIN = 389047
 
-_NUMPY_FUNCTIONS = {
+NUMPY_FUNCTIONS = {
     "PyArray_Scalar": ("_ARRAY_API", 60),
     "PyArray_Pack": ("_ARRAY_API", 65),
     "PyArray_Return": ("_ARRAY_API", 76),
@@ -96,19 +95,19 @@ def new_held_lock() -> int:
     return lock
 
 
-def _numpy_address(name: str) -> int:
-    capsule, slot = _NUMPY_FUNCTIONS[name]
+def numpy_address(name: str) -> int:
+    capsule, slot = NUMPY_FUNCTIONS[name]
     table = capsule_pointer(getattr(sys.modules["numpy._core._multiarray_umath"], capsule), None)
     return _size.from_address(table + 8 * slot).value
 
 
 def numpy_object(name: str) -> Any:
     """An object that NumPy's table of functions holds the variable of."""
-    return ctypes.py_object.from_address(_numpy_address(name)).value
+    return ctypes.py_object.from_address(numpy_address(name)).value
 
 
 def call_numpy(code: Function, name: str, result: Type, *arguments: Value) -> Value:
-    return code.call(code.symbol(f"onepass_{name}", _numpy_address(name)), result, *arguments)
+    return code.call(code.symbol(f"onepass_{name}", numpy_address(name)), result, *arguments)
 
 
 def constant(code: Function, thing: object) -> Value:
@@ -163,7 +162,7 @@ def check() -> None:
     known = (
         sys.implementation.name == "cpython" and sys.platform in ("linux", "darwin", "win32") and sys.maxsize > 2**32
     )
-    if not known or not system.FLOATING_POINT_FLAGS or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if not known or not system.FLOATING_POINT_FLAGS or "free-threading" in sys.version:
         raise Refusal(f"it needs 64-bit CPython with the GIL on x86 or Arm, not {sys.version} on {sys.platform}")
     if not _layouts_hold():
         raise Refusal(f"the objects of this Python or of NumPy {np.__version__} have an unknown layout")

@@ -44,8 +44,8 @@ capsules = [_new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, None) for han
 """By `Use`."""
 abi.keep_forever(_handlers, _CAPSULE_NAME, capsules)
 
-_default_capsule = abi.numpy_object("PyDataMem_DefaultHandler")
-_default = _Handler.from_address(abi.capsule_pointer(_default_capsule, _CAPSULE_NAME))
+default_capsule = abi.numpy_object("PyDataMem_DefaultHandler")
+default_handler = _Handler.from_address(abi.capsule_pointer(default_capsule, _CAPSULE_NAME))
 
 
 def emit(module: Module, start_threads: Callable[[int], None]) -> None:
@@ -65,7 +65,7 @@ def link(address: Callable[[str], int]) -> None:
 
 
 def _call_default(code: Function, name: str, result: Type, *arguments: Value | int) -> Value:
-    default = Memory.of(code, _default)
+    default = Memory.of(code, default_handler)
     return code.call(getattr(default, name), result, default.context, *arguments)
 
 
@@ -138,7 +138,7 @@ def _call_with_handler(code: Function, start_threads: Callable[[int], None]) -> 
         replaced = abi.call_numpy(code, "PyDataMem_SetHandler", POINTER, old)
         code.call("Py_DecRef", VOID, replaced)
 
-    with code.when(~_is_ours(code, old) & (old != abi.constant(code, _default_capsule)), rarely=True):
+    with code.when(~_is_ours(code, old) & (old != abi.constant(code, default_capsule)), rarely=True):
         restore()  # The program has chosen an allocator of its own.
     function, error = vector.load(POINTER), Memory.on_stack(code, ctypes.c_void_p, 3)
     result = code.call("PyObject_Vectorcall", POINTER, function, vector.at(8), count - 1, keywords)

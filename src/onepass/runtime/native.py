@@ -62,10 +62,10 @@ def _launch(code: Function) -> None:
 def _addresses(start_threads: Callable[[int], None]) -> list[int]:
     """All that the runtime's code refers to. With these it can be loaded from disk without being generated."""
     things = None, 1, np.ndarray, settings.overrides, start_threads, launch.FOR_NUMPY, launch.OVERLAPPING
-    objects = (*things, *handlers.capsules, handlers._default_capsule)
-    structures = state.pool, state.counters, settings.defaults, team.team, handlers._default
+    objects = (*things, *handlers.capsules, handlers.default_capsule)
+    structures = state.pool, state.counters, settings.defaults, team.team, handlers.default_handler
     abi.keep_forever(objects, structures)
-    return [*map(id, objects), *map(ctypes.addressof, structures), *map(abi._numpy_address, abi._NUMPY_FUNCTIONS)]
+    return [*map(id, objects), *map(ctypes.addressof, structures), *map(abi.numpy_address, abi.NUMPY_FUNCTIONS)]
 
 
 def generate(target: Target, start_threads: Callable[[int], None]) -> Module:

@@ -5,15 +5,13 @@ They start when a call first needs them, and stop before every fork, so that a c
 
 import contextlib
 import ctypes
-import os
 import sys
 import threading
-import time
 from collections.abc import Callable
 
 from onepass.runtime import abi, pool, state
 from onepass.runtime.team import team
-from onepass.support import locks, platform
+from onepass.support import locks, parallel, platform
 
 
 class Threads:
@@ -85,11 +83,7 @@ class Threads:
         for index in range(1, len(self._running)):
             self._wake(index)
         while self._running:
-            thread = self._running[-1]
-            thread.join()
-            # Python counts the system's threads to warn of a fork among them, and `join` returns a little early.
-            while os.path.exists(f"/proc/self/task/{thread.native_id}"):
-                time.sleep(1e-4)
+            parallel.join(self._running[-1])
             self._running.pop()
 
     def release(self) -> None:
