@@ -10,12 +10,12 @@ from onepass.backends.jit.planning.traits import is_bare_move
 from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import Pass
 from onepass.ir.problem import Region
-from onepass.support.hardware import CACHE_LINE
+from onepass.support.hardware import CACHE_LINE, cache_sizes
 from onepass.support.records import NamedTuple, dataclass
 
 _MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
 """More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""
-_LONG_RUN = 512
+_LONG_CACHED_RUN, _LONG_RUN = 512, 4096
 """Several pieces that are copied in runs of this many bytes are quicker one after another. Set by list A's splits."""
 _MOST_WIDTHS = 4
 """Pieces of more widths than this share one general kernel, rather than wait for one each."""
@@ -77,7 +77,8 @@ def plan_stage(
 
     # Pieces that lie side by side in one array's rows advance together, so that it is swept once, in order.
     together = len(plans) > 1 and all(map(_has_gaps, shared.values()))
-    if len(plans) > 2 and all(map(_copies_long_runs, shared.values())):
+    long_run = _LONG_CACHED_RUN if footprint <= cache_sizes()[-1] // 4 else _LONG_RUN
+    if len(plans) > 2 and all(_copies_runs(plan, long_run) for plan in shared.values()):
         together = False
     if together and len(plans) > _MOST_TOGETHER:
         task = max(task, _SMALLEST_SHARE * len(plans))
@@ -98,8 +99,8 @@ def _has_gaps(plan: RegionPlan) -> bool:
     return plan.nest.rows.extent > 1 or _is_strided(plan)
 
 
-def _copies_long_runs(plan: RegionPlan) -> bool:
-    is_long = plan.nest.columns.extent * plan.region.accesses[0].size >= _LONG_RUN
+def _copies_runs(plan: RegionPlan, least_bytes: int) -> bool:
+    is_long = plan.nest.columns.extent * plan.region.accesses[0].size >= least_bytes
     return is_long and is_bare_move(plan.region.formula) and not _is_strided(plan)
 
 
