@@ -45,6 +45,14 @@ print(__doc__, function.__annotations__, sorted(globals()))
 print([each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"])
 print(__import__("onepass").config().threads)
 '''
+FINALISER = """
+import numpy as np
+class Device:
+    def __del__(self):
+        print("closed")
+device, x = Device(), np.ones(1 << 19)
+total = (x * 2).sum()
+"""
 CHAINED = """
 import numpy as np
 try:
@@ -65,9 +73,10 @@ except ValueError as error:
         "# coding: latin-1\nprint(1)",
         PREAMBLE,
         CHAINED,
+        FINALISER,
         f"import sys\nx = 1\nprint({' + '.join('x' * 1200)})",
     ],
-    ids=["surroundings", "error", "status", "interrupt", "syntax", "encoding", "preamble", "cause", "long formula"],
+    ids="surroundings error status interrupt syntax encoding preamble cause finaliser formula".split(),  # noqa: SIM905
 )
 def test_a_script_runs_as_under_python(source, tmp_path):
     (tmp_path / "beside.py").write_text("VALUE = 3")

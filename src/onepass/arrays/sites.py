@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import atexit
 import builtins
 import functools
 import sys
@@ -64,3 +65,7 @@ def caller(site: Site) -> Callable[..., Any]:
     space: dict[str, Any] = vars(module) if module else {"__name__": site.module}
     space.setdefault("__builtins__", builtins)  # From Python 3.13, an import by C code in this frame needs them.
     return types.FunctionType(code.replace(co_name="<fused>", co_qualname=site.function or "<fused>"), space)
+
+
+# The callers hold their modules' globals, whose finalisers would otherwise run only once `sys.stdout` is gone.
+atexit.register(caller.cache_clear)
