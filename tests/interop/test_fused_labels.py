@@ -118,6 +118,15 @@ def test_a_clip_that_changes_nothing_shares_what_the_library_shares(kind):
     compare(lambda a: a.clip(-100, 100), MAKERS[kind]("i8"))
 
 
+@pytest.mark.parametrize("kind", ["series", "frame"])
+def test_pandas_methods_for_arithmetic_and_missing_values(kind):
+    a, b = MAKERS[kind](), MAKERS[kind](seed=1)
+    kernels, breaks = compare(lambda a, b: a.mul(b).add(1).div(b.pow(2)).sub(a).isna() & b.notna(), a, b)
+    assert (len(kernels), breaks) == (1, [])
+    assert "where" in compare(lambda a, b: (a / b).fillna(0) * 2, a, b)[0][-1]
+    compare(lambda a: a.fillna(1), a.fillna(0))
+
+
 def test_columns_are_read_in_the_kernel_and_assigned_after_it():
     def extend(table):
         table = table.copy()
@@ -240,10 +249,12 @@ def test_small_frames_run_no_kernel():
 UNARY = (
     *("-{}", "+{}", "~{}", "abs({})", "np.exp({})", "np.sqrt({})", "np.isnan({})", "np.sign({})", "np.negative({})"),
     *("{}.clip(-1, 2)", "{}.clip(0.5)", "{}.clip(0.1, 0.3)", "np.clip({}, 0, 3)", "{}.abs()", "{} ** 2", "{} ** 0.5"),
+    *("{}.fillna(0)", "{}.fillna(0.1)", "{}.isna()", "{}.notna()"),
 )
 BINARY = (
     *(f"{{}} {symbol} {{}}" for symbol in "+ - * / + - * / // % ** < <= == != > & | ^ <<".split()),  # noqa: SIM905
     *(f"np.{name}({{}}, {{}})" for name in ("add", "divide", "power", "maximum", "hypot", "less", "logical_and")),
+    *(f"{{}}.{name}({{}})" for name in ("add", "sub", "mul", "div", "pow", "fillna")),
     *("a.where({} > 0, {})", "b.where({} < {})", "a.mask({} > 1, {})", "np.where(a > 0, {}, {})"),
 )
 SCALARS = (

@@ -38,6 +38,8 @@ _LOGICAL = frozenset({np.bitwise_and, np.bitwise_or, np.bitwise_xor})
 _FLOORING = frozenset({np.floor_divide, np.remainder})
 _ARITHMETIC = frozenset({np.add, np.subtract, np.multiply, np.divide, np.power}) | _FLOORING
 _OPERATORS = {function: ufunc for function, ufunc in UFUNCS.items() if function not in IN_PLACE}
+_METHOD_NAMES = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power}
+_METHODS = {getattr(kind, name): ufunc for kind in _LABELLED for name, ufunc in _METHOD_NAMES.items()}
 _AS_IN_NUMEXPR = frozenset(map(np.dtype, (np.float64, np.int64, np.bool)))
 _NUMEXPR_DIFFERS = "pandas would use numexpr, whose result may differ"
 
@@ -226,6 +228,13 @@ def _elementwise(function: Any, trace: Trace, site: Site, *arguments: Any) -> An
     return operands.labelled(function, values)
 
 
+def _arithmetic_method(method: Any, trace: Trace, site: Site, source: Any, /, other: Any) -> Any:
+    operands = _Operands((source, other))
+    if type(source) not in _LABELLED:
+        raise Refusal("it is not called on its own class")
+    return operands.labelled(method, _arithmetic(trace, site, _METHODS[method], operands))
+
+
 def _from_zero_axes(trace: Trace, thing: Any) -> Any:
     """pandas takes an array with no axes as the scalar in it."""
     is_scalar = type(thing) is np.ndarray and not thing.ndim and type(thing.dtype) in _DTYPES
@@ -293,6 +302,31 @@ def _where(method: Any, trace: Trace, site: Site, source: Any, /, cond: Any, oth
     if (_is_copy_on_write() or dtype != values.dtype) and _is_all_true(trace, site, condition):
         return _unchanged(source)
     return operands.labelled(method, CAPTURES[np.where](trace, site, condition, values, replacement), dtype)
+
+
+def _fillna(trace: Trace, site: Site, source: Any, /, value: Any) -> Any:
+    operands = _Operands((source, value))
+    if type(source) not in _LABELLED or len(operands.arrays) > 1:
+        raise Refusal("a kernel fills in only a number")
+    _check_choice(operands)
+    (values,), is_present = operands.arrays, _compared_with_itself(trace, site, operands, np.equal)
+    replacement = _held(values.dtype, value)
+    if _is_copy_on_write() and _is_all_true(trace, site, is_present):
+        return _unchanged(source)
+    return operands.labelled(type(source).fillna, CAPTURES[np.where](trace, site, is_present, values, replacement))
+
+
+def _isna(method: Any, test: np.ufunc, trace: Trace, site: Site, source: Any, /) -> Any:
+    """`isna`, and `notna`."""
+    operands = _Operands((source,))
+    return operands.labelled(method, _compared_with_itself(trace, site, operands, test))
+
+
+def _compared_with_itself(trace: Trace, site: Site, operands: _Operands, test: np.ufunc) -> Any:
+    """Only a missing value is not equal to itself."""
+    if (values := operands.arrays[0]).dtype.kind != "f":
+        raise Refusal("only floats can be missing")
+    return ufuncs.ufunc(trace, site, test, (values, values), None)
 
 
 def _clip(trace: Trace, site: Site, source: Any, /, lower: Any = None, upper: Any = None) -> Any:
@@ -381,6 +415,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _numpys_clip,
     **{kind.to_numpy: _to_numpy for kind in _LABELLED},
     **{kind.abs: functools.partial(_elementwise, abs) for kind in _LABELLED},
+    **{method: functools.partial(_arithmetic_method, method) for method in _METHODS},
     **{kind.clip: _clip for kind in _LABELLED},
+    **{kind.fillna: _fillna for kind in _LABELLED},
+    **{kind.isna: functools.partial(_isna, kind.isna, np.not_equal) for kind in _LABELLED},
+    **{kind.notna: functools.partial(_isna, kind.notna, np.equal) for kind in _LABELLED},
     **{method: functools.partial(_where, method) for kind in _LABELLED for method in (kind.where, kind.mask)},
 }
