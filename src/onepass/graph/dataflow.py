@@ -46,7 +46,7 @@ class Node:
     statement: Statement
     output: View
     reads: list[View]
-    sources: list[list[Node]] = field(default_factory=list)
+    producers: list[list[Node]] = field(default_factory=list)
     """For each input, the statements that wrote to it, the latest first."""
     readers: list[tuple[Node, int]] = field(default_factory=list)
     """The statements that are not dropped and may read the output, each with the place of that input."""
@@ -90,10 +90,10 @@ def _link(graph: Graph) -> Dataflow:
         op, output, inputs, _ = statement
         node = Node(time, statement, Box.whole(output.shape).of(output), statement.reads)
         for view in (*inputs, output) if op.updates else inputs:
-            node.sources.append(sources := [])
+            node.producers.append(producers := [])
             for writer in reversed(writers.get(view.buffer, ())):
                 if geometry.overlap(view, writer.output):
-                    sources.append(writer)
+                    producers.append(writer)
                     if not writer.statement.op.updates and geometry.is_inside(view, writer.output):
                         break
         nodes.append(node)
@@ -116,11 +116,11 @@ def _decide_whether_stored(node: Node, graph: Graph, flow: Dataflow, needed_in_m
         node.is_whole = visible == whole or _is_all_read(node)
         node.fate = Fate.SPILLED if can_fail and not node.is_whole else Fate.INLINED
         node.is_whole |= node.fate is Fate.SPILLED
-    for place, sources in enumerate(node.sources):
-        for source in sources:
-            source.readers.append((node, place))
-        if sources and (place not in node.loaded or not _can_inline(node, place, graph, flow)):
-            needed_in_memory.update(sources)
+    for place, producers in enumerate(node.producers):
+        for producer in producers:
+            producer.readers.append((node, place))
+        if producers and (place not in node.loaded or not _can_inline(node, place, graph, flow)):
+            needed_in_memory.update(producers)
 
 
 def _visible(node: Node, flow: Dataflow) -> list[Box]:
@@ -146,30 +146,30 @@ def _is_all_read(node: Node) -> bool:
         if reader.is_whole
         and not reader.statement.op.skips
         and not any(
-            geometry.overlap(node.output, later.output) for later in reader.sources[place] if later.time > node.time
+            geometry.overlap(node.output, later.output) for later in reader.producers[place] if later.time > node.time
         )
     ]
     return geometry.uncovered(node.output, reads, MOST_PIECES) == []
 
 
 def _can_inline(reader: Node, place: int, graph: Graph, flow: Dataflow) -> bool:
-    read, sources = reader.reads[place], reader.sources[place]
-    if len(sources) == 1 and geometry.is_inside(read, sources[0].output):
-        return geometry.follow(read, sources[0].output, _pointwise_reads(sources[0])) is not None
+    read, producers = reader.reads[place], reader.producers[place]
+    if len(producers) == 1 and geometry.is_inside(read, producers[0].output):
+        return geometry.follow(read, producers[0].output, _pointwise_reads(producers[0])) is not None
     if not isinstance(reader.statement.op, Pointwise):  # A routine is not split at the edges of pieces.
         return False
     # An array that is written piece by piece, and ends up in memory anyway, is read from there in one go.
-    if read.buffer < graph.kept and any(not each.is_constant and _visible(each, flow) for each in sources):
+    if read.buffer < graph.kept and any(not each.is_constant and _visible(each, flow) for each in producers):
         return False
-    return geometry.uncovered(read, [each.output for each in sources], MOST_PIECES) is not None
+    return geometry.uncovered(read, [each.output for each in producers], MOST_PIECES) is not None
 
 
 def _pointwise_reads(node: Node) -> list[View]:
     return node.reads if isinstance(node.statement.op, Pointwise) else []
 
 
-def _inlined_sources(node: Node) -> list[Node]:
-    return [source for place in node.loaded for source in node.sources[place] if source.fate is Fate.INLINED]
+def _inlined_producers(node: Node) -> list[Node]:
+    return [producer for place in node.loaded for producer in node.producers[place] if producer.fate is Fate.INLINED]
 
 
 def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
@@ -177,7 +177,7 @@ def _spill_what_is_costly_to_repeat(nodes: list[Node]) -> None:
     costs: dict[Node, int] = {}
     phases, phase = [], 0
     for node in nodes:
-        upstream = [costs[source] for source in set(_inlined_sources(node))]
+        upstream = [costs[producer] for producer in set(_inlined_producers(node))]
         costs[node] = min(node.statement.op.cost + sum(upstream) + len(node.reads) - len(upstream) - 1, 1 << 10)
         phase += node.fate is Fate.STORED and not isinstance(node.statement.op, Pointwise)
         phases.append(phase)
@@ -223,17 +223,17 @@ def _spill_what_is_too_long(nodes: list[Node]) -> None:
     loads: dict[Node, frozenset[View]] = {}
     for node in nodes:
         while True:
-            sources = _inlined_sources(node) if node.fate is not Fate.DROPPED else []
+            producers = _inlined_producers(node) if node.fate is not Fate.DROPPED else []
             direct = [
                 view
-                for view, writers in zip(node.statement.inputs, node.sources, strict=False)
+                for view, writers in zip(node.statement.inputs, node.producers, strict=False)
                 if view.shape and not (writers and writers[0].fate is Fate.INLINED)
             ]
-            inlined[node] = frozenset([node]).union(*[inlined[source] for source in sources])
-            loads[node] = frozenset(direct).union(*[loads[source] for source in sources])
-            if not sources or (len(inlined[node]) <= MOST_INLINED and len(loads[node]) <= MOST_LOADS):
+            inlined[node] = frozenset([node]).union(*[inlined[producer] for producer in producers])
+            loads[node] = frozenset(direct).union(*[loads[producer] for producer in producers])
+            if not producers or (len(inlined[node]) <= MOST_INLINED and len(loads[node]) <= MOST_LOADS):
                 break
-            max(sources, key=lambda source: len(inlined[source])).fate = Fate.SPILLED
+            max(producers, key=lambda producer: len(inlined[producer])).fate = Fate.SPILLED
 
 
 def _store_what_would_keep_temporaries_alive(nodes: list[Node], kept: int) -> None:
@@ -248,11 +248,11 @@ def _store_what_would_keep_temporaries_alive(nodes: list[Node], kept: int) -> No
     for node in nodes if len(times) > 2 else ():
         if node.fate is not Fate.INLINED or not node.readers:
             continue
-        for source in (each for sources in node.sources for each in sources):
-            if source.fate is Fate.INLINED:
-                held[node] |= held[source]
-            elif is_large_temporary(source):
-                held[node].add(source)
+        for producer in (each for producers in node.producers for each in producers):
+            if producer.fate is Fate.INLINED:
+                held[node] |= held[producer]
+            elif is_large_temporary(producer):
+                held[node].add(producer)
         last_read = max([reader.time for reader, _ in node.readers])
         saves = len(held[node]) > 1 and node.output.nbytes < sum([each.output.nbytes for each in held[node]])
         if saves and any(node.time < time < last_read for time in times):

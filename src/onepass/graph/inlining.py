@@ -71,19 +71,19 @@ class Inliner:
 
     def operand(self, routine: Node, place: int) -> Store | None:
         """The tree of an input that a routine can compute, or None if that is in memory where the program put it."""
-        sources, read = routine.sources[place], routine.reads[place]
-        if len(sources) != 1 or sources[0].fate is Fate.STORED:
+        producers, read = routine.producers[place], routine.reads[place]
+        if len(producers) != 1 or producers[0].fate is Fate.STORED:
             return None
         while True:
             self._begin(routine, routine.output, None, may_split=False)
             try:
-                tree = self._inlined(read, sources[0])
+                tree = self._inlined(read, producers[0])
                 assert tree is not None
                 return self._store(read, tree)
             except _Obstacle as obstacle:
-                (obstacle.culprit or sources[0]).fate = Fate.SPILLED
+                (obstacle.culprit or producers[0]).fate = Fate.SPILLED
             except SelfOverlap:
-                sources[0].fate = Fate.SPILLED
+                producers[0].fate = Fate.SPILLED
 
     def _begin(self, root: Node, output: View, part: View | None, may_split: bool) -> None:
         self._root, self._output, self._part, self._may_split = root, output, part, may_split
@@ -114,16 +114,16 @@ class Inliner:
         for table in node.statement.inputs[: op.addressed]:
             self._check_unchanged(table, node, may_be_replaced=False)
             self._tables.add(table)
-        arguments = [self._value(reads[place], node, node.sources[place]) for place in node.loaded]
+        arguments = [self._value(reads[place], node, node.producers[place]) for place in node.loaded]
         if node is not self._root and (len(self._loads) > MOST_ACCESSES - 16 or len(self._trees) > _MOST_BRANCHES):
             raise _Obstacle(self._root.time)
         return Branch(op, tuple(reads[: op.addressed]), tuple(arguments))
 
-    def _value(self, view: View, reader: Node, sources: list[Node]) -> Tree:
+    def _value(self, view: View, reader: Node, producers: list[Node]) -> Tree:
         """The tree that computes what `reader` reads from `view`: a load, or the inlined statement that wrote it."""
-        sources = [source for source in sources if geometry.overlap(view, source.output)]
-        if any(source.fate is not Fate.STORED for source in sources):
-            latest = sources[0]
+        producers = [producer for producer in producers if geometry.overlap(view, producer.output)]
+        if any(producer.fate is not Fate.STORED for producer in producers):
+            latest = producers[0]
             if latest.fate is not Fate.STORED:
                 if (tree := self._inlined(view, latest)) is not None:
                     return tree
@@ -134,28 +134,32 @@ class Inliner:
             if latest.fate is not Fate.STORED or not geometry.is_inside(view, latest.output):
                 if reader is self._root and latest.fate is not Fate.INLINED:
                     raise Refusal("an array is read across pieces that no kernel can tell apart")
-                if reader is self._root:  # Its own inputs are known to split, but a source's may not follow a reshape.
+                if (
+                    reader is self._root
+                ):  # Its own inputs are known to split, but a producer's may not follow a reshape.
                     raise _Obstacle(latest.time + 1, latest)
                 raise _Obstacle(self._root.time)
         self._check_unchanged(view, reader, may_be_replaced=True)
         self._loads.add(view)
         return view
 
-    def _inlined(self, view: View, source: Node) -> Tree | None:
-        if (source, view) not in self._trees:
-            is_spilled = source.fate is Fate.SPILLED
-            reads = geometry.follow(view, source.output, [self._spill_space(source)] if is_spilled else source.reads)
+    def _inlined(self, view: View, producer: Node) -> Tree | None:
+        if (producer, view) not in self._trees:
+            is_spilled = producer.fate is Fate.SPILLED
+            reads = geometry.follow(
+                view, producer.output, [self._spill_space(producer)] if is_spilled else producer.reads
+            )
             if reads is None:
                 return None
             if is_spilled:
                 self._loads.add(reads[0])
             try:
-                self._trees[source, view] = reads[0] if is_spilled else self._branch(source, reads)
+                self._trees[producer, view] = reads[0] if is_spilled else self._branch(producer, reads)
             except _Obstacle as obstacle:
-                if source.time < obstacle.time:
-                    obstacle.culprit = source
+                if producer.time < obstacle.time:
+                    obstacle.culprit = producer
                 raise
-        return self._trees[source, view]
+        return self._trees[producer, view]
 
     def _check_unchanged(self, view: View, reader: Node, may_be_replaced: bool) -> None:
         """Inlining delays a load from its own statement to the root's, so nothing may write there in between."""

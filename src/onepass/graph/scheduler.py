@@ -99,8 +99,8 @@ class _Scheduler:
                 steps.append(_step_of(inliner.stores(node, node.output, node.visible)))
             except SelfOverlap:
                 if node.statement.op.updates:  # Its operands lie apart from its output, but what feeds them may not.
-                    for source in (each for place in node.loaded for each in node.sources[place]):
-                        source.fate = Fate.SPILLED if source.fate is Fate.INLINED else source.fate
+                    for producer in (each for place in node.loaded for each in node.producers[place]):
+                        producer.fate = Fate.SPILLED if producer.fate is Fate.INLINED else producer.fate
                     return [_step_of(inliner.stores(node, node.output, node.visible))]
                 spare = self._like(node.output)
                 steps += [_step_of(inliner.stores(node, spare, whole)), _copy_step(node, spare, node.output)]

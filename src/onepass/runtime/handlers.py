@@ -69,7 +69,7 @@ def _call_default(code: Function, name: str, result: Type, *arguments: Value | i
     return code.call(getattr(default, name), result, default.context, *arguments)
 
 
-def _give_prefixed(code: Function, start: Value, size: Value) -> None:
+def _return_prefixed(code: Function, start: Value, size: Value) -> None:
     code.ret_if(start == 0, code.null)
     header = pool.header_of(start.at(_PREFIX))
     header.needed, header.capacity = size, 0
@@ -79,7 +79,7 @@ def _give_prefixed(code: Function, start: Value, size: Value) -> None:
 def _malloc(code: Function) -> None:
     use, size = code.arguments[0].address, code.arguments[1]
     with code.when(size.bits < POOLED_FROM):
-        _give_prefixed(code, _call_default(code, "malloc", POINTER, size + _PREFIX), size)
+        _return_prefixed(code, _call_default(code, "malloc", POINTER, size + _PREFIX), size)
     with code.when(use == Use.NOW):
         code.ret(code.call("pool_malloc", POINTER, size))
     code.ret(code.call("pool_reserve", POINTER, size))
@@ -87,16 +87,16 @@ def _malloc(code: Function) -> None:
 
 def _calloc(code: Function) -> None:
     size = code.arguments[1] * code.arguments[2]  # NumPy has checked that an array's size fits 63 bits.
-    _give_prefixed(code, _call_default(code, "calloc", POINTER, size + _PREFIX, 1), size)
+    _return_prefixed(code, _call_default(code, "calloc", POINTER, size + _PREFIX, 1), size)
 
 
 def _realloc(code: Function) -> None:
     _, old, size = code.arguments
     with code.when(old == 0):
-        _give_prefixed(code, _call_default(code, "realloc", POINTER, code.null, size + _PREFIX), size)
+        _return_prefixed(code, _call_default(code, "realloc", POINTER, code.null, size + _PREFIX), size)
     header = pool.header_of(old)
     with code.when(header.capacity == 0):
-        _give_prefixed(code, _call_default(code, "realloc", POINTER, old.at(-_PREFIX), size + _PREFIX), size)
+        _return_prefixed(code, _call_default(code, "realloc", POINTER, old.at(-_PREFIX), size + _PREFIX), size)
     # NumPy's text parser grows its array without the GIL.
     gil, data = code.call("PyGILState_Ensure", I32), code.variable(old)
     with code.when(pool.size_class(size)[1] != header.needed):

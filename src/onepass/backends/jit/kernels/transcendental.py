@@ -101,7 +101,7 @@ def exp(numbers: Numbers, x: Value) -> Value:
 
     argument = code.variable(x)
     with code.when(is_unusual, rarely=True):
-        beyond = floats.encode((floats.bias + floats.fraction + 2) * math.log(2))  # It gives infinity or zero.
+        beyond = floats.encode((floats.bias + floats.fraction + 2) * math.log(2))  # It returns infinity or zero.
         is_finite = size < floats.infinity
         argument.value = floats.decode(is_finite.select(size.minimum(beyond).bits | sign_bit(x.bits), 0))
     n, biased = floats.nearest_whole(argument.value, 1 / math.log(2))

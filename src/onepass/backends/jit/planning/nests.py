@@ -89,7 +89,7 @@ def _ordered_nest(region: Region, vector_bytes: int, short_rows: bool) -> LoopNe
     counts = "count" in facts.opcodes
     written = {access.buffer for access in region.accesses if access.role == "store" and not counts}
     carried = [access.role == "load" and access.buffer in written for access in region.accesses]
-    scattered = [each for index, each in facts.sources.items() if region.accesses[index].role == "store"]
+    scattered = [each for index, each in facts.index_sources.items() if region.accesses[index].role == "store"]
 
     packed = [region.accesses[each.access or 0].entries for each in region.formula if each.opcode == "compress"]
     is_sparse = 0 < sum(packed) * _SPARSE <= math.prod(region.shape)
@@ -135,7 +135,7 @@ def _row_axis(axes: list[Axis], columns: Axis, size: int) -> Axis:
 
 
 def _short_schedule(region: Region, rows: Axis, columns: Axis, height: int) -> Schedule:
-    patterns, sources = [], traits(region.formula).sources
+    patterns, sources = [], traits(region.formula).index_sources
     for index, access in enumerate(region.accesses):
         size, extent = access.size, access.entries
         row = known_stride(rows.strides[index], size, WIDEST_GAP * columns.extent)
@@ -154,7 +154,7 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
     widest, may_use_stack = facts.widest(columns), not region.ordered  # An ordered axis is not cut to fit it.
     row_mask = set[int]() if varies(columns, facts.mask_sources) else facts.mask_sources
     for index, access in enumerate(region.accesses):
-        size, sources = access.size, facts.sources.get(index, set())
+        size, sources = access.size, facts.index_sources.get(index, set())
         pattern = AccessPattern(None, known_stride(columns.strides[index], size, WIDEST_GAP), table_strides(access))
         if index in row_mask:  # It is read down the rows, to find those that can be skipped.
             pattern = pattern._replace(row=known_stride(rows.strides[index], size, 1))
@@ -186,8 +186,8 @@ def _long_schedule(region: Region, rows: Axis, columns: Axis, vector_bytes: int)
 
 
 def _widths(facts: Traits, patterns: list[AccessPattern], columns: Axis, vector_bytes: int) -> tuple[int, ...]:
-    gathers = {index for index, sources in facts.sources.items() if varies(columns, sources)}
-    if any(len(facts.sources[index] & gathers) > 1 for index in gathers):
+    gathers = {index for index, sources in facts.index_sources.items() if varies(columns, sources)}
+    if any(len(facts.index_sources[index] & gathers) > 1 for index in gathers):
         return (_CHAINED_LANES,)
     # LLVM packs a mask that spans several registers into one, and unpacks it again for each use.
     widest = facts.widest(columns)

@@ -56,7 +56,7 @@ class Tiling(NamedTuple):
 
 def cost(region: Region, nest: LoopNest) -> int:
     """The time that one element takes, in bytes of streaming."""
-    total, sources = traits(region.formula).work // 2, traits(region.formula).sources
+    total, sources = traits(region.formula).work // 2, traits(region.formula).index_sources
     for index, access in enumerate(region.accesses):
         if varies(nest.columns if nest.columns.extent > 1 else nest.rows, sources.get(index, ())):
             total += _GATHER_COST if access.span <= cache_sizes()[1] else CACHE_LINE
@@ -87,7 +87,7 @@ def choose(region: Region, nest: LoopNest, elements: int, footprint: int) -> Til
         return _choose_ordered(region, nest, elements, footprint)
     rows, columns, schedule = nest.rows, nest.columns, nest.schedule
     lead = traits(region.formula).lead
-    gathers = [(index, region.accesses[index]) for index in traits(region.formula).sources]
+    gathers = [(index, region.accesses[index]) for index in traits(region.formula).index_sources]
     # Rows of a column-major table: a narrow band of columns stays in the cache while all its rows are picked.
     in_bands = any(
         abs(columns.strides[index]) >= max(CACHE_LINE, 2 * abs(each.tables[-1].stride)) for index, each in gathers
@@ -144,7 +144,7 @@ def _round_tiles(nest: LoopNest, height: int, width: int) -> tuple[TileLoop, Til
 
 def _flags(region: Region, nest: LoopNest, height: int, width: int, footprint: int) -> int:
     first_level, second_level, last_level = (cache_sizes()[level] for level in (0, 1, -1))
-    span = sum([region.accesses[index].span for index in traits(region.formula).sources])
+    span = sum([region.accesses[index].span for index in traits(region.formula).index_sources])
     # Other cores and programs share the last level, so reads begin to miss it well before it is full.
     near = last_level // 4
     if nest.schedule.shares_indices:
@@ -184,7 +184,7 @@ def _crowds_a_set(stride: int, lines: int) -> bool:
 
 def _picks_items(region: Region, nest: LoopNest) -> bool:
     along = nest.rows if nest.schedule.short_rows else nest.columns
-    return any(varies(along, sources) for sources in traits(region.formula).sources.values())
+    return any(varies(along, sources) for sources in traits(region.formula).index_sources.values())
 
 
 def _even_share(extent: int, most: int, grain: int) -> int:

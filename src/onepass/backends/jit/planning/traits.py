@@ -14,7 +14,7 @@ class Traits(NamedTuple):
     """The access whose order in memory the loops follow."""
     channels: int
     """How many values a store lays side by side."""
-    sources: dict[int, set[int]]
+    index_sources: dict[int, set[int]]
     """For the access of each gather or scatter, those that its indices are computed from."""
     mask_sources: set[int]
     """If one mask can leave an element out of every write, the accesses that it is computed from."""
@@ -58,7 +58,7 @@ def traits(formula: Formula) -> Traits:
     return Traits(
         lead=next((each.access for each in formula if each.writes), None) or 0,
         channels=max([len(store.arguments) for store in stores(formula)], default=1),
-        sources=sources,
+        index_sources=sources,
         mask_sources=set() if (mask := common_mask(formula)) is None else reads[mask],
         widths=widths,
         masks=sum(each.result.kind == "b" for each in formula),
