@@ -191,6 +191,8 @@ ON_VECTORS = {
             "if $A > 1: t = $A; p[i] = t\n    else: m = $A; q[i] -= m",
             "p[i] = $A\n    if i >= 11 and p[i] != 2: p[i] += q[i - 11]; t = p[i] > $A",
             "t = $A\n    if t == 6: break\n    if $A < t: continue\n    p[i] = t if i > 20 else $A",
+            "c = $A / 3 + c\n    if $A > 1: G += 1; a -= $A",
+            "if $A > 2: c += $A\n    elif q[i] < 1: c -= 1\n    b += $A > 0",
             "if q[i] > 1: c += q[i]\n    b = b + 1 if $A > 0 else b * 3 // 2",
         )
     ],

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import types
 
 import numpy as np
 import pytest
@@ -255,6 +256,17 @@ def logarithms(x, out):
     return chosen, rare
 
 
+def sums_and_counts(x, limit):
+    total, count = 0.0, 0
+    for item in x:
+        if item > limit:
+            total += np.exp(item) / 3
+            count += 1
+        else:
+            total = total - 0.1
+    return total, count
+
+
 def first_above(x, limit):
     for i, item in enumerate(x):
         if item > limit:
@@ -267,13 +279,15 @@ def first_above(x, limit):
     [
         (knapsack, (np.arange(5) * 7, np.zeros((5, 70)))),
         (logarithms, (np.append(X, np.full(24, -0.5)), np.zeros(64, np.float32))),
+        (sums_and_counts, (X, 0.2)),
+        (sums_and_counts, (X, 9.0)),
         (first_above, (np.arange(90.0), 60)),
     ],
 )
 def test_branches_on_vectors(function, arguments, monkeypatch):
     written, write = [], vectors._Vectors.write_loop
     monkeypatch.setattr(vectors._Vectors, "write_loop", lambda *given: written.append(write(*given)) or written[-1])
-    check(function, *arguments)
+    check(types.FunctionType(function.__code__.replace(), globals()), *arguments)
     assert written or not vectors._has_masked_store(host(), 4)
 
 

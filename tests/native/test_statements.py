@@ -40,7 +40,7 @@ pow(i + 2, 77, 1009), (i - 3).bit_count(), b"onepass!"[i], sum(each for each in 
 any(each > i for each in range(10**12)), all(each < i for each in range(10**12)), any(each for each in items[:0])
 min(items, key=lambda each: (each - i) ** 2), max(pairs, key=lambda pair: pair[1] % 3), max(items[:i], default=-1)
 sum(each * 0.1 for each in items), max(each % (i + 1) for each in items), min(items, key=abs), items.count(i)
-list(set(items[:i]) & set(range(3))), len(set(items) | set(each * i for each in items))
+list(set(items[:i]) & set(range(3))), len(set(items) | set([each * i for each in items]))
 len(set(items).difference(set())), len(set(items).union(set(range(i, 20))))
 "native code"[i] in "aeiou", "native code"[i] < "n", "a" <= "Native code"[i] <= "z"
 table["x"][i], table[i]["n"], table[-1]["x"], table["x"][1:].copy(), len(table)

@@ -41,6 +41,7 @@ from onepass.fusion.native.items import (
     register_of,
     with_parts,
 )
+from onepass.fusion.native.totals import Sum, Total
 from onepass.fusion.native.translator import Translator
 from onepass.support.records import NamedTuple
 
@@ -82,8 +83,7 @@ class _Way(NamedTuple):
 
 def run_ahead(t: Translator, loop: Loop, perform: Callable[[Translator, Step], Any]) -> Value | None:
     """At a loop's head. Returns how many iterations it has run, or None if the loop is not of that kind."""
-    flow, live = t.scope.region.flow, t.scope.region.live[loop.head]
-    if not loop.slots or flow.inner_loops(loop) or not live.isdisjoint(loop.assigned):
+    if not loop.slots or t.scope.region.flow.inner_loops(loop):
         return None
     vectors = _Vectors(t, loop, perform)
     with contextlib.suppress(Unsupported), t.attempt(vectors.decide, failed := t.code.label()):
@@ -101,7 +101,9 @@ class _Vectors:
         self._waiting: list[_Way] = []
         self._way = self._before = _Way(())
         """With the stores and decisions as they are now, and as they were at the start of the instruction."""
-        self._has_exits = False
+        self._totals: dict[str, Total] = {}
+        self._would_gain = False
+        """Without a store, an exit, a branch or a slow operation, a loop only waits for its additions either way."""
 
     def write_loop(self, failed: str) -> Value:
         t, code, frames = self.t, self.t.code, self.t.frames
@@ -113,6 +115,9 @@ class _Vectors:
             [code.label() for _ in range(5)],
         )
         done.store(code.integer(0))
+        carried = sorted(t.scope.region.live[self._loop.head].intersection(self._loop.assigned))
+        self._totals = {name: Total(t, name) for name in carried}
+        t.variables = t.variables | {name: Sum(name) for name in carried}
         wait.store(turns := wait.load(I64) - 1)
         most = iterators.remaining(t, iterator).minimum(_MOST_ITERATIONS)
         code.branch((turns < 0) & (most >= self.lanes), start, end)
@@ -122,7 +127,13 @@ class _Vectors:
         t.stack.append(self._items(iterators.skipped(iterator, count)))
         t.place += 1
         ends = self._follow_all()
+        sums = [
+            (total, total.added([(each.mask, each.frames[-1].variables[name]) for each in ends], self.lanes))
+            for name, total in self._totals.items()
+        ]
         self._commit()
+        for total, words in sums:
+            total.commit(*words)
         latest = [self._remembered(each, count) for each in ends]
         done.store(count + self.lanes)
         code.jump(top)
@@ -139,6 +150,7 @@ class _Vectors:
         self._spill(latest)
         code.jump(end)
         code.begin_afresh(end)
+        t.variables = t.variables | {name: total.result() for name, total in self._totals.items()}
         t.stack[-LOOP_SLOTS] = iterators.skipped(iterator, count := done.load(I64))
         return count
 
@@ -166,7 +178,7 @@ class _Vectors:
                 ends.append(_Way(t.frames, mask))
             else:
                 t.require(t.code.bit(False) if mask is None else ~mask)
-                self._has_exits = True
+                self._would_gain = True
         return ends
 
     def decide(self, condition: Value) -> bool:
@@ -183,7 +195,7 @@ class _Vectors:
         self._way = self._way._replace(decisions=(*taken, outcome))
         return outcome
 
-    # Variables. None is live at the head, but an exit may show Python the value that each was last given.
+    # Variables. Only totals are live at the head, but an exit may show Python the value that each was last given.
 
     def _remembered(self, way: _Way, count: Value) -> tuple[Value, dict[str, Item]]:
         """Slots that hold, for each lane, the latest iteration that has gone this way, and its variables."""
@@ -199,7 +211,7 @@ class _Vectors:
             return _Slot(slot, word.type)
 
         for name, item in way.frames[-1].variables.items():
-            if name in self._loop.assigned:
+            if name in self._loop.assigned and name not in self._totals:
                 slots[name] = with_parts(item, Value, remember)
         return remember(self._ramp(count)), slots
 
@@ -249,6 +261,16 @@ class _Vectors:
         if self._steps_left == 0:
             raise Unsupported("")
         self._steps_left -= 1
+        if (
+            action == "store"
+            and type(t.stack[-1]) is Sum
+            and len(t.callers) == self._depth
+            and argument in self._totals
+        ):
+            t.variables = t.variables | {argument: t.stack.pop()}
+            return None
+        if action == "binary" and Sum in map(type, t.stack[-2:]):
+            return self._add(UFUNCS[argument], t.stack.pop(-2), t.stack.pop())
         if action in _AS_ON_SCALARS or (action == "unpack" and type(t.stack[-1]) is Tuple):
             return self._perform(t, step)
         if action in ("truth", "jump_if") and type(t.stack[-1]) is Scalar:
@@ -269,10 +291,17 @@ class _Vectors:
             callee = next(each for each in t.stack[-2 - argument[0] :] if each is not NULL)
             if type(callee) is Constant and (id(callee.thing) in _FUNCTIONS or type(callee.thing) is np.ufunc):
                 self._spread(argument[0], "f")
+                self._would_gain |= callee.thing is math.sqrt or type(callee.thing) is np.ufunc
                 return self._perform(t, step)
             if type(callee) is Object:
                 return self._perform(t, step)
         raise Unsupported("")
+
+    def _add(self, ufunc: np.ufunc, left: Item, right: Item) -> None:
+        total, term = (left, right) if type(left) is Sum else (right, left)
+        if ufunc is not np.add and not (ufunc is np.subtract and total is left):
+            raise Unsupported("")
+        self.t.stack.append(self._totals[total.name].with_term(total, term, ufunc is np.subtract))
 
     def _is_uniform(self, item: Item) -> bool:
         return all(word.type.lanes == 1 for word in leaves(item, Value))
@@ -302,6 +331,7 @@ class _Vectors:
         if ufunc not in (*(_ON_FLOATS if is_on_floats else _ON_INTEGERS), *scalars.COMPARISONS):
             raise Unsupported("")
         self._spread(count, "fiub")
+        self._would_gain |= ufunc is np.divide
         return self._perform(t, step)
 
     # Memory
@@ -358,7 +388,7 @@ class _Vectors:
     def _commit(self) -> None:
         """All the loads have come before all the stores. That must not change what any of them reads."""
         t, stores = self.t, [each for each in self._accesses if each.stored is not None]
-        if not (stores or self._has_exits):
+        if not (stores or self._branches or self._would_gain):
             raise Unsupported("")
         tests = [t.code.bit(True)]
         for store in stores:
