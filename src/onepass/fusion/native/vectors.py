@@ -8,8 +8,9 @@ memory. Otherwise nothing has happened, and the loop goes on one iteration at a 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ class _Access(NamedTuple):
     address: Value
     lanes: int
     dtype: Any
+    spelling: tuple[str, ...]
+    """The names of its array's data and of its indices. Accesses that are spelled alike have one address."""
     stored: Value | None = None
     mask: Value | None = None
 
@@ -358,12 +361,14 @@ class _Vectors:
                 (first >= 0) & (first <= extent - self.lanes) if t.mask is None else index.value.bits < extent.bits
             )
             address, lanes = address.at(first * stride), self.lanes
-        return _Access(address, lanes, array.dtype, None, t.mask)
+        spelling = tuple([word.name for word in leaves((array.data, array.strides, key), Value)])
+        return _Access(address, lanes, array.dtype, spelling, None, t.mask)
 
     def _load(self, array: Item, key: Item) -> Scalar:
         self._accesses.append(access := self._address(array, key))
         address = access.address
-        if access.lanes > 1 and access.mask is not None:
+        is_read_anyway = any(each.mask is None and each.spelling == access.spelling for each in self._accesses)
+        if access.lanes > 1 and access.mask is not None and not is_read_anyway:
             of = (U8 if array.dtype.kind == "b" else register_of(array.dtype)).times(self.lanes)
             arguments = address, self.t.code.constant(I32, 1), access.mask, self.t.code.constant(of, 0)
             (address := self.t.code.stack(of.size, 64)).store(
@@ -399,7 +404,7 @@ class _Vectors:
                     tests[-1] |= gap == 0 if other.stored is not None else (gap == 0) | (gap >= store.dtype.itemsize)
         t.require(floats.every(tests))
         t.forget_latest_store()
-        for address, _, dtype, stored, mask in stores:
+        for address, _, dtype, _, stored, mask in _joined(stores):
             assert stored is not None
             stored = stored.to(U8) if dtype.kind == "b" else stored
             if mask is None:
@@ -418,6 +423,18 @@ class _Slot(Value):
     def __init__(self, pointer: Value, held: Type) -> None:
         super().__init__(pointer.code, pointer.type, pointer.name)
         self.held = held
+
+
+def _joined(stores: list[_Access]) -> Iterator[_Access]:
+    """One store in place of each run that has one address, as from the arms of an `if`."""
+    for _, (joined, *others) in itertools.groupby(stores, lambda each: (each.spelling, each.dtype)):
+        for each in others:
+            assert each.stored is not None and joined.stored is not None
+            stored = each.stored if each.mask is None else each.mask.select(each.stored, joined.stored)
+            joined = joined._replace(
+                stored=stored, mask=None if each.mask is None or joined.mask is None else each.mask | joined.mask
+            )
+        yield joined
 
 
 def _are_alike(first: _Access, second: _Access) -> bool:
