@@ -99,6 +99,8 @@ class _Vectors:
         self.t, self._loop, self._perform, self.lanes = t, loop, perform, host().vector_bytes // 8
         self._firsts: dict[str, Value] = {}
         """For each vector of consecutive integers, its first lane."""
+        self._shifted: set[str] = set()
+        """Those of them that the body has made."""
         self._accesses: list[_Access] = []
         self._depth, self._steps_left, self._branches = len(t.callers), _MOST_STEPS, 0
         self._waiting: list[_Way] = []
@@ -112,11 +114,8 @@ class _Vectors:
         t, code, frames = self.t, self.t.code, self.t.frames
         with code.prologue():
             wait, penalty = t.new_counter(), t.new_counter()
-        iterator, done, (start, top, body, finish, end) = (
-            t.stack[-LOOP_SLOTS],
-            code.stack(8),
-            [code.label() for _ in range(5)],
-        )
+        iterator, done = t.stack[-LOOP_SLOTS], code.stack(8)
+        start, top, body, finish, end = (code.label() for _ in range(5))
         done.store(code.integer(0))
         carried = sorted(t.scope.region.live[self._loop.head].intersection(self._loop.assigned))
         self._totals = {name: Total(t, name) for name in carried}
@@ -329,7 +328,8 @@ class _Vectors:
             t.stack[-2:] = ramp._replace(value=self._firsts[ramp.value.name]), other
             self._perform(t, step)
             t.require(t.stack[-1].value < 2**62)
-            return t.stack.append((shifted := t.stack.pop())._replace(value=self._ramp(shifted.value)))
+            t.stack[-1] = t.stack[-1]._replace(value=self._ramp(t.stack[-1].value))
+            return self._shifted.add(t.stack[-1].value.name)
         is_on_floats = ufunc is np.divide or "f" in (first.dtype.kind, last.dtype.kind)
         if ufunc not in (*(_ON_FLOATS if is_on_floats else _ON_INTEGERS), *scalars.COMPARISONS):
             raise Unsupported("")
@@ -340,8 +340,8 @@ class _Vectors:
     # Memory
 
     def _address(self, array: Item, key: Item) -> _Access:
-        """Only a contiguous axis may have a vector of indices."""
-        t, lanes = self.t, 1
+        """Only a contiguous axis may have a vector of indices. With a mask, the other lanes may be out of range."""
+        t, lanes, mask = self.t, 1, None
         if type(array) is not Array or not (
             indexing.is_one_item(array, key) and array.dtype.isnative and array.dtype.kind != "c"
         ):
@@ -357,18 +357,17 @@ class _Vectors:
                 or (first := self._firsts.get(index.value.name)) is None
             ):
                 raise Unsupported("")
-            t.require(
-                (first >= 0) & (first <= extent - self.lanes) if t.mask is None else index.value.bits < extent.bits
-            )
+            # A branch often keeps a shifted index in range, as in `if i > 0: x[i - 1]`.
+            mask = t.mask if index.value.name in self._shifted else None
+            t.require((first >= 0) & (first <= extent - self.lanes) if mask is None else index.value.bits < extent.bits)
             address, lanes = address.at(first * stride), self.lanes
         spelling = tuple([word.name for word in leaves((array.data, array.strides, key), Value)])
-        return _Access(address, lanes, array.dtype, spelling, None, t.mask)
+        return _Access(address, lanes, array.dtype, spelling, None, mask)
 
     def _load(self, array: Item, key: Item) -> Scalar:
         self._accesses.append(access := self._address(array, key))
         address = access.address
-        is_read_anyway = any(each.mask is None and each.spelling == access.spelling for each in self._accesses)
-        if access.lanes > 1 and access.mask is not None and not is_read_anyway:
+        if access.mask is not None:
             of = (U8 if array.dtype.kind == "b" else register_of(array.dtype)).times(self.lanes)
             arguments = address, self.t.code.constant(I32, 1), access.mask, self.t.code.constant(of, 0)
             (address := self.t.code.stack(of.size, 64)).store(
@@ -384,6 +383,7 @@ class _Vectors:
         access, number = self._address(array, key), functions.number(self.t, item)
         if not array.is_writeable or access.lanes == 1 or number.dtype.kind == "c":
             raise Unsupported("")
+        access = access._replace(mask=self.t.mask)
         if access.mask is not None and not _has_masked_store(host(), array.dtype.itemsize):
             raise Unsupported("")
         access = access._replace(stored=conversions.converted(self.t, number, array.dtype).value.splat(self.lanes))
