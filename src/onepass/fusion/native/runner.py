@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import itertools
 import weakref
@@ -89,17 +88,27 @@ class Runner:
                 return each
         return None
 
-    def improve(self, program: Program, values: Values) -> None:
+    def _improve(self, program: Program, values: Values) -> None:
         """Take a program to its next tier. If that fails, it stays as it is."""
-        with self.ledger.spending(), contextlib.suppress(Unsupported, Refusal, MemoryError):
+        program.due = 2 * program.header.nanoseconds  # In case this is interrupted.
+        try:
+            with self.ledger.spending():
+                if program.tier is Tier.DRAFT:
+                    program.optimise()
+                elif program.tier is Tier.SHARED:
+                    program.review_sharing()
+                else:
+                    self._add_shared(program, values)
+        except (Unsupported, Refusal, MemoryError):
             program.retire()
-            if program.tier is Tier.DRAFT:
-                program.optimise()
-            elif program.tier is Tier.SHARED:
-                program.review_sharing()
-            elif settings.threads() > 1 and (t := self._translated(values, "shares iterations")).paces:
-                (shared := Program(t, Tier.SHARED)).share(program.rate())
-                self._add(shared)
+
+    def _add_shared(self, program: Program, values: Values) -> None:
+        if settings.threads() == 1:
+            return
+        if (t := self._translated(values, "shares iterations")).paces:
+            (shared := Program(t, Tier.SHARED)).share(program.rate())
+            self._add(shared)
+        program.retire()
 
     def _ignored(self) -> int | None:
         """The floating-point errors that need no exit. None if native code cannot run at present."""
@@ -118,14 +127,14 @@ class Runner:
             if type(values[place]) not in _NUMBERS and _has_finaliser(values[place]):
                 return None
         if program := self._due():
-            self.improve(program, values)
+            self._improve(program, values)
         return itertools.starmap(support().run, ((self._headers, values, ignored, missed),))
 
     def call(self, values: Values, missed: Callable[[Values], None]) -> Values | None:
         """For a whole function: a tuple of its result, an exit's tuple for `resume`, or None if nothing has run."""
         if self._is_due and (program := self._due()):
             self._is_due = False
-            self.improve(program, values)
+            self._improve(program, values)
         return None if (ignored := self._ignored()) is None else support().run(self._headers, values, ignored, missed)
 
     def learn(self) -> bool:
