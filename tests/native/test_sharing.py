@@ -50,6 +50,13 @@ def diffusion(u, v):
         u, v = v, u
 
 
+def row_by_row(x, out):
+    for i in range(-1, 3):
+        for j in range(len(x)):
+            out[i, j] += math.cos(x[j]) + out[i, j]
+        x = out[i].copy()
+
+
 def seldom_set(x, out):
     for i, item in enumerate(x):
         if i in (3, 17):
@@ -86,6 +93,7 @@ def past_a_break(steps, out):
         (escape_times, (np.zeros((5, 50), np.uint8),)),
         (rank_update, (np.ones((40, 40)), POINTS)),
         (diffusion, (SIGNAL, SIGNAL.copy())),
+        (row_by_row, (SIGNAL, np.ones((3, 60)))),
         (seldom_set, (SIGNAL, np.ones(60, np.float32))),
         (until_it_fails, (SIGNAL, np.ones(60), 41)),
         (past_a_break, (np.array([4] * 31 + [-1] * 9), np.zeros(40))),

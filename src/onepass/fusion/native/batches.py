@@ -26,6 +26,10 @@ FAILED = 1 << 62
 """What a task returns if it has met an exit. Otherwise it returns a bit for each variable that it has set."""
 MOST_WRITTEN, FEWEST_ITERATIONS, MOST_ITERATIONS = 16, 4, 1 << 22
 _TASKS_PER_THREAD = 16
+_USUAL_FEWEST = 32
+"""Iterations for each thread. Slow ones get a longer batch, since one of each batch is run twice."""
+_MOST_BYTES_PER_INSTRUCTION = 4
+"""Saving more would take longer than the iteration itself."""
 _FIRST_ITERATIONS_PER_THREAD = 256
 """Early in a loop a batch is short, since later iterations may take far longer than the one that was measured."""
 _SAVED_BYTES_PER_THREAD = 1 << 20
@@ -83,13 +87,15 @@ def _share(code: Function) -> None:
     each = code.variable(8)
     with code.count(batch.written_count) as place:
         each.value += batch.written[place].size * batch.written[place].runs
-    by_work = (pace.work_per_thread // pace.cost.maximum(1)).maximum(FEWEST_ITERATIONS)
+    usual = pace.work_per_thread // pace.cost.maximum(1)
+    by_work = usual.maximum((8 * usual).minimum(_USUAL_FEWEST)).maximum(FEWEST_ITERATIONS)
     by_memory = (_SAVED_BYTES_PER_THREAD + each.value * FEWEST_ITERATIONS).minimum(
         16 * _SAVED_BYTES_PER_THREAD
     ) // each.value
     most = (by_work.minimum(by_memory) * threads).minimum(_FIRST_ITERATIONS_PER_THREAD * threads + 3 * batch.index)
     batch.count, batch.work = batch.remaining, 0
     count = (most >> pace.failures).minimum(batch.remaining)
+    code.ret_if((pace.cost > 0) & (each.value > _MOST_BYTES_PER_INSTRUCTION * pace.cost), 0)
     code.ret_if((threads < 2) | (count < FEWEST_ITERATIONS), 0)
     code.ret_if((memory := code.call("malloc", POINTER, count * each.value)) == 0, 0)
     assigned = Memory(memory, ctypes.c_int64)

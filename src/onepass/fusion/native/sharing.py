@@ -83,7 +83,9 @@ class _Task(Translator):
         self.is_task, self._loop, self._call, self.written = True, loop, outer.scope.call, written
         self.arrays: dict[tuple[str, ...], Array] = {}
         """Those from outside."""
-        self._repeats = False
+        self.rows: dict[str, Sequence[Scalar]] = {}
+        """For an array that is only subscripted as in `out[i, j]`, with `i` from outside: those first indices."""
+        self._repeats, self._values_outside = False, self.code.values
 
     def write(self) -> bool:
         """Returns False if it has to be tried again."""
@@ -185,6 +187,14 @@ class _Task(Translator):
             self.written[array.owner.name] = axes[0]
         if len(key) > array.ndim or self.written[array.owner.name] not in axes:
             raise NeedsOrder
+        row = key[: self.written[array.owner.name]]
+        is_fixed = all(
+            type(each) is Scalar and self.code.is_among_first(each.value, self._values_outside) for each in row
+        )
+        names = [
+            [word.name for word in leaves(tuple(each), Value)] for each in (row, self.rows.get(array.owner.name, row))
+        ]
+        self.rows[array.owner.name] = row if is_fixed and names[0] == names[1] else ()
 
     # Control. There are no checkpoints, since every exit is a failure.
 
@@ -265,11 +275,15 @@ def _describe(t: Translator, task: _Task, batch: Memory, remaining: Value) -> Va
         axis: Any = task.written[array.owner.name]
         if axis >= array.ndim:
             return t.code.bit(False)
+        tests.append(expressions.is_dense(t, array))
+        for fixed in task.rows[array.owner.name]:
+            tests.append((position := fixed.value.to(I64)).bits < array.shape[0].bits)
+            data = array.data.at(position * array.strides[0])
+            array, axis = array._replace(data=data, shape=array.shape[1:], strides=array.strides[1:]), axis - 1
         size = allocation.dense_strides(t, array.dtype, array.shape)[axis]
         record.data, record.size, record.stride = array.data.at(index * size), size, size * array.shape[axis]
         record.runs = allocation.size_of(t, array._replace(shape=array.shape[:axis]))
         remaining = remaining.minimum(array.shape[axis] - index)
-        tests.append(expressions.is_dense(t, array))
         tests += [(high <= other[0]) | (other[1] <= low) for each, other in enumerate(bounds) if each != place]
     batch.remaining, batch.written_count = remaining, len(places)
     return floats.every(tests) & t.code.bit(len(places) <= MOST_WRITTEN)

@@ -145,6 +145,8 @@ class Translator:
             self._budget, self._elapsed, self._iterations, self._serial, self._outcome = (
                 self.new_counter() for _ in range(5)
             )
+            self._on_team = self.new_counter()
+            """The time up to the end of the outermost loop's latest batch. No inner loop pauses on account of that."""
             self._budget.store(self.code.integer(_WORK_BETWEEN_POLLS))
             self.run.work = _WORK_BETWEEN_POLLS
             self.latest_store = self.new_counter()
@@ -569,7 +571,7 @@ class Translator:
         inner = [each.body for each in self.scope.region.flow.inner_loops(loop)]
         return 1 if self.scope.is_polyfill else len(loop.body.difference(*inner))
 
-    def _pause_if_due(self, cost: int, nanoseconds: int) -> None:
+    def _pause_if_due(self, cost: int, nanoseconds: Value | int) -> None:
         self.charge(cost)
         if not self.scope.is_polyfill:
             with self.code.when(self._budget.load(I64) < 0, rarely=True):
@@ -589,7 +591,9 @@ class Translator:
         region, cost = self.scope.region, self._cost_of(loop)
         is_outermost = not self.callers and (loop is region.loop or not (region.loop or region.flow.outer_loops(loop)))
         can_resume = not self.scope.is_polyfill and self._take_checkpoint(Way.AGAIN)
-        self._pause_if_due(cost, _PAUSE_NANOSECONDS if is_outermost else _INNER_PAUSE_NANOSECONDS)
+        self._pause_if_due(
+            cost, _PAUSE_NANOSECONDS if is_outermost else self._on_team.load(I64) + _INNER_PAUSE_NANOSECONDS
+        )
         if self.callers and not self.scope.is_polyfill:
             self.set_flag("a helper has a loop")
         if is_outermost and (region.flow.inner_loops(loop) or self.has_flag("a helper has a loop")):
@@ -597,6 +601,9 @@ class Translator:
         count = self._run_on_vectors(loop, cost) if can_resume else None
         if can_resume and count is None and self.has_flag("shares iterations"):
             count = self._actions.run_on_team(self, loop)
+            if is_outermost and count is not None:
+                with self.code.when(count > 0, rarely=True):
+                    self._on_team.store(self._read_clock())
         if is_outermost:
             self._iterations.store(self._iterations.load(I64) + (1 if count is None else count + 1))
 
