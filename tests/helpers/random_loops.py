@@ -167,6 +167,7 @@ AROUND = [
 # Loops that are long and straight enough for vectors.
 _LONG = ["p[i]", "q[i]", "p[i + 1]", "q[i - 1]", "p[k + i]", "q[j]", "p[3]", "i", "a", "2", "0.5", "p[2:][i]"]
 ON_VECTORS = {
+    "alone": 4,
     "arrays": [
         *_LONG * 2,
         *(f"($A {symbol} $A)" for symbol in ["+", "-", "*", "/", "+", "-", "&"]),
@@ -199,6 +200,7 @@ ON_VECTORS = {
 }
 # Loops whose iterations are independent, or nearly so.
 ON_THE_TEAM = {
+    "alone": 8,
     "arrays": [
         *("p[i]", "q[i]", "q[i - 1]", "p[i + 1]", "r[i, 1]", "r[i][2]", "q[i : i + 3].sum()", "i", "a", "x[i % 7]"),
         *("q[i]", "q[i]", "i", "(q[i % 9 :][:6] * 2).max()", "len(p)", "G", "box.value", "items[i % 6]", "r[i].min()"),
@@ -347,8 +349,12 @@ ON_ARRAYS = {
 
 
 class Writer:
-    def __init__(self, seed, expressions=(), statements=(), arrays=()):
-        """The last three are further templates. In them `$A` becomes one of the `arrays`."""
+    def __init__(self, seed, expressions=(), statements=(), arrays=(), alone=0):
+        """The three lists are further templates. In them `$A` becomes one of the `arrays`.
+
+        In so many programs out of eight, one of the `statements` stands `alone`, which is far quicker to compile.
+        """
+        self._own_statements = statements if seed // 8 % 8 < alone else ()
         self.pick = random.Random(seed).choice
         self.expressions, self.statements, self.arrays = (
             [*EXPRESSIONS, *expressions],
@@ -384,7 +390,9 @@ class Writer:
         return "\n".join(self.statement(depth) for _ in range(self.pick([1, 2, 3])))
 
     def source(self):
-        body = self.nested(self.pick(AROUND), lambda: self.loop(3)) + self.pick(["", "", "\npeek()"])
+        own = self._own_statements
+        body = self.nested(self.pick(AROUND), lambda: self.fill(self.pick(own)) if own else self.loop(3))
+        body += "\npeek()" if own else self.pick(["", "", "\npeek()"])
         return MODULE.format(body=textwrap.indent(body, "    "))
 
 
