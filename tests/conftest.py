@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 
 import onepass as op
+from onepass.policy.ledger import Ledger
 from onepass.support import sources
 
 
@@ -38,7 +39,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def _restore_defaults():
+def _restore_defaults(monkeypatch):
+    monkeypatch.setattr(Ledger, "reserve", Ledger.reserve)  # No test may spend another's.
     before = op.config()
     yield
     op.config(**before._asdict())

@@ -24,7 +24,7 @@ WITH_KERNELS = 6
 """One program in so many. Compiling takes most of their time, so NumPy runs the batches of the others."""
 SMALL_THRESHOLDS = [
     (policy, {"WORTH_PLANNING": 1 << 10, "WORTH_OF_A_CALL": 1 << 6}),
-    (costs, {"SMALL": 1 << 5, "WORTH_OF_A_STEP": 1 << 6, "WORTH_OF_A_HELPER": 1 << 8, "WORTH_PLANNING": 1 << 10}),
+    (costs, {"SMALL": 1 << 5, "WORTH_OF_A_STEP": 1 << 6, "WORTH_PLANNING": 1 << 10}),
     (limits, {"EVIDENCE": 2, "PATIENCE": 4}),
     (strategy, {"_SHORT_CALL": 0.03, "_GROWTH": 64, "_LONGEST_REST": 1}),
     (loops, {"_LEAST_RUNS": 2}),

@@ -17,7 +17,7 @@ from onepass.fusion.bytecode import entries
 from onepass.fusion.bytecode.exits import UNBOUND, Region, whole
 from onepass.fusion.native import handover
 from onepass.policy import clock
-from onepass.policy.ledger import Ledger, State, bets
+from onepass.policy.ledger import Ledger, State
 from onepass.support import settings
 from onepass.support.frames import are_lines_watched, uncounted
 
@@ -33,8 +33,6 @@ _LEAST_EVIDENCE = 1e-3
 """Seconds that a loop has to have taken before what lies ahead of it counts."""
 _MOST_AHEAD = 1 << 12
 """For each second so far. A `break` may come."""
-_LIKELY_CALLS = 32
-"""How many times over a function that has been called twice is expected to take the time that it has taken."""
 _SOON = 0.02
 """A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
 _LEAST_RUNS, _LEAST_WORK = 64, 150
@@ -73,12 +71,13 @@ class Loop:
         self.runner: Any = None
         self.reason = ""
         """Why it stays plain. While there is none, its iterations are timed."""
+        self.is_hopeful = True
+        """False once a trace has seen that its time goes on what native code would not speed up."""
         self.remaining: int | None = None
         """The iterations that were left at the latest look."""
         self._unit, self._outer, self._has_iterator = unit, outer, bool(region.loop.slots)
         self._inner: list[Loop] = []
-        self._is_hopeful, self._is_wanted, self._has_failed = True, False, False
-        self._is_a_bet = False
+        self._is_wanted = self._has_failed = False
         self._rate, self._length = math.inf, 0
         """The seconds that an iteration takes in Python, and the most iterations that a run has had."""
         self._visits = self._window = self._refusals = 0
@@ -192,15 +191,12 @@ class Loop:
             return self.ledger.allows(cost)
         is_known = self._unserved >= _LEAST_EVIDENCE and self._visits > 2
         ahead = min(self._iterations_ahead() * self._rate, _MOST_AHEAD * self._unserved) if is_known else 0.0
-        if self._is_wanted or self.ledger.allows(cost, self._is_hopeful, ahead):
-            return True
-        is_likely = self._unit.is_repeated and self._is_hopeful and not self._waiting_outer()
-        self._is_a_bet = is_likely and cost <= _LIKELY_CALLS * (self.ledger.taken + ahead) and bets.allows(0.0)
-        return self._is_a_bet
+        self.ledger.is_repeated = self._unit.is_repeated and not self._waiting_outer()
+        return self._is_wanted or self.ledger.allows(cost, self.is_hopeful, ahead)
 
     def _leaves_it_to_outer(self) -> bool:
         outer, now = self._waiting_outer(), clock.running()
-        if not (outer and outer._is_hopeful) or outer.remaining in (0, 1) or self.state is State.NATIVE:
+        if not (outer and outer.is_hopeful) or outer.remaining in (0, 1) or self.state is State.NATIVE:
             return False
         if self._deadline is None:
             self._deadline = now + _SOON
@@ -212,11 +208,9 @@ class Loop:
         return True
 
     def _compile(self, values: Values) -> None:
-        spent = self.ledger.spent
         with self.ledger.spending():
             self.runner = self.runner or compiling.runner(self.gate.region, *self._unit.spaces, self._unit.resume)
             has_compiled = self.runner and self.runner.compile(values)
-        bets.spent += (self.ledger.spent - spent) * self._is_a_bet
         if not has_compiled:
             self._has_failed = True
             return self.go_plain(self.runner.failure if self.runner else "there can be no generated code")
@@ -228,15 +222,14 @@ class Loop:
         return None
 
     def _credit(self) -> tuple[float, float, float, float]:
-        """Since the last look: native code's runs, work and seconds, and the seconds that Python would have taken."""
+        """Since the last look: native code's runs, work and seconds, and the most that Python would have taken."""
         runner, before = self.runner, self._reviewed
         self._reviewed = runner.runs, runner.work, runner.iterations, runner.seconds
         runs, work, iterations, seconds = (new - old for new, old in zip(self._reviewed, before, strict=True))
-        in_python = max(work * _INSTRUCTION_SECONDS, iterations * self._rate if self._rate < math.inf else 0.0)
-        self.ledger.taken += seconds
-        self.ledger.saved += (saved := max(in_python - seconds, 0.0))
-        bets.saved += saved
-        return runs, work, seconds, in_python
+        by_the_clock = iterations * self._rate if self._rate < math.inf else 0.0
+        self.ledger.credit(seconds, by_the_clock)
+        # The timed iterations may have been the short ones of a triangular nest.
+        return runs, work, seconds, max(work * _INSTRUCTION_SECONDS, by_the_clock)
 
     def _review(self, values: Values) -> None:
         self._next_review = min(2 * self._entries, self._entries + _MOST_TICKS)
@@ -254,9 +247,8 @@ class Loop:
         self.state, self.reason, self._window, self.gate.is_plain = State.PLAIN, reason, 0, True
         self.gate.ticks = itertools.repeat(True) if self._inner else iter(())
 
-    def reopen(self, is_hopeful: bool) -> None:
+    def reopen(self) -> None:
         """A trace has found the loop long. It may be over other things than when it went plain."""
-        self._is_hopeful = is_hopeful
         if self.reason and not self._has_failed:
             self.state, self.reason = State.NATIVE if self.runner else State.PLAIN, ""
             self.gate.is_plain, self._entries, self._next_review = False, 0, 2

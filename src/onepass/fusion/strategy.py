@@ -7,7 +7,7 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from onepass.dispatch.policy import is_worth_planning
@@ -17,7 +17,7 @@ from onepass.fusion.invocation import Invocation
 from onepass.fusion.replays import MOST_CANDIDATES, AnyLength, Replays
 from onepass.policy import clock, costs
 from onepass.policy.ledger import Ledger, State
-from onepass.policy.limits import Limits
+from onepass.policy.limits import Findings, Limits, has_small_statements
 from onepass.policy.repeats import Backoff, ShapeChurn
 from onepass.policy.trials import Trial
 from onepass.runtime import loader
@@ -94,7 +94,7 @@ class Strategy:
         self._recordings, self._trials = Backoff(), Backoff()
         self._next_recording = 0.0, True
         """Its predicted cost, and whether it is likely to be replayed."""
-        self._untraced: set[Hashable] = set()
+        self._findings, self._wants_fragments = Findings(), False
         self._longest_native_call, self._is_native_hopeful = 0.0, True
         """Calls that take less time are tried in native code, once they have added up to a compile."""
 
@@ -114,6 +114,7 @@ class Strategy:
             self.plain_calls = _LONGEST_REST
             return self._plain(call, "it is recursive")
         if self._calls in (2, 3):
+            self.ledger.is_repeated = True
             for unit in call.fused._owner.units:
                 unit.is_repeated = True
         is_waiting = self._compile_replay(call)
@@ -275,11 +276,7 @@ class Strategy:
         if calls > 0:
             self._calls += calls
             seconds = self._seconds.get(self.state, 0.0)
-            self._credit(min(calls * seconds, clock.running() - since), calls * self._seconds.get(PLAIN, seconds))
-
-    def _credit(self, seconds: float, plain_seconds: float) -> None:
-        self.ledger.taken += seconds
-        self.ledger.saved += max(plain_seconds - seconds, 0.0)
+            self.ledger.credit(min(calls * seconds, clock.running() - since), calls * self._seconds.get(PLAIN, seconds))
 
     @uncounted
     def _timed(self, state: State, call: Invocation) -> Any:
@@ -298,7 +295,7 @@ class Strategy:
 
     def _note(self, state: State, seconds: float, call: Invocation) -> None:
         before, self._seconds[state] = self._seconds.get(state, math.inf), seconds
-        self._credit(seconds, self._seconds.get(PLAIN, seconds))
+        self.ledger.credit(seconds, self._seconds.get(PLAIN, seconds))
         if trial := self._trial:
             if state is REPLAYED and trial.challenger is REPLAYED and self._is_clearly_quick(seconds):
                 self._decide(trial, REPLAYED, call)
@@ -377,9 +374,10 @@ class Strategy:
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         recorder = module("replay.recorder").Recorder() if records else None
         if records:
-            self._untraced = set()
+            self._findings = Findings()
         ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
-        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._untraced, self._next_recording[1])
+        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._findings, self._next_recording[1])
+        limits.wants_fragments = self._wants_fragments
         started, plans = clock.running(), counters.misses
         try:
             return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
@@ -394,7 +392,7 @@ class Strategy:
             if recorder:
                 self._keep(recorder.recording, journal, limits, call, seconds)
             if not (self._is_forced or call.tensors):
-                self._judge(journal, call, seconds, counters.misses - plans)
+                self._judge(journal, limits, call, seconds, counters.misses - plans)
 
     def _choose_allocator(self, work: int) -> None:
         self.call = loader.runtime.pooled if loader.runtime and is_worth_planning(work, 1) else operator.call
@@ -405,6 +403,7 @@ class Strategy:
         cost = min(seconds, counts.steps * costs.RECORDING_A_STEP)
         self.ledger.spent += cost
         self.ledger.taken += seconds - cost
+        self._wants_fragments = self._wants_fragments or bool(recording.obstacle and has_small_statements(counts))
         if is_useful := not recording.obstacle and journal.statements > 0:
             self.replays.add(recording, journal, call, self._backend != "onednn")
         is_hopeful = is_useful or (limits.wanted > 0 and not any(loop.runner for loop in self._crossed()))
@@ -414,9 +413,10 @@ class Strategy:
 
     def _crossed(self) -> list[Any]:
         """The loops that have left the trace."""
-        return [loop for each in list(self._untraced) if (loop := module("loops").behind(getattr(each, "entry", None)))]
+        entries = [getattr(each, "entry", None) for each in list(self._findings.untraced)]
+        return [loop for each in entries if (loop := module("loops").behind(each))]
 
-    def _judge(self, journal: Any, call: Invocation, seconds: float, plans: int) -> None:
+    def _judge(self, journal: Any, limits: Limits, call: Invocation, seconds: float, plans: int) -> None:
         """Decide from a traced call how the calls that no compiled code serves should run."""
         counts, unit = journal.counts(), _unit_of(call)
         self._is_native_hopeful = not counts.opaque_calls
@@ -429,6 +429,11 @@ class Strategy:
         verdict = costs.is_worth_tracing(counts.work, counts.steps, plans)
         if not self._history.is_timed:
             verdict = counts.work >= max(counts.steps, 8) * costs.WORTH_OF_A_STEP
+        elif journal.drafts or self._wants_fragments > limits.wants_fragments:  # Later calls will replay fragments.
+            verdict = True
+        elif verdict is None and limits.wanted:  # A trial has to wait until the ledger allows a proper trace.
+            verdict, self._trials, self._recordings.due = False, Backoff(), self._calls
+            self._next_recording = limits.wanted, True
         elif not verdict and any(not (loop.reason or (unit and unit.leads_to(loop))) for loop in self._crossed()):
             # Only a trace reaches that loop's entry point.
             is_native = any(loop.state is NATIVE for loop in self._crossed())

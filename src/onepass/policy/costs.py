@@ -8,8 +8,6 @@ SMALL = 1 << 12
 """NumPy is done with fewer elements before an operation could be recorded."""
 WORTH_OF_A_STEP = 1 << 15
 """What it costs to trace an operation, or a call that is left to NumPy."""
-WORTH_OF_A_HELPER = SMALL << 7
-"""What a long helper is taken to gain, each time that it is replayed from a traced caller."""
 WORTH_OF_ANY_LENGTH = WORTH_PLANNING // 2
 """A replay for any length makes several launches from Python, which less work does not repay."""
 

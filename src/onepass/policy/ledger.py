@@ -8,6 +8,10 @@ from onepass.policy import clock
 
 _HOPEFUL_SHARE, _DOUBTFUL_SHARE = 1 / 2, 1 / 32
 """How much of the code's own time may go on an attempt that usually pays, and on one that has failed before."""
+LIKELY_REPEATS = 32
+"""Code that has come a second time is expected to take so many times as long again as it has taken."""
+_RESERVE, _RESERVE_SHARE = 0.4, 1 / 8
+"""What the whole process may lose when that proves wrong: so many seconds, and a share of its fused code's time."""
 
 
 class State(enum.Enum):
@@ -20,16 +24,34 @@ class State(enum.Enum):
 class Ledger:
     """Bounds tracing, planning and compiling together. All its figures are seconds."""
 
+    reserve = _RESERVE
+    """For the whole process. It is lent to code that keeps being called, which is then compiled sooner."""
+
     def __init__(self, allowance: float = 0.0) -> None:
         self.allowance = allowance
-        """What hopeful attempts may cost before the code has taken any time."""
+        """What hopeful attempts may cost before the code has taken any time. Loans from the reserve add to it."""
         self.taken = self.saved = self.spent = 0.0
+        self.is_repeated = False
+        """Whether the code has been called more than once, and so may borrow from the reserve."""
 
     def allows(self, cost: float, is_hopeful: bool = True, ahead: float = 0.0) -> bool:
         """`ahead` is time that the code is expected to take, or has taken but not yet been credited with."""
-        time = self.taken + ahead
-        credit = self.allowance + _HOPEFUL_SHARE * time + self.saved
-        return self.spent + cost <= (credit if is_hopeful else _DOUBTFUL_SHARE * (time + self.saved))
+        seconds = self.taken + ahead
+        if not is_hopeful:
+            return self.spent + cost <= _DOUBTFUL_SHARE * (seconds + self.saved)
+        if (shortfall := self.spent + cost - self.allowance - _HOPEFUL_SHARE * seconds - self.saved) <= 0:
+            return True
+        if is_lent := self.is_repeated and cost <= LIKELY_REPEATS * seconds and shortfall <= Ledger.reserve:
+            Ledger.reserve -= shortfall
+            self.allowance += shortfall
+        return is_lent
+
+    def credit(self, seconds: float, plain_seconds: float) -> None:
+        """The code has run for so long, where the plain function would have taken the other time."""
+        saved = max(plain_seconds - seconds, 0.0)
+        self.taken += seconds
+        self.saved += saved
+        Ledger.reserve += saved + _RESERVE_SHARE * seconds
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
@@ -42,10 +64,3 @@ class Ledger:
     def spend(self, seconds: float) -> None:
         self.spent += seconds
         clock.leave_out(seconds)
-
-
-bets = Ledger(0.1)
-"""For the whole process: compiles that were made because code which has been called twice is likely to be called often.
-
-Another is made only while they have cost at most 0.1 s more than native loops have saved, which bounds the loss.
-"""

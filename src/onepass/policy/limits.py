@@ -8,7 +8,7 @@ from typing import Protocol
 
 from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING, WORTH_OF_A_CALL, is_worth_planning
 from onepass.policy import clock, costs
-from onepass.policy.ledger import Ledger
+from onepass.policy.ledger import LIKELY_REPEATS, Ledger
 from onepass.support.records import NamedTuple, dataclass
 
 EVIDENCE = 128
@@ -23,8 +23,8 @@ LEAST_FOR_FRAGMENTS = 1 << 10
 MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
 _AN_ELEMENT = 1e-9
 """The seconds that NumPy takes."""
-_FURTHER_VISITS = 32
-"""A fragment in a loop of unknown length is expected to come so many more times, for each time so far."""
+_MOST_FOR_NATIVE_CODE = 1 << 13
+"""The elements of an average step. Over more, calling NumPy is a small part of the time."""
 
 
 class Counts(NamedTuple):
@@ -55,8 +55,22 @@ class Replayable(Protocol):
     def cost(self) -> float: ...
 
 
+def has_array_work(counts: Counts) -> bool:
+    return counts.statements > 0 or counts.work_in_numpy >= LEAST_FOR_FRAGMENTS
+
+
 def suits_fragments(counts: Counts) -> bool:
     return counts.work + counts.work_in_numpy >= max(counts.steps, 1) * LEAST_FOR_FRAGMENTS
+
+
+def has_small_statements(counts: Counts) -> bool:
+    """Whether tracing takes about as long as the statements themselves."""
+    return suits_fragments(counts) and 0 < counts.work < counts.statements * costs.WORTH_OF_A_STEP
+
+
+def suits_native_code(counts: Counts, iterations: int) -> bool:
+    has_small_arrays = counts.work + counts.work_in_numpy < counts.steps * _MOST_FOR_NATIVE_CODE
+    return has_small_arrays and counts.opaque_calls < iterations
 
 
 def is_too_long_to_unroll(steps: float, iterations: int) -> bool:
@@ -85,34 +99,51 @@ def note_planned(batch: Plannable) -> None:
 
 
 @dataclass(eq=False)
+class Findings:
+    """What the traces of a function have found out about its parts. Each recording starts afresh."""
+
+    untraced: set[Hashable] = field(default_factory=set)
+    """The loops and recursive functions that do not gain from tracing."""
+    is_idle: dict[int, bool] = field(default_factory=dict)
+    """By the `id` of each rewritten code object: whether it, and all that it calls, has never put anything off.
+
+    A library's checks of its arguments are like that, and take far longer under the hooks.
+    """
+
+
+@dataclass(eq=False)
 class Limits:
     defers: bool = True
     """Whether any operation may be put off."""
     is_thrifty: bool = False
     """Whether work that is too small to gain from a kernel is left to NumPy."""
     ledger: Ledger = field(default_factory=lambda: Ledger(math.inf))
-    untraced: set[Hashable] = field(default_factory=set)
-    """The loops and recursive functions that have been found not to gain from tracing. The trace adds to them."""
+    findings: Findings = field(default_factory=Findings)
+    """The trace adds to them."""
     is_hopeful: bool = True
     """Whether a replay may come of the call. If not, only batches of fairly large operations are likely to pay."""
+    wants_fragments: bool = False
+    """Whether earlier calls have shown that fragments may pay outside loops too."""
     wanted: float = 0.0
-    """Set by a recording that the ledger has cut short: about how many seconds a whole one would take."""
+    """Set if the ledger has refused something: about how many seconds a call would need in order to do it all."""
     _started: float = field(default_factory=lambda: clock.running())
 
     def _allows(self, cost: float, is_hopeful: bool = True) -> bool:
         return self.ledger.allows(cost, is_hopeful, clock.running() - self._started)
 
-    def allows_planning(self, batch: Plannable, is_in_fragment: bool = False) -> bool:
-        """A fragment's replay will have other batches than its trace."""
+    def allows_planning(self, batch: Plannable, is_provisional: bool) -> bool:
+        """A batch `is_provisional` if a replay is likely to take its place, with other batches."""
         if not self.is_thrifty or costs.is_large(work := batch.work, len(batch.names)) or batch in costs.planned:
             return True
-        if is_in_fragment:
+        if is_provisional:
             return False
         if not is_worth_planning(work, costs.batches.note(batch)):
             return False
         is_hopeful = self.is_hopeful or work >= len(batch.names) * costs.WORTH_OF_A_STEP
-        if is_allowed := self._allows(cost_of_planning(batch), is_hopeful):
+        if is_allowed := self._allows(cost := cost_of_planning(batch), is_hopeful):
             note_planned(batch)
+        elif is_hopeful:
+            self.wanted += cost
         return is_allowed
 
     def wants_fragment(self, fragment: Replayable) -> bool:
@@ -123,7 +154,7 @@ class Limits:
         """Whether to compile one that will come `ahead` more times. If it may come more often, it has had `visits`."""
         plain = (fragment.work + fragment.statements * WORTH_OF_A_STATEMENT) * _AN_ELEMENT
         traced = plain + fragment.statements * costs.TRACING_A_STEP
-        seconds = clock.running() - self._started + max(ahead * plain, visits * _FURTHER_VISITS * traced)
+        seconds = clock.running() - self._started + max(ahead * plain, visits * LIKELY_REPEATS * traced)
         if not (is_allowed := not self.is_thrifty or self.ledger.allows(fragment.cost, True, seconds)):
             self.wanted = max(self.wanted, fragment.cost)
         return is_allowed

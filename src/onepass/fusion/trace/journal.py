@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from types import FrameType
@@ -11,12 +12,14 @@ from onepass.arrays.sites import Site
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution
 from onepass.fusion.trace.timings import Timings
-from onepass.policy import costs, limits
+from onepass.policy import limits
 from onepass.policy.limits import Counts
 from onepass.support.records import dataclass
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""
+
+_other_counts = operator.attrgetter(*Counts._fields[1:])
 
 
 @dataclass(eq=False)
@@ -33,8 +36,6 @@ class Journal:
     """Iterations, and calls that were not recorded."""
     items: int = 0
     opaque_calls: int = 0
-    helpers: int = 0
-    """Calls of helpers that were fused by themselves, whose work is not counted here."""
     work_in_numpy: int = 0
     replans: int = 0
     """Plans for statements that had been planned earlier in the call, on other shapes."""
@@ -52,16 +53,7 @@ class Journal:
     """Gives the line to show for a statement, if that is not its own."""
 
     def counts(self) -> Counts:
-        work = self.work + self.helpers * costs.WORTH_OF_A_HELPER
-        return Counts(
-            self.steps + self.statements,
-            self.statements,
-            work,
-            self.work_in_numpy,
-            self.replans,
-            self.items,
-            self.opaque_calls,
-        )
+        return Counts(self.steps + self.statements, *_other_counts(self))
 
     def clock(self) -> float:
         return 0.0

@@ -23,7 +23,6 @@ from onepass.fusion.trace.statements import PendingWork
 from onepass.fusion.trace.tallies import Tally
 from onepass.ir.problem import Refusal
 from onepass.policy.limits import Limits
-from onepass.policy.repeats import Repeats
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -59,8 +58,6 @@ class Trace(PendingWork):
         self.owner, self.exact = fused._owner, fused._exact
         self.hooks = hooks
         """The module whose functions a rewritten copy calls."""
-        self.visits = Repeats(1 << 12)
-        """How often each long helper has been called."""
         self.tallies: dict[Hashable, Tally] = {}
         """For each loop, and each function that has been entered."""
         self.home = journal.timings.home = str(getattr(fused.__wrapped__, "__module__", "")).partition(".")[0]
@@ -128,7 +125,9 @@ class Trace(PendingWork):
         self.check_flags()
         if self.recorder:
             self.recorder.finish(result)
+        self.is_finishing = True
         self.flush()
+        self.limits.findings.is_idle.update(self.entered)
 
     def check_flags(self) -> None:
         """At the end of a recording."""
@@ -194,6 +193,7 @@ class Trace(PendingWork):
     def before_fragment(self) -> None:
         """A fragment starts with nothing pending, and may write to any array."""
         self.flush()
+        self.note_busy()
         self.has_escapes = True
         self.conditions.clear()
         self.constants.clear()

@@ -60,7 +60,11 @@ class PendingWork:
         """The fragment that the trace is passing through, if it is to be replayed later."""
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
-        self.is_in_unknown_context = False
+        self.is_in_unknown_context = self.is_finishing = False
+        self.entered: dict[int, bool] = {}
+        """As `Findings.is_idle`, for the functions that this call is the first to enter."""
+        self.has_entered = False
+        """Whether one of those has been entered since `note_busy`."""
         self._has_unreplayed_work = False
         """Set when counting a mask forced a flush. A replay skips the count, so end its batch at the next back edge."""
         self._planned: set[tuple[Site, ...]] = set()
@@ -110,7 +114,7 @@ class PendingWork:
         operands: Sequence[Any],
         out: Array | None = None,
     ) -> Array:
-        """Put off an operation on arrays and scalars, or refuse. Gives its result, which is not filled yet.
+        """Put off an operation on arrays and scalars, or refuse. Returns its result, which is not filled yet.
 
         It runs for every operation of a traced call, so the usual case makes few calls.
         """
@@ -207,6 +211,8 @@ class PendingWork:
     ) -> None:
         if self.keeper.is_stale:
             self.keeper.hold_all()
+        if self.has_entered:
+            self.note_busy()
         op, journal, place = found.op, self.journal, self.buffers.place
         places = [place(result, found.output)]
         for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
@@ -227,6 +233,14 @@ class PendingWork:
         journal.statements += 1
         journal.work += found.work
         self._pending.append((found, journal.locate(site) if journal.locate else site, places))
+
+    def note_busy(self) -> None:
+        """Every function that is running now gains from being traced."""
+        self.has_entered = False
+        frame: Any = sys._getframe()
+        while frame := frame.f_back:
+            if id(frame.f_code) in self.entered:
+                self.entered[id(frame.f_code)] = False
 
     def _announce(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
         if self.selection:
@@ -334,7 +348,7 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            if self.limits.allows_planning(batch, bool(self.draft)):
+            if self.limits.allows_planning(batch, bool(self.draft or (self.recorder and not self.is_finishing))):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:

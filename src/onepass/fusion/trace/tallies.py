@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from onepass.fusion.trace.journal import Journal
-from onepass.policy.limits import Counts
+from onepass.policy.limits import Counts, has_array_work
 
 
 class Tally:
@@ -15,6 +15,8 @@ class Tally:
         self.counts, self.iterations = Counts(), 0
         self.remaining: int | None = None
         """The iterations that its iterator has left, if that is known."""
+        self.has_array_work = False
+        """Whether any iteration has done enough for a fragment."""
         self.drafts = 0
         """The journal's count of them at the last look."""
         self._seen = 0, 0
@@ -36,6 +38,7 @@ class Tally:
     def note_iteration(self, now: Counts, remaining: int | None) -> None:
         self.counts = Counts(*map(operator.add, self.counts, now.since(self._mark)))
         self._mark, self.remaining = now, remaining
+        self.has_array_work = self.has_array_work or has_array_work(self.counts)
         self.iterations += 1
 
     @property

@@ -253,14 +253,11 @@ def _entered(
         containers.look_into(trace, arguments[0])
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
-    is_handed_an_array = not ARRAY_TYPES.isdisjoint(map(type, (*arguments, *keywords.values())))
-    is_handed_data = is_handed_an_array or labelled.is_handed_to(python, (*arguments, *keywords.values()))
+    given = (*arguments, *keywords.values())
+    is_handed_data = not ARRAY_TYPES.isdisjoint(map(type, given)) or labelled.is_handed_to(python, given)
     if not entering.should_enter(trace, python, is_handed_data):
         return _foreign(trace, site, function)
-    if is_handed_an_array and (fused := entering.fused_by_itself(trace, python)):
-        trace.foreign(site, python.__name__, "it is fused by itself, so that it can be replayed")
-        return fused
-    if reason := entering.objection(trace, python):
+    if (reason := entering.objection(trace, python)) is not None:
         trace.foreign(site, python.__name__, reason)
         return function  # type: ignore[no-any-return]
     return entering.enter(trace, site, python)

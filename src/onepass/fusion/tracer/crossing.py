@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 import types
 from typing import Any
 
@@ -14,6 +15,8 @@ from onepass.policy import costs, limits
 from onepass.policy.ledger import State
 
 _FRAMES_TO_THE_LOOP = 2
+_LEAST_RECURSION = 4
+"""Frames of one code object. A decorator's wrapper may well have two or three, each for another function."""
 _COUNTER = type(iter(range(0)))
 
 
@@ -30,7 +33,7 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
         trace.on_back_edge(not head.site.is_from_numpy)
     if loop := loops.behind(head.entry):
         loop.remaining = remaining
-    if head in trace.limits.untraced and not trace.draft:
+    if head in trace.limits.findings.untraced and not trace.draft:
         return _leave(trace, head, "", iterator)
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
     # So is one that a fragment unrolls.
@@ -43,6 +46,8 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
     if not is_back_edge:
         return False
     reason = trace.objection(tally, remaining)
+    if loop:
+        loop.is_hopeful = limits.suits_native_code(tally.counts, tally.iterations)
     if loop and _is_left_to_fragments(trace, head, tally, bool(reason)):
         return False
     has_large_arrays = tally.counts.work + tally.counts.work_in_numpy >= tally.counts.steps * costs.WORTH_OF_A_STEP
@@ -51,9 +56,9 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, .
     if not reason or remaining == 0:
         return False
     if loop:
-        trace.limits.untraced.add(head)
+        trace.limits.findings.untraced.add(head)
         if not has_large_arrays:
-            loop.reopen(is_hopeful=tally.counts.opaque_calls < tally.iterations)
+            loop.reopen()
         frame = sys._getframe(_FRAMES_TO_THE_LOOP)
         trace.journal.note_loop(head.site, lambda: f"{reason}, so {loop.describe(frame.f_locals, iterator)}")
         return _leave(trace, head, reason, iterator)
@@ -85,6 +90,7 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
 
 
 def _leave(trace: Trace, head: Head, reason: str, iterator: tuple[Any, ...]) -> bool:
+    trace.note_busy()
     trace.counter = None  # Native code takes over only an iterator that nothing else holds.
     trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
     return trace.journal.lets_loop_leave(sys._getframe(_FRAMES_TO_THE_LOOP + 1), iterator)
@@ -94,17 +100,14 @@ def is_hopeless_recursion(trace: Trace, code: types.CodeType, hooked: types.Code
     """Count a call of a function as an iteration. Calls that are not recursive are left to their loop's verdict."""
     if trace.journal.undoes:
         return False
-    if (key := id(code)) in trace.limits.untraced:
+    if (key := id(code)) in trace.limits.findings.untraced:
         return True
     trace.journal.steps += 1
     if not (tally := trace.tallies.get(key)):
         trace.tallies[key] = Tally(None, trace.journal.counts())
     elif trace.objection(tally, None):
-        frame: Any = sys._getframe()
-        while frame and frame.f_code is not hooked:
-            frame = frame.f_back
-        if frame:
-            trace.limits.untraced.add(key)
+        if sum(frame.f_code is hooked for frame, _ in traceback.walk_stack(sys._getframe())) >= _LEAST_RECURSION:
+            trace.limits.findings.untraced.add(key)
             return True
         del trace.tallies[key]
     return False

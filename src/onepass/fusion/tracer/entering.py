@@ -7,7 +7,6 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from onepass.arrays.sites import Site
@@ -23,7 +22,6 @@ from onepass.fusion.tracer import crossing, spaces
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
 _DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace", "_is_dataclass_instance")]
-_VISITS_BEFORE_REPLAY = 2
 _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
 _OURS = "onepass.fusion.tracer.polyfills"
@@ -70,19 +68,12 @@ def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
     return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename
 
 
-def fused_by_itself(trace: Trace, function: types.FunctionType) -> Callable[..., Any] | None:
-    """A long helper that keeps being called from code which cannot be replayed gains more from a replay of its own."""
-    if trace.tensors or trace.journal.undoes or not (helpers.can_be_fused(function) and helpers.is_long(function)):
-        return None
-    if trace.visits.note(function) <= _VISITS_BEFORE_REPLAY or trace.recorder or trace.draft:
-        return None
-    trace.journal.helpers += 1
-    return trace.owner.helper(function)
-
-
-def objection(trace: Trace, function: types.FunctionType) -> str:
-    """Why a function that could be entered is better called as it is, if so."""
+def objection(trace: Trace, function: types.FunctionType) -> str | None:
+    """Why a function that could be entered is better called as it is, if so. An empty reason is not worth reporting."""
     rewritten = _copies(trace, function).get(id(function.__code__))
+    is_idle = rewritten and trace.limits.findings.is_idle.get(id(rewritten.code))
+    if is_idle and trace.limits.is_thrifty and not (trace.buffers.all or trace.draft or trace.tensors):
+        return ""
     if not (rewritten or trace.tensors or trace.limits.allows_rewriting(trace.journal.counts())):
         if trace.draft:
             trace.draft.close()  # The statement is not at fault, so it is not cut.
@@ -91,7 +82,7 @@ def objection(trace: Trace, function: types.FunctionType) -> str:
         trace, function.__code__, rewritten and rewritten.code
     ):
         return "its recursive calls are too small to trace"
-    return ""
+    return None
 
 
 def _unit(trace: Trace, function: types.FunctionType) -> loops.Unit | None:
@@ -127,7 +118,9 @@ def _forget(key: int, rewritten: dict[int, Any], originals: dict[int, Any], _: o
 def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.FunctionType:
     code, rewritten = function.__code__, _hooked(trace, function)
     if not is_from_numpy(function):
-        trace.keeper.codes.add(id(rewritten.code))
+        trace.keeper.codes.add(key := id(rewritten.code))
+        if key not in trace.limits.findings.is_idle:
+            trace.has_entered = trace.entered.setdefault(key, True) or trace.has_entered
     for name in rewritten.nonlocals:
         cells = function.__closure__ or ()
         trace.journal.before_write(cells[code.co_freevars.index(name)])

@@ -30,7 +30,6 @@ from onepass.support.records import dataclass
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
 _STRIKES = 2
 """A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
-_VISITS_OUTSIDE_LOOPS = 2
 _MOST_BYTES_REPLACED = 32 << 20
 """The frame holds its variables' old arrays until a fragment ends, where the plain function frees each in its turn."""
 
@@ -63,9 +62,12 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
     if point.is_cut or not point.is_start or trace.draft or not trace.admits_fragments():
         return None
     start, mode = point.state or _new_start(point), (trace.exact, settings.backend())
-    if not (start.compiled or start.candidate or start.visits >= start.recordings.due):
-        start.visits += 1
-        return None
+    if not (start.compiled or start.candidate):
+        if not _is_promising(trace, point, frame):
+            return None
+        if start.visits < start.recordings.due:
+            start.visits += 1
+            return None
     trace.before_fragment()
     variables = variables_of(frame)
     for made_under, player, fragment in start.compiled:
@@ -95,8 +97,14 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
 
 def _new_start(point: Point) -> _Start:
     point.state = start = _Start()
-    start.recordings.due = 0 if point.level.loop else _VISITS_OUTSIDE_LOOPS
     return start
+
+
+def _is_promising(trace: Trace, point: Point, frame: types.FrameType) -> bool:
+    """Whether the code has been seen to work on arrays. Recording any other would only slow its trace."""
+    if point.level.loop:
+        return bool((tally := trace.tallies.get(point.head)) and tally.has_array_work)
+    return trace.limits.wants_fragments and trace.limits.findings.is_idle.get(id(frame.f_code)) is False
 
 
 @uncounted
