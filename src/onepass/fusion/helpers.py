@@ -11,14 +11,14 @@ from typing import Any
 
 RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-_BACK_EDGES = frozenset(code for name, code in dis.opmap.items() if "BACKWARD" in name and "INTERRUPT" not in name)
+_BACK_EDGES = tuple(code for name, code in dis.opmap.items() if "BACKWARD" in name and "INTERRUPT" not in name)
 _BINARY = dis.opmap["BINARY_OP"]
 _MANY_OPERATORS, _MOST_SEARCHED = 24, 64
 _LOOKS_AT_FRAMES = frozenset({"_getframe", "currentframe", "f_back", "extract_stack"})
 
 
 def has_loop(code: types.CodeType) -> bool:
-    return not _BACK_EDGES.isdisjoint(code.co_code[::2])
+    return any(map(code.co_code[::2].__contains__, _BACK_EDGES))
 
 
 def is_long(function: types.FunctionType) -> bool:

@@ -27,6 +27,7 @@ from onepass.ir.problem import REFUSALS, Refusal
 from onepass.support import interrupts, locks
 
 _PACKAGES = {"Series": "pandas", "DataFrame": "pandas", "DataArray": "xarray", "Dataset": "xarray"}
+PACKAGES = frozenset(_PACKAGES.values())
 _OPERATORS = UFUNCS.keys() - IN_PLACE.keys()
 
 
@@ -46,7 +47,7 @@ def _module(package: str) -> types.ModuleType:
 
 def is_handed_to(function: types.FunctionType, arguments: Iterable[Any]) -> bool:
     """Whether a function is given a labelled object, and is no part of the libraries themselves."""
-    return bool(library_of(arguments)) and str(function.__module__).partition(".")[0] not in _PACKAGES.values()
+    return bool(library_of(arguments)) and str(function.__module__).partition(".")[0] not in PACKAGES
 
 
 def is_captured(library: Any, function: Any) -> bool:

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES, Array
-from onepass.fusion.inert import VALUES
+from onepass.fusion.inert import VALUES, parts_of
 from onepass.fusion.pending.buffers import HELD_ONCE
 
 _MOST_SEARCHED = 256
@@ -82,8 +82,11 @@ def dies_quietly(thing: Any, depth: int = 2) -> bool:
 
 def _is_worth_holding(thing: Any) -> bool:
     """Few arrays are. A pending statement keeps the memory of its own operands alive."""
-    if type(thing) not in ARRAY_TYPES:
-        return type(thing) not in _HOLD_NOTHING
+    if (kind := type(thing)) not in ARRAY_TYPES:
+        if kind in (tuple, list, dict) and len(thing) <= _LONGEST_SHORT_LIST:
+            # Whatever is put in it later has been held, or is held from outside.
+            return not _HOLD_NOTHING.issuperset(map(type, parts_of(thing)))
+        return kind not in _HOLD_NOTHING and not issubclass(kind, type)
     while type(thing) in ARRAY_TYPES:
         if thing.dtype.hasobject or (weakref.getweakrefcount(thing) and _has_callback(thing)):
             return True
@@ -120,7 +123,7 @@ class Keeper:
         """The `id` of each of the call's arguments. The caller holds them to the end."""
         self.is_stale = False
         """Whether foreign code has run since the frames were last searched."""
-        self._arrays: list[int] = []
+        self.arrays: list[int] = []
         """The keys of the arrays in `held`."""
         # No hook can see the whole operand stack. These are the objects that may be there and nowhere else.
         self._results: collections.deque[weakref.ref[Any]] = collections.deque(maxlen=_MOST_RESULTS)
@@ -129,14 +132,18 @@ class Keeper:
     def release(self) -> None:
         """Before foreign code, and at the end of the call. Nothing may be pending: finalisers run here."""
         self.is_stale = True
-        self._arrays.clear()
+        self.arrays.clear()
         self.held.clear()
 
     def note_result(self, result: object) -> None:
         """Foreign code has returned it."""
         if _is_worth_holding(result) and id(result) not in self.arguments:
-            self._hold(result)
-            self._remember(result)
+            try:
+                self._results.append(weakref.ref(result))
+            except TypeError:  # Such as a tuple.
+                if not dies_quietly(result):
+                    self._hold(result)
+                    self.note_parts(result)
 
     def note_loop(self, iterator: object) -> None:
         """A loop over a foreign iterable begins."""
@@ -157,12 +164,12 @@ class Keeper:
     def has_finaliser_due(self, pending_references: Callable[[Array], int]) -> bool:
         """Whether the plain function would have run a finaliser by now. What has died without one is dropped."""
         held = self.held
-        for key in self._arrays:
+        for key in self.arrays:
             if pending_references(held[key]) + HELD_ONCE >= sys.getrefcount(held[key]):
                 return True
         while held and min(map(sys.getrefcount, held.values())) <= HELD_ONCE:
             for key in [key for key in held if sys.getrefcount(held[key]) <= HELD_ONCE]:
-                if key in self._arrays or not dies_quietly(held[key]):
+                if key in self.arrays or not dies_quietly(held[key]):
                     self.note_parts(held[key])
                     return True
                 del held[key]
@@ -170,14 +177,8 @@ class Keeper:
 
     def _hold(self, thing: object) -> None:
         if type(thing) in ARRAY_TYPES and id(thing) not in self.held:
-            self._arrays.append(id(thing))
+            self.arrays.append(id(thing))
         self.held[id(thing)] = thing
-
-    def _remember(self, thing: object) -> None:
-        try:
-            self._results.append(weakref.ref(thing))
-        except TypeError:  # Such as a tuple.
-            self.note_parts(thing)
 
     def note_parts(self, thing: object) -> None:
         """The object, or what it holds, may live on through the operand stack alone."""

@@ -63,6 +63,8 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     kind = type(function)
     if kind is np.ufunc:
         return _listed(trace, site, function, arguments, keywords)
+    if kind is types.FunctionType and entering.is_in_no_table(entering.module_of(function)):
+        return _entered(trace, site, function, function, arguments, keywords)
     if kind is types.MethodType:
         chosen = choose(trace, site, function.__func__, (function.__self__, *arguments), keywords)
         return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
@@ -120,7 +122,7 @@ def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Cho
         return cls  # type: ignore[no-any-return]
     if trace.recorder and instances.is_plain(cls):  # Only a recorder can tell that the instance stays private.
         initialise = find(cls, "__init__")
-        if entering.should_enter(trace, initialise, False) and not entering.is_from_numpy(initialise):
+        if entering.should_enter(trace, initialise) and not entering.is_from_numpy(initialise):
             instances.note_making(trace, cls)
             return instances.constructor(cls, entering.enter(trace, site, initialise))
     return None
@@ -253,9 +255,7 @@ def _entered(
         containers.look_into(trace, arguments[0])
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
-    given = (*arguments, *keywords.values())
-    is_handed_data = not ARRAY_TYPES.isdisjoint(map(type, given)) or labelled.is_handed_to(python, given)
-    if not entering.should_enter(trace, python, is_handed_data):
+    if not entering.should_enter(trace, python, (*arguments, *keywords.values()) if keywords else arguments):
         return _foreign(trace, site, function)
     if (reason := entering.objection(trace, python)) is not None:
         trace.foreign(site, python.__name__, reason)

@@ -15,6 +15,8 @@ from onepass.policy import costs, limits
 from onepass.policy.ledger import State
 
 _FRAMES_TO_THE_LOOP = 2
+_FEWEST_JUDGED = 16
+"""A loop with no unhooked copy is simply traced if it has fewer iterations left. NumPy has many such, over axes."""
 _LEAST_RECURSION = 4
 """Frames of one code object. A decorator's wrapper may well have two or three, each for another function."""
 _COUNTER = type(iter(range(0)))
@@ -23,6 +25,13 @@ _COUNTER = type(iter(range(0)))
 def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, ...]) -> bool:
     """Returns whether the frame crosses to the unhooked copy. A `while` loop has no `iterator`."""
     remaining = iterators.remaining(iterator[0]) if iterator else None
+    if not head.entry and remaining is not None and remaining < _FEWEST_JUDGED:
+        trace.counter = None
+        if is_back_edge:
+            trace.on_back_edge(not head.site.is_from_numpy)
+        else:
+            trace.tallies.pop(head, None)
+        return False
     tally, journal = trace.tallies.get(head), trace.journal
     trace.counter = iterator[0] if iterator and type(iterator[0]) is _COUNTER else None
     if is_back_edge and tally and tally.was_replayed(journal):

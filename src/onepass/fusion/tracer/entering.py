@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import sys
 import types
 import weakref
+from collections.abc import Collection
 from typing import Any
 
+from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
-from onepass.fusion import helpers, loops
+from onepass.fusion import helpers, labelled, loops
 from onepass.fusion.bytecode.flow import Flow
 from onepass.fusion.bytecode.rewriter import Rewritten, rewrite
 from onepass.fusion.bytecode.versions import needs_borrowed_references
@@ -24,7 +27,7 @@ _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arra
 _DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace", "_is_dataclass_instance")]
 _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
-_OURS = "onepass.fusion.tracer.polyfills"
+_POLYFILLS = "onepass.fusion.tracer.polyfills"
 
 _rewritten: dict[int, Rewritten] = {}
 """By the identity of the original: equal code objects may come from different files."""
@@ -32,62 +35,87 @@ _originals: dict[int, weakref.ref[types.CodeType]] = {}
 """Each removes its copy when it dies."""
 
 
+class _Origin(enum.Enum):
+    """Whose code a function is."""
+
+    NUMPYS_ARRAY_CODE = enum.auto()
+    """It is always entered, and never changes."""
+    POLYFILL = enum.auto()
+    CLOSED = enum.auto()
+    """The standard library, onepass, and the rest of NumPy."""
+    OTHER = enum.auto()
+
+
 def module_of(function: types.FunctionType) -> str:
     return name if type(name := dict.get(function.__globals__, "__name__")) is str else ""
 
 
+@functools.lru_cache(1024)
+def _origin(module: str) -> _Origin:
+    package = module.partition(".")[0]
+    if package == "numpy" and ".tests." not in module:
+        is_on_arrays = module.startswith(_NUMPYS_ARRAY_CODE) and not module.startswith(_NUMPYS_OTHER_CODE)
+        return _Origin.NUMPYS_ARRAY_CODE if is_on_arrays else _Origin.CLOSED
+    if module == _POLYFILLS:
+        return _Origin.POLYFILL
+    is_closed = package in sys.stdlib_module_names or (package == "onepass" and module != "onepass.gradients")
+    return _Origin.CLOSED if is_closed else _Origin.OTHER
+
+
 def is_from_numpy(function: types.FunctionType) -> bool:
-    module = module_of(function)
-    return (
-        module.startswith(_NUMPYS_ARRAY_CODE) and not module.startswith(_NUMPYS_OTHER_CODE) and ".tests." not in module
-    )
+    return _origin(module_of(function)) is _Origin.NUMPYS_ARRAY_CODE
 
 
 def is_from_a_known_library(function: types.FunctionType) -> bool:
     """Whether the tracer may know it by its identity, rather than by guarding its code and all that it reads."""
-    module = module_of(function)
-    return module.partition(".")[0] in ("numpy", "collections") or module.startswith(("onepass.ops.", _OURS))
+    return _is_known_library(module_of(function))
 
 
-def should_enter(trace: Trace, function: Any, is_handed_an_array: bool) -> bool:
+@functools.lru_cache(1024)
+def _is_known_library(module: str) -> bool:
+    return module.partition(".")[0] in ("numpy", "collections") or module.startswith(("onepass.ops.", _POLYFILLS))
+
+
+@functools.lru_cache(1024)
+def is_in_no_table(module: str) -> bool:
+    """Whether the tracer has neither a capture nor a rule for any function of the module."""
+    return _origin(module) is _Origin.OTHER and module.partition(".")[0] not in labelled.PACKAGES
+
+
+def should_enter(trace: Trace, function: Any, arguments: Collection[Any] = ()) -> bool:
     """The user's own code, NumPy's code on arrays, and what else is handed an array.
 
     Of the standard library it is only `dataclasses.replace`.
     """
-    code, module = function.__code__, module_of(function)
-    dicts = function.__globals__, function.__builtins__
-    if code.co_flags & helpers.RUNS_LATER or any(type(space) is not dict for space in dicts):
+    code, origin = function.__code__, _origin(module := module_of(function))
+    if not helpers.can_be_copied(function) or needs_borrowed_references(code):
         return False
-    if needs_borrowed_references(code):
-        return False
-    package = module.partition(".")[0]
-    if package in sys.stdlib_module_names or package == "onepass":
-        return module in (_OURS, "onepass.gradients") or bool(trace.recorder and function in _DATACLASS_CODE)
-    if package == "numpy" and ".tests." not in module:
-        return is_from_numpy(function)
-    return is_handed_an_array or package == trace.home or "-packages" not in code.co_filename
+    if origin is not _Origin.OTHER:
+        return origin is not _Origin.CLOSED or bool(trace.recorder and function in _DATACLASS_CODE)
+    if "-packages" not in code.co_filename or module.partition(".")[0] in (trace.home, "onepass"):
+        return True
+    return not ARRAY_TYPES.isdisjoint(map(type, arguments)) or labelled.is_handed_to(function, arguments)
 
 
 def objection(trace: Trace, function: types.FunctionType) -> str | None:
     """Why a function that could be entered is better called as it is, if so. An empty reason is not worth reporting."""
-    rewritten = _copies(trace, function).get(id(function.__code__))
-    is_idle = rewritten and trace.limits.findings.is_idle.get(id(rewritten.code))
-    if is_idle and trace.limits.is_thrifty and not (trace.buffers.all or trace.draft or trace.tensors):
-        return ""
-    if not (rewritten or trace.tensors or trace.limits.allows_rewriting(trace.journal.counts())):
+    rewritten, limits = _copies(trace, function).get(id(function.__code__)), trace.limits
+    if rewritten and limits.findings.is_idle.get(id(rewritten.code)):
+        if limits.is_thrifty and not (trace.buffers.all or trace.draft or trace.tensors):
+            return ""
+    if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts())):
         if trace.draft:
             trace.draft.close()  # The statement is not at fault, so it is not cut.
         return "tracing has taken its share of the time"
-    if not is_from_numpy(function) and crossing.is_hopeless_recursion(
-        trace, function.__code__, rewritten and rewritten.code
-    ):
+    hooked = rewritten and rewritten.code
+    if not is_from_numpy(function) and crossing.is_hopeless_recursion(trace, function.__code__, hooked):
         return "its recursive calls are too small to trace"
     return None
 
 
 def _unit(trace: Trace, function: types.FunctionType) -> loops.Unit | None:
     """The states of the function's loops, if those can leave the trace."""
-    if not helpers.has_loop(code := function.__code__) or code.co_flags & helpers.RUNS_LATER:
+    if id(code := function.__code__) in _rewritten or not helpers.has_loop(code) or code.co_flags & helpers.RUNS_LATER:
         return None
     return None if is_from_a_known_library(function) else loops.unit_of(function, trace.owner)
 
@@ -135,7 +163,7 @@ def _guard_globals_and_cells(trace: Trace, recorder: Recorder, function: Any, re
     """Whatever the function can read without a hook is a source from the start: globals, cells and defaults."""
     space = function.__globals__
     recorder.note_literal(function.__code__.co_consts)
-    if is_from_numpy(function) or module_of(function) == _OURS:  # These do not change.
+    if _origin(module_of(function)) is not _Origin.OTHER and function not in _DATACLASS_CODE:  # These do not change.
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         recorder.note_literal((*defaults, *map(space.get, rewritten.globals)))
         return

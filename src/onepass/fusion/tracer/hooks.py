@@ -46,8 +46,10 @@ _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 
 def _trace() -> Trace | None:
     """The trace, once any finaliser that is due has run."""
-    if (trace := _current()) and trace.keeper.held:
-        trace.settle()
+    if (trace := _current()) and (held := trace.keeper.held):
+        # Nearly always all that is held has other references too, and this test is the quickest way to see that.
+        if trace.iterators or trace.keeper.arrays or min(map(_count, held.values())) <= HELD_ONCE:
+            trace.settle()
     return trace
 
 
@@ -88,7 +90,7 @@ def observe(result: Any) -> None:
         elif trace.keeper.is_stale:
             trace.keeper.note_result(result)
         if trace.keeper.held:
-            trace.settle()
+            settle()
 
 
 def foreign(site: Site, what: str) -> None:
