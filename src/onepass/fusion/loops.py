@@ -18,6 +18,7 @@ from onepass.fusion.bytecode.exits import UNBOUND, Region, whole
 from onepass.fusion.native import handover
 from onepass.policy import clock
 from onepass.policy.ledger import Ledger, State
+from onepass.policy.trials import LoopSchedule
 from onepass.support import settings
 from onepass.support.frames import are_lines_watched, uncounted
 
@@ -71,6 +72,8 @@ class Loop:
         self.runner: Any = None
         self.reason = ""
         """Why it stays plain. While there is none, its iterations are timed."""
+        self.schedule = LoopSchedule()
+        """For the times when a trace replays it in fragments."""
         self.is_hopeful = True
         """False once a trace has seen that its time goes on what native code would not speed up."""
         self.remaining: int | None = None

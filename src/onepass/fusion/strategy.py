@@ -372,12 +372,13 @@ class Strategy:
     def _trace(self, call: Invocation, records: bool) -> Any:
         tracing = module("tracing")
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
+        journal.timings.is_on = records or bool(profiling.active) or not self._calls & self._calls - 1
         recorder = module("replay.recorder").Recorder() if records else None
         if records:
             self._findings = Findings()
         ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
         limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._findings, self._next_recording[1])
-        limits.wants_fragments = self._wants_fragments
+        limits.wants_fragments = wanted_fragments = self._wants_fragments
         started, plans = clock.running(), counters.misses
         try:
             return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
@@ -392,6 +393,7 @@ class Strategy:
             if recorder:
                 self._keep(recorder.recording, journal, limits, call, seconds)
             if not (self._is_forced or call.tensors):
+                journal.drafts += self._wants_fragments > wanted_fragments
                 self._judge(journal, limits, call, seconds, counters.misses - plans)
 
     def _choose_allocator(self, work: int) -> None:
@@ -403,7 +405,7 @@ class Strategy:
         cost = min(seconds, counts.steps * costs.RECORDING_A_STEP)
         self.ledger.spent += cost
         self.ledger.taken += seconds - cost
-        self._wants_fragments = self._wants_fragments or bool(recording.obstacle and has_small_statements(counts))
+        self._wants_fragments = limits.wants_fragments or bool(recording.obstacle and has_small_statements(counts))
         if is_useful := not recording.obstacle and journal.statements > 0:
             self.replays.add(recording, journal, call, self._backend != "onednn")
         is_hopeful = is_useful or (limits.wanted > 0 and not any(loop.runner for loop in self._crossed()))
@@ -426,10 +428,10 @@ class Strategy:
             self._longest_native_call = math.inf if has_comprehension else _LONGEST_NATIVE_CALL
         if is_worth_planning(journal.work, 1):
             self._history.churn.work_per_item = journal.work / call.size
-        verdict = costs.is_worth_tracing(counts.work, counts.steps, plans)
+        verdict = costs.is_worth_tracing(counts.work, counts.steps + journal.fragments // 4, plans)
         if not self._history.is_timed:
             verdict = counts.work >= max(counts.steps, 8) * costs.WORTH_OF_A_STEP
-        elif journal.drafts or self._wants_fragments > limits.wants_fragments:  # Later calls will replay fragments.
+        elif journal.drafts:  # Later calls will replay fragments.
             verdict = True
         elif verdict is None and limits.wanted:  # A trial has to wait until the ledger allows a proper trace.
             verdict, self._trials, self._recordings.due = False, Backoff(), self._calls

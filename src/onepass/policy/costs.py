@@ -16,6 +16,7 @@ ALLOWANCE = 0.1
 """What a function may spend before it has taken any time: enough to compile about sixty statements."""
 TRACING_A_STEP, RECORDING_A_STEP = 15e-6, 50e-6
 """The second includes writing the step into a replay."""
+PLAYING_A_FRAGMENT = 10e-6
 PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 1.5e-3
 COMPILING_A_LOOP, TRANSLATING_AN_INSTRUCTION = 0.015, 0.1e-3
 """With the machine code in the cache on disk. Without, it takes about five times as long."""

@@ -105,10 +105,7 @@ class Findings:
     untraced: set[Hashable] = field(default_factory=set)
     """The loops and recursive functions that do not gain from tracing."""
     is_idle: dict[int, bool] = field(default_factory=dict)
-    """By the `id` of each rewritten code object: whether it, and all that it calls, has never put anything off.
-
-    A library's checks of its arguments are like that, and take far longer under the hooks.
-    """
+    """By the `id` of each function's code: whether it, and all that it calls, has never put anything off."""
 
 
 @dataclass(eq=False)
@@ -123,10 +120,15 @@ class Limits:
     is_hopeful: bool = True
     """Whether a replay may come of the call. If not, only batches of fairly large operations are likely to pay."""
     wants_fragments: bool = False
-    """Whether earlier calls have shown that fragments may pay outside loops too."""
+    """Whether fragments may pay outside loops too. The trace sets it when a loop keeps tracing small statements."""
     wanted: float = 0.0
     """Set if the ledger has refused something: about how many seconds a call would need in order to do it all."""
     _started: float = field(default_factory=lambda: clock.running())
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the clock may choose how a loop runs."""
+        return self.is_thrifty and self.ledger.allowance < math.inf
 
     def _allows(self, cost: float, is_hopeful: bool = True) -> bool:
         return self.ledger.allows(cost, is_hopeful, clock.running() - self._started)

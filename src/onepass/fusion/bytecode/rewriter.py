@@ -24,7 +24,7 @@ from onepass.fusion.bytecode.versions import call, name_of, replace
 from onepass.support.records import NamedTuple, dataclass
 
 DECLINED = object()
-"""What a hook gives in order to have the original instruction run."""
+"""What a hook returns in order to have the original instruction run."""
 
 _UNRELATED_ERRORS = {"AttributeError", "ImportError", "KeyError", "NotImplementedError", "StopIteration", "TypeError"}
 """No operation that was put off can raise these, so a handler for them cannot tell that it was."""
@@ -62,7 +62,7 @@ _NO_ENTRIES = Entries({}, (), id)
 def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None) -> Rewritten:
     """Without `entries`, the loops get no unhooked copies, and the code no points for fragments."""
     instructions, has_handlers = flow.instructions, any(_handlers(flow))
-    rewriter = _Rewriter(flow, entries or _NO_ENTRIES, module, hooks)
+    rewriter = _Rewriter(flow, entries, module, hooks)
     rewriter.write_hooked(has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions))
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
     copy = rewriter.finish(max(2 * flow.code.co_stacksize + 10, rewriter.stack_size))
@@ -95,8 +95,8 @@ def _catches_deferred_errors(flow: Flow, start: int) -> bool:
 
 
 class _Rewriter(Writer):
-    def __init__(self, flow: Flow, entries: Entries, module: str, hooks: Any) -> None:
-        super().__init__(flow, entries)
+    def __init__(self, flow: Flow, entries: Entries | None, module: str, hooks: Any) -> None:
+        super().__init__(flow, entries or _NO_ENTRIES)
         self._module, self._hooks, originals = module, hooks, flow.instructions
         self._simplified = [
             versions.simplified(each, originals[place + 1 : place + 3]) for place, each in enumerate(originals)
@@ -105,9 +105,9 @@ class _Rewriter(Writer):
         """The simplified ones, and the index of the present one among them."""
         self._keywords: Instr | None = None
         self._back_edges = {head: Label() for head in flow.loops}
-        self._crossings = {head: Label() for head in entries.loops}
+        self._crossings = {head: Label() for head in self.entries.loops}
         self._described: dict[Loop, Head] = {}
-        self.points = points_of(flow) if entries.loops else {}
+        self.points = points_of(flow) if entries else {}
         self._landings = {point.level: Label() for point in self.points.values()}
         """Where the frame goes with the outcome of a fragment."""
 

@@ -71,9 +71,10 @@ class Journal:
     def note_break(self, site: Site | None, what: str, reason: str) -> None:
         if not self.backend:
             self.backend, self.reason = "numpy", f"{what}: {reason}" if reason else ""
-        self.timings.end_break()
-        if reason and site:
-            self.timings.begin_break(site, what, reason)
+        if self.timings.is_on:
+            self.timings.end_break()
+            if reason and site:
+                self.timings.begin_break(site, what, reason)
 
     def note_loop(self, site: Site, verdict: Callable[[], str]) -> None:
         """A loop is to be traced no longer. `verdict` says how it runs instead, and may compile it to find out."""

@@ -127,7 +127,7 @@ class Trace(PendingWork):
             self.recorder.finish(result)
         self.is_finishing = True
         self.flush()
-        self.limits.findings.is_idle.update(self.entered)
+        self.survey.finish()
 
     def check_flags(self) -> None:
         """At the end of a recording."""
@@ -193,7 +193,7 @@ class Trace(PendingWork):
     def before_fragment(self) -> None:
         """A fragment starts with nothing pending, and may write to any array."""
         self.flush()
-        self.note_busy()
+        self.survey.note_busy()
         self.has_escapes = True
         self.conditions.clear()
         self.constants.clear()

@@ -26,6 +26,7 @@ from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.conditions import Conditions
 from onepass.fusion.trace.finalisers import Keeper
 from onepass.fusion.trace.journal import Journal
+from onepass.fusion.trace.survey import Survey
 from onepass.ir.problem import Refusal
 from onepass.policy import costs
 from onepass.policy.limits import Limits
@@ -61,10 +62,7 @@ class PendingWork:
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.is_finishing = False
-        self.entered: dict[int, bool] = {}
-        """As `Findings.is_idle`, for the functions that this call is the first to enter."""
-        self.has_entered = False
-        """Whether one of those has been entered since `note_busy`."""
+        self.survey = Survey(limits.findings.is_idle)
         self._has_unreplayed_work = False
         """Set when counting a mask forced a flush. A replay skips the count, so end its batch at the next back edge."""
         self._planned: set[tuple[Site, ...]] = set()
@@ -211,8 +209,8 @@ class PendingWork:
     ) -> None:
         if self.keeper.is_stale:
             self.keeper.hold_all()
-        if self.has_entered:
-            self.note_busy()
+        if self.survey.has_entered:
+            self.survey.note_busy()
         op, journal, place = found.op, self.journal, self.buffers.place
         places = [place(result, found.output)]
         for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
@@ -228,19 +226,11 @@ class PendingWork:
             self._announce(found, site, modes, (result, *operands))
         if journal.timings.open_break:
             journal.timings.end_break()
-        if found.promotes:
+        if found.promotes and journal.timings.is_on:
             journal.timings.note_promotion(site)
         journal.statements += 1
         journal.work += found.work
         self._pending.append((found, journal.locate(site) if journal.locate else site, places))
-
-    def note_busy(self) -> None:
-        """Every function that is running now gains from being traced."""
-        self.has_entered = False
-        frame: Any = sys._getframe()
-        while frame := frame.f_back:
-            if id(frame.f_code) in self.entered:
-                self.entered[id(frame.f_code)] = False
 
     def _announce(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
         if self.selection:

@@ -6,6 +6,7 @@ import operator
 
 from onepass.fusion.trace.journal import Journal
 from onepass.policy.limits import Counts, has_array_work
+from onepass.policy.trials import LoopTrial
 
 
 class Tally:
@@ -19,13 +20,14 @@ class Tally:
         """Whether any iteration has done enough for a fragment."""
         self.drafts = 0
         """The journal's count of them at the last look."""
+        self.trial: LoopTrial | None = None
         self._seen = 0, 0
         self._outer, self._mark, self._length, self._runs = outer, start, 0, 0
 
-    def was_replayed(self, journal: Journal) -> bool:
-        """Whether the trace has played fragments since the last call, and taken no step."""
+    def progress(self, journal: Journal) -> tuple[int, int]:
+        """The steps that the trace has taken since the last call, and the fragments that it has played."""
         (steps, fragments), self._seen = self._seen, (journal.steps + journal.statements, journal.fragments)
-        return self._seen[0] == steps and journal.fragments > fragments
+        return self._seen[0] - steps, journal.fragments - fragments
 
     def forget(self) -> None:
         """What the loop has done so far says nothing of what is to come."""
@@ -34,6 +36,8 @@ class Tally:
     def begin(self, now: Counts, remaining: int | None) -> None:
         self._mark, self.remaining, self._length = now, remaining, remaining or 0
         self._runs += 1
+        if self.trial:
+            self.trial.restart()
 
     def note_iteration(self, now: Counts, remaining: int | None) -> None:
         self.counts = Counts(*map(operator.add, self.counts, now.since(self._mark)))

@@ -32,6 +32,8 @@ class Cut(NamedTuple):
 class Timings:
     """Of one traced call, until `merged` adds the earlier ones."""
 
+    is_on: bool = True
+    """Timing slows a trace, so only a sample of the calls has it."""
     home: str = ""
     """The package of the fused function. Its code counts as the user's even if it is installed."""
     seconds: dict[Break | Cut, float] = field(default_factory=lambda: defaultdict(float))
@@ -83,13 +85,16 @@ class Timings:
     def merged(self, earlier: Timings | None, steps: int, seconds: float) -> Timings:
         """The call has ended, after so many steps and seconds."""
         self.reach(None)
-        whole = earlier or Timings(self.home, calls=0)
+        whole = earlier or Timings(home=self.home, calls=0)
+        for point, plays in self.plays.items():
+            whole.plays[point] += plays
+        if not self.is_on:
+            return whole
         whole.latest = self.seconds
         for key, each in self.seconds.items():
             whole.seconds[key] += each
         for point, each in self.in_loops.items():
             whole.in_loops[point] += each
-            whole.plays[point] += self.plays[point]
         whole.promotions |= self.promotions
         whole.calls += 1
         whole.steps += steps

@@ -63,8 +63,12 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     kind = type(function)
     if kind is np.ufunc:
         return _listed(trace, site, function, arguments, keywords)
-    if kind is types.FunctionType and entering.is_in_no_table(entering.module_of(function)):
-        return _entered(trace, site, function, function, arguments, keywords)
+    if kind is types.FunctionType:
+        if entering.is_skipped(trace, function):
+            trace.foreign(site, function.__name__, "")
+            return function  # type: ignore[no-any-return]
+        if entering.is_in_no_table(entering.module_of(function)):
+            return _entered(trace, site, function, function, arguments, keywords)
     if kind is types.MethodType:
         chosen = choose(trace, site, function.__func__, (function.__self__, *arguments), keywords)
         return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
@@ -257,7 +261,7 @@ def _entered(
         return function  # type: ignore[no-any-return]
     if not entering.should_enter(trace, python, (*arguments, *keywords.values()) if keywords else arguments):
         return _foreign(trace, site, function)
-    if (reason := entering.objection(trace, python)) is not None:
+    if reason := entering.objection(trace, python):
         trace.foreign(site, python.__name__, reason)
         return function  # type: ignore[no-any-return]
     return entering.enter(trace, site, python)

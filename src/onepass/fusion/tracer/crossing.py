@@ -11,10 +11,11 @@ from onepass.fusion import iterators, loops
 from onepass.fusion.bytecode.rewriter import Head
 from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.trace.tallies import Tally
+from onepass.fusion.tracer.pauses import Pause
 from onepass.policy import costs, limits
 from onepass.policy.ledger import State
+from onepass.policy.trials import LoopSchedule
 
-_FRAMES_TO_THE_LOOP = 2
 _FEWEST_JUDGED = 16
 """A loop with no unhooked copy is simply traced if it has fewer iterations left. NumPy has many such, over axes."""
 _LEAST_RECURSION = 4
@@ -22,59 +23,109 @@ _LEAST_RECURSION = 4
 _COUNTER = type(iter(range(0)))
 
 
-def at_head(trace: Trace, head: Head, is_back_edge: bool, iterator: tuple[Any, ...]) -> bool:
+def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType, iterator: tuple[Any, ...]) -> bool:
     """Returns whether the frame crosses to the unhooked copy. A `while` loop has no `iterator`."""
     remaining = iterators.remaining(iterator[0]) if iterator else None
-    if not head.entry and remaining is not None and remaining < _FEWEST_JUDGED:
-        trace.counter = None
+    trace.counter = iterator[0] if iterator and type(iterator[0]) is _COUNTER else None
+    if not (loop := loops.behind(head.entry)) and remaining is not None and remaining < _FEWEST_JUDGED:
         if is_back_edge:
             trace.on_back_edge(not head.site.is_from_numpy)
         else:
             trace.tallies.pop(head, None)
         return False
     tally, journal = trace.tallies.get(head), trace.journal
-    trace.counter = iterator[0] if iterator and type(iterator[0]) is _COUNTER else None
-    if is_back_edge and tally and tally.was_replayed(journal):
-        tally.remaining = remaining
-        tally.iterations += 1
-        return False
+    if is_back_edge and tally:
+        steps, plays = tally.progress(journal)
+        if loop and plays and trace.limits.is_timed and not trace.draft:
+            if _pauses_for_trial(trace, head, loop, tally, steps, plays, remaining):
+                return False
+        if plays and not steps:
+            tally.remaining = remaining
+            tally.iterations += 1
+            return False
     if is_back_edge:
         trace.on_back_edge(not head.site.is_from_numpy)
-    if loop := loops.behind(head.entry):
+    if loop:
         loop.remaining = remaining
     if head in trace.limits.findings.untraced and not trace.draft:
-        return _leave(trace, head, "", iterator)
+        return _leave(trace, head, "", frame, iterator)
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
     # So is one that a fragment unrolls.
     if not tally or not (is_back_edge or (loop and not trace.draft)):
         outer = trace.tallies.get(head.outer) if loop and not trace.draft else None
-        tally = trace.tallies[head] = Tally(outer, trace.journal.counts())
+        tally = trace.tallies[head] = Tally(outer, journal.counts())
+    tally.progress(journal)  # The next iteration starts here.
     if not is_back_edge:
         tally.begin(journal.counts(), remaining)
-    tally.was_replayed(journal)  # The next iteration starts here.
-    if not is_back_edge:
         return False
     reason = trace.objection(tally, remaining)
     if loop:
-        loop.is_hopeful = limits.suits_native_code(tally.counts, tally.iterations)
-    if loop and _is_left_to_fragments(trace, head, tally, bool(reason)):
-        return False
-    has_large_arrays = tally.counts.work + tally.counts.work_in_numpy >= tally.counts.steps * costs.WORTH_OF_A_STEP
-    if loop and has_large_arrays and loop.state is not State.NATIVE:
-        loop.go_plain("its time goes on large arrays")
-    if not reason or remaining == 0:
-        return False
-    if loop:
-        trace.limits.findings.untraced.add(head)
-        if not has_large_arrays:
-            loop.reopen()
-        frame = sys._getframe(_FRAMES_TO_THE_LOOP)
-        trace.journal.note_loop(head.site, lambda: f"{reason}, so {loop.describe(frame.f_locals, iterator)}")
-        return _leave(trace, head, reason, iterator)
-    if tally.counts.steps > limits.PATIENCE and not trace.journal.undoes:
+        return _judge(trace, head, loop, tally, reason, frame, iterator)
+    if reason and remaining != 0 and tally.counts.steps > limits.PATIENCE and not journal.undoes:
         trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
         current.set(None)
     return False
+
+
+def _judge(
+    trace: Trace,
+    head: Head,
+    loop: loops.Loop,
+    tally: Tally,
+    reason: str,
+    frame: types.FrameType,
+    iterator: tuple[Any, ...],
+) -> bool:
+    """As `at_head`, for a loop that has an unhooked copy. `reason` is the policy's objection to tracing it further."""
+    counts = tally.counts
+    loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
+    if _is_left_to_fragments(trace, head, tally, bool(reason)):
+        return False
+    has_large_arrays = counts.work + counts.work_in_numpy >= counts.steps * costs.WORTH_OF_A_STEP
+    if has_large_arrays and loop.state is not State.NATIVE:
+        loop.go_plain("its time goes on large arrays")
+    if not reason or tally.remaining == 0:
+        return False
+    trace.limits.findings.untraced.add(head)
+    if not has_large_arrays:
+        loop.reopen()
+    trace.journal.note_loop(head.site, lambda: f"{reason}, so {loop.describe(frame.f_locals, iterator)}")
+    return _leave(trace, head, reason, frame, iterator)
+
+
+def _pauses_for_trial(
+    trace: Trace, head: Head, loop: loops.Loop, tally: Tally, steps: int, plays: int, remaining: int | None
+) -> bool:
+    """After an iteration that has played fragments, or after several if one fragment has repeated by itself."""
+    iterations = max(tally.remaining - remaining, 1) if tally.remaining and remaining is not None else 1
+    if not (trial := tally.trial):
+        tally.trial = loop.schedule.note(iterations, trace.limits.ledger.spent)
+    elif trial.note(iterations, steps * costs.TRACING_A_STEP + plays * costs.PLAYING_A_FRAGMENT):
+        tally.trial = None
+    elif trial.turn is State.PLAIN:
+        Pause(trace, head)
+        trial.restart()
+        return True
+    return False
+
+
+def at_paused_head(
+    pause: Pause, head: Head, is_back_edge: bool, frame: types.FrameType, iterator: tuple[Any, ...]
+) -> bool:
+    """As `at_head`. Other loops run in their unhooked copies until the pause is over."""
+    if head is not pause.head or not is_back_edge:
+        return True
+    tally = pause.trace.tallies[head]
+    assert tally.trial
+    if not (winner := tally.trial.note(1, 0.0)):
+        return False
+    trace, tally.trial, tally.remaining = pause.resume(), None, None
+    if winner is not State.PLAIN or not (loop := loops.behind(head.entry)):
+        return False
+    trace.limits.findings.untraced.add(head)
+    loop.schedule = LoopSchedule()
+    loop.reopen()
+    return _leave(trace, head, "its fragments are no quicker", frame, iterator)
 
 
 def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to: bool) -> bool:
@@ -91,6 +142,8 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
         if trace.tensors or trace.journal.undoes:
             return False
         trace.prevent_replay(head.site, "its loop is replayed an iteration at a time")
+    elif not trace.limits.wants_fragments and tally.iterations > 1 and limits.has_small_statements(counts):
+        trace.limits.wants_fragments = True  # They may lie in a helper, beside foreign code.
     elif tally.drafts == trace.journal.drafts:
         return False
     tally.drafts = trace.journal.drafts
@@ -98,11 +151,11 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
     return True
 
 
-def _leave(trace: Trace, head: Head, reason: str, iterator: tuple[Any, ...]) -> bool:
-    trace.note_busy()
+def _leave(trace: Trace, head: Head, reason: str, frame: types.FrameType, iterator: tuple[Any, ...]) -> bool:
+    trace.survey.note_busy()
     trace.counter = None  # Native code takes over only an iterator that nothing else holds.
     trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
-    return trace.journal.lets_loop_leave(sys._getframe(_FRAMES_TO_THE_LOOP + 1), iterator)
+    return trace.journal.lets_loop_leave(frame, iterator)
 
 
 def is_hopeless_recursion(trace: Trace, code: types.CodeType, hooked: types.CodeType | None) -> bool:

@@ -97,12 +97,16 @@ def should_enter(trace: Trace, function: Any, arguments: Collection[Any] = ()) -
     return not ARRAY_TYPES.isdisjoint(map(type, arguments)) or labelled.is_handed_to(function, arguments)
 
 
-def objection(trace: Trace, function: types.FunctionType) -> str | None:
-    """Why a function that could be entered is better called as it is, if so. An empty reason is not worth reporting."""
+def is_skipped(trace: Trace, function: types.FunctionType) -> bool:
+    """Whether it has never put anything off, and calling it as foreign code would cut no batch short."""
+    if not trace.limits.findings.is_idle.get(id(function.__code__)):
+        return False
+    return trace.limits.is_thrifty and not (trace.buffers.all or trace.draft or trace.tensors)
+
+
+def objection(trace: Trace, function: types.FunctionType) -> str:
+    """Why a function that could be entered is better called as it is, if so."""
     rewritten, limits = _copies(trace, function).get(id(function.__code__)), trace.limits
-    if rewritten and limits.findings.is_idle.get(id(rewritten.code)):
-        if limits.is_thrifty and not (trace.buffers.all or trace.draft or trace.tensors):
-            return ""
     if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts())):
         if trace.draft:
             trace.draft.close()  # The statement is not at fault, so it is not cut.
@@ -110,18 +114,22 @@ def objection(trace: Trace, function: types.FunctionType) -> str | None:
     hooked = rewritten and rewritten.code
     if not is_from_numpy(function) and crossing.is_hopeless_recursion(trace, function.__code__, hooked):
         return "its recursive calls are too small to trace"
-    return None
+    return ""
 
 
 def _unit(trace: Trace, function: types.FunctionType) -> loops.Unit | None:
-    """The states of the function's loops, if those can leave the trace."""
-    if id(code := function.__code__) in _rewritten or not helpers.has_loop(code) or code.co_flags & helpers.RUNS_LATER:
+    """The states of the function's loops and fragments, if it is to have any."""
+    code = function.__code__
+    if not (trace.limits.wants_fragments and not (trace.recorder or trace.draft) and trace.survey.is_busy(code)):
+        if id(code) in _rewritten or not helpers.has_loop(code):
+            return None
+    if code.co_flags & helpers.RUNS_LATER or is_from_a_known_library(function):
         return None
-    return None if is_from_a_known_library(function) else loops.unit_of(function, trace.owner)
+    return loops.unit_of(function, trace.owner)
 
 
 def _copies(trace: Trace, function: types.FunctionType) -> dict[int, Rewritten]:
-    """Where the function's hooked copy is kept. One that has entry points belongs with their states."""
+    """Where the function's hooked copy is kept. One that has entry points or fragments belongs with their states."""
     return unit.hooked if (unit := _unit(trace, function)) else _rewritten
 
 
@@ -146,9 +154,8 @@ def _forget(key: int, rewritten: dict[int, Any], originals: dict[int, Any], _: o
 def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.FunctionType:
     code, rewritten = function.__code__, _hooked(trace, function)
     if not is_from_numpy(function):
-        trace.keeper.codes.add(key := id(rewritten.code))
-        if key not in trace.limits.findings.is_idle:
-            trace.has_entered = trace.entered.setdefault(key, True) or trace.has_entered
+        trace.keeper.codes.add(id(rewritten.code))
+        trace.survey.note_entered(code, rewritten.code)
     for name in rewritten.nonlocals:
         cells = function.__closure__ or ()
         trace.journal.before_write(cells[code.co_freevars.index(name)])

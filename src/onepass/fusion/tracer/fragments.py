@@ -21,13 +21,15 @@ from onepass.fusion.trace.finalisers import dies_quietly, variables_of
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import spaces
 from onepass.ir.problem import Refusal
-from onepass.policy import limits
+from onepass.policy import costs, limits
 from onepass.policy.repeats import Backoff
 from onepass.support import interrupts, locks, profiling, settings
 from onepass.support.frames import uncounted
 from onepass.support.records import dataclass
 
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
+_MOST_REPEATS = 64
+"""After so many plays of one fragment the frame comes round to the loop's head, where it may be timed."""
 _STRIKES = 2
 """A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
 _MOST_BYTES_REPLACED = 32 << 20
@@ -104,7 +106,7 @@ def _is_promising(trace: Trace, point: Point, frame: types.FrameType) -> bool:
     """Whether the code has been seen to work on arrays. Recording any other would only slow its trace."""
     if point.level.loop:
         return bool((tally := trace.tallies.get(point.head)) and tally.has_array_work)
-    return trace.limits.wants_fragments and trace.limits.findings.is_idle.get(id(frame.f_code)) is False
+    return trace.limits.wants_fragments and trace.survey.is_busy(frame.f_code)
 
 
 @uncounted
@@ -122,7 +124,7 @@ def _play(
         return MISS
     if point.is_first and counter and outcome[0] == point.head.place and not point.level.handler:
         assigned = [(place, name) for place, name in enumerate(point.outputs, 1) if outcome[place] is not UNBOUND]
-        for _ in range(counter.__length_hint__() - 1):
+        for _ in range(min(counter.__length_hint__() - 1, _MOST_REPEATS)):
             for place, name in assigned:
                 variables[name] = outcome[place]
             if (later := player(variables, space)) is MISS:
@@ -236,7 +238,9 @@ class Draft:
     def close(self) -> None:
         self._trace.end_draft()
         if self._recorder:
-            self._trace.journal.drafts += limits.suits_fragments(self._trace.journal.counts().since(self._counts))
+            counts = self._trace.journal.counts().since(self._counts)
+            self._trace.journal.drafts += limits.suits_fragments(counts)
+            self._trace.limits.ledger.spent += (counts.steps + 1) * costs.RECORDING_A_STEP
             self._recorder.close()
 
     def _finish(self, place: int) -> None:

@@ -35,6 +35,7 @@ from onepass.fusion.tracer import (
     subscripts,
 )
 from onepass.fusion.tracer.elision import LEAST_BYTES
+from onepass.fusion.tracer.pauses import Pause
 from onepass.support.frames import uncounted
 
 _current = current.get
@@ -46,7 +47,9 @@ _ONLY_ON_THE_STACK = (lambda argument: _count(argument))(object()) + 1
 
 def _trace() -> Trace | None:
     """The trace, once any finaliser that is due has run."""
-    if (trace := _current()) and (held := trace.keeper.held):
+    if not (trace := _current()):
+        return None
+    if held := trace.keeper.held:
         # Nearly always all that is held has other references too, and this test is the quickest way to see that.
         if trace.iterators or trace.keeper.arrays or min(map(_count, held.values())) <= HELD_ONCE:
             trace.settle()
@@ -119,18 +122,25 @@ def compare_identities(left: Any, right: Any) -> None:
 
 def at_head(is_back_edge: bool, head: Head, *iterator: Any) -> bool:
     """Returns whether the frame goes on in the loop's unhooked copy."""
-    if (trace := _trace()) and is_back_edge and trace.draft and trace.draft.frame is sys._getframe(1):
+    frame = sys._getframe(1)
+    if not (trace := _trace()):
+        pause: Any = _current()
+        return pause is None or crossing.at_paused_head(pause, head, is_back_edge, frame, iterator)
+    if is_back_edge and trace.draft and trace.draft.frame is frame:
         trace.draft.reach_head(head.place)
-    return trace is None or crossing.at_head(trace, head, is_back_edge, iterator)
+    return crossing.at_head(trace, head, is_back_edge, frame, iterator)
 
 
 @uncounted
 def at_point(reference: Callable[[], Point | None]) -> tuple[Any, ...] | None:
     """Between two statements. Returns the outcome of a fragment, if one has run from here."""
     if (point := reference()) and (trace := _trace()):
-        trace.journal.timings.reach(point)
+        if trace.journal.timings.is_on:
+            trace.journal.timings.reach(point)
         if trace.draft or (point.is_start and not point.is_cut):
             return fragments.at_point(trace, point, sys._getframe(1))
+    elif point and isinstance(pause := _current(), Pause):
+        pause.reach(point)
     return None
 
 
