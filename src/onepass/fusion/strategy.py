@@ -30,7 +30,7 @@ CHECKED_VERSIONS = range(11, 16)
 
 PLAIN, TRACED, REPLAYED, NATIVE = State
 
-_LONGEST_REST, _LONGEST_REST_SECONDS = 256, 2e-3
+_LONGEST_REST, _LONGEST_REST_SECONDS = 256, 20e-3
 """The calls, and their time, between two that are timed."""
 _NATIVE_REST = 1 << 12
 _SHORT_CALL = 200e-6

@@ -334,7 +334,7 @@ def call_unpacked(site: Site, first: Any, second: Any, arguments: Any, keywords:
 def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
     """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
     if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
-        if calls.consumes_generators(consumer):
+        if calls.consumes_generators(consumer) and (iterators.remaining(second) or 0) <= inert.LARGEST_CONTAINER:
             return calls.generator(trace, site, first, second)
     counts = _references(first, second, ())
     _note_temporary(first, second, (), counts)
