@@ -136,6 +136,8 @@ class Kind(enum.Enum):
     """Writes to its first argument."""
     INSPECTS = enum.auto()
     """Reads arrays, and returns something whose form may depend on their values."""
+    DRAWS = enum.auto()
+    """As `COMPUTES`, but it advances the random generator that is its first argument."""
 
 
 class Call(NamedTuple):

@@ -94,7 +94,7 @@ class Strategy:
         self._recordings, self._trials = Backoff(), Backoff()
         self._next_recording = 0.0, True
         """Its predicted cost, and whether it is likely to be replayed."""
-        self._findings, self._wants_fragments = Findings(), False
+        self._findings, self._wants_fragments, self._has_recorded = Findings(), False, False
         self._longest_native_call, self._is_native_hopeful = 0.0, True
         """Calls that take less time are tried in native code, once they have added up to a compile."""
 
@@ -373,8 +373,9 @@ class Strategy:
         tracing = module("tracing")
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         journal.timings.is_on = records or bool(profiling.active) or not self._calls & self._calls - 1
-        recorder = module("replay.recorder").Recorder() if records else None
+        recorder = module("replay.recorder").Recorder(follows_integers=self._has_recorded) if records else None
         if records:
+            self._has_recorded = True
             self._findings = Findings()
         ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
         limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._findings, self._next_recording[1])
@@ -411,6 +412,7 @@ class Strategy:
         is_hopeful = is_useful or (limits.wanted > 0 and not any(loop.runner for loop in self._crossed()))
         self._recordings.postpone(self._calls, *((MOST_CANDIDATES - 1, 4) if is_hopeful else (0, 32)))
         is_large = costs.is_large(journal.work, counts.steps)
+        is_hopeful = is_hopeful and (limits.wanted > 0 or self._recordings.failures < MOST_CANDIDATES)
         self._next_recording = (limits.wanted or (0.0 if is_large else cost)), is_hopeful
 
     def _crossed(self) -> list[Any]:

@@ -9,6 +9,7 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.journal import Journal
+from onepass.fusion.trace.shadows import with_twins
 from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.tracer import calls, hooks
 from onepass.policy.limits import Limits
@@ -33,9 +34,7 @@ def run(
     trace.keeper.arguments.update(map(id, (*arguments, *keywords.values())))
     token = current.set(trace)
     try:
-        if recorder:
-            recorder.note_given(function, arguments, keywords)
-        result = calls.choose(trace, site, function, arguments, keywords)(*arguments, **keywords)
+        result = _choose(trace, site, function, arguments, keywords)(*arguments, **keywords)
         trace.finish(result)
     except BaseException as error:
         trace.prevent_replay(None, f"it raises {type(error).__name__}")
@@ -51,3 +50,14 @@ def run(
             recorder.close()
         trace.release()
     return result
+
+
+def _choose(trace: Trace, site: Site, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    twins = arguments, keywords
+    if trace.shadows:
+        twins = tuple(with_twins(arguments)), dict(zip(keywords, with_twins(keywords.values()), strict=True))
+    if trace.recorder:
+        trace.recorder.note_given(function, *twins)
+    if trace.shadows:
+        return calls.choose_with_twins(trace, site, function, (arguments, keywords), twins)
+    return calls.choose(trace, site, function, arguments, keywords)

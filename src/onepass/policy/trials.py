@@ -69,12 +69,13 @@ class LoopTrial:
         self._since = clock.running()
 
     def note(self, iterations: int, overhead: float) -> State | None:
-        """At a back edge, after so many iterations, of whose time tracing is predicted to have taken `overhead`.
+        """At a back edge, after so many iterations, of whose time the hooks are reckoned to have taken `overhead`.
 
         Returns the winner, once there is one.
         """
         since, self._since = self._since, clock.running()
-        self._times.append((seconds := self._since - since) / iterations)
+        seconds = self._since - since
+        self._times.append((seconds - overhead * (self.turn is State.PLAIN)) / iterations)
         self._total, self._overhead = self._total + seconds, self._overhead + overhead + iterations * self._building
         if len(self._times) < (_FEWEST_ITERATIONS if self._total > _ENOUGH_SECONDS else _MOST_ITERATIONS):
             return None

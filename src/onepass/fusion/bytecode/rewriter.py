@@ -19,6 +19,7 @@ from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
 from onepass.fusion.bytecode.instructions import FreeVariable, Instr, Label
+from onepass.fusion.bytecode.origins import Instruction, Origins
 from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
 from onepass.fusion.bytecode.versions import call, name_of, replace
 from onepass.support.records import NamedTuple, dataclass
@@ -72,6 +73,11 @@ def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None)
     return Rewritten(copy, tuple(names), nonlocals, has_handlers, tuple(rewriter.points.values()))
 
 
+def is_followed(module: str) -> bool:
+    """Whether small integers are followed through a module's code. NumPy's would only pin them."""
+    return not Site("", 0, module).is_from_numpy
+
+
 def _handlers(flow: Flow) -> Iterator[bool]:
     """For each `except` and `finally`, whether it matters. A `with` is judged when it runs, by its manager."""
     for place, instruction in enumerate(flow.instructions):
@@ -103,6 +109,7 @@ class _Rewriter(Writer):
         ]
         self._instructions, self._place = [each for group in self._simplified for each in group], -1
         """The simplified ones, and the index of the present one among them."""
+        self._origins = Origins(flow) if is_followed(module) else None
         self._keywords: Instr | None = None
         self._back_edges = {head: Label() for head in flow.loops}
         self._crossings = {head: Label() for head in self.entries.loops}
@@ -118,13 +125,17 @@ class _Rewriter(Writer):
             self.mark(self.labels[place])
             self.at(place)
             line = self.location[0] or line
-            site = Site(flow.code.co_filename, line, self._module, flow.code.co_qualname)
+            site = self._site(place, line)
+            if place == flow.start and self._origins:
+                self.extend(_hook_before(self._hooks.begin, 0))
             if place in ends and versions.LOOP_ENDS_AT_ITS_HEAD and not site.is_from_numpy:
                 self.extend(_hook_before(self._hooks.settle, 0))
             if loop := flow.loops.get(place):
                 self._write_head(loop, site)
             if self.points:
                 self._write_point(place)
+            if self._origins and (moves := self._origins.moves.get(place)):
+                self.extend(_hook_before(self._hooks.before_moves, 0, tuple(moves)))
             for instruction in group:
                 self._write_hooked(instruction, place, site)
             handler, *following = flow.handlers[place : place + 2]
@@ -135,6 +146,13 @@ class _Rewriter(Writer):
         hooked = dict(self.labels)
         for head, crossing in self._crossings.items():
             self._write_crossing(flow.loops[head], crossing, hooked)
+
+    def _site(self, place: int, line: int) -> Instruction:
+        code, origins = self.flow.code, self._origins
+        site = Instruction(code.co_filename, line, self._module, code.co_qualname)
+        if origins and place in origins.operands:
+            site.operands, site.result = origins.operands[place], place if place in origins.followed else None
+        return site
 
     def _write_hooked(self, instruction: Instr, place: int, site: Site) -> None:
         self._place += 1
@@ -156,8 +174,6 @@ class _Rewriter(Writer):
                 self.add("COPY", 1)
                 self.jump_if("NOT_NONE", self._landings[point.level])
             self.pop()
-        if self.flow.is_function and (names := self.flow.named([place], ("store",))):
-            self.extend(_hook_before(self._hooks.before_stores, 0, names))
 
     def _write_landing(self, level: Level, label: Label) -> None:
         """Set the variables from a fragment's outcome, and go on at the place that it names."""

@@ -99,24 +99,29 @@ class Replay:
     def _array_guards(self) -> list[ir.Check]:
         """On the headers and overlaps of the source arrays."""
         loader.load()  # The guards are native. A recording that is never replayed must not cost LLVM.
+        recording = self._recording
+        # What a varying view comes from overlaps it by a varying amount, which matters only if its own items are used.
+        idle = recording.parents - recording.used
+        sources = [each for each in recording.arrays if each.variable not in idle]
+        checks = [self._header_guard(sources, buffers_of(sources))]
+        if parents := [each for each in recording.arrays if each.variable in idle]:
+            checks.append(self._header_guard(parents, [Buffer(each.layout, each.address, None) for each in parents]))
+        return [*checks, *(Guard(Test.IS_PRIVATE, (source.variable,)) for source in sources if source.is_written)]
+
+    def _header_guard(self, sources: list[SourceArray], buffers: list[Buffer]) -> Guard:
         from onepass.runtime import guards
 
-        sources = self._recording.arrays
         guarded = list(map(self._guarded, sources))
-        buffers = buffers_of(sources)
         leaders, places = overlapping(buffers), {buffer: place for place, buffer in enumerate(buffers)}
         headers = [
             guards.Header(
-                layout.view(), source.flags, source.is_written, places[leader], buffer.address - leader.address
+                layout.view(), source.flags, buffer.is_written, places[leader], buffer.address - leader.address
             )
             for buffer, source, (_, layout) in zip(buffers, sources, guarded, strict=True)
             for leader in [leaders.get(buffer, buffer)]
         ]
         table = Constant(guards.table(headers), "headers", holds=guarded)
-        return [
-            Guard(Test.IS_TRUE, (Apply(Constant(guards.matches()), (table, *(array for array, _ in guarded))),)),
-            *(Guard(Test.IS_PRIVATE, (source.variable,)) for source in sources if source.is_written),
-        ]
+        return Guard(Test.IS_TRUE, (Apply(Constant(guards.matches()), (table, *(array for array, _ in guarded))),))
 
     # The body
 

@@ -43,7 +43,7 @@ class FragmentRecorder(Recorder):
 
     @aborts
     def note_variable(self, name: str, variables: Mapping[str, Any]) -> None:
-        """The fragment may read a variable that it has not set."""
+        """The fragment may read a variable that it has not set. Its value may be given as a twin."""
         if name in variables:
             self._source(self._place(self._variables, name, False), variables[name], (), name)
         else:
@@ -96,7 +96,10 @@ class FragmentRecorder(Recorder):
         """Whether it still holds what a guard at entry finds in it."""
         written = [each for each in buffers_of(self.recording.arrays) if each.is_written]
         is_written = any(each.meets(address_of(array), layout_of(array)) for each in written)
-        return bool((name := self.name_of(array)) and name.is_known_at_entry) and not is_written
+        if is_written or not ((name := self.name_of(array)) and name.is_known_at_entry):
+            return False
+        self.note_use(array)
+        return True
 
 
 class Fragment(Replay):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import operator
@@ -14,7 +15,10 @@ from onepass.arrays.dispatching import DISPATCHER
 from onepass.fusion.inert import INTEGERS, NUMBERS
 
 _SHARED_INTEGERS = range(-5, next(n for n in itertools.count(257) if int(str(n)) is not n))
-"""CPython has just one object for each of these, so a replay is specialised to their values."""
+"""CPython has just one object for each of these. A replay is specialised to the value of one that has no twin."""
+_SHARED_IDS = frozenset(map(id, _SHARED_INTEGERS))
+_INTEGER_BYTES = int.__basicsize__ + int.__itemsize__ - object.__basicsize__
+"""The sign and the only digit of a small integer, which follow the header that every object has."""
 
 _STATIC = (types.ModuleType, types.CodeType, types.WrapperDescriptorType, types.MethodDescriptorType)
 _STATIC_OR_CLASS = (*_STATIC, type, DISPATCHER)
@@ -34,7 +38,26 @@ FIXED_PARTS: dict[type, str] = {np.datetime64: "dtype", np.timedelta64: "dtype",
 def can_vary(thing: Any) -> bool:
     """Whether a replay may take this number afresh. Numbers are tracked by `id`, which rules out shared objects."""
     kind = type(thing)
-    return kind in NUMBERS and kind is not np.bool and not (kind is int and thing in _SHARED_INTEGERS)
+    return kind in NUMBERS and kind is not np.bool and id(thing) not in _SHARED_IDS
+
+
+def is_shared(thing: object) -> bool:
+    return id(thing) in _SHARED_IDS
+
+
+def is_twin(thing: object) -> bool:
+    return type(thing) is int and thing in _SHARED_INTEGERS and id(thing) not in _SHARED_IDS
+
+
+class _Unshared(int):
+    __slots__ = ()
+
+
+def twin_of(number: int) -> int:
+    """An equal `int` that is another object. Python has no way to ask for one, so a new large one is overwritten."""
+    twin, model = number + (1 << 20), _Unshared(number)
+    ctypes.memmove(id(twin) + object.__basicsize__, id(model) + object.__basicsize__, _INTEGER_BYTES)
+    return twin
 
 
 def is_static(thing: object) -> bool:

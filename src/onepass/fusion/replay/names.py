@@ -66,6 +66,8 @@ class Names:
     """Small arrays that the call made from constants alone, by the `id` of their owners. The trace fills it."""
     classes: dict[int, type] = field(default_factory=dict)
     """By `id`, the classes of which the call has made instances."""
+    follows_integers: bool = False
+    """Whether counters and indices may differ at a replay. That costs a little, so a first recording does without."""
     is_active: bool = True
     unfollowed: str = "an array comes from where the trace cannot follow"
     """Why the call cannot be replayed if it uses an array that has no name."""
@@ -179,9 +181,11 @@ class Names:
     def note_use(self, array: Array) -> None:
         self._array_name(array)
 
-    def _array_name(self, array: Array) -> Name:
+    def _array_name(self, array: Array, is_read: bool = True) -> Name:
         """The name of an array that is about to be used. A constant array is copied into its variable first."""
         name = self._followed(array)
+        if is_read:
+            self.recording.used.add(name.value.root)
         if self._unassigned and (root := name.value.root) in self._unassigned:
             assert type(root) is Variable
             self._unassigned.remove(root)

@@ -20,9 +20,9 @@ from onepass.fusion.lookup import is_named_tuple
 from onepass.fusion.pending.operations import Operation
 from onepass.fusion.replay import escapes, ir
 from onepass.fusion.replay.aliases import LENGTH
-from onepass.fusion.replay.guards import can_vary
+from onepass.fusion.replay.guards import can_vary, is_twin
 from onepass.fusion.replay.ir import Test, Variable
-from onepass.fusion.replay.names import aborts
+from onepass.fusion.replay.names import Name, aborts
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
 from onepass.support.records import dataclass
@@ -34,8 +34,8 @@ _DEEPEST_VIEW = 64
 
 @dataclass(eq=False)
 class Recorder(Sources):
-    _computed: dict[tuple[ir.Apply, Site | None], Variable] = field(default_factory=dict)
-    """The variables that hold the prologue's arithmetic. A loop may compute the same in every iteration."""
+    _computed: dict[tuple[ir.Expression, Site | None], Variable] = field(default_factory=dict)
+    """The variables that hold the prologue's arithmetic and views. A loop may compute the same in every iteration."""
     _operands: set[int] = field(default_factory=set)
     """By `id`, the numbers that the present capture has made operands of kernels."""
     _spaces: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -110,6 +110,8 @@ class Recorder(Sources):
         if name := self._array_name(thing) if kind in ARRAY_TYPES else kind in NUMBERS and self.name_of(thing):
             return name.value
         if kind not in (tuple, list, slice):
+            if kind not in inert.VALUES and kind not in inert.CONTAINERS and (name := self.name_of(thing)):
+                return name.value  # A random generator.
             if kind in inert.CONTAINERS:
                 raise Unreplayable(f"it passes a {kind.__name__} to NumPy")
             return self.recording.operand(thing)
@@ -129,19 +131,55 @@ class Recorder(Sources):
 
     @aborts
     def note_subscript(self, array: Array, key: Any, view: Array) -> bool:
-        """A fast path of `note_call` for a basic subscript with no source in its key. Returns whether it applied."""
+        """For a basic subscript whose key is constant or may vary. Returns False if `note_call` has to pin the key."""
         items = key if type(key) is tuple else (key,)
-        if not (parent := self.name_of(array)) or ir.depth_of(parent.value) > _DEEPEST_VIEW or self.name_of(key):
+        if not (parent := self.name_of(array)) or ir.depth_of(parent.value) > _DEEPEST_VIEW:
             return False
-        if id(key) in self._shapes or _is_aligned_by_chance(view, array):
+        if (
+            (type(key) not in INTEGERS and self.name_of(key))
+            or id(key) in self._shapes
+            or _is_aligned_by_chance(view, array)
+        ):
             return False
         for item in items:
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
                 if id(part) in self._names:
-                    return False
+                    return self.follows_integers and self._note_varying_view(parent, array, key, view)
         if not _keeps_every_row(items, array.ndim):
             self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
         self._name(view, ir.view_of(parent.value, ir.Item(parent.value, ir.Constant(key, "key"))), parent.space)
+        return True
+
+    def _note_varying_view(self, parent: Name, array: Array, key: Any, view: Array) -> bool:
+        """The prologue makes such a view of a source, and guards its header and its overlaps as a source's."""
+        root = parent.value.root
+        if not (self._varies_at_entry(key) and type(root) is Variable and root.is_known_at_entry):
+            return False
+        self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
+        self.recording.parents.add(root)
+        if not (variable := self._computed.get((expression := ir.Item(parent.value, self._argument(key)), None))):
+            self._computed[expression, None] = variable = Variable("view", True)
+            self._add_to_prologue(read := ir.Read(variable, expression, self.recording.constant(type(view))))
+            self._add_array(view, variable, (*parent.path, read))
+        self._name(view, variable, parent.space)
+        return True
+
+    def _varies_at_entry(self, key: Any) -> bool:
+        names = [name for _, name in self._numbers((key,))]
+        return all(name.is_known_at_entry for name in names) and not all(name.is_pinned for name in names)
+
+    def _guards_item(self, call: Call) -> bool:
+        """If the call reads or writes one item, at an index that may vary, guard only that the index is in range."""
+        if call.function not in (operator.getitem, operator.setitem) or len(call.arrays) != 1:
+            return False
+        array, key = call.arguments[:2]
+        items = key if type(key) is tuple else (key,)
+        is_item = array is call.arrays[0] and len(items) == array.ndim and INTEGERS.issuperset(map(type, items))
+        if not (self.follows_integers and is_item and self._varies_at_entry(key)):
+            return False
+        for item, length in zip(items, array.shape, strict=True):
+            if name := self.name_of(item):
+                self._guard(Test.IS_WITHIN, name.value, *map(self.recording.constant, (-length, length - 1)))
         return True
 
     @aborts
@@ -154,8 +192,8 @@ class Recorder(Sources):
         if _asks_the_time(arguments):
             raise Unreplayable("it asks for the time of day")
         is_arithmetic = call.kind in (Kind.ARITHMETIC, Kind.COMPUTES) and type(result) in NUMBERS | {bool}
-        for number, _ in list(self._numbers(arguments)):
-            can_shape_the_result = call.kind is not Kind.COMPUTES or type(number) in INTEGERS
+        for number, _ in [] if self._guards_item(call) else list(self._numbers(arguments)):
+            can_shape_the_result = call.kind not in (Kind.COMPUTES, Kind.DRAWS) or type(number) in INTEGERS
             if can_shape_the_result and not (is_arithmetic and not call.arrays):
                 self._pin(number)
         if is_named_tuple(type(result)):  # As `np.linalg` returns.
@@ -226,12 +264,16 @@ class Recorder(Sources):
         other_modes = None if modes is self.recording.modes else modes
         must_keep_its_place = not is_python and type(result) is not bool and (other_modes or modes.raised)
         at_entry = (
-            not (call.arrays or must_keep_its_place)
+            not (call.arrays or must_keep_its_place or call.kind is Kind.DRAWS)
             and all(each.is_known_at_entry for each in ir.variables(expression))
             and inert.is_value(result)
         )
         for array in call.writes:
             self.note_write(array)
+        if call.kind is Kind.DRAWS:
+            if not self.name_of(call.arguments[0]):
+                raise Unreplayable("its random generator comes from where the trace cannot follow")
+            self._has_effects = True
         variable = Variable(call.name, at_entry)
         if at_entry:
             variable = self._computed.setdefault((expression, site), variable)
@@ -271,6 +313,11 @@ class Recorder(Sources):
         if not (name := self.name_of(owner)):
             raise Unreplayable("it stores in an object that the trace cannot follow")
         self._guard_store(name, key, is_attribute)
+        self._twins.pop(place := (id(owner), is_attribute, key), None)
+        if id(owner) in self._opened:  # Its items may be read again with no notice.
+            self._pin(value if is_twin(value) else None)
+        elif type(value) is int and is_twin(value):
+            self._twins[place] = value
         self._add_to_body(ir.Store(self._place(name.value, key, is_attribute), escapes.stored(self, value)))
         self._has_effects = True
 

@@ -41,6 +41,10 @@ class Recording:
     body: list[ir.Recorded] = field(default_factory=list)
     arrays: list[SourceArray] = field(default_factory=list)
     """The compiler guards their headers and overlaps."""
+    used: set[ir.Value] = field(default_factory=set)
+    """The roots of the arrays whose items are read or written."""
+    parents: set[ir.Value] = field(default_factory=set)
+    """The roots of the views whose offsets vary. Each such view is a source of its own."""
     seen_lengths: set[int] = field(default_factory=set)
     """The lengths of first axes that the code may have looked at."""
     is_speculative: bool = False

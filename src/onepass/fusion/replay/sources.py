@@ -43,6 +43,8 @@ class Sources(Names):
     """By `id`, the functions whose globals, cells and defaults are all guarded."""
     _class_dicts: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     """By the `id` of each class. `vars` makes a new proxy each time, so that equal guards would not look equal."""
+    _twins: dict[tuple[int, bool, Any], int] = field(default_factory=dict)
+    """By place, the twins of the small integers that may differ there at a replay."""
     _aliases: Aliases = field(default_factory=Aliases)
 
     # Sources
@@ -172,7 +174,7 @@ class Sources(Names):
         if type(thing) not in ARRAY_TYPES:
             name = self.name_of(thing)
             return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
-        if type((name := self._array_name(thing)).value) is not ir.View:
+        if type((name := self._array_name(thing, is_read=False)).value) is not ir.View:
             return name.value
         return self.assign(thing, name.value, name.space)
 
@@ -217,7 +219,21 @@ class Sources(Names):
     def note_read(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
         self._read(owner, key, value, is_attribute)
 
+    @aborts
+    def note_followed_read(self, owner: object, key: Any, value: int, is_attribute: bool) -> None:
+        """As `note_read`, for a small integer whose every use the trace will follow. `twin_at` returns its twin."""
+        if (place := (id(owner), is_attribute, key)) not in self._seen and self._owner_name(owner):
+            self._read(owner, key, twin := guards.twin_of(value), is_attribute)
+            self._twins[place] = twin
+        elif place not in self._twins:
+            self._read(owner, key, value, is_attribute)
+
+    def twin_at(self, owner: object, key: Any, is_attribute: bool) -> int | None:
+        return self._twins.get((id(owner), is_attribute, key))
+
     def _read(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
+        if self._twins:
+            self._pin(self.twin_at(owner, key, is_attribute))
         if id(owner) in self._shapes and key == 0:
             self._open(owner)
         if name := self._owner_name(owner):

@@ -19,6 +19,7 @@ from onepass.fusion.trace import flags
 from onepass.fusion.trace.finalisers import dies_quietly
 from onepass.fusion.trace.flags import Flags, Reader
 from onepass.fusion.trace.journal import Journal
+from onepass.fusion.trace.shadows import Shadows
 from onepass.fusion.trace.statements import PendingWork
 from onepass.fusion.trace.tallies import Tally
 from onepass.ir.problem import Refusal
@@ -68,6 +69,7 @@ class Trace(PendingWork):
         """What the original instruction is doing, if its result has to be seen."""
         self.counter: Any = None
         """The iterator of the loop whose head was reached last, if that goes through a range."""
+        self.shadows = Shadows(recorder) if recorder and recorder.follows_integers else None
         self._flags = Flags()
         self.has_escapes = False
         """Whether code outside the traced frames may hold something that the call has made."""
@@ -166,7 +168,7 @@ class Trace(PendingWork):
         self.flush()
         self.forget_modes()
         self.conditions.clear()
-        self.has_escapes, self.call_in_progress = True, None
+        self.has_escapes, self.call_in_progress, self.shadows = True, None, None
         if self.constants:
             self.constants.clear()
         if self.tensors:
@@ -200,6 +202,7 @@ class Trace(PendingWork):
 
     def begin_draft(self, draft: object, recorder: Recorder | None) -> None:
         self.draft, self.recorder = draft, recorder
+        self.shadows = Shadows(recorder) if recorder and recorder.follows_integers else None
         if recorder:  # It must not take for its own what was made before it began.
             self.constants, self.call_in_progress = recorder.constants, None
             self.iterators.clear()
@@ -208,7 +211,7 @@ class Trace(PendingWork):
             self._flags.clear()
 
     def end_draft(self) -> None:
-        self.draft = self.recorder = None
+        self.draft = self.recorder = self.shadows = None
         self._flags.clear()
 
     # Calls that are left to NumPy, or to Python
@@ -237,11 +240,18 @@ class Trace(PendingWork):
         self.call_in_progress = call
         return None
 
+    def before_draw(self, call: Call) -> None:
+        """An error of an earlier statement has to find the generator as it was."""
+        if self._can_fail:
+            self.flush()
+        self.journal.steps += not call.arrays
+        self.expect(call, "it is random")
+
     def observe(self, result: Any) -> None:
         call, self.call_in_progress = self.call_in_progress, None
         if call is None:
             return
-        is_constant = all(map(self.is_constant, call.arrays))
+        is_constant = call.kind is not Kind.DRAWS and all(map(self.is_constant, call.arrays))
         if self.recorder:
             is_constant = self.recorder.note_call(call, result, is_constant)
         if is_constant:

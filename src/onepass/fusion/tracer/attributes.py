@@ -21,6 +21,7 @@ from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
+from onepass.fusion.tracer import draws
 from onepass.support.records import NamedTuple
 
 _FLAGS = type(np.empty(0).flags)
@@ -98,8 +99,11 @@ def _is_inert(descriptor: Any) -> bool:
     return kind in _METHODS or kind in _FIELDS or issubclass(kind, FusedBase) or find(kind, "__get__") is None
 
 
-def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
-    """The attribute; or `ABSENT`, a `Getter`, or `DECLINED` once the trace is ready for foreign code."""
+def get(trace: Trace, site: Site, owner: Any, name: str, is_result: bool = False) -> Any:
+    """The attribute; or `ABSENT`, a `Getter`, or `DECLINED` once the trace is ready for foreign code.
+
+    It `is_result` if the present instruction does nothing but get it.
+    """
     kind = type(owner)
     if kind in ARRAY_TYPES:
         if name in _BY_LENGTH and trace.recorder:
@@ -131,7 +135,7 @@ def get(trace: Trace, site: Site, owner: Any, name: str) -> Any:
     elif (library := labelled.library_of((owner,))) and type(find(kind, name)) not in _METHODS:
         return labelled.attribute(trace, site, library, owner, name)
     elif _is_standard(kind, "__getattribute__"):
-        if (value := _of_an_object(trace, owner, name)) is not DECLINED:
+        if (value := _of_an_object(trace, owner, name, is_result)) is not DECLINED:
             return value
     trace.foreign(site, f"the attribute {name} of a {kind.__name__}")
     return DECLINED
@@ -146,7 +150,7 @@ def _of_a_value(trace: Trace, owner: Any, name: str) -> Any:
     return value
 
 
-def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
+def _of_an_object(trace: Trace, owner: Any, name: str, is_result: bool) -> Any:
     kind, recorder = type(owner), trace.recorder
     descriptor = find(kind, name)
     if is_own := bool(recorder and recorder.has_made(owner)):  # What it holds itself has come from the trace.
@@ -159,7 +163,7 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         return Getter(descriptor.fget)
     is_cached = type(descriptor) is functools.cached_property and name in getattr(owner, "__dict__", ())
     is_builtin = name in ("__class__", "__name__") and type(descriptor) is types.GetSetDescriptorType
-    if not (_is_inert(descriptor) or is_cached or is_builtin):
+    if not (_is_inert(descriptor) or is_cached or is_builtin or draws.is_method(descriptor)):
         return DECLINED
     if (
         issubclass(kind, type)
@@ -182,7 +186,11 @@ def _of_an_object(trace: Trace, owner: Any, name: str) -> Any:
         _guard_against_getters(recorder, owner, name)
         if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
             recorder.note_check(_is_at_hand, owner, name)
-        recorder.note_read(owner, name, value, True)
+        if is_result and trace.shadows and trace.shadows.follows(value):
+            recorder.note_followed_read(owner, name, value, True)
+            trace.shadows.note_result(recorder.twin_at(owner, name, True))
+        else:
+            recorder.note_read(owner, name, value, True)
         trace.note_place(getattr if issubclass(kind, type) else flags.attribute, owner, name, value)
     return value
 
@@ -217,6 +225,8 @@ def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is
         and trace.recorder.has_made(owner)
     ):
         guard(trace, kind, name)
+        if trace.shadows:
+            trace.shadows.pin((value,))
         return
     trace.journal.before_store(owner, name, True)
     is_plain = is_field and _is_inert(descriptor) and _is_standard(kind, "__setattr__")

@@ -17,14 +17,24 @@ from onepass.arrays.headers import ARRAY_TYPES, Array
 from onepass.arrays.sites import Site
 from onepass.fusion import inert, labelled
 from onepass.fusion.base import FusedBase
-from onepass.fusion.bytecode.rewriter import DECLINED
+from onepass.fusion.bytecode.rewriter import DECLINED, is_followed
 from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
 from onepass.fusion.lookup import ABSENT, find, is_plain_tuple
 from onepass.fusion.tensors import has_tensors
 from onepass.fusion.trace.journal import IS_A_SCALAR
-from onepass.fusion.trace.state import Trace
-from onepass.fusion.tracer import attributes, classes, containers, elision, entering, instances, operators, polyfills
+from onepass.fusion.trace.state import Trace, current
+from onepass.fusion.tracer import (
+    attributes,
+    classes,
+    containers,
+    draws,
+    elision,
+    entering,
+    instances,
+    operators,
+    polyfills,
+)
 from onepass.ir.problem import Refusal
 from onepass.policy import costs
 from onepass.support.frames import uncounted
@@ -34,6 +44,7 @@ _CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, 
 
 Chosen = Callable[..., Any]
 """What the original instruction calls, with the original arguments."""
+Arguments = tuple[Sequence[Any], dict[str, Any]]
 
 _LISTED_TYPES = (
     types.FunctionType,
@@ -87,6 +98,8 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     if kind is types.MethodWrapperType and function.__objclass__ is object and function.__name__ == "__init__":
         if attributes.is_from_within(trace, function):
             return function  # type: ignore[no-any-return]
+    if draws.is_method(function) and draws.expect(trace, site, function, arguments, keywords):
+        return function  # type: ignore[no-any-return]
     call = find(kind, "__call__")
     if call is functools.partial.__call__:
         attributes.guard_entries(trace, kind, "__call__")
@@ -106,6 +119,20 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
             trace.recorder.note_read(kind, "__call__", call, True)
         return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
     return _foreign(trace, site, function)
+
+
+def choose_with_twins(trace: Trace, site: Site, function: Any, given: Arguments, twins: Arguments) -> Chosen:
+    """As `choose`, where arguments may have twins. Only arithmetic and the functions that are entered take those."""
+    shadows, kind = trace.shadows, type(function)
+    assert shadows
+    if kind is np.ufunc or (kind in _LISTED_TYPES and inert.FUNCTIONS.get(function) is Kind.ARITHMETIC):
+        if operators.NUMERIC.issuperset(map(type, given[0])) and not given[1]:
+            return choose(trace, site, function, *twins)
+    shadows.offer(*twins)
+    try:
+        return choose(trace, site, function, *given)
+    finally:
+        shadows.withdraw()
 
 
 def _hands_over_tensors(trace: Trace, things: Sequence[Any]) -> bool:
@@ -264,7 +291,10 @@ def _entered(
     if reason := entering.objection(trace, python):
         trace.foreign(site, python.__name__, reason)
         return function  # type: ignore[no-any-return]
-    return entering.enter(trace, site, python)
+    entered = entering.enter(trace, site, python)
+    if trace.shadows and is_followed(entering.module_of(python)):
+        trace.shadows.hand_over(python.__code__, arguments)
+    return entered
 
 
 def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -354,6 +384,22 @@ def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
     return None
 
 
+def _converting(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
+    """`map(float, numbers)` and its kin. Each of its steps is a call that is left to Python."""
+    if len(arguments) != 2 or not any(arguments[0] is each for each in (float, int, abs, round)):
+        return None
+    convert, numbers = arguments
+    if type(numbers) is not tuple or not inert.NUMBERS.issuperset(map(type, numbers)):
+        return None
+    containers.look_into(trace, numbers)
+
+    def step(number: Any) -> Any:
+        call = Call(site, convert, (number,), {}, [], Kind.ARITHMETIC)
+        return running.run(call) if (running := current.get()) else convert(number)
+
+    return containers.trusting(trace, function, (step, numbers))
+
+
 def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
     """`np.broadcast`, with which `np.roll` pairs shifts and axes. If it is given arrays, only its shape is inert."""
     if not is_value(arguments):
@@ -413,6 +459,7 @@ _SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
     **dict.fromkeys((setattr, delattr), _changing_attribute),
     **dict.fromkeys(_INSPECTING, _consumer),
     abs: _absolute,
+    map: _converting,
     typing.cast: lambda trace, site, function, arguments: function,
     np.broadcast: _broadcast,
 }

@@ -117,7 +117,7 @@ def at_paused_head(
         return True
     tally = pause.trace.tallies[head]
     assert tally.trial
-    if not (winner := tally.trial.note(1, 0.0)):
+    if not (winner := tally.trial.note(1, pause.overhead())):
         return False
     trace, tally.trial, tally.remaining = pause.resume(), None, None
     if winner is not State.PLAIN or not (loop := loops.behind(head.entry)):

@@ -156,6 +156,8 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
     if not is_from_numpy(function):
         trace.keeper.codes.add(id(rewritten.code))
         trace.survey.note_entered(code, rewritten.code)
+    if trace.shadows:
+        trace.shadows.hand_over(None)
     for name in rewritten.nonlocals:
         cells = function.__closure__ or ()
         trace.journal.before_write(cells[code.co_freevars.index(name)])

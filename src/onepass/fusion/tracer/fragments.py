@@ -17,6 +17,7 @@ from onepass.fusion.base import MISS, module
 from onepass.fusion.bytecode.exits import UNBOUND
 from onepass.fusion.bytecode.points import Point
 from onepass.fusion.replay.fragments import Fragment, FragmentRecorder
+from onepass.fusion.replay.guards import is_shared, twin_of
 from onepass.fusion.trace.finalisers import dies_quietly, variables_of
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import spaces
@@ -48,7 +49,8 @@ class _Start:
     fits: int = 0
     compiled: list[tuple[Hashable, Callable[..., Any], Fragment]] = field(default_factory=list)
     """Each with the settings that it was made under."""
-    strikes: Counter[Point] = field(default_factory=Counter)
+    strikes: Counter[Point | None] = field(default_factory=Counter)
+    """By statement. None is for the headers and overlaps of the arrays, which a varying index may keep changing."""
     mode: Hashable = None
     fixes_masks: bool = False
     """Set once a recording has needed the count of a mask."""
@@ -93,7 +95,8 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
         del variables
         start.recordings.postpone(start.visits, _FREE_RECORDINGS, 4)
         start.mode = mode
-        Draft(trace, point, frame, FragmentRecorder(fixes_masks=start.fixes_masks)).reach(point)
+        recorder = FragmentRecorder(fixes_masks=start.fixes_masks, follows_integers=start.strikes[None] < _STRIKES)
+        Draft(trace, point, frame, recorder).reach(point)
     return None
 
 
@@ -142,6 +145,8 @@ def _fits(start: _Start, fragment: Fragment, variables: dict[str, Any], frame: t
         start.strikes[culprit] += 1
         if start.strikes[culprit] >= _STRIKES:
             culprit.cut("what it reads keeps changing")
+    elif culprit is None:
+        start.strikes[None] += 1
     return culprit is MISS
 
 
@@ -178,11 +183,12 @@ class Draft:
         """Each variable that has been set, with the statement that last did so."""
         self._counts = trace.journal.counts()
         trace.begin_draft(self, recorder)
+        self._shadow = trace.shadows.begin(frame) if trace.shadows else {}
         if recorder:
             recorder.on_abort = self.give_up
             recorder.begin(frame.f_globals, frame.f_code.co_consts)
 
-    def note_stores(self, names: tuple[str, ...]) -> None:
+    def note_stores(self, names: list[str]) -> None:
         self._assigned.update(dict.fromkeys(names, self._statement))
 
     def reach_head(self, place: int) -> None:
@@ -210,16 +216,16 @@ class Draft:
         return None
 
     def _note_inputs(self, recorder: FragmentRecorder, point: Point) -> None:
-        variables, space, loop = variables_of(self.frame), self.frame.f_globals, self._start.level.loop
-        changing = loop.assigned if loop else ()
+        variables, space = variables_of(self.frame), self.frame.f_globals
+        cells = self.frame.f_code.co_cellvars + self.frame.f_code.co_freevars
         for name in point.stores:
             if not dies_quietly(variables.get(name)):
                 return self.give_up(f"the old value of {name} may have a finaliser")
             recorder.note_old_value(name, dies_quietly)
         for name in point.reads:
             if name not in self._assigned and name not in self._read:
-                if name in changing and type(variables.get(name)) is int:
-                    return self.give_up(f"{name} is another integer in each iteration")
+                if recorder.follows_integers and is_shared(variables.get(name)) and name not in cells:
+                    self._shadow[name] = variables[name] = twin_of(variables[name])
                 self._read.add(name)
                 recorder.note_variable(name, variables)
         if recorder.is_active:
@@ -247,7 +253,7 @@ class Draft:
         if recorder := self._recorder:
             variables, outputs, size = variables_of(self.frame), [], 0
             for name in self._start.outputs:
-                value = variables.get(name, UNBOUND) if name in self._assigned else UNBOUND
+                value = self._shadow.get(name, variables.get(name, UNBOUND)) if name in self._assigned else UNBOUND
                 self._statement = self._assigned.get(name, self._statement)
                 outputs.append(recorder.recording.constant(value) if value is UNBOUND else recorder.output(value))
                 size += sum(each.nbytes for each in inert.arrays_in((value,)) or ())

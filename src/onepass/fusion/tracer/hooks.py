@@ -7,7 +7,7 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,15 @@ from onepass.arrays.dispatching import DISPATCHER
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
 from onepass.fusion import inert, iterators
+from onepass.fusion.bytecode.origins import Instruction, Move, leaves
 from onepass.fusion.bytecode.points import Point
 from onepass.fusion.bytecode.rewriter import DECLINED, Head
 from onepass.fusion.bytecode.versions import LAZY_IMPORT, NOTHING
 from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.pending.buffers import HELD_ONCE
+from onepass.fusion.replay.guards import twin_of
+from onepass.fusion.trace.shadows import Shadows
 from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.tracer import (
     attributes,
@@ -60,9 +63,11 @@ settle = _trace
 """After an instruction that drops a reference. The next one may have no hook, and read what a finaliser sets."""
 
 
-def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> Any:
+def binary(site: Instruction, function: Callable[..., Any], left: Any, right: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
+    if trace.shadows:
+        left, right = _numeric_operands(trace.shadows, site, left, right)
     if (type(left) is _ARRAY and left.nbytes >= LEAST_BYTES) or (type(right) is _ARRAY and right.nbytes >= LEAST_BYTES):
         names = _count(left) - _ONLY_ON_THE_STACK, _count(right) - _ONLY_ON_THE_STACK
         if in_place := elision.reuse(trace, function, left, right, names):
@@ -72,13 +77,24 @@ def binary(site: Site, function: Callable[..., Any], left: Any, right: Any) -> A
     return operators.operate(trace, site, function, (left, right))
 
 
-def unary(site: Site, function: Callable[..., Any], operand: Any) -> Any:
+def unary(site: Instruction, function: Callable[..., Any], operand: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
+    if trace.shadows:
+        (operand,) = _numeric_operands(trace.shadows, site, operand)
     names = _count(operand) - _ONLY_ON_THE_STACK
     if elision.may_keep_byte_order(trace, operand, names):
         return _left_to_the_instruction(trace, site, function)
     return operators.operate(trace, site, function, (operand,))
+
+
+def _numeric_operands(shadows: Shadows, site: Instruction, *operands: Any) -> Sequence[Any]:
+    """An operator's operands, with their twins if those can go no further than its arithmetic."""
+    twins = shadows.operands(site, sys._getframe(2), *operands)
+    if operators.NUMERIC.issuperset(map(type, operands)):
+        return twins
+    shadows.pin(twins)
+    return operands
 
 
 def _left_to_the_instruction(trace: Trace, site: Site, function: Callable[..., Any]) -> Any:
@@ -89,7 +105,11 @@ def _left_to_the_instruction(trace: Trace, site: Site, function: Callable[..., A
 def observe(result: Any) -> None:
     if trace := _current():
         if trace.call_in_progress:
-            trace.observe(result)
+            if (shadows := trace.shadows) and shadows.follows(result):
+                trace.observe(twin := twin_of(result))
+                shadows.note_result(twin)
+            else:
+                trace.observe(result)
         elif trace.keeper.is_stale:
             trace.keeper.note_result(result)
         if trace.keeper.held:
@@ -101,11 +121,14 @@ def foreign(site: Site, what: str) -> None:
         trace.foreign(site, what)
 
 
-def test(site: Site, value: Any) -> None:
+def test(site: Instruction, value: Any) -> None:
     """Before a value's truth is asked."""
     if type(value) is not bool and (trace := _trace()):
         kind = type(value)
-        if kind in VALUES:
+        if kind is int and trace.shadows and len(site.operands) == 1:
+            twins = trace.shadows.operands(site, sys._getframe(1), value)
+            trace.run(inert.Call(site, bool, twins, {}, [], inert.Kind.ARITHMETIC))
+        elif kind in VALUES:
             trace.pin(value)
         elif kind in CONTAINERS:
             containers.note_size(trace, value)
@@ -144,9 +167,19 @@ def at_point(reference: Callable[[], Point | None]) -> tuple[Any, ...] | None:
     return None
 
 
-def before_stores(names: tuple[str, ...]) -> None:
-    if (trace := _current()) and trace.draft and trace.draft.frame is sys._getframe(1):
-        trace.draft.note_stores(names)
+def begin() -> None:
+    """At the start of a function."""
+    if (trace := _current()) and trace.shadows:
+        trace.shadows.begin(sys._getframe(1))
+
+
+def before_moves(moves: tuple[Move, ...]) -> None:
+    """Before variables are set, or their values go where a small integer cannot be followed."""
+    if trace := _current():
+        if trace.shadows:
+            trace.shadows.move(sys._getframe(1), moves)
+        if trace.draft and trace.draft.frame is sys._getframe(1):
+            trace.draft.note_stores([name for name, _ in moves if name])
 
 
 unwrapped = iterators.unwrapped
@@ -155,15 +188,28 @@ unwrapped = iterators.unwrapped
 # Items and attributes
 
 
-def get_item(site: Site, container: Any, key: Any) -> Any:
+def _subscript_operands(shadows: Shadows, site: Instruction, *operands: Any) -> Sequence[Any]:
+    """Only an array takes twins. It is the last operand but one, and the key is the last."""
+    twins = shadows.operands(site, frame := sys._getframe(2), *operands)
+    if type(operands[-2]) in ARRAY_TYPES:
+        return twins
+    shadows.move(frame, [(None, each) for each in leaves(site.operands)])
+    return operands
+
+
+def get_item(site: Instruction, container: Any, key: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
+    if trace.shadows:
+        container, key = _subscript_operands(trace.shadows, site, container, key)
     return (subscripts if type(container) in ARRAY_TYPES else containers).get_item(trace, site, container, key)
 
 
-def set_item(site: Site, value: Any, container: Any, key: Any) -> Any:
+def set_item(site: Instruction, value: Any, container: Any, key: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
+    if trace.shadows:
+        value, container, key = _subscript_operands(trace.shadows, site, value, container, key)
     return (subscripts if type(container) in ARRAY_TYPES else containers).set_item(trace, site, container, key, value)
 
 
@@ -199,17 +245,19 @@ def hash_keys(site: Site, step: int, *items: Any) -> None:
 
 
 @uncounted
-def get_attribute(site: Site, name: str, owner: Any) -> Any:
+def get_attribute(site: Instruction, name: str, owner: Any) -> Any:
     if (trace := _trace()) is None:
         return DECLINED
-    value = attributes.get(trace, site, owner, name)
+    if trace.shadows:
+        trace.shadows.pin(trace.shadows.operands(site, sys._getframe(1), owner))
+    value = attributes.get(trace, site, owner, name, is_result=True)
     if type(value) is attributes.Getter:
         return calls.choose(trace, site, value.function, (owner,), {})(owner)
     return DECLINED if value is ABSENT else value
 
 
 @uncounted
-def get_inherited(site: Site, name: str, function: Any, cls: Any, instance: Any) -> Any:
+def get_inherited(site: Instruction, name: str, function: Any, cls: Any, instance: Any) -> Any:
     """`super().name`, which is one instruction from Python 3.12."""
     if trace := _trace():
         if function is super and calls.is_instance_of(cls, instance):
@@ -239,8 +287,10 @@ def format_value(site: Site, *value_and_spec: Any) -> None:
             trace.foreign(site, "formatting a string")
 
 
-def set_attribute(site: Site, name: str, value: Any, owner: Any) -> None:
+def set_attribute(site: Instruction, name: str, value: Any, owner: Any) -> None:
     if trace := _trace():
+        if trace.shadows:
+            value, _ = trace.shadows.operands(site, sys._getframe(1), value, owner)
         attributes.before_store(trace, site, owner, name, value)
 
 
@@ -261,9 +311,12 @@ def delete_global(site: Site, name: str) -> None:
         trace.foreign(site, f"deleting the global {name}")
 
 
-def set_global(site: Site, name: str, value: Any) -> None:
+def set_global(site: Instruction, name: str, value: Any) -> None:
     if trace := _trace():
-        space = sys._getframe(1).f_globals
+        space = (frame := sys._getframe(1)).f_globals
+        if trace.shadows:
+            (value,) = trace.shadows.operands(site, frame, value)
+            trace.shadows.before_setting_global(frame, name, value)
         if trace.recorder and not trace.recorder.name_of(space):
             trace.prevent_replay(site, f"it sets the global {name}")
         containers.set_item(trace, site, space, name, value)
@@ -278,12 +331,19 @@ def set_cell(value: Any) -> None:
 # Calls
 
 
-def _chosen(site: Site, first: Any, second: Any, arguments: Any, keywords: Any) -> Any:
+def _chosen(site: Instruction, first: Any, second: Any, arguments: Any, keywords: Any) -> Any:
     """The callable to be called with the original arguments. The two first slots may hold a `self`."""
     function = first if second is NOTHING else second if first is NOTHING else functools.partial(first, second)
-    if trace := _trace():
+    if not (trace := _trace()):
+        return function
+    if not trace.shadows:
         return calls.choose(trace, site, function, arguments, keywords)
-    return function
+    frame = sys._getframe(2)
+    while frame.f_globals is globals():
+        frame = frame.f_back  # type: ignore[assignment]
+    twins = trace.shadows.operands(site, frame, *arguments, *keywords.values())
+    named = dict(zip(keywords, twins[len(arguments) :], strict=True))
+    return calls.choose_with_twins(trace, site, function, (arguments, keywords), (twins[: len(arguments)], named))
 
 
 def _references(first: Any, second: Any, values: tuple[Any, ...]) -> tuple[int, int, int]:
@@ -308,7 +368,7 @@ _UNNAMED = (lambda first, second, *values: _references(first, second, values))(o
 """What `_references` gives a hook for objects that are nowhere else. The caller's stack adds one to each."""
 
 
-def call(site: Site, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
+def call(site: Instruction, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
     counts = _references(first, second, values)
     _note_temporary(first, second, values, counts)
     if not names:
@@ -316,13 +376,13 @@ def call(site: Site, names: tuple[str, ...], first: Any, second: Any, *values: A
     return _chosen(site, first, second, values[: -len(names)], dict(zip(names, values[-len(names) :], strict=True)))
 
 
-def call_with_names(site: Site, first: Any, second: Any, *values: Any) -> Any:
+def call_with_names(site: Instruction, first: Any, second: Any, *values: Any) -> Any:
     counts = _references(first, second, values)
     _note_temporary(first, second, values, counts)
     return call(site, values[-1], first, second, *values[:-1])
 
 
-def call_unpacked(site: Site, first: Any, second: Any, arguments: Any, keywords: Any = NOTHING) -> Any:
+def call_unpacked(site: Instruction, first: Any, second: Any, arguments: Any, keywords: Any = NOTHING) -> Any:
     if trace := _trace():
         if type(arguments) in (tuple, list):
             containers.look_into(trace, arguments)
@@ -331,7 +391,7 @@ def call_unpacked(site: Site, first: Any, second: Any, arguments: Any, keywords:
     return first if second is NOTHING else second
 
 
-def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
+def call_for(site: Instruction, first: Any, second: Any, consumer: Any) -> Any:
     """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
     if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
         if calls.consumes_generators(consumer) and (iterators.remaining(second) or 0) <= inert.LARGEST_CONTAINER:
@@ -342,7 +402,7 @@ def call_for(site: Site, first: Any, second: Any, consumer: Any) -> Any:
 
 
 @uncounted
-def call_to_unpack(site: Site, first: Any, second: Any) -> Any:
+def call_to_unpack(site: Instruction, first: Any, second: Any) -> Any:
     """As `call_for`, where the result becomes the arguments of the next call, which would make a tuple of it."""
     chosen = call_for(site, first, second, tuple)
     is_generator = type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>"

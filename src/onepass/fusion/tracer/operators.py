@@ -22,7 +22,7 @@ from onepass.ir.problem import Refusal
 
 _LISTS_OWN = (operator.iadd, operator.imul, operator.pow, operator.ipow, operator.eq, operator.ne)
 """With these, an array beside a list is more than a ufunc of the two."""
-_OPERANDS = NUMBERS | ARRAY_TYPES | {bool}
+NUMERIC = NUMBERS | ARRAY_TYPES | {bool}
 
 
 def operate(
@@ -35,9 +35,7 @@ def operate(
         trace.before_reading(operands[-1])
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
     out = operands[0] if first in ARRAY_TYPES and function in IN_PLACE else None
-    if (first in _OPERANDS and last in _OPERANDS) or (
-        has_arrays and list in (first, last) and function not in _LISTS_OWN
-    ):
+    if (first in NUMERIC and last in NUMERIC) or (has_arrays and list in (first, last) and function not in _LISTS_OWN):
         if not has_arrays:
             if not (first in PYTHON_NUMBERS and last in PYTHON_NUMBERS) and trace.modes.calls_back:
                 trace.expect(Call(site, function, operands, {}, [], Kind.ARITHMETIC))

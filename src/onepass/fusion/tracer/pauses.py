@@ -10,6 +10,9 @@ from typing import Any
 from onepass.fusion.bytecode.points import Point
 from onepass.fusion.bytecode.rewriter import Head
 from onepass.fusion.trace.state import Trace, current
+from onepass.policy import clock
+
+_TIMED_HOOKS = 64
 
 
 class Pause:
@@ -20,9 +23,20 @@ class Pause:
         trace.foreign(None, "a trial of plain iterations", "")
         stand_in: Any = self
         current.set(stand_in)
+        self._hooks, started = 0, clock.running()
+        for _ in range(_TIMED_HOOKS):
+            trace.hooks.settle()
+        self._hooks, self._seconds_for_a_hook = 0, (clock.running() - started) / _TIMED_HOOKS
 
     def __bool__(self) -> bool:
+        """Each hook asks once."""
+        self._hooks += 1
         return False
+
+    def overhead(self) -> float:
+        """What the hooks have taken since the last call. The unhooked copy would not have them."""
+        hooks, self._hooks = self._hooks, 0
+        return hooks * self._seconds_for_a_hook
 
     def resume(self) -> Trace:
         current.set(self.trace)

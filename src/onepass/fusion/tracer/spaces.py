@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from onepass.fusion.replay.guards import is_shared
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
@@ -15,7 +16,8 @@ def note_globals(
 ) -> None:
     for name in names:
         if name in space:
-            recorder.note_read(space, name, space[name], False)
+            is_followed = recorder.follows_integers and is_shared(space[name])
+            (recorder.note_followed_read if is_followed else recorder.note_read)(space, name, space[name], False)
             trace.note_place(flags.item, space, name, space[name])
             continue
         recorder.note_absence(space, name, False)

@@ -52,6 +52,8 @@ def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> An
                 raise Refusal("the array is read-only")
             elif trace.recorder:  # So that a replay checks that the two are still the same memory.
                 trace.recorder.note_write(target)
+                trace.recorder.note_use(target)
+                trace.recorder.note_use(value)
             return None
     except Refusal as refusal:
         reason = str(refusal)
