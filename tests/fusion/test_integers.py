@@ -12,6 +12,7 @@ from random_programs import describe
 import onepass as op
 from onepass.fusion import tracing
 from onepass.fusion.replay import guards
+from onepass.policy import clock
 
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 8
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))
@@ -80,7 +81,7 @@ def test_an_index_beyond_the_end_raises_as_in_the_plain_function(journals):
     assert (state.n, len(journals)) == (59, 3)
 
 
-def test_a_loop_that_uses_its_counter_is_one_fragment(journals):
+def test_a_loop_that_uses_its_counter_is_one_fragment(journals, monkeypatch):
     def history(rows, u):
         total = 0
         for t in range(1, len(rows)):
@@ -91,6 +92,7 @@ def test_a_loop_that_uses_its_counter_is_one_fragment(journals):
         return rows, total
 
     op.config(backend="auto")
+    monkeypatch.setattr(clock, "now", lambda: 0.0)
     rows, u = np.ones((400, 9000)), np.arange(9000.0)
     np.testing.assert_equal(op.fuse(history)(rows.copy(), u), history(rows.copy(), u))
     assert journals[0].statements < 200 and 350 < journals[0].fragments < 420

@@ -19,7 +19,7 @@ from onepass.fusion.native import handover
 from onepass.policy import clock
 from onepass.policy.ledger import Ledger, State
 from onepass.policy.trials import LoopSchedule
-from onepass.support import settings
+from onepass.support import interrupts, locks, settings
 from onepass.support.frames import are_lines_watched, uncounted
 
 Values = tuple[Any, ...]
@@ -317,7 +317,7 @@ class Unit(Owner):
 
     @functools.cached_property
     def _unhooked(self) -> types.CodeType:
-        with Ledger().spending():
+        with Ledger().spending(), locks.building, interrupts.in_imports():
             return entries.with_entry_points(self.region.flow, self.entries)
 
     @functools.cached_property

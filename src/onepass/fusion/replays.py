@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from onepass.dispatch.policy import WORTH_OF_A_CALL, is_worth_planning
@@ -35,7 +36,8 @@ class Candidate(NamedTuple):
         """A call on tensors `is_urgent`: it is traced rather than run plain, and any replay beats a trace."""
         if is_urgent or not is_worth_planning(self.work, calls):
             return is_worth_planning(self.work, calls)
-        if not (is_worth_planning(self.work, 1) or ledger.taken >= compiling.cost_of_loading()):
+        has_earned_llvm = ledger.taken >= compiling.cost_of_loading() or ledger.allowance == math.inf
+        if not (is_worth_planning(self.work, 1) or has_earned_llvm):
             return False
         return self.replay.is_worth_compiling(calls) and (not self.replay.cost or ledger.allows(self.replay.cost))
 

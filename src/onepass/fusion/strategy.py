@@ -57,7 +57,6 @@ class History:
         self.is_timed = exact
         """With `exact=False` kernels return other bits than NumPy, so the clock must not choose between them."""
         self.ledger = Ledger(costs.ALLOWANCE if exact else math.inf)
-        self.ledger.taken = 0.0 if exact else math.inf
         self.churn = ShapeChurn()
         self.any_length: AnyLength = []
 

@@ -12,15 +12,15 @@ WORTH_OF_ANY_LENGTH = WORTH_PLANNING // 2
 """A replay for any length makes several launches from Python, which less work does not repay."""
 
 # In seconds, set by the first calls of the benchmarks' lists G, N and P.
-ALLOWANCE = 0.1
-"""What a function may spend before it has taken any time: enough to compile about sixty statements."""
+ALLOWANCE = 0.06
+"""What a function may spend before it has taken any time: enough to compile about a hundred statements."""
 TRACING_A_STEP, RECORDING_A_STEP = 15e-6, 50e-6
 """The second includes writing the step into a replay."""
 PLAYING_A_FRAGMENT = 10e-6
-PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 1.5e-3
+PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 0.6e-3
 COMPILING_A_LOOP, TRANSLATING_AN_INSTRUCTION = 0.015, 0.1e-3
 """With the machine code in the cache on disk. Without, it takes about five times as long."""
-LOADING_LLVM = 0.05
+LOADING_LLVM = 0.025
 
 batches = Repeats(1 << 14)
 """How often each small batch has come without a plan."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import math
 from collections.abc import Iterator
 
 from onepass.policy import clock
@@ -37,6 +38,8 @@ class Ledger:
     def allows(self, cost: float, is_hopeful: bool = True, ahead: float = 0.0) -> bool:
         """`ahead` is time that the code is expected to take, or has taken but not yet been credited with."""
         seconds = self.taken + ahead
+        if self.allowance == math.inf:
+            return True
         if not is_hopeful:
             return self.spent + cost <= _DOUBTFUL_SHARE * (seconds + self.saved)
         if (shortfall := self.spent + cost - self.allowance - _HOPEFUL_SHARE * seconds - self.saved) <= 0:

@@ -21,6 +21,7 @@ from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import crossing, spaces
+from onepass.support import interrupts, locks
 
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
@@ -136,7 +137,7 @@ def _copies(trace: Trace, function: types.FunctionType) -> dict[int, Rewritten]:
 def _hooked(trace: Trace, function: types.FunctionType) -> Rewritten:
     code, copies = function.__code__, _copies(trace, function)
     if not (rewritten := copies.get(id(code))):
-        with trace.limits.ledger.spending():
+        with trace.limits.ledger.spending(), locks.building, interrupts.in_imports():
             if unit := _unit(trace, function):
                 rewritten = rewrite(unit.region.flow, module_of(function), trace.hooks, unit.entries)
             else:
