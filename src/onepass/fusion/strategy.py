@@ -372,7 +372,7 @@ class Strategy:
         tracing = module("tracing")
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         journal.timings.is_on = records or bool(profiling.active) or not self._calls & self._calls - 1
-        recorder = module("replay.recorder").Recorder(follows_integers=self._has_recorded) if records else None
+        recorder = module("replay.recorder").Recorder(varies_views=self._has_recorded) if records else None
         if records:
             self._has_recorded = True
             self._findings = Findings()

@@ -53,11 +53,8 @@ def run(
 
 
 def _choose(trace: Trace, site: Site, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    twins = arguments, keywords
-    if trace.shadows:
-        twins = tuple(with_twins(arguments)), dict(zip(keywords, with_twins(keywords.values()), strict=True))
-    if trace.recorder:
-        trace.recorder.note_given(function, *twins)
-    if trace.shadows:
-        return calls.choose_with_twins(trace, site, function, (arguments, keywords), twins)
-    return calls.choose(trace, site, function, arguments, keywords)
+    if not trace.recorder:
+        return calls.choose(trace, site, function, arguments, keywords)
+    twins = tuple(with_twins(arguments)), dict(zip(keywords, with_twins(keywords.values()), strict=True))
+    trace.recorder.note_given(function, *twins)
+    return calls.choose_with_twins(trace, site, function, (arguments, keywords), twins)

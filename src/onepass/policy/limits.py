@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import field
 from typing import Protocol
 
-from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING, WORTH_OF_A_CALL, is_worth_planning
+from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING, REPEATS_FOR_A_PLAN, WORTH_OF_A_CALL, is_worth_planning
 from onepass.policy import clock, costs
 from onepass.policy.ledger import LIKELY_REPEATS, Ledger
 from onepass.support.records import NamedTuple, dataclass
@@ -139,9 +139,10 @@ class Limits:
             return True
         if is_provisional:
             return False
-        if not is_worth_planning(work, costs.batches.note(batch)):
+        if not is_worth_planning(work, repeats := costs.batches.note(batch)):
             return False
-        is_hopeful = self.is_hopeful or work >= len(batch.names) * costs.WORTH_OF_A_STEP
+        is_frequent = repeats >= REPEATS_FOR_A_PLAN
+        is_hopeful = self.is_hopeful or is_frequent or work >= len(batch.names) * costs.WORTH_OF_A_STEP
         if is_allowed := self._allows(cost := cost_of_planning(batch), is_hopeful):
             note_planned(batch)
         elif is_hopeful:

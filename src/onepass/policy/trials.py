@@ -11,7 +11,7 @@ _CLEAR_RATIO = 2
 _MARGINS = {State.TRACED: 0.9, State.REPLAYED: 1.1, State.NATIVE: 1.0}
 """Tracing has to win clearly. A replay is timed while its code is still cold."""
 
-FIRST_INTERVAL, _GROWTH = 32, 8
+FIRST_INTERVAL, _GROWTH = 16, 8
 """The replayed iterations before a loop's first trial, and by how much the interval then grows."""
 _FEWEST_ITERATIONS, _MOST_ITERATIONS, _ENOUGH_SECONDS = 3, 15, 2e-3
 _NEGLIGIBLE_SHARE = 1 / 8
@@ -94,6 +94,11 @@ class LoopSchedule:
     def __init__(self) -> None:
         self._interval, self._iterations = FIRST_INTERVAL, 0
         self._spent: float | None = None
+
+    def postpone(self) -> None:
+        """Fragments are still being recorded and compiled. Only the first trial waits for that to end."""
+        if self._spent is None:
+            self._iterations = 0
 
     def note(self, iterations: int, spent: float) -> LoopTrial | None:
         """Count iterations that have replayed fragments. `spent` is the ledger's. Returns a trial if one is due."""

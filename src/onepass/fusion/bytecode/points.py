@@ -53,8 +53,8 @@ class Point:
     """Why, if a trace has found that out."""
     is_start: bool = False
     """Whether a fragment may start here."""
-    is_first: bool = False
-    """Whether it comes straight after a `for` loop has stored its item, in a variable that the loop never reads."""
+    item: str = ""
+    """If it comes straight after a `for` loop has stored its item in a variable, the name of that."""
     head: Any = None
     """The rewriter's description of its loop."""
     state: Any = None
@@ -82,15 +82,14 @@ def points_of(flow: Flow) -> dict[int, Point]:
         point.is_start |= point.place == flow.start or point.place in flow.loops
     for head, loop in flow.loops.items():
         if (first := points.get(head + 2)) and first.level.loop is loop:
-            first.is_first = unread_item(flow, loop) in first.outputs
+            first.item = item if (item := item_of(flow, loop)) in first.outputs else ""
     return points
 
 
-def unread_item(flow: Flow, loop: Loop) -> str | None:
-    """The variable of a `for` loop, if its body does not mention it."""
+def item_of(flow: Flow, loop: Loop) -> str:
+    """The variable of a `for` loop, if it has just one."""
     steps = flow.steps[loop.head + 1]
-    is_simple = loop.slots and len(steps) == 1 and steps[0].action == "store"
-    return steps[0].argument if is_simple and steps[0].argument not in flow.named(loop.body, ("load", "cell")) else None
+    return str(steps[0].argument) if loop.slots and len(steps) == 1 and steps[0].action == "store" else ""
 
 
 def _assigned(flow: Flow, loop: Loop | None) -> tuple[str, ...]:

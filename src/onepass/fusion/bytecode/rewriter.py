@@ -20,7 +20,7 @@ from onepass.fusion.bytecode.entries import Entries, EntryPoint, Writer
 from onepass.fusion.bytecode.flow import Flow, Loop
 from onepass.fusion.bytecode.instructions import FreeVariable, Instr, Label
 from onepass.fusion.bytecode.origins import Instruction, Origins
-from onepass.fusion.bytecode.points import Level, Point, points_of, unread_item
+from onepass.fusion.bytecode.points import Level, Point, item_of, points_of
 from onepass.fusion.bytecode.versions import call, name_of, replace
 from onepass.support.records import NamedTuple, dataclass
 
@@ -195,7 +195,8 @@ class _Rewriter(Writer):
         """The hook is shown whether a back edge has led here, and then the iterator of a `for` loop."""
         outers = [each for each in self.flow.outer_loops(loop) if each in self._described]
         outer = self._described[outers[-1]] if outers else None
-        is_uniform = not loop.slots or bool(unread_item(self.flow, loop))
+        item = item_of(self.flow, loop)
+        is_uniform = not loop.slots or bool(item and item not in self.flow.named(loop.body, ("load", "cell")))
         head = self._described[loop] = Head(site, loop.head, is_uniform, outer, self.entries.loops.get(loop.head))
         joined = Label()
         self.add("LOAD_CONST", False)

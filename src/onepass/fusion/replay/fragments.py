@@ -29,13 +29,13 @@ _LARGEST_FIXED_MASK = 1 << 20
 
 @dataclass(eq=False)
 class FragmentRecorder(Recorder):
-    _has_effects: bool = True
-    """So that no guard comes after any work. A branch on fresh data ends the fragment instead."""
     fixes_masks: bool = False
     """Whether a mask from outside is taken to stay the same, so that a replay need not count it."""
     _has_passed_a_mask: bool = False
 
-    def begin(self, space: dict[str, Any], literals: tuple[Any, ...]) -> None:
+    def begin(self, space: dict[str, Any], literals: tuple[Any, ...], speculates: bool) -> None:
+        """Unless it `speculates`, no guard comes after any work: a branch on fresh data ends the fragment instead."""
+        self._has_effects = not speculates
         self._variables = Variable("variables", True)
         self.recording.inputs += self._variables, Variable("space", True)
         self._name(space, self.recording.inputs[1])

@@ -66,8 +66,8 @@ class Names:
     """Small arrays that the call made from constants alone, by the `id` of their owners. The trace fills it."""
     classes: dict[int, type] = field(default_factory=dict)
     """By `id`, the classes of which the call has made instances."""
-    follows_integers: bool = False
-    """Whether counters and indices may differ at a replay. That costs a little, so a first recording does without."""
+    varies_views: bool = False
+    """Whether a view's offset may differ at a replay. That takes more guards, so a first recording does without."""
     is_active: bool = True
     unfollowed: str = "an array comes from where the trace cannot follow"
     """Why the call cannot be replayed if it uses an array that has no name."""

@@ -144,7 +144,7 @@ class Recorder(Sources):
         for item in items:
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
                 if id(part) in self._names:
-                    return self.follows_integers and self._note_varying_view(parent, array, key, view)
+                    return self.varies_views and self._note_varying_view(parent, array, key, view)
         if not _keeps_every_row(items, array.ndim):
             self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
         self._name(view, ir.view_of(parent.value, ir.Item(parent.value, ir.Constant(key, "key"))), parent.space)
@@ -175,7 +175,7 @@ class Recorder(Sources):
         array, key = call.arguments[:2]
         items = key if type(key) is tuple else (key,)
         is_item = array is call.arrays[0] and len(items) == array.ndim and INTEGERS.issuperset(map(type, items))
-        if not (self.follows_integers and is_item and self._varies_at_entry(key)):
+        if not (is_item and self._varies_at_entry(key)):
             return False
         for item, length in zip(items, array.shape, strict=True):
             if name := self.name_of(item):

@@ -69,7 +69,7 @@ class Trace(PendingWork):
         """What the original instruction is doing, if its result has to be seen."""
         self.counter: Any = None
         """The iterator of the loop whose head was reached last, if that goes through a range."""
-        self.shadows = Shadows(recorder) if recorder and recorder.follows_integers else None
+        self.shadows = Shadows(recorder) if recorder else None
         self._flags = Flags()
         self.has_escapes = False
         """Whether code outside the traced frames may hold something that the call has made."""
@@ -202,7 +202,7 @@ class Trace(PendingWork):
 
     def begin_draft(self, draft: object, recorder: Recorder | None) -> None:
         self.draft, self.recorder = draft, recorder
-        self.shadows = Shadows(recorder) if recorder and recorder.follows_integers else None
+        self.shadows = Shadows(recorder) if recorder else None
         if recorder:  # It must not take for its own what was made before it began.
             self.constants, self.call_in_progress = recorder.constants, None
             self.iterators.clear()

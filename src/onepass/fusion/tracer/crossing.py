@@ -40,6 +40,7 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
             if _pauses_for_trial(trace, head, loop, tally, steps, plays, remaining):
                 return False
         if plays and not steps:
+            tally.drafts = journal.drafts
             tally.remaining = remaining
             tally.iterations += 1
             return False
@@ -98,6 +99,8 @@ def _pauses_for_trial(
 ) -> bool:
     """After an iteration that has played fragments, or after several if one fragment has repeated by itself."""
     iterations = max(tally.remaining - remaining, 1) if tally.remaining and remaining is not None else 1
+    if tally.drafts != trace.journal.drafts:
+        loop.schedule.postpone()
     if not (trial := tally.trial):
         tally.trial = loop.schedule.note(iterations, trace.limits.ledger.spent)
     elif trial.note(iterations, steps * costs.TRACING_A_STEP + plays * costs.PLAYING_A_FRAGMENT):

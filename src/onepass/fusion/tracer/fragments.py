@@ -6,6 +6,8 @@ is *cut*: the frame runs it under the hooks, one fragment ends before it, and an
 
 from __future__ import annotations
 
+import copy
+import itertools
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -31,6 +33,7 @@ from onepass.support.records import dataclass
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
 _MOST_REPEATS = 64
 """After so many plays of one fragment the frame comes round to the loop's head, where it may be timed."""
+_PLAYS_FOR_A_LOSS = 16
 _STRIKES = 2
 """A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
 _MOST_BYTES_REPLACED = 32 << 20
@@ -54,6 +57,13 @@ class _Start:
     mode: Hashable = None
     fixes_masks: bool = False
     """Set once a recording has needed the count of a mask."""
+    plays: int = 0
+    losses: int = 0
+    """The plays that missed after some of their work."""
+
+    @property
+    def speculates(self) -> bool:
+        return self.losses <= self.plays // _PLAYS_FOR_A_LOSS
 
 
 @uncounted
@@ -95,7 +105,7 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
         del variables
         start.recordings.postpone(start.visits, _FREE_RECORDINGS, 4)
         start.mode = mode
-        recorder = FragmentRecorder(fixes_masks=start.fixes_masks, follows_integers=start.strikes[None] < _STRIKES)
+        recorder = FragmentRecorder(fixes_masks=start.fixes_masks, varies_views=start.strikes[None] < _STRIKES)
         Draft(trace, point, frame, recorder).reach(point)
     return None
 
@@ -116,27 +126,36 @@ def _is_promising(trace: Trace, point: Point, frame: types.FrameType) -> bool:
 def _play(
     trace: Trace, point: Point, player: Any, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType
 ) -> Any:
-    """One that is all of an iteration is played again and again, if no handler could see the frame fall behind.
-
-    The last iteration is left to the frame, which then has the loop's own variable right too.
-    """
+    """One that is all of an iteration is played again and again, if no handler could see the frame fall behind."""
     if profiling.active:
         player = fragment.with_timers(module("report.timeline").timer)
     space, counter, plays = frame.f_globals, trace.counter, 1
     if (outcome := player(variables, space)) is MISS:
+        if fragment.is_speculative and fragment.fits(variables, space) is not MISS:
+            _note_lost_work(point.state, fragment)
         return MISS
-    if point.is_first and counter and outcome[0] == point.head.place and not point.level.handler:
+    if point.item and counter and outcome[0] == point.head.place and not point.level.handler:
         assigned = [(place, name) for place, name in enumerate(point.outputs, 1) if outcome[place] is not UNBOUND]
-        for _ in range(min(counter.__length_hint__() - 1, _MOST_REPEATS)):
+        for item in itertools.islice(copy.copy(counter), _MOST_REPEATS):
             for place, name in assigned:
                 variables[name] = outcome[place]
+            variables[point.item] = item
             if (later := player(variables, space)) is MISS:
                 break
-            outcome, plays = later, plays + 1
-            next(counter)
-    trace.journal.timings.plays[point] += plays
+            outcome, latest, plays = later, next(counter), plays + 1
+        if plays > 1 and outcome[place := 1 + point.outputs.index(point.item)] is UNBOUND:
+            outcome = (*outcome[:place], latest, *outcome[place + 1 :])
+    point.state.plays += plays
     trace.journal.note_fragment(plays, fragment.statements, fragment.work, fragment.backend, fragment.reason)
+    trace.journal.timings.plays[point] += plays
     return outcome
+
+
+def _note_lost_work(start: _Start, fragment: Fragment) -> None:
+    """A guard on fresh data has failed. If that is not rare, its statement is better cut."""
+    start.losses += 1
+    if not start.speculates:
+        start.compiled = [each for each in start.compiled if each[2] is not fragment]
 
 
 def _fits(start: _Start, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType) -> bool:
@@ -186,7 +205,7 @@ class Draft:
         self._shadow = trace.shadows.begin(frame) if trace.shadows else {}
         if recorder:
             recorder.on_abort = self.give_up
-            recorder.begin(frame.f_globals, frame.f_code.co_consts)
+            recorder.begin(frame.f_globals, frame.f_code.co_consts, start.state.speculates)
 
     def note_stores(self, names: list[str]) -> None:
         self._assigned.update(dict.fromkeys(names, self._statement))
@@ -224,7 +243,7 @@ class Draft:
             recorder.note_old_value(name, dies_quietly)
         for name in point.reads:
             if name not in self._assigned and name not in self._read:
-                if recorder.follows_integers and is_shared(variables.get(name)) and name not in cells:
+                if is_shared(variables.get(name)) and name not in cells:
                     self._shadow[name] = variables[name] = twin_of(variables[name])
                 self._read.add(name)
                 recorder.note_variable(name, variables)

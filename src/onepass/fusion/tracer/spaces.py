@@ -16,8 +16,9 @@ def note_globals(
 ) -> None:
     for name in names:
         if name in space:
-            is_followed = recorder.follows_integers and is_shared(space[name])
-            (recorder.note_followed_read if is_followed else recorder.note_read)(space, name, space[name], False)
+            (recorder.note_followed_read if is_shared(space[name]) else recorder.note_read)(
+                space, name, space[name], False
+            )
             trace.note_place(flags.item, space, name, space[name])
             continue
         recorder.note_absence(space, name, False)
