@@ -74,6 +74,8 @@ class Loop:
         """Why it stays plain. While there is none, its iterations are timed."""
         self.schedule = LoopSchedule()
         """For the times when a trace replays it in fragments."""
+        self.is_long = False
+        """Whether a run of it has been replayed an iteration at a time, and was too long to unroll."""
         self.is_hopeful = True
         """False once a trace has seen that its time goes on what native code would not speed up."""
         self.remaining: int | None = None

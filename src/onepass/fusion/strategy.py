@@ -47,6 +47,8 @@ _LOOK_AT_ARGUMENTS = 0.3e-6
 """What `Fused.__call__` adds to a plain call, and spares a compiled one."""
 _DEEPEST = 4
 """Timed calls within each other. Beyond that they skip this module, whose frames count towards the recursion limit."""
+_MANY_PLAYS = 64
+"""A call that plays more fragments needs no trial of its own, since its loops have theirs."""
 _CALLS_IN_VAIN = 1 << 16
 
 
@@ -432,7 +434,7 @@ class Strategy:
         verdict = costs.is_worth_tracing(counts.work, counts.steps + journal.fragments // 4, plans)
         if not self._history.is_timed:
             verdict = counts.work >= max(counts.steps, 8) * costs.WORTH_OF_A_STEP
-        elif journal.drafts:  # Later calls will replay fragments.
+        elif journal.drafts or (verdict is None and journal.fragments > _MANY_PLAYS):
             verdict = True
         elif verdict is None and limits.wanted:  # A trial has to wait until the ledger allows a proper trace.
             verdict, self._trials, self._recordings.due = False, Backoff(), self._calls

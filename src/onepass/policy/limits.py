@@ -158,7 +158,8 @@ class Limits:
         plain = (fragment.work + fragment.statements * WORTH_OF_A_STATEMENT) * _AN_ELEMENT
         traced = plain + fragment.statements * costs.TRACING_A_STEP
         seconds = clock.running() - self._started + max(ahead * plain, visits * LIKELY_REPEATS * traced)
-        if not (is_allowed := not self.is_thrifty or self.ledger.allows(fragment.cost, True, seconds)):
+        is_allowed = not self.is_thrifty or self.ledger.allows(fragment.cost, True, seconds)
+        if not (is_allowed or visits):
             self.wanted = max(self.wanted, fragment.cost)
         return is_allowed
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import operator
 
 from onepass.fusion.trace.journal import Journal
-from onepass.policy.limits import Counts, has_array_work
+from onepass.policy.limits import MOST_UNROLLED_ITERATIONS, Counts, has_array_work
 from onepass.policy.trials import LoopTrial
+
+_FIRST_ITERATIONS = 3
 
 
 class Tally:
@@ -16,6 +18,8 @@ class Tally:
         self.counts, self.iterations = Counts(), 0
         self.remaining: int | None = None
         """The iterations that its iterator has left, if that is known."""
+        self.run_length = 0
+        """The back edges since the loop was last entered."""
         self.has_array_work = False
         """Whether any iteration has done enough for a fragment."""
         self.drafts = 0
@@ -35,15 +39,23 @@ class Tally:
 
     def begin(self, now: Counts, remaining: int | None) -> None:
         self._mark, self.remaining, self._length = now, remaining, remaining or 0
-        self._runs += 1
+        self._runs, self.run_length = self._runs + 1, 0
         if self.trial:
             self.trial.restart()
 
     def note_iteration(self, now: Counts, remaining: int | None) -> None:
         self.counts = Counts(*map(operator.add, self.counts, now.since(self._mark)))
         self._mark, self.remaining = now, remaining
-        self.has_array_work = self.has_array_work or has_array_work(self.counts)
         self.iterations += 1
+        self.has_array_work = self.has_array_work or has_array_work(self.counts)
+
+    @property
+    def waits_for_outer(self) -> bool:
+        """Whether it is short, and the loop around it has yet to try unrolling it into a fragment."""
+        outer = self._outer
+        if not (outer and 0 < self._length <= MOST_UNROLLED_ITERATIONS):
+            return False
+        return outer.run_length < _FIRST_ITERATIONS and (outer.remaining is None or outer.remaining > _FIRST_ITERATIONS)
 
     @property
     def further(self) -> float:

@@ -36,6 +36,9 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
     tally, journal = trace.tallies.get(head), trace.journal
     if is_back_edge and tally:
         steps, plays = tally.progress(journal)
+        tally.run_length += 1
+        if loop and plays and max(tally.run_length, remaining or 0) > limits.MOST_UNROLLED_ITERATIONS:
+            loop.is_long = True
         if loop and plays and trace.limits.is_timed and not trace.draft:
             if _pauses_for_trial(trace, head, loop, tally, steps, plays, remaining):
                 return False
@@ -48,6 +51,8 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         trace.on_back_edge(not head.site.is_from_numpy)
     if loop:
         loop.remaining = remaining
+        if loop.is_long and trace.draft and not is_back_edge:
+            trace.prevent_replay(head.site, "its loop is long")
     if head in trace.limits.findings.untraced and not trace.draft:
         return _leave(trace, head, "", frame, iterator)
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
@@ -145,10 +150,13 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
         if trace.tensors or trace.journal.undoes:
             return False
         trace.prevent_replay(head.site, "its loop is replayed an iteration at a time")
-    elif not trace.limits.wants_fragments and tally.iterations > 1 and limits.has_small_statements(counts):
-        trace.limits.wants_fragments = True  # They may lie in a helper, beside foreign code.
     elif tally.drafts == trace.journal.drafts:
-        return False
+        if not (is_objected_to and limits.suits_fragments(counts)):
+            return False
+        if tally.run_length > 1 and not tally.waits_for_outer:  # No fragment starts in a first iteration.
+            if trace.limits.wants_fragments or not limits.has_small_statements(counts):
+                return False
+            trace.limits.wants_fragments = True  # The statements may lie in a helper, beside foreign code.
     tally.drafts = trace.journal.drafts
     tally.forget()
     return True

@@ -24,7 +24,7 @@ from onepass.fusion.trace.finalisers import dies_quietly, variables_of
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import spaces
 from onepass.ir.problem import Refusal
-from onepass.policy import costs, limits
+from onepass.policy import clock, costs, limits
 from onepass.policy.repeats import Backoff
 from onepass.support import interrupts, locks, profiling, settings
 from onepass.support.frames import uncounted
@@ -118,7 +118,7 @@ def _new_start(point: Point) -> _Start:
 def _is_promising(trace: Trace, point: Point, frame: types.FrameType) -> bool:
     """Whether the code has been seen to work on arrays. Recording any other would only slow its trace."""
     if point.level.loop:
-        return bool((tally := trace.tallies.get(point.head)) and tally.has_array_work)
+        return bool((tally := trace.tallies.get(point.head)) and tally.has_array_work and not tally.waits_for_outer)
     return trace.limits.wants_fragments and trace.survey.is_busy(frame.f_code)
 
 
@@ -131,7 +131,7 @@ def _play(
         player = fragment.with_timers(module("report.timeline").timer)
     space, counter, plays = frame.f_globals, trace.counter, 1
     if (outcome := player(variables, space)) is MISS:
-        if fragment.is_speculative and fragment.fits(variables, space) is not MISS:
+        if fragment.is_speculative and fragment.culprit(variables, space) is MISS:
             _note_lost_work(point.state, fragment)
         return MISS
     if point.item and counter and outcome[0] == point.head.place and not point.level.handler:
@@ -182,6 +182,7 @@ def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment) -> A
         player = fragment.compiled()
     start.compiled = [(start.mode, player, fragment), *start.compiled][:_MOST_COMPILED]
     start.recordings, start.strikes = Backoff(), Counter()
+    start.recordings.due = start.visits + 1  # One miss may be no more than a last iteration.
     trace.journal.drafts += 1
     return player
 
@@ -200,7 +201,7 @@ class Draft:
         self._read: set[str] = set()
         self._assigned: dict[str, Point] = {}
         """Each variable that has been set, with the statement that last did so."""
-        self._counts = trace.journal.counts()
+        self._counts, self._started = trace.journal.counts(), clock.running()
         trace.begin_draft(self, recorder)
         self._shadow = trace.shadows.begin(frame) if trace.shadows else {}
         if recorder:
@@ -265,7 +266,8 @@ class Draft:
         if self._recorder:
             counts = self._trace.journal.counts().since(self._counts)
             self._trace.journal.drafts += limits.suits_fragments(counts)
-            self._trace.limits.ledger.spent += (counts.steps + 1) * costs.RECORDING_A_STEP
+            seconds = min((counts.steps + 1) * costs.RECORDING_A_STEP, clock.running() - self._started)
+            self._trace.limits.ledger.spent += seconds
             self._recorder.close()
 
     def _finish(self, place: int) -> None:
