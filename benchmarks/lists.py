@@ -168,6 +168,8 @@ softmax float32:2048x512:normal:shortest=64 axis=1
 momentum float32:2048x512:shortest=64 float32:2048x512:shortest=64 float32:2048x512:shortest=64
 laplacian_by_slices float64:2000x500:shortest=300
 squared_error float64:1000000:shortest=300000 float64:1000000:shortest=300000
+weighted_squares float32:2048x512:shortest=64 float32:2048x512:shortest=64
+mean_gradient float32:2048x512:shortest=64 float32:2048x512:shortest=64
 """
 
 PHOTOGRAPH, PLANE = "float64:600x800x3:unit", "float64:1000x1500:unit"

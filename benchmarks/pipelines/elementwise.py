@@ -67,5 +67,18 @@ def composite(front, back, alpha):
     return ((front * weight + back * (256 - weight)) >> 8).astype(np.uint8)
 
 
+def weighted_squares(x, weights):
+    """A total that starts from `zeros_like`."""
+    total = np.zeros_like(x)
+    total += x * x
+    total += weights * x
+    return total
+
+
+def mean_gradient(predicted, actual):
+    """That of the mean squared error over a batch, which reads the batch's length."""
+    return 2 * (predicted - actual) / len(predicted)
+
+
 def axpy(x, y):
     return 2 * x + y

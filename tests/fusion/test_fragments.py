@@ -11,7 +11,8 @@ import pytest
 
 import onepass as op
 from onepass.fusion import tracing
-from onepass.policy import clock
+from onepass.fusion.trace.state import current
+from onepass.policy import clock, trials
 
 SIZE = 5000
 
@@ -23,6 +24,7 @@ def journals(monkeypatch):
     monkeypatch.setattr(tracing, "run", lambda *arguments: found.append(arguments[4]) or run(*arguments))
     monkeypatch.setattr(clock, "now", lambda: 0.0)
     monkeypatch.setattr(clock, "_building", 0.0)
+    monkeypatch.setattr(trials, "FIRST_INTERVAL", 1 << 30)
     return found
 
 
@@ -209,3 +211,66 @@ def test_fragments_keep_neither_arrays_nor_their_module_alive(journals):
     del space
     gc.collect()
     assert function() is None
+
+
+def test_a_step_with_foreign_code_and_no_loop_is_replayed_in_fragments(journals):
+    def step(a, log):
+        for_log = a * 0.5 + 1
+        log.write("")
+        a[1:] = (for_log[1:] + for_log[:-1]) % 3
+
+    fused, got, expected = op.fuse(step), field(), field()
+    for _ in range(8):
+        fused(got, sys.stdout), step(expected, sys.stdout)
+    np.testing.assert_equal(got, expected)
+    assert (journals[-1].statements, journals[-1].fragments) == (0, 2)
+
+
+def test_a_helper_with_foreign_code_is_replayed_in_fragments(journals):
+    def step(a):
+        b = a * 0.5 + 1
+        print(end="")
+        a[1:] = (b[1:] + b[:-1]) % 3
+
+    compare(lambda a: [[step(a) for _ in range(500)], a])
+    assert journals[0].fragments > 800
+
+
+def test_a_guard_on_fresh_data_is_given_up_if_it_fails_often(journals):
+    def clipped(a, period):
+        for step in range(400):
+            b = a * 0.5 + step % period
+            a = b * (0.25 if b.max() > period - 1.5 else 0.125)
+        return a
+
+    op.config(backend="jit")
+    compare(lambda a: print(end="") or clipped(a, 200))
+    compare(lambda a: print(end="") or clipped(a, 4))
+    assert journals[0].fragments > 380 and journals[0].statements < 100 and journals[1].fragments > 380
+
+
+def test_lists_that_a_module_fills(journals):
+    source = (
+        "for step in range(300):\n    both = [[a * 0.5]]\n    both.append([a + step])\n    both[0][0] += both[1][0]\n"
+    )
+    code = compile(source + "    a = both[0][0] % 5\n    same = both", "script", "exec")
+    plain, fused = {"a": field()}, {"a": field()}
+    exec(code, plain)
+    op.fuse(types.FunctionType(code, fused))()
+    np.testing.assert_equal(*[[space[name] for name in ("a", "both", "step")] for space in (fused, plain)])
+    assert fused["same"] is fused["both"]
+    assert 250 < journals[0].fragments <= 300 and journals[0].steps < 100
+
+
+@pytest.mark.parametrize("ending", ["pass", "if step == 1045: break", "if step == 1045: return a"])
+@pytest.mark.parametrize("plain_seconds", [1e-6, 1e-4])
+def test_the_clock_chooses_between_fragments_and_plain_iterations(ending, plain_seconds, journals, monkeypatch):
+    time, space = [0.0], {"tick": lambda: time.__setitem__(0, time[0] + (1e-5 if current.get() else plain_seconds))}
+    monkeypatch.setattr(clock, "now", lambda: time[0])
+    monkeypatch.setattr(trials, "FIRST_INTERVAL", 1024)
+    body = f"for step in range(3000):\n  a = a * 0.5 + step\n  a %= 3\n  tick.__call__()\n  {ending}\n return a"
+    exec(f"def run(a):\n {body}\ndef twice(a):\n a = run(a)\n return a * 2 + 1", space)
+    compare(space["twice"])
+    if ending == "pass":
+        assert (journals[0].fragments > 2900) == (plain_seconds > 1e-5)
+    assert journals[0].fragments > 1000

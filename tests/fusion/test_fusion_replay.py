@@ -63,7 +63,7 @@ def test_a_float_that_steers_the_code_is_a_guard(traces):
     function = op.fuse(lambda x, k: x * k if k > 1 else x + int(k * 10) + np.copysign(x, k))
     for k in (2.0, 3.0, 0.5, 0.25, 0.0, -0.0, 4.0):
         assert_same(function(TABLE, k), function.__wrapped__(TABLE, k))
-    assert len(traces) == 4
+    assert len(traces) == 2
 
 
 def test_a_float_that_is_also_a_constant_of_the_code(traces):

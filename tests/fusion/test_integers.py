@@ -12,7 +12,7 @@ from random_programs import describe
 import onepass as op
 from onepass.fusion import tracing
 from onepass.fusion.replay import guards
-from onepass.policy import clock
+from onepass.policy import clock, trials
 
 CASES = int(os.environ.get("ONEPASS_FUZZ_CASES", "1000")) // 8
 SEED = int(os.environ.get("ONEPASS_FUZZ_SEED", "0"))
@@ -93,6 +93,7 @@ def test_a_loop_that_uses_its_counter_is_one_fragment(journals, monkeypatch):
 
     op.config(backend="auto")
     monkeypatch.setattr(clock, "now", lambda: 0.0)
+    monkeypatch.setattr(trials, "FIRST_INTERVAL", 1 << 30)
     rows, u = np.ones((400, 9000)), np.arange(9000.0)
     np.testing.assert_equal(op.fuse(history)(rows.copy(), u), history(rows.copy(), u))
     assert journals[0].statements < 200 and 350 < journals[0].fragments < 420

@@ -1,6 +1,7 @@
 """Replay where lengths vary: those of the arguments, and those that a mask gives."""
 
 import random
+import re
 import warnings
 
 import numpy as np
@@ -49,6 +50,17 @@ BY_LENGTH = [
     *("(E + np.broadcast(v, v).size)", "(E + len([0 for _ in v]))", "(E + np.cumsum(v)[:, None])", "E.T.T", "E[:, i0]"),
     *("(E + np.ones_like(v)[:, None])", "(E * np.shape(v)[0])", "(E + np.take(v, i % 32)[:, None])", "(E + E.sum())"),
 ]
+READS_ITS_LENGTH = [
+    *("(x * x + 1) / len(x)", "x * (x.shape[0] - 1) + y", "x + 1 if len(x) > 2 else y", "(x * y, x.shape)"),
+    *("np.mean((x - y) ** 2)", "(x * y).sum()", "(x - x.mean(0)) / x.std(0)", "v * 2 - (v * v).max()"),
+    *("x[2:] + x[:-2] - 2 * x[1:-1]", "np.diff(x * y, axis=0)", "(t := x + y, t[1:, 1:] * t[:-1, :-1])"),
+    *("np.zeros_like(x) + y", "np.sum((v[1:] - v[:-1]) ** 2) / len(v[3:])"),
+]
+TRIMMED = [
+    *("(x[1:] + x[:-1])[:, 0].mean() * y", "x[1:] * y[:-1] + GRID[i[1:]]", "np.cumsum(x[1:] + 1, 0)", "x[1:] + y[2:]"),
+    *("(x + 1)[3:-2] * len(y[1:])", "(x * 2)[-9:] + 1", "(x + 1)[9:] + y[:-9]", "(x + y, np.arange(len(x)))"),
+    *("(x - x.sum(0)).__iadd__(y)", "np.zeros(len(x)) + v", "(x * 2)[: len(x) - 1] + 1", "np.gradient(v * 2)"),
+]
 
 
 def arguments(length, seed=0):
@@ -91,6 +103,13 @@ def test_a_call_that_depends_on_its_length(text, traces):
     compare(text.replace("E", "x") + " + y", [48, 64, 40, 33])
 
 
+@pytest.mark.parametrize("text", READS_ITS_LENGTH)
+def test_a_length_that_is_only_an_operand_is_traced_twice_at_most(text, traces):
+    with running_on("jit"):
+        compare(text, [1300, 1500, 1333, 2100, 1025, 40])
+    assert len(traces) <= 2
+
+
 def expression(choose, depth):
     if not depth:
         return choose.choice("xy")
@@ -103,6 +122,14 @@ def test_random_expressions(traces):
         choose = random.Random(seed)
         with warnings.catch_warnings(action="ignore"):
             compare(f"{expression(choose, 2)} * 2", choose.sample([40, 48, 48, 64, 70, 900], 4))
+
+
+def test_random_expressions_on_many_rows(traces):
+    for seed in range(SEED, SEED + CASES // 8):
+        choose = random.Random(seed)
+        text = re.sub(r"\bx\b", choose.choice(["x", expression(choose, 1)]), choose.choice(READS_ITS_LENGTH + TRIMMED))
+        with warnings.catch_warnings(action="ignore"):
+            compare(text, choose.sample([1100, 1100, 1101, 1102, 1300, 2049, 40], 5))
 
 
 def test_errors_and_warnings_at_another_length(traces):

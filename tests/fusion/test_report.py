@@ -107,13 +107,13 @@ def test_a_replayed_loop_and_the_statement_that_cuts_it(run):
 def main(u, rows):
     for t in range(len(rows)):
         u = np.sqrt(u * 0.5 + 1) - 1
-        rows[t] = u * u
+        rows[t, : t + 1] = u[: t + 1]
     return u
 main(np.ones(1 << 14), np.empty((1000, 1 << 14)))
 print(op.report())
 """)
     assert re.search(r"^  loop at user.py:6 +replayed +\d+ .*\?$", text, re.M)
-    assert "user.py:8 in main: this statement is not replayed: t is another integer" in text
+    assert "user.py:8 in main: this statement is not replayed: what it reads keeps changing" in text
 
 
 def test_a_plain_loop_names_what_keeps_it_so(run):

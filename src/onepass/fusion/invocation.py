@@ -24,6 +24,10 @@ class Invocation(NamedTuple):
         return [each for each in (*self.arguments, *self.keywords.values()) if type(each) is ndarray]
 
     @property
+    def shapes(self) -> tuple[Any, ...]:
+        return tuple([each.shape for each in self.arrays])
+
+    @property
     def size(self) -> int:
         """The items of the arrays among the arguments, and at least 1."""
         return sum([each.size for each in self.arrays]) or 1

@@ -215,6 +215,8 @@ class Loop:
     def _compile(self, values: Values) -> None:
         with self.ledger.spending():
             self.runner = self.runner or compiling.runner(self.gate.region, *self._unit.spaces, self._unit.resume)
+            if self.runner:
+                self.runner.ledger = self.ledger
             has_compiled = self.runner and self.runner.compile(values)
         if not has_compiled:
             self._has_failed = True
@@ -304,7 +306,7 @@ class Unit(Owner):
     @functools.cached_property
     def entries(self) -> entries.Entries:
         gates = {head: loop.gate for head, loop in self.loops.items()}
-        return entries.Entries(gates, self.helper_names, _stand_in(weakref.ref(self)))
+        return entries.Entries(gates, {name: _HelperSite(self) for name in self.helper_names})
 
     @property
     def may_gain(self) -> bool:
@@ -337,20 +339,27 @@ class Unit(Owner):
         return types.FunctionType(code, function.__globals__, None, None, function.__closure__)(exit)
 
 
-def _stand_in(reference: Callable[[], Unit | None]) -> Callable[[Any], Any]:
-    def stand_in(callee: Any) -> Any:
+class _HelperSite:
+    """An `entries.HelperSite`. The garbage collector does not look into code, so it holds the unit weakly."""
+
+    __slots__ = ("_unit", "idle")
+
+    def __init__(self, unit: Unit) -> None:
+        self._unit = weakref.ref(unit)
+        self.idle: Callable[[], object] = types.NoneType
+
+    def stand_in(self, callee: Any) -> Any:
         function = callee.__func__ if type(callee) is types.MethodType else callee
-        if type(function) is not types.FunctionType or not (unit := reference()):
+        if type(function) is not types.FunctionType or not (unit := self._unit()):
             return callee
         if not (helper := unit._helpers.get(function)):
             if function.__code__ not in unit.reached or function.__closure__:
                 return callee
             helper = unit.helper(function)
-        if helper._is_idle:
-            return callee
-        return helper if function is callee else types.MethodType(helper, callee.__self__)
-
-    return stand_in
+        if not helper._is_idle:
+            return helper if function is callee else types.MethodType(helper, callee.__self__)
+        self.idle = weakref.ref(function)
+        return callee
 
 
 _units: weakref.WeakValueDictionary[tuple[int, int], Unit] = weakref.WeakValueDictionary()

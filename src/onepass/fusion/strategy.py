@@ -49,7 +49,8 @@ _DEEPEST = 4
 """Timed calls within each other. Beyond that they skip this module, whose frames count towards the recursion limit."""
 _MANY_PLAYS = 64
 """A call that plays more fragments needs no trial of its own, since its loops have theirs."""
-_CALLS_IN_VAIN = 1 << 16
+_CALLS_IN_VAIN, _TOO_SHORT_TO_GAIN = 1 << 10, 2.5e-6
+"""A helper whose plain calls are quicker than that loses more to the decorator than compiled code could win."""
 
 
 class History:
@@ -61,6 +62,14 @@ class History:
         self.ledger = Ledger(costs.ALLOWANCE if exact else math.inf)
         self.churn = ShapeChurn()
         self.any_length: AnyLength = []
+        self.has_varied_lengths = False
+        self._recorded_shapes: object = None
+
+    def note_recording(self, shapes: object) -> tuple[bool, bool]:
+        """Returns whether the last recording was on the same shapes, and whether it was on others."""
+        earlier, self._recorded_shapes = self._recorded_shapes, shapes
+        self.has_varied_lengths |= (is_new := earlier not in (None, shapes))
+        return earlier == shapes, is_new
 
 
 class Strategy:
@@ -95,7 +104,7 @@ class Strategy:
         self._recordings, self._trials = Backoff(), Backoff()
         self._next_recording = 0.0, True
         """Its predicted cost, and whether it is likely to be replayed."""
-        self._findings, self._wants_fragments, self._has_recorded = Findings(), False, False
+        self._findings, self._wants_fragments = Findings(), False
         self._longest_native_call, self._is_native_hopeful = 0.0, True
         """Calls that take less time are tried in native code, once they have added up to a compile."""
 
@@ -143,8 +152,12 @@ class Strategy:
     def _run_uncompiled(self, call: Invocation, is_waiting: bool) -> Any:
         if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
             return result
-        arrays, size, churn = call.arrays, call.size, self._history.churn
-        if churn.forbids_planning(tuple([each.shape for each in arrays]), size):
+        size, churn = call.size, self._history.churn
+        if churn.forbids_planning(call.shapes, size):
+            if not (
+                self._history.has_varied_lengths or self.obstacle
+            ):  # A replay may follow the lengths that it reads.
+                return self._trace(call, records=True)
             self._choose_allocator(int(churn.work_per_item * size))
             return self._plain(call, "its arguments have other shapes on every call")
         if not is_waiting and self._is_recording_due():
@@ -313,7 +326,7 @@ class Strategy:
             else:
                 self.plain_calls = self._leave_calls(_LONGEST_REST)
                 self._rest = self.plain_calls + operator.length_hint(self._ticks or ()), self._rest[1]
-            call.fused._is_idle = self._calls > _CALLS_IN_VAIN and self.state is PLAIN and seconds < _SHORT_CALL / 16
+            call.fused._is_idle = self._calls > _CALLS_IN_VAIN and min(seconds, before) < _TOO_SHORT_TO_GAIN
         elif state is self.state and state is not TRACED:
             if state is NATIVE and self.native.runner.learn():
                 self._note_native_miss(call)
@@ -374,9 +387,9 @@ class Strategy:
         tracing = module("tracing")
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         journal.timings.is_on = records or bool(profiling.active) or not self._calls & self._calls - 1
-        recorder = module("replay.recorder").Recorder(varies_views=self._has_recorded) if records else None
-        if records:
-            self._has_recorded = True
+        recorder = module("replay.recorder").Recorder() if records else None
+        if recorder:
+            recorder.varies_views, recorder.varies_lengths = self._history.note_recording(call.shapes)
             self._findings = Findings()
         ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
         limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._findings, self._next_recording[1])

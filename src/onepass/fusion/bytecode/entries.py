@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import types
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from onepass.fusion.bytecode.assembly import SPARE_PARAMETER, Assembler, plain_attribute
@@ -37,15 +37,23 @@ class EntryPoint(Protocol):
         """
 
 
+class HelperSite(Protocol):
+    """What the code consults before it calls a helper."""
+
+    idle: Callable[[], object]
+    """A weak reference to a function that is called as it is, with no further question."""
+
+    def stand_in(self, callee: Any) -> Any:
+        """Returns what to call in its place."""
+
+
 class Entries(NamedTuple):
     """What an unhooked copy of some code consults."""
 
     loops: Mapping[int, EntryPoint]
     """One for each loop, by its head."""
-    helpers: Collection[str]
-    """The globals and methods whose calls go through `stand_in`."""
-    stand_in: Callable[[Any], Any]
-    """Given a callable, returns what to call in its place."""
+    helpers: Mapping[str, HelperSite]
+    """By the name of each global or method that may be a helper."""
 
 
 def with_entry_points(flow: Flow, entries: Entries) -> types.CodeType:
@@ -97,7 +105,14 @@ class Writer(Assembler):
         if self._loads_helper(place):
             action, name = self.flow.steps[place][0]
             self.add(*(("LOAD_GLOBAL", (False, name)) if action == "global" else plain_attribute(name)))
-            self.apply(self.entries.stand_in)
+            self.add("COPY", 1)
+            self.attribute(self.entries.helpers[name], "idle")
+            self.callee()
+            self.call(0)
+            self.add("IS_OP", 0)
+            self.jump_if("TRUE", called := Label())
+            self.apply(self.entries.helpers[name].stand_in)
+            self.mark(called)
             self.callee()
         else:
             self.add(instruction.name, labels[self.flow.targets[place]] if instruction.has_jump() else instruction.arg)

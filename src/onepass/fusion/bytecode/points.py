@@ -82,7 +82,7 @@ def points_of(flow: Flow) -> dict[int, Point]:
         point.is_start |= point.place == flow.start or point.place in flow.loops
     for head, loop in flow.loops.items():
         if (first := points.get(head + 2)) and first.level.loop is loop:
-            first.item = item if (item := item_of(flow, loop)) in first.outputs else ""
+            first.item = item if (item := item_of(flow, loop)) in first.outputs or not flow.is_function else ""
     return points
 
 

@@ -9,6 +9,7 @@ frame across to that, and the frame comes back when it leaves the loop.
 
 from __future__ import annotations
 
+import operator
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from onepass.support.records import NamedTuple, dataclass
 DECLINED = object()
 """What a hook returns in order to have the original instruction run."""
 
+_ADDING = (operator.add, operator.iadd)
 _UNRELATED_ERRORS = {"AttributeError", "ImportError", "KeyError", "NotImplementedError", "StopIteration", "TypeError"}
 """No operation that was put off can raise these, so a handler for them cannot tell that it was."""
 
@@ -57,7 +59,7 @@ class Head:
     """In its unhooked copy, if it has one."""
 
 
-_NO_ENTRIES = Entries({}, (), id)
+_NO_ENTRIES = Entries({}, {})
 
 
 def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None) -> Rewritten:
@@ -320,9 +322,18 @@ class _Rewriter(Writer):
             declined,
             Instr("POP_TOP"),
             instruction,
+            *self._early_store(instruction),
             *(_hook_before(self._hooks.observe, 1) if has_result else _hook_before(self._hooks.observe, 0, None)),
             done,
         ]
+
+    def _early_store(self, instruction: Instr) -> list[Instr]:
+        """CPython grows a string in place only if the very next instruction stores it in its variable."""
+        following = self._instructions[self._place + 1]
+        if following.name in ("STORE_FAST", "STORE_FAST_LOAD_FAST") and versions.operator_of(instruction) in _ADDING:
+            name = following.arg if following.name == "STORE_FAST" else following.arg[0]
+            return [Instr("STORE_FAST", name), Instr("LOAD_FAST", name)]
+        return []
 
     def _call(self, instruction: Instr, site: Site) -> list[Any]:
         hooks, slots, names = self._hooks, versions.slots_of(instruction), self._keywords

@@ -148,8 +148,7 @@ def _allocate(trace: Trace, dtype: Any, shape: Shape, order: Sequence[int]) -> A
     view = new_array(dtype_of(dtype), shape, order)
     if min(shape, default=0) < 0 or view.size <= LARGEST_CONSTANT or not view.dtype.itemsize:
         raise Refusal("")  # With no reason it counts as no break.
-    trace.note_lengths(result := trace.allocate(layout_of(view)))
-    return result
+    return trace.allocate(layout_of(view))
 
 
 @captures(np.ndarray)
@@ -162,7 +161,8 @@ def _empty(trace: Trace, site: Site, shape: Any, dtype: Any = float, order: Any 
     if order not in ("C", "F") or device is not None:
         raise Refusal("no kernel takes these keywords")
     rank = len(shape := integers(shape))
-    return _allocate(trace, dtype, shape, range(rank) if order == "C" else rules.fortran(rank))
+    trace.note_lengths(result := _allocate(trace, dtype, shape, range(rank) if order == "C" else rules.fortran(rank)))
+    return result
 
 
 @captures(np.empty_like)
@@ -177,14 +177,15 @@ def empty_like(
     *,
     device: Any = None,
 ) -> Any:
-    if shape is not None or order != "K":
-        trace.note_lengths(array(prototype))
-    elif trace.recorder:
+    is_alike = shape is None and order == "K"
+    if trace.recorder:
         trace.recorder.note_use(array(prototype))
     model, shape = layout_of(array(prototype)).view(), prototype.shape if shape is None else integers(shape)
     if device is not None or len(shape) != prototype.ndim or not model.size:
         raise Refusal("no kernel takes these keywords")
     result = _allocate(trace, model.dtype if dtype is None else dtype, shape, rules.like_order(model, order))
+    if not is_alike:
+        trace.note_lengths(prototype, result)
     return like(trace, site, result, prototype) if subok else result
 
 

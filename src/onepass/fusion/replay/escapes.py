@@ -13,13 +13,22 @@ from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
 from onepass.support.records import NamedTuple
 
+_LONGEST_STORED_LIST = 32
+"""A replay fills such a list afresh each time that the call has changed it."""
 _DEEPEST = 32
 """Python cannot compile an expression that is nested far more deeply."""
 
 
 def stored(sources: Sources, value: object) -> ir.Expression:
-    """A stored value may hold no list, dict or instance that the call made: the call could still change it."""
+    """A stored value may hold no dict or instance that the call made, since the call could still change it."""
     return _Builder(sources, None).build(value, 0)
+
+
+def contents(sources: Sources, items: list[Any]) -> ir.Expression:
+    """Of a list that has been stored, and has changed since."""
+    if len(items) > _LONGEST_STORED_LIST:
+        raise Unreplayable("a long list that it has made leaves the call")
+    return _Builder(sources, None)._display(tuple, items, 1)
 
 
 def returned(sources: Sources, result: object) -> ir.Expression:
@@ -47,6 +56,8 @@ class _Builder(NamedTuple):
         if kind is tuple:
             sources.open(thing)
             return self._display(tuple, thing, depth)
+        if kind is list and self.mutables is None and len(thing) <= _LONGEST_STORED_LIST:
+            return sources.publish(thing, self._display(list, thing, depth))
         is_instance = sources.has_made(thing)
         if is_instance and issubclass(kind, tuple):
             return ir.Apply(constant(tuple.__new__), (constant(kind), self._display(tuple, thing, depth)))

@@ -139,6 +139,8 @@ class Call(NamedTuple):
     """The number of items in its largest array."""
     is_independent: bool = False
     """Whether it can neither fail nor be affected by any statement."""
+    draws: bool = False
+    """Whether it advances a random generator."""
 
 
 class Allocate(NamedTuple):

@@ -1,4 +1,4 @@
-"""Replays a call on arrays of other lengths, if it worked row by row and never looked at how many rows there were.
+"""Replays a call on arrays of other lengths, if it worked row by row and their number was at most an operand to it.
 
 The rows are taken in a few blocks whose lengths are powers of two, so a handful of plans serve every length.
 """
@@ -8,14 +8,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from onepass.arrays import errors
 from onepass.arrays.headers import Array, Layout, layout_of, owner_of
-from onepass.arrays.sites import Site
+from onepass.arrays.sites import Site, caller
 from onepass.dispatch import cache, policy
 from onepass.fusion.pending import execution
 from onepass.fusion.pending.batch import Batch, Buffer, overlapping
@@ -41,37 +41,90 @@ _WINDOW = 256
 
 
 def for_any_length(recording: Recording) -> AnyLength | None:
-    body = recording.body
-    if any(
-        type(each) in (ir.Guard, ir.BatchEnd) or (type(each) is ir.Call and not each.is_independent) for each in body
-    ):
-        return None
-    if not (operations := [each.operation for each in body if type(each) is ir.Statement]):
+    statements = [each for each in recording.body if type(each) is ir.Statement]
+    if not statements:
         return None  # The call only counted or packed by a mask, which a replay leaves out.
-    length, *_ = max(operations, key=lambda each: each.work).output.shape or (0,)
-    if length < _FEWEST_ROWS or length in recording.seen_lengths:
+    widest = max((each.operation for each in statements), key=lambda each: each.work)
+    lengths = _related((max((widest.output, *widest.operands), key=lambda each: each.size).shape or (0,))[0], recording)
+    if min(lengths) < _FEWEST_ROWS or lengths & recording.seen_lengths or max(lengths) > min(lengths) + _FEWEST_ROWS:
         return None
-    if not all(_works_by_rows(each, length) for each in operations) or _has_twin_dtypes(operations):
+    if _has_twin_dtypes([each.operation for each in statements]) or not (body := _by_rows(recording.body, lengths)):
         return None
     allocated = {each.target: each.layout for each in body if type(each) is ir.Allocate}
-    if not all(rules.is_contiguous(each.view()) for each in allocated.values() if each.shape[:1] == (length,)):
+    if not all(rules.is_contiguous(each.view()) for each in allocated.values() if _is_long(each, lengths)):
         return None
+    long = [each for each in recording.arrays if _is_long(each.layout, lengths)]
+    outputs = [each.operands[0] for each in body if type(each) is ir.Statement]
+    in_place = {value.root for value, _, _ in outputs} - allocated.keys()
     # What is written in place must be a long source, or every block would update it again.
-    in_place = {each.operands[0][0].root for each in body if type(each) is ir.Statement} - allocated.keys()
-    long = [each for each in recording.arrays if each.layout.shape[:1] == (length,)]
     written = [each.variable for each in long if each.variable in in_place and _rows_lie_apart(each.layout)]
-    if len(written) < len(in_place) or overlapping(buffers_of(recording.arrays)):
+    if not long or len(written) < len(in_place) or overlapping(buffers_of(recording.arrays)):
         return None
-    replay = AnyLength(dataclasses.replace(recording, body=list(body)), length, written)
-    # An error in a late block would come after the earlier blocks' writes, which cannot be undone.
-    return replay if len(replay.segments) == 1 and not (written and replay.segments[0].batch.can_fail) else None
+    # With trimmed views, neighbouring blocks share rows. Each then has to compute them in full, from the same inputs.
+    if len(lengths) > 1 and (written or any(type(value) is ir.View for value, _, _ in outputs)):
+        return None
+    replay = AnyLength(dataclasses.replace(recording, body=body), lengths, written)
+    *earlier, last = replay.segments
+    # A block that meets an error makes the replay miss, which is too late once something has been stored or written.
+    if not outputs or any(type(step) is ir.Store for each in earlier for step in each.after):
+        return None
+    overwrites = any(each.batch.overwrites for each in replay.segments)
+    return None if overwrites and (earlier or last.batch.can_fail) else replay
 
 
-def _works_by_rows(operation: Operation, length: int) -> bool:
-    """Whether the operands of that length are just those whose rows make the result's rows, one for one."""
+def _related(length: int, recording: Recording) -> set[int]:
+    """The lengths that trimmed views tie to this one. They all change by the same number of rows."""
+    lengths = {length}
+    while found := {each for pair in recording.trims if lengths.intersection(pair) for each in pair} - lengths:
+        lengths |= found
+    return lengths
+
+
+def _is_long(layout: Layout, lengths: Container[int]) -> bool:
+    return bool(layout.shape) and layout.shape[0] in lengths
+
+
+def _by_rows(body: list[ir.Recorded], lengths: set[int]) -> list[ir.Recorded] | None:
+    """The body with nothing left for kernels but what works row by row, if that can be.
+
+    NumPy makes each reduction across the rows, since its order of summing depends on their number. It then makes the
+    statements on short arrays too, which may update the results.
+    """
+    statements = [each for each in body if type(each) is ir.Statement]
+    if any(type(each) is ir.Call and (each.writes or each.draws) for each in body):
+        return None
+    across = [each for each in statements if not _works_by_rows(each.operation, lengths)]
+    if not across:
+        return list(body)
+    if any(each.operation.op.name != "reduce" or _is_long(each.operation.output, lengths) for each in across):
+        return None
+    short = [each for each in statements if not _is_long(each.operation.output, lengths)]
+    made = {each.target for each in body if type(each) is ir.Allocate and not _is_long(each.layout, lengths)}
+    if any(each.operands[0][0].root not in made or each.operation.op.on_error for each in short):
+        return None
+    return [_left_to_numpy(each, lengths) for each in body]
+
+
+def _left_to_numpy(step: ir.Recorded, lengths: set[int]) -> ir.Recorded:
+    if type(step) is ir.Allocate and not _is_long(step.layout, lengths):
+        return ir.Call(step.target, Apply(Constant(step.layout.empty)), is_independent=True)
+    if type(step) is ir.Statement and not _is_long(step.operation.output, lengths):
+        op, at_site = step.operation.op, caller(step.site)
+
+        def run(*operands: Any) -> None:
+            at_site(at_site(op.bind, *operands))
+
+        run.__name__ = op.name
+        call = Apply(Constant(run), tuple([value for value, _, _ in step.operands]))
+        return ir.Call(ir.Variable("done"), call, step.site, step.modes, writes=True)
+    return step
+
+
+def _works_by_rows(operation: Operation, lengths: set[int]) -> bool:
+    """Whether the long operands are just those whose rows make the result's rows, one for one."""
     op, output = operation.op, operation.output
-    long = {place for place, layout in enumerate(operation.operands) if layout.shape[:1] == (length,)}
-    if output.shape[:1] != (length,):
+    long = {place for place, layout in enumerate(operation.operands) if _is_long(layout, lengths)}
+    if not _is_long(output, lengths):
         return not long
     if isinstance(op, Pointwise):
         walked = {view.buffer for view, strides in zip(op.inputs, op.input_strides, strict=True) if strides[0]}
@@ -100,33 +153,54 @@ def _rows_lie_apart(layout: Layout) -> bool:
 
 
 class AnyLength(Replay):
-    """A replay in which every array that had `length` rows has some other number of them."""
+    """A replay in which every array that had one of `lengths` has the same number of rows more, or fewer."""
 
-    def __init__(self, recording: Recording, length: int, written: list[ir.Variable]) -> None:
-        super().__init__(recording)
+    def __init__(self, recording: Recording, lengths: set[int], written: list[ir.Variable]) -> None:
         self._written = written
         """The source arrays that are written in place."""
-        self._length, self._rows = length, ir.Variable("length", is_known_at_entry=True)
+        self._lengths, self._shortest = lengths, min(lengths)
+        self._long = [each for each in recording.arrays if _is_long(each.layout, lengths)]
+        self._rows = ir.Variable("rows", is_known_at_entry=True)
+        """What the shortest of the lengths has become."""
+        # A length is read only after some long array has been, so the first of those can give them all.
+        prologue = [
+            check._replace(expression=self._length_now(length))
+            if type(check) is ir.Read and (length := recording.lengths.get(check.target, 0)) in lengths
+            else check
+            for check in recording.prologue
+        ]
+        super().__init__(dataclasses.replace(recording, prologue=dict.fromkeys(prologue)))
 
-    def _is_long(self, layout: Layout) -> bool:
-        return layout.shape[:1] == (self._length,)
+    def _length_now(self, length: int) -> ir.Expression:
+        first = self._long[0]
+        found = Apply(Constant(len), (first.variable,))
+        more = length - first.layout.shape[0]
+        return Apply(Constant(operator.add), (found, Constant(more))) if more else found
+
+    def _further_rows(self, layout: Layout) -> int | None:
+        """How many more it has than the shortest of the long arrays. None if it is not one of those."""
+        return layout.shape[0] - self._shortest if _is_long(layout, self._lengths) else None
 
     def _shortened(self, layout: Layout, rows: int) -> Layout:
-        return layout_of(layout.view().section(0, 0, rows)) if self._is_long(layout) else layout
+        further = self._further_rows(layout)
+        return layout if further is None else layout_of(layout.view().section(0, 0, rows + further))
 
     def _guarded(self, source: SourceArray) -> tuple[ir.Expression, Layout]:
         """The header of a long array is checked on its first two rows."""
-        if not self._is_long(source.layout):
+        if source not in self._long:
             return source.variable, source.layout
-        return ir.Item(source.variable, Constant(slice(2), "two_rows")), self._shortened(source.layout, 2)
+        return ir.Item(source.variable, Constant(slice(2), "two_rows")), layout_of(
+            source.layout.view().section(0, 0, 2)
+        )
 
     def _array_guards(self) -> list[ir.Check]:
-        first, *others = [each.variable for each in self._recording.arrays if self._is_long(each.layout)]
-        fewest = max(costs.WORTH_OF_ANY_LENGTH * self._length // self.segments[0].batch.work, _FEWEST_ROWS)
+        work = sum(each.batch.work for each in self.segments)
+        fewest = max(costs.WORTH_OF_ANY_LENGTH * self._shortest // work, _FEWEST_ROWS)
+        lengths = [(each.variable, self._length_now(each.layout.shape[0])) for each in self._long[1:]]
         return [
-            ir.Read(self._rows, Apply(Constant(len), (first,))),
+            ir.Read(self._rows, self._length_now(self._shortest)),
             Guard(Test.IS_AT_LEAST, (self._rows, Constant(fewest))),
-            *(Guard(Test.HAS_LENGTH, (each, self._rows)) for each in others),
+            *(Guard(Test.HAS_LENGTH, each) for each in lengths),
             *super()._array_guards(),
             *map(self._overlap_guard, self._written),
         ]
@@ -137,20 +211,22 @@ class AnyLength(Replay):
         return Guard(Test.IS_TRUE, (Apply(Constant(_can_write_in_blocks), (written, *others)),))
 
     def _lowered(self, segment: Segment) -> Iterator[ir.Instruction]:
-        yield Guard(Test.IS_FALSE, (Apply(Constant(_is_frequent), (Constant(Repeats(_WINDOW)), self._rows)),))
+        if segment is self.segments[0]:
+            yield Guard(Test.IS_FALSE, (Apply(Constant(_is_frequent), (Constant(Repeats(_WINDOW)), self._rows)),))
         yield from super()._lowered(segment)
 
     def _allocation(self, buffer: Buffer) -> ir.Instruction:
-        if not self._is_long(layout := buffer.layout):
+        if (further := self._further_rows(layout := buffer.layout)) is None:
             return super()._allocation(buffer)
-        shape = ir.Display(tuple, (self._rows, *map(Constant, layout.shape[1:])))
+        rows = Apply(Constant(operator.add), (self._rows, Constant(further))) if further else self._rows
+        shape = ir.Display(tuple, (rows, *map(Constant, layout.shape[1:])))
         arguments = Constant(np.empty), shape, Constant(layout.dtype)
         return ir.Call(buffer.content, Apply(Constant(loader.load().pooled), arguments))
 
     def _launch(self, segment: Segment) -> ir.Instruction:
         blocks = _Blocks(
             functools.partial(self._batch_of, segment.batch),
-            [self._is_long(buffer.layout) for buffer in segment.operands],
+            [self._further_rows(buffer.layout) for buffer in segment.operands],
             segment.sites,
             segment.modes or self._recording.modes,
         )
@@ -177,8 +253,8 @@ def _is_frequent(recent: Repeats, length: int) -> bool:
 @dataclasses.dataclass(eq=False)
 class _Blocks:
     batch_of: Callable[[int], Batch]
-    are_long: list[bool]
-    """For each operand."""
+    further_rows: list[int | None]
+    """For each operand, as `AnyLength._further_rows`."""
     sites: list[Site]
     modes: errors.Modes
     _entries: dict[int, tuple[Batch, cache.Entry] | None] = dataclasses.field(default_factory=dict)
@@ -195,7 +271,8 @@ class _Blocks:
                 self._entries[rows] = self._plan(rows)
             if not (planned := self._entries[rows]):
                 return False
-            block = [each[part] if long else each for each, long in zip(operands, self.are_long, strict=True)]
+            pairs = zip(operands, self.further_rows, strict=True)
+            block = [each if further is None else each[part.start : part.stop + further] for each, further in pairs]
             steps.append(functools.partial(launch, planned[1].primitive.executable, block))
         shared = [each[last.start : others[-1].stop] for each in written] if others else []
         steps[1:1] = [functools.partial(operator.setitem, each, ..., each.copy()) for each in shared]

@@ -68,6 +68,8 @@ class Names:
     """By `id`, the classes of which the call has made instances."""
     varies_views: bool = False
     """Whether a view's offset may differ at a replay. That takes more guards, so a first recording does without."""
+    varies_lengths: bool = False
+    """Whether a length that the code reads is followed as a number, for the sake of a replay at any length."""
     is_active: bool = True
     unfollowed: str = "an array comes from where the trace cannot follow"
     """Why the call cannot be replayed if it uses an array that has no name."""
@@ -77,6 +79,7 @@ class Names:
     """The variables of arrays in `constants`. A replay makes such an array only if something uses it."""
     _shapes: dict[int, Shape] = field(default_factory=dict)
     """The tuples that `shape` has returned, by `id`. The code has not seen a length until it takes it out of one."""
+    _lengths: dict[int, Variable] = field(default_factory=dict)
     _has_effects: bool = False
 
     def abort(self, reason: str, site: Site | None) -> None:
@@ -170,7 +173,24 @@ class Names:
     @aborts
     def note_shape(self, array: Array, shape: Shape) -> None:
         self._followed(array)
-        self._shapes[id(shape)] = shape
+        if not (shape and self._names_length(shape[0])):
+            self._shapes[id(shape)] = shape
+
+    @aborts
+    def note_length(self, array: Array, length: int) -> None:
+        """`len` has returned this very object."""
+        self._followed(array)
+        if not self._names_length(length):
+            self.recording.seen_lengths.add(length)
+
+    def _names_length(self, length: int) -> bool:
+        if is_named := self.varies_lengths and guards.can_vary(length):
+            if not (variable := self._lengths.get(length)):
+                variable = self._lengths[length] = Variable("length", True)
+                self.recording.lengths[variable] = length
+                self._add_to_prologue(ir.Read(variable, ir.Constant(length)))
+            self._name(length, variable)
+        return is_named
 
     def have_same_root(self, first: Array, second: Array) -> bool:
         """Whether two views have the same root. Two sources that coincide now may not at a replay."""

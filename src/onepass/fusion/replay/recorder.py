@@ -27,7 +27,8 @@ from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
 from onepass.support.records import dataclass
 
-_BEYOND_THE_END = slice(sys.maxsize, None)
+_BEYOND_THE_END, _EVERYTHING = slice(sys.maxsize, None), slice(None)
+MOST_TRIMMED = 8
 _DEEPEST_VIEW = 64
 """A view of a view is one nested expression, which is evaluated at each use."""
 
@@ -38,6 +39,8 @@ class Recorder(Sources):
     """The variables that hold the prologue's arithmetic and views. A loop may compute the same in every iteration."""
     _operands: set[int] = field(default_factory=set)
     """By `id`, the numbers that the present capture has made operands of kernels."""
+    _changed: dict[int, None] = field(default_factory=dict)
+    """By `id`, the published lists that have changed since the last instruction."""
     _spaces: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     # Statements
@@ -145,7 +148,9 @@ class Recorder(Sources):
             for part in (item.start, item.stop, item.step) if type(item) is slice else (item,):
                 if id(part) in self._names:
                     return self.varies_views and self._note_varying_view(parent, array, key, view)
-        if not _keeps_every_row(items, array.ndim):
+        if _trims_rows(items, array) and not _keeps_every_row(items, array.ndim):
+            self.recording.trims.add((len(array), len(view)))
+        elif not _keeps_every_row(items, array.ndim):
             self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
         self._name(view, ir.view_of(parent.value, ir.Item(parent.value, ir.Constant(key, "key"))), parent.space)
         return True
@@ -280,7 +285,8 @@ class Recorder(Sources):
             self._add_to_prologue(ir.Call(variable, expression, site))
         else:
             size = max([array.size for array in (*call.arrays, *(inert.arrays_in((result,)) or ()))], default=0)
-            self._add_to_body(ir.Call(variable, expression, site, other_modes, bool(call.writes), size))
+            step = ir.Call(variable, expression, site, other_modes, bool(call.writes), size)
+            self._add_to_body(step._replace(draws=call.kind is Kind.DRAWS))
         self._note_result(call, result, variable)
 
     def _note_result(self, call: Call, result: Any, value: ir.Value) -> None:
@@ -331,6 +337,26 @@ class Recorder(Sources):
         self._has_effects = True
 
     @aborts
+    def note_change(self, items: list[Any]) -> None:
+        """Before a published list is changed. Its new contents are noted ahead of the next instruction."""
+        self._note_changes()
+        self._changed[id(items)], self._has_effects = None, True
+
+    def _note_changes(self) -> None:
+        changed, self._changed = self._changed, {}
+        for items, variable in map(self._published.__getitem__, changed):
+            self._add_to_body(ir.Store(self._place(variable, _EVERYTHING, False), escapes.contents(self, items)))
+
+    def _add_to_body(self, step: ir.Recorded) -> None:
+        if self._changed:
+            self._note_changes()
+        super()._add_to_body(step)
+
+    def close(self) -> None:
+        super().close()
+        self._published.clear()
+
+    @aborts
     def finish(self, result: object) -> None:
         self._add_to_body(ir.Return(escapes.returned(self, result)))
 
@@ -340,6 +366,13 @@ def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:
     if items and items[0] is Ellipsis:
         return sum([item is not None for item in items[1:]]) < rank
     return bool(items) and items[0] == slice(None)
+
+
+def _trims_rows(items: Sequence[Any], array: Array) -> bool:
+    """Whether a basic subscript leaves out a few rows at either end, as a stencil's do."""
+    if not (items and type(rows := items[0]) is slice and rows.step in (None, 1) and len(array) > 2 * MOST_TRIMMED):
+        return False
+    return 0 <= (rows.start or 0) <= MOST_TRIMMED and (rows.stop is None or -MOST_TRIMMED <= rows.stop < 0)
 
 
 def _is_aligned_by_chance(view: Array, parent: Array) -> bool:

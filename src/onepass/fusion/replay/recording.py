@@ -47,6 +47,10 @@ class Recording:
     """The roots of the views whose offsets vary. Each such view is a source of its own."""
     seen_lengths: set[int] = field(default_factory=set)
     """The lengths of first axes that the code may have looked at."""
+    trims: set[tuple[int, int]] = field(default_factory=set)
+    """The length of each view that leaves out a fixed number of rows, after that of the array that it is a view of."""
+    lengths: dict[ir.Variable, int] = field(default_factory=dict)
+    """The variables that hold lengths of first axes. A replay for one shape reads them from constants."""
     is_speculative: bool = False
     """Whether a guard needs an array's values, and so comes after some of the work."""
     obstacle: str = ""

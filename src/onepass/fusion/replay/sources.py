@@ -45,6 +45,8 @@ class Sources(Names):
     """By the `id` of each class. `vars` makes a new proxy each time, so that equal guards would not look equal."""
     _twins: dict[tuple[int, bool, Any], int] = field(default_factory=dict)
     """By place, the twins of the small integers that may differ there at a replay."""
+    _published: dict[int, tuple[list[Any], Variable]] = field(default_factory=dict)
+    """By `id`, the lists that the call has made and then stored outside its frames. They still have no names."""
     _aliases: Aliases = field(default_factory=Aliases)
 
     # Sources
@@ -171,6 +173,8 @@ class Sources(Names):
 
     def escaping_value(self, thing: Any) -> ir.Value | None:
         """The value for an object that leaves the call. A view gets a variable, so that it is only one object."""
+        if published := self._published.get(id(thing)):
+            return published[1]
         if type(thing) not in ARRAY_TYPES:
             name = self.name_of(thing)
             return name.value if name else next(iter(self._equal_sources.get(id(thing), ())), None)
@@ -182,6 +186,14 @@ class Sources(Names):
         """Give a variable to an object that the body builds."""
         self._add_to_body(read := ir.Read(Variable("built"), expression))
         return self._name(thing, read.target, space).value
+
+    def publish(self, items: list[Any], expression: ir.Expression) -> Variable:
+        self._add_to_body(read := ir.Read(Variable("list"), expression))
+        self._published[id(items)] = items, read.target
+        return read.target
+
+    def is_published(self, thing: object) -> bool:
+        return id(thing) in self._published
 
     # Attributes and items
 

@@ -51,8 +51,15 @@ def _is_named_tuple(trace: Trace, kind: type) -> bool:
 
 
 def is_own(trace: Trace, container: object) -> bool:
-    """Whether the traced frames made it, and nothing else can reach it. Only a recorder can tell."""
+    """Whether the traced frames made it, and no foreign code has run since. Only a recorder can tell."""
     return bool(trace.recorder and not trace.recorder.name_of(container))
+
+
+def _before_changing_own(trace: Trace, container: Any, value: object) -> None:
+    """A list that the traced frames have made may have been stored, where other threads can find it."""
+    if (recorder := trace.recorder) and recorder.is_published(container):
+        trace.before_store(value)
+        recorder.note_change(container)
 
 
 def _key(trace: Trace, container: Any, key: Any) -> Any:
@@ -104,7 +111,9 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
         trace.foreign(site, f"storing in a {kind.__name__}")
         return DECLINED
     known = _key(trace, container, key)
-    if not is_own(trace, container):
+    if is_own(trace, container):
+        _before_changing_own(trace, container, value)
+    else:
         if kind is list:
             note_size(trace, container)
         if kind is dict or -len(container) <= key < len(container):
@@ -154,7 +163,9 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
             look_into(trace, arguments[0])
         elif name != "append":
             trace.pin(arguments[:1])
-        if not is_own(trace, container):
+        if is_own(trace, container):
+            _before_changing_own(trace, container, arguments)
+        else:
             trace.before_store(arguments)
             if trace.recorder and name == "append" and len(arguments) == 1:
                 trace.recorder.note_append(container, arguments[0])
@@ -216,7 +227,9 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
             if type(each) in CONTAINERS:
                 (note_size if function is len else look_into)(trace, each)
             elif function is len and type(each) in ARRAY_TYPES:
-                trace.note_lengths(each)
+                if trace.recorder and each.ndim and len(arguments) == 1:
+                    trace.recorder.note_length(each, length := len(each))
+                    return lambda *_, **keywords: len(each, **keywords) if keywords else length
             elif type(each) not in VALUES:
                 trace.foreign(site, f"{function.__name__} of a {type(each).__name__}")
                 return function

@@ -33,13 +33,14 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         else:
             trace.tallies.pop(head, None)
         return False
-    tally, journal = trace.tallies.get(head), trace.journal
+    tally, journal, is_timed = trace.tallies.get(head), trace.journal, False
     if is_back_edge and tally:
         steps, plays = tally.progress(journal)
         tally.run_length += 1
         if loop and plays and max(tally.run_length, remaining or 0) > limits.MOST_UNROLLED_ITERATIONS:
             loop.is_long = True
         if loop and plays and trace.limits.is_timed and not trace.draft:
+            is_timed = True
             if _pauses_for_trial(trace, head, loop, tally, steps, plays, remaining):
                 return False
         if plays and not steps:
@@ -65,8 +66,8 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         tally.begin(journal.counts(), remaining)
         return False
     reason = trace.objection(tally, remaining)
-    if loop:
-        return _judge(trace, head, loop, tally, reason, frame, iterator)
+    if loop:  # Where fragments have played, trials take the place of the counts.
+        return _judge(trace, head, loop, tally, "" if is_timed else reason, frame, iterator)
     if reason and remaining != 0 and tally.counts.steps > limits.PATIENCE and not journal.undoes:
         trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
         current.set(None)

@@ -139,11 +139,11 @@ def _play(
         for item in itertools.islice(copy.copy(counter), _MOST_REPEATS):
             for place, name in assigned:
                 variables[name] = outcome[place]
-            variables[point.item] = item
+            (variables if point.outputs else space)[point.item] = item
             if (later := player(variables, space)) is MISS:
                 break
             outcome, latest, plays = later, next(counter), plays + 1
-        if plays > 1 and outcome[place := 1 + point.outputs.index(point.item)] is UNBOUND:
+        if plays > 1 and point.outputs and outcome[place := 1 + point.outputs.index(point.item)] is UNBOUND:
             outcome = (*outcome[:place], latest, *outcome[place + 1 :])
     point.state.plays += plays
     trace.journal.note_fragment(plays, fragment.statements, fragment.work, fragment.backend, fragment.reason)

@@ -33,6 +33,9 @@ def operate(
     if first is list or last is list:
         trace.before_reading(operands[0])
         trace.before_reading(operands[-1])
+    if first is str and last is str and function is not operator.mod and function is not operator.imod:
+        if not trace.recorder:  # Holding the string would keep `+=` from growing it in place.
+            return DECLINED
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
     out = operands[0] if first in ARRAY_TYPES and function in IN_PLACE else None
     if (first in NUMERIC and last in NUMERIC) or (has_arrays and list in (first, last) and function not in _LISTS_OWN):
