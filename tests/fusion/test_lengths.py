@@ -52,7 +52,13 @@ BY_LENGTH = [
 ]
 READS_ITS_LENGTH = [
     *("(x * x + 1) / len(x)", "x * (x.shape[0] - 1) + y", "x + 1 if len(x) > 2 else y", "(x * y, x.shape)"),
-    *("np.mean((x - y) ** 2)", "(x * y).sum()", "(x - x.mean(0)) / x.std(0)", "v * 2 - (v * v).max()"),
+    *(
+        "np.mean((x - y) ** 2)",
+        "(x * y).sum()",
+        "(x - x.mean(0)) / x.std(0)",
+        "x - x.astype('f4').mean(0)",
+        "v * 2 - (v * v).max()",
+    ),
     *("x[2:] + x[:-2] - 2 * x[1:-1]", "np.diff(x * y, axis=0)", "(t := x + y, t[1:, 1:] * t[:-1, :-1])"),
     *("np.zeros_like(x) + y", "np.sum((v[1:] - v[:-1]) ** 2) / len(v[3:])"),
 ]

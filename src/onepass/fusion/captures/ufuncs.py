@@ -26,6 +26,7 @@ from onepass.fusion.captures.registry import (
     unless_scalar,
 )
 from onepass.fusion.captures.stores import assign_where, check_apart, masked_assignment
+from onepass.fusion.inert import Call, Kind
 from onepass.fusion.pending.operations import Rule
 from onepass.fusion.trace.state import Trace
 from onepass.graph import elementwise, masking, ufunc_loops
@@ -35,6 +36,7 @@ from onepass.ir.problem import Refusal, View
 from onepass.ops import arithmetic, selection
 
 MOST_CHOICES = 24
+_EXACT_IN_FLOAT32 = 1 << 24
 _HIGHEST_MULTIPLIED_POWER = 16
 _MOST_DECIMALS = 15
 """Up to here a power of ten is exact, however it is computed."""
@@ -67,7 +69,7 @@ def ufunc(
     ):
         if (result := _multiplied_power(trace, site, operands[0], operands[1], out, casting)) is not None:
             return result
-    parameters, operands = _prepared(trace, function, operands, out, dtype, casting)
+    parameters, operands = _prepared(trace, site, function, operands, out, dtype, casting)
     result = trace.record(site, _ufunc, parameters, operands, out)
     if out is None and result.dtype is BOOL:
         trace.conditions.define(result, parameters, operands)
@@ -75,21 +77,23 @@ def ufunc(
 
 
 def _prepared(
-    trace: Trace, function: np.ufunc, operands: Sequence[Any], out: Any, dtype: Any, casting: str
+    trace: Trace, site: Site, function: np.ufunc, operands: Sequence[Any], out: Any, dtype: Any, casting: str
 ) -> tuple[tuple[Any, ...], Sequence[Any]]:
     """The parameters and the operands for the rule `_ufunc`."""
     if function is np.divide and dtype is None:
-        operands = _as_float32_mean(trace, operands, out)
+        operands = _as_float32_mean(trace, site, operands, out)
     return (function, dtype, casting, trace.exact, trace.modes.buffer_size), operands
 
 
-def _as_float32_mean(trace: Trace, operands: Sequence[Any], out: Any) -> Sequence[Any]:
+def _as_float32_mean(trace: Trace, site: Site, operands: Sequence[Any], out: Any) -> Sequence[Any]:
     """`mean` divides in float64 and rounds. If the count is exact in float32, a float32 division has the same bits."""
     total, count = operands
-    if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= 1 << 24):
+    if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= _EXACT_IN_FLOAT32):
         return operands
-    trace.pin(count)
-    return out, int(count)
+    count = trace.run(Call(site, int, (count,), {}, [], Kind.ARITHMETIC))
+    if trace.recorder:
+        trace.recorder.note_range(count, 1, _EXACT_IN_FLOAT32)
+    return out, count
 
 
 def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, out: Any, casting: str) -> Any:
@@ -150,7 +154,7 @@ def _ufunc_where(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    parameters, operands = _prepared(trace, function, operands, out, dtype, casting)
+    parameters, operands = _prepared(trace, site, function, operands, out, dtype, casting)
     check_apart(out, mask)
     found = trace.resolve(_ufunc, parameters, operands, out)
     trace.resolve(masked_assignment, ("no",), (out, mask), out)

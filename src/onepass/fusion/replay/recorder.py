@@ -46,10 +46,13 @@ class Recorder(Sources):
     # Statements
 
     @aborts
-    def pin_parameters(self, arguments: Iterable[Any]) -> None:
-        """Pin the numbers among a captured call's arguments, except the floats that became operands of kernels."""
+    def pin_parameters(self, arguments: Iterable[Any], may_take_integers: bool) -> None:
+        """Pin the numbers among a captured call's arguments, except those that only became operands of kernels.
+
+        If the function takes axes or shapes, an integer may have served as one of those too.
+        """
         for number, _ in list(self._numbers(arguments)):
-            if type(number) in INTEGERS or id(number) not in self._operands:
+            if (may_take_integers and type(number) in INTEGERS) or id(number) not in self._operands:
                 self._pin(number)
 
     def forget_operands(self) -> None:
@@ -81,9 +84,15 @@ class Recorder(Sources):
     def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> None:
         """An integer outside its dtype's range raises. A replay assumes that the statement cannot, so it misses."""
         for place, low, high in found.limits:
-            if type(operands[place]) is int and (name := self.name_of(operands[place])):
-                if name.value.is_known_at_entry:
-                    self._guard(Test.IS_WITHIN, name.value, *map(self.recording.constant, (low, high)))
+            if type(operands[place]) is int and (name := self.name_of(operands[place])) and name.is_known_at_entry:
+                self.note_range(operands[place], low, high)
+
+    @aborts
+    def note_range(self, number: int, low: int, high: int) -> None:
+        """A replay has to find the number within these bounds."""
+        if name := self.name_of(number):
+            bounds = map(self.recording.constant, (low, high))
+            self._guard(Test.IS_WITHIN, name.value, *bounds, at_entry=name.is_known_at_entry)
 
     @aborts
     def before_writing_call(self, call: Call, has_only_constant_arrays: bool) -> None:
@@ -183,8 +192,7 @@ class Recorder(Sources):
         if not (is_item and self._varies_at_entry(key)):
             return False
         for item, length in zip(items, array.shape, strict=True):
-            if name := self.name_of(item):
-                self._guard(Test.IS_WITHIN, name.value, *map(self.recording.constant, (-length, length - 1)))
+            self.note_range(item, -length, length - 1)
         return True
 
     @aborts

@@ -302,7 +302,7 @@ def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any]
         trace.recorder.forget_operands()
     result = capture(trace, site, *arguments, **keywords)
     if trace.recorder:
-        trace.recorder.pin_parameters((*arguments, *keywords.values()))
+        trace.recorder.pin_parameters((*arguments, *keywords.values()), capture is not ufuncs.ufunc_call)
     return result
 
 
