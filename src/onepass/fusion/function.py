@@ -18,8 +18,9 @@ from numpy import memmap, ndarray
 from onepass import interop
 from onepass.fusion.base import MISS, FusedBase, Owner, module
 from onepass.fusion.invocation import Invocation
-from onepass.fusion.strategy import History, Strategy
+from onepass.fusion.strategy import Strategy
 from onepass.fusion.tensors import Tensors, has_tensors
+from onepass.fusion.traces import History
 from onepass.support import profiling, settings
 from onepass.support.frames import are_lines_watched, uncounted
 from onepass.support.settings import BACKENDS, defaults

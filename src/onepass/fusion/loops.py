@@ -38,7 +38,7 @@ _SOON = 0.02
 """A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
 _LEAST_RUNS, _LEAST_WORK = 64, 150
 """Entering and leaving native code takes about as long as Python does over so many instructions."""
-_INSTRUCTION_SECONDS = 20e-9
+_INSTRUCTION_SECONDS, _STEP_SECONDS = 20e-9, 1.5e-6
 
 
 class Gate:
@@ -78,6 +78,8 @@ class Loop:
         """Whether a run of it has been replayed an iteration at a time, and was too long to unroll."""
         self.is_hopeful = True
         """False once a trace has seen that its time goes on what native code would not speed up."""
+        self.steps = math.inf
+        """How many calls of NumPy and iterations a trace has counted in each of its iterations."""
         self.remaining: int | None = None
         """The iterations that were left at the latest look."""
         self._unit, self._outer, self._has_iterator = unit, outer, bool(region.loop.slots)
@@ -186,6 +188,8 @@ class Loop:
         is_forced = settings.backend() != "auto"
         if is_forced or (self._would_repay() and not self._leaves_it_to_outer()):
             self._compile(values)
+        elif not self.is_hopeful and self._rate < _LEAST_WORK * _INSTRUCTION_SECONDS and self.state is State.PLAIN:
+            self.go_plain("each short iteration does something that has no native form")
         else:
             self._open_window()
 
@@ -196,6 +200,9 @@ class Loop:
             return self.ledger.allows(cost)
         is_known = self._unserved >= _LEAST_EVIDENCE and self._visits > 2
         ahead = min(self._iterations_ahead() * self._rate, _MOST_AHEAD * self._unserved) if is_known else 0.0
+        # Native code does away with the interpreter's time, but not with the time within NumPy's calls.
+        interpreted = self.steps * _STEP_SECONDS + len(self.gate.region.places) * _INSTRUCTION_SECONDS
+        cost *= max(self._rate / interpreted, 1.0) if self._rate < math.inf else 1.0
         self.ledger.is_repeated = self._unit.is_repeated and not self._waiting_outer()
         return self._is_wanted or self.ledger.allows(cost, self.is_hopeful, ahead)
 

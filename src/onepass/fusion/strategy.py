@@ -14,14 +14,13 @@ from onepass.dispatch.policy import is_worth_planning
 from onepass.fusion import compiling
 from onepass.fusion.base import MISS, CompiledReplay, module
 from onepass.fusion.invocation import Invocation
-from onepass.fusion.replays import MOST_CANDIDATES, AnyLength, Replays
-from onepass.policy import clock, costs
+from onepass.fusion.replays import Replays
+from onepass.fusion.traces import History, TracedCall, Traces, unit_of
+from onepass.policy import clock
 from onepass.policy.ledger import Ledger, State
-from onepass.policy.limits import Findings, Limits, has_small_statements
-from onepass.policy.repeats import Backoff, ShapeChurn
+from onepass.policy.repeats import Backoff
 from onepass.policy.trials import Trial
 from onepass.runtime import loader
-from onepass.runtime.state import counters
 from onepass.support import profiling
 from onepass.support.frames import are_lines_watched, uncounted
 
@@ -34,8 +33,6 @@ _LONGEST_REST, _LONGEST_REST_SECONDS = 256, 20e-3
 """The calls, and their time, between two that are timed."""
 _NATIVE_REST = 1 << 12
 _SHORT_CALL = 200e-6
-_LONGEST_NATIVE_CALL = 3e-3
-"""Longer calls gain no more from being native as a whole than from their native loops, and would have to pause."""
 _SHORTEST_RIVALLED_REPLAY = 2e-6
 _SHORTEST_COUNTED_REPLAY = 20e-6
 """Counting a shorter one for the report would slow it."""
@@ -47,29 +44,8 @@ _LOOK_AT_ARGUMENTS = 0.3e-6
 """What `Fused.__call__` adds to a plain call, and spares a compiled one."""
 _DEEPEST = 4
 """Timed calls within each other. Beyond that they skip this module, whose frames count towards the recursion limit."""
-_MANY_PLAYS = 64
-"""A call that plays more fragments needs no trial of its own, since its loops have theirs."""
 _CALLS_IN_VAIN, _TOO_SHORT_TO_GAIN = 1 << 10, 2.5e-6
 """A helper whose plain calls are quicker than that loses more to the decorator than compiled code could win."""
-
-
-class History:
-    """What a function's strategies have in common, under one back end."""
-
-    def __init__(self, exact: bool) -> None:
-        self.is_timed = exact
-        """With `exact=False` kernels return other bits than NumPy, so the clock must not choose between them."""
-        self.ledger = Ledger(costs.ALLOWANCE if exact else math.inf)
-        self.churn = ShapeChurn()
-        self.any_length: AnyLength = []
-        self.has_varied_lengths = False
-        self._recorded_shapes: object = None
-
-    def note_recording(self, shapes: object) -> tuple[bool, bool]:
-        """Returns whether the last recording was on the same shapes, and whether it was on others."""
-        earlier, self._recorded_shapes = self._recorded_shapes, shapes
-        self.has_varied_lengths |= (is_new := earlier not in (None, shapes))
-        return earlier == shapes, is_new
 
 
 class Strategy:
@@ -85,10 +61,7 @@ class Strategy:
         """Calls its first argument. Once the work is known to be large, NumPy's own arrays come from the pool."""
 
         self.state, self.ledger, self.replays = TRACED, history.ledger, Replays(history.any_length)
-        self.obstacle = ""
-        """Why the latest recording cannot be replayed, with the file and line."""
-        self.timings: Any = None
-        """For the report: where the time of the traced calls has gone."""
+        self.traces = Traces(backend, history, self.replays)
         self.native: Any = None
         self._backend, self._history, self._is_forced = backend, history, backend != "auto"
         self._fallback = TRACED
@@ -101,12 +74,7 @@ class Strategy:
         self._seconds: dict[State, float] = {}
         """The latest time of a call in each state."""
         self._slow_calls = self._nesting = 0
-        self._recordings, self._trials = Backoff(), Backoff()
-        self._next_recording = 0.0, True
-        """Its predicted cost, and whether it is likely to be replayed."""
-        self._findings, self._wants_fragments = Findings(), False
-        self._longest_native_call, self._is_native_hopeful = 0.0, True
-        """Calls that take less time are tried in native code, once they have added up to a compile."""
+        self._trials = Backoff()
 
     @uncounted
     def run(self, call: Invocation) -> Any:
@@ -145,7 +113,7 @@ class Strategy:
                 return result
         if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
             return result
-        records = self._calls > self._recordings.due and self._backend != "numpy" and not is_waiting
+        records = self._calls > self.traces.recordings.due and self._backend != "numpy" and not is_waiting
         return self._trace(call, records)
 
     @uncounted
@@ -154,9 +122,7 @@ class Strategy:
             return result
         size, churn = call.size, self._history.churn
         if churn.forbids_planning(call.shapes, size):
-            if not (
-                self._history.has_varied_lengths or self.obstacle
-            ):  # A replay may follow the lengths that it reads.
+            if not (self._history.has_varied_lengths or self.traces.obstacle):
                 return self._trace(call, records=True)
             self._choose_allocator(int(churn.work_per_item * size))
             return self._plain(call, "its arguments have other shapes on every call")
@@ -168,12 +134,14 @@ class Strategy:
 
     def _is_recording_due(self) -> bool:
         if (
-            self._calls <= self._recordings.due
+            self._calls <= self.traces.recordings.due
             or self.state is NATIVE
             or (self._trial and self._trial.challenger is not REPLAYED)
         ):
             return False
-        return (self._fallback is TRACED and not self._next_recording[0]) or self.ledger.allows(*self._next_recording)
+        return (self._fallback is TRACED and not self.traces.next_recording[0]) or self.ledger.allows(
+            *self.traces.next_recording
+        )
 
     # Changes of state
 
@@ -209,8 +177,8 @@ class Strategy:
 
     def _start_again(self) -> None:
         """The work has grown, though the arguments have not."""
-        self._recordings, self._trials, self.replays.candidates = Backoff(), Backoff(), []
-        self._next_recording, self._fallback = (0.0, True), TRACED
+        self.traces.recordings, self._trials, self.replays.candidates = Backoff(), Backoff(), []
+        self.traces.next_recording, self._fallback = (0.0, True), TRACED
         if self.state is PLAIN:
             self._enter(TRACED)
 
@@ -221,8 +189,8 @@ class Strategy:
             winner = REPLAYED if self.replays.compiled else winner
         elif trial.challenger is REPLAYED and winner is not REPLAYED:
             self.replays.compiled, self._fallback = {}, PLAIN
-            self._recordings.postpone(self._calls, first=1 << 12)
-            self._next_recording = self.ledger.spent, False
+            self.traces.recordings.postpone(self._calls, first=1 << 12)
+            self.traces.next_recording = self.ledger.spent, False
         self._enter(winner, call)
 
     def _compile_replay(self, call: Invocation) -> bool:
@@ -236,9 +204,9 @@ class Strategy:
             with self.ledger.spending():
                 is_sound = replays.compile(candidate, call)
             if replays.compiled is not compiled or not is_sound:
-                self._recordings = Backoff()
+                self.traces.recordings = Backoff()
                 if not is_sound:
-                    self._recordings.postpone(self._calls, first=1 << 12)
+                    self.traces.recordings.postpone(self._calls, first=1 << 12)
                 if self.state is REPLAYED or self._is_forced or call.tensors or not self._history.is_timed:
                     self._enter(REPLAYED)
                 elif replays.compiled:
@@ -248,19 +216,24 @@ class Strategy:
 
     def _could_native_win(self) -> bool:
         least = _SHORTEST_RIVALLED_REPLAY if self.state is REPLAYED else 0.0
-        return least < self._seconds.get(self.state, math.inf) < self._longest_native_call and self.state is not TRACED
+        return (
+            least < self._seconds.get(self.state, math.inf) < self.traces.longest_native_call
+            and self.state is not TRACED
+        )
 
     def _challenge_with_native(self, call: Invocation) -> None:
         if self._trial or not self._could_native_win():
             return
         own = Ledger()
         own.taken = self._calls * self._seconds[self.state]
-        if not own.allows(compiling.predicted_cost(), self._is_native_hopeful):
+        if not own.allows(compiling.predicted_cost(), self.traces.is_native_hopeful):
             return
-        self._longest_native_call, function = 0.0, call.fused.__wrapped__
+        self.traces.longest_native_call, function = 0.0, call.fused.__wrapped__
         with self.ledger.spending():
             unit = module("loops").unit_of(function, call.fused._owner)
             self.native = module("whole_calls").NativeCall(function, unit, tuple(call.keywords))
+            if self.native.runner:
+                self.native.runner.ledger = self.ledger
             if self.native.compile(call.arguments, call.keywords):
                 self._begin(Trial(NATIVE, self.state))
 
@@ -321,7 +294,7 @@ class Strategy:
             self._slow_calls = self._slow_calls + 1 if has_grown else 0
             if 0 < self._slow_calls < _CALLS_TO_CONFIRM:
                 self._seconds[PLAIN] = before
-            elif has_grown and self.ledger.allows(self._next_recording[0]):
+            elif has_grown and self.ledger.allows(self.traces.next_recording[0]):
                 self._start_again()
             else:
                 self.plain_calls = self._leave_calls(_LONGEST_REST)
@@ -364,7 +337,7 @@ class Strategy:
     def _prepared(self, call: Invocation, reason: str) -> Callable[[], Any]:
         """The plain function, with entry points at its loops if those may gain."""
         profiling.note("numpy", reason)
-        function, unit = call.fused.__wrapped__, _unit_of(call)
+        function, unit = call.fused.__wrapped__, unit_of(call)
         self.unit = unit if unit and unit.may_gain else None
         function = unit.with_entry_points(function) if self.unit else function
         return functools.partial(self.call, function, *call.arguments, **call.keywords)
@@ -384,78 +357,25 @@ class Strategy:
 
     @uncounted
     def _trace(self, call: Invocation, records: bool) -> Any:
-        tracing = module("tracing")
-        journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
-        journal.timings.is_on = records or bool(profiling.active) or not self._calls & self._calls - 1
-        recorder = module("replay.recorder").Recorder() if records else None
-        if recorder:
-            recorder.varies_views, recorder.varies_lengths = self._history.note_recording(call.shapes)
-            self._findings = Findings()
-        ledger = Ledger(math.inf) if self._is_forced or call.tensors else self.ledger
-        limits = Limits(self._backend != "numpy", not self._is_forced, ledger, self._findings, self._next_recording[1])
-        limits.wants_fragments = wanted_fragments = self._wants_fragments
-        started, plans = clock.running(), counters.misses
+        run, traced = module("tracing").run, self.traces.begin(call, self._calls, records)
         try:
-            return self.call(tracing.run, *call[:3], limits, journal, recorder, call.tensors)
+            return self.call(run, *call[:3], traced.limits, traced.journal, traced.recorder, call.tensors)
         finally:
-            seconds = clock.running() - started
-            self.timings = journal.timings.merged(self.timings, journal.counts().steps, seconds)
-            if hasattr(journal, "parts"):
-                journal.clock()
-                profiling.note_parts(journal.parts)
-            profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-            self._choose_allocator(journal.work + journal.work_in_numpy)
-            if recorder:
-                self._keep(recorder.recording, journal, limits, call, seconds)
+            self.traces.end(traced, self._calls)
+            self._choose_allocator(traced.journal.work + traced.journal.work_in_numpy)
             if not (self._is_forced or call.tensors):
-                journal.drafts += self._wants_fragments > wanted_fragments
-                self._judge(journal, limits, call, seconds, counters.misses - plans)
+                self.traces.note_prospects(traced, bool(self.native))
+                self._judge(traced)
 
     def _choose_allocator(self, work: int) -> None:
         self.call = loader.runtime.pooled if loader.runtime and is_worth_planning(work, 1) else operator.call
 
-    def _keep(self, recording: Any, journal: Any, limits: Limits, call: Invocation, seconds: float) -> None:
-        """Each recording that is never replayed delays the next more."""
-        counts, self.obstacle = journal.counts(), recording.obstacle
-        cost = min(seconds, counts.steps * costs.RECORDING_A_STEP)
-        self.ledger.spent += cost
-        self.ledger.taken += seconds - cost
-        self._wants_fragments = limits.wants_fragments or bool(recording.obstacle and has_small_statements(counts))
-        if is_useful := not recording.obstacle and journal.statements > 0:
-            self.replays.add(recording, journal, call, self._backend != "onednn")
-        is_hopeful = is_useful or (limits.wanted > 0 and not any(loop.runner for loop in self._crossed()))
-        self._recordings.postpone(self._calls, *((MOST_CANDIDATES - 1, 4) if is_hopeful else (0, 32)))
-        is_large = costs.is_large(journal.work, counts.steps)
-        is_hopeful = is_hopeful and (limits.wanted > 0 or self._recordings.failures < MOST_CANDIDATES)
-        self._next_recording = (limits.wanted or (0.0 if is_large else cost)), is_hopeful
-
-    def _crossed(self) -> list[Any]:
-        """The loops that have left the trace."""
-        entries = [getattr(each, "entry", None) for each in list(self._findings.untraced)]
-        return [loop for each in entries if (loop := module("loops").behind(each))]
-
-    def _judge(self, journal: Any, limits: Limits, call: Invocation, seconds: float, plans: int) -> None:
+    def _judge(self, traced: TracedCall) -> None:
         """Decide from a traced call how the calls that no compiled code serves should run."""
-        counts, unit = journal.counts(), _unit_of(call)
-        self._is_native_hopeful = not counts.opaque_calls
-        if unit and self._history.is_timed and not (self.native or is_worth_planning(journal.work, 1)):
-            # On Python 3.11 a comprehension has a frame of its own, which native code can enter only from outside.
-            has_comprehension = any(loop.is_comprehension for loop in self._crossed())
-            self._longest_native_call = math.inf if has_comprehension else _LONGEST_NATIVE_CALL
-        if is_worth_planning(journal.work, 1):
-            self._history.churn.work_per_item = journal.work / call.size
-        verdict = costs.is_worth_tracing(counts.work, counts.steps + journal.fragments // 4, plans)
-        if not self._history.is_timed:
-            verdict = counts.work >= max(counts.steps, 8) * costs.WORTH_OF_A_STEP
-        elif journal.drafts or (verdict is None and journal.fragments > _MANY_PLAYS):
-            verdict = True
-        elif verdict is None and limits.wanted:  # A trial has to wait until the ledger allows a proper trace.
-            verdict, self._trials, self._recordings.due = False, Backoff(), self._calls
-            self._next_recording = limits.wanted, True
-        elif not verdict and any(not (loop.reason or (unit and unit.leads_to(loop))) for loop in self._crossed()):
-            # Only a trace reaches that loop's entry point.
-            is_native = any(loop.state is NATIVE for loop in self._crossed())
-            verdict = (is_native or counts.steps * costs.TRACING_A_STEP < seconds / 8) or verdict
+        verdict = self.traces.is_worth_tracing(traced)
+        if verdict is None and traced.limits.wanted:  # A trial has to wait until the ledger allows a proper trace.
+            verdict, self._trials, self.traces.recordings.due = False, Backoff(), self._calls
+            self.traces.next_recording = traced.limits.wanted, True
         if verdict is None:
             if not (self._trial or self._trials.failures or self.replays.candidates or self.replays.compiled):
                 self._trial = Trial(TRACED, PLAIN)
@@ -465,12 +385,6 @@ class Strategy:
             self._trial = None
         if self.state in (PLAIN, TRACED):
             self.state = self._fallback
-
-
-def _unit_of(call: Invocation) -> Any:
-    """The loops of the fused function itself, if it is a plain Python function."""
-    function = call.fused.__wrapped__
-    return module("loops").unit_of(function, call.fused._owner) if module("helpers").can_be_copied(function) else None
 
 
 @uncounted

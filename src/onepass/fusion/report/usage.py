@@ -132,7 +132,7 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
         usage.states.add(strategy.state)
         if not (is_timed and is_counted and strategy.knows_saving):
             usage.saved = None
-        if timings := strategy.timings:
+        if timings := strategy.traces.timings:
             usage.stops.update(dict(timings.seconds))
             usage.promotions |= timings.promotions
             traced_seconds += timings.total
@@ -143,7 +143,7 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
                     min(timings.steps * costs.TRACING_A_STEP, timings.total) * calls / max(timings.calls, 1)
                 )
         if strategy.state in (State.PLAIN, State.TRACED) and calls > 1:
-            usage.obstacle = strategy.obstacle or usage.obstacle
+            usage.obstacle = strategy.traces.obstacle or usage.obstacle
     # A break takes longer under the hooks, so the estimates may add up to more than the calls have taken.
     share = min(max(ledger.taken - traced_seconds, 0.0) / (sum(later.values()) or 1.0), 1.0) if is_timed else 1.0
     usage.stops.update({key: each * share for key, each in later.items()})
@@ -195,7 +195,9 @@ def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]
     """Each loop that a trace has entered: how many iterations were replayed, and its time with its inner loops'."""
     seconds: dict[Site, float] = defaultdict(float)
     plays = Counter[Any]()
-    for timings in (each.timings for fused in functions for each in list(fused._strategies.values()) if each.timings):
+    for timings in (
+        each.traces.timings for fused in functions for each in list(fused._strategies.values()) if each.traces.timings
+    ):
         plays.update(dict(timings.plays))
         for point, taken in list(timings.in_loops.items()):
             head = point.head

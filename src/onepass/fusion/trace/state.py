@@ -251,6 +251,7 @@ class Trace(PendingWork):
         call, self.call_in_progress = self.call_in_progress, None
         if call is None:
             return
+        self.journal.opaque_calls += type(result) is str  # Native code makes no strings.
         is_constant = call.kind is not Kind.DRAWS and all(map(self.is_constant, call.arrays))
         if self.recorder:
             is_constant = self.recorder.note_call(call, result, is_constant)

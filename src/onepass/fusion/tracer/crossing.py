@@ -85,7 +85,7 @@ def _judge(
 ) -> bool:
     """As `at_head`, for a loop that has an unhooked copy. `reason` is the policy's objection to tracing it further."""
     counts = tally.counts
-    loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
+    loop.is_hopeful, loop.steps = limits.suits_native_code(counts, tally.iterations), counts.steps / tally.iterations
     if _is_left_to_fragments(trace, head, tally, bool(reason)):
         return False
     has_large_arrays = counts.work + counts.work_in_numpy >= counts.steps * costs.WORTH_OF_A_STEP

@@ -281,6 +281,7 @@ def import_member(site: Site, name: str, module: Any) -> None:
 
 def format_value(site: Site, *value_and_spec: Any) -> None:
     if trace := _trace():
+        trace.journal.opaque_calls += 1
         if inert.is_plain_text(value_and_spec) and not any(spec.endswith("n") for spec in value_and_spec[1:]):
             trace.pin(value_and_spec)
         else:
