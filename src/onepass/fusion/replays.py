@@ -92,12 +92,14 @@ class Replays:
         return MISS
 
     @uncounted
-    def play_at_any_length(self, arguments: Any, keywords: Any) -> Any:
+    def play_at_any_length(self, arguments: Any, keywords: Any, ledger: Ledger | None = None) -> Any:
         replays = self._any_length
         for replay, player in replays:
             if player is None:
                 with locks.building, interrupts.in_imports():
-                    if (replay, None) not in replays or not (player := _compiled(replay, arguments, keywords)):
+                    if (replay, None) not in replays or (ledger and replay.cost and not ledger.allows(replay.cost)):
+                        continue
+                    if not (player := _compiled(replay, arguments, keywords)):
                         continue
                     replays[replays.index((replay, None))] = replay, player
             if (result := _profiled(player, replay)(arguments, keywords)) is not MISS:

@@ -118,7 +118,7 @@ class Strategy:
 
     @uncounted
     def _run_uncompiled(self, call: Invocation, is_waiting: bool) -> Any:
-        if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
+        if (result := self.replays.play_at_any_length(call.arguments, call.keywords, self.ledger)) is not MISS:
             return result
         size, churn = call.size, self._history.churn
         if churn.forbids_planning(call.shapes, size):
