@@ -181,7 +181,7 @@ def test_a_guard_on_the_length_alone(kind):
 
 def test_the_length_of_a_dict_that_is_stored_in():
     def store_then_measure(recorder, stored_in, measured):
-        recorder.note_store(stored_in, "key", 1, False)
+        recorder.note_store(stored_in, "key", None, 1, False)
         stored_in["key"] = 1
         recorder.note_size(measured)
 
@@ -203,7 +203,7 @@ def test_a_guard_on_one_membership(kind, item):
 
 def test_membership_in_a_dict_that_is_stored_in_or_read():
     def store_then_test(recorder, stored_in, tested):
-        recorder.note_store(stored_in, "key", 1, False)
+        recorder.note_store(stored_in, "key", None, 1, False)
         stored_in["key"] = 1
         recorder.note_membership(tested, "key")
 

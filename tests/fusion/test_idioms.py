@@ -13,6 +13,7 @@ from judging import LAYOUTS, assert_same
 from test_fusion import agree, operands
 
 import onepass as op
+from onepass.policy import limits
 
 pytestmark = pytest.mark.filterwarnings("default")
 
@@ -212,13 +213,14 @@ def relaxed(u):
         u[1:-1] = (u[2:] + u[:-2]) * 0.5
 
 
-def test_a_long_helper_is_fused_by_itself_after_its_caller_has_left_the_trace():
+def test_a_long_helper_is_fused_by_itself_after_its_caller_has_left_the_trace(monkeypatch):
     def solve(u):
         for _ in range(40):
             relaxed(u)
             for place in range(0, len(u), 50):
                 u[place] += 1
 
+    monkeypatch.setattr(limits, "LEAST_FOR_FRAGMENTS", 1 << 30)
     fused, got, expected = op.fuse(solve), np.arange(9000.0), np.arange(9000.0)
     fused(got)
     solve(expected)
@@ -232,7 +234,7 @@ def test_lengths_that_keep_changing_and_matter_are_not_planned():
     with op.profile() as profile:
         for length in (*range(300_000, 300_004), 300_003):
             assert_same(fused(x[:length]), x[:length] * 3)
-    assert [event.backend for event in profile.events] == ["jit", "numpy", "numpy", "numpy", "jit"]
+    assert [event.backend for event in profile.events] == ["jit", "jit", "numpy", "numpy", "jit"]
 
 
 def test_a_loop_that_makes_ever_new_lengths_is_given_up():

@@ -53,7 +53,7 @@ class Replays:
         work = journal.work + journal.statements * WORTH_OF_A_CALL
         written = frozenset(call.tensors.written if call.tensors else ())
         candidate = Candidate(module("replay.compiler").Replay(recording), work, written)
-        if serves_any_length and (replay := module("replay.lengths").for_any_length(recording)):
+        if serves_any_length and (replay := module("replay.lengths").for_any_length(recording, call.fused._exact)):
             compiled = [pair for pair in self._any_length if pair[1]]
             self._any_length[:] = [*compiled[1 - MOST_CANDIDATES :], (replay, None)]
         self.candidates = [*self.candidates[1 - MOST_CANDIDATES :], candidate]

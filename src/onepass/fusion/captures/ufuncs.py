@@ -90,10 +90,11 @@ def _as_float32_mean(trace: Trace, site: Site, operands: Sequence[Any], out: Any
     total, count = operands
     if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= _EXACT_IN_FLOAT32):
         return operands
-    count = trace.run(Call(site, int, (count,), {}, [], Kind.ARITHMETIC))
-    if trace.recorder:
-        trace.recorder.note_range(count, 1, _EXACT_IN_FLOAT32)
-    return out, count
+    divisor = trace.run(Call(site, int, (count,), {}, [], Kind.ARITHMETIC))
+    if recorder := trace.recorder:
+        recorder.note_operand(count)
+        recorder.note_range(divisor, 1, _EXACT_IN_FLOAT32)
+    return out, divisor
 
 
 def _multiplied_power(trace: Trace, site: Site, base: Array, exponent: float, out: Any, casting: str) -> Any:

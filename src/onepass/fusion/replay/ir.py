@@ -191,6 +191,8 @@ class LaunchBlocks(NamedTuple):
 class Store(NamedTuple):
     place: Attribute | Item
     value: Expression
+    is_redundant: bool = False
+    """Whether the place holds the value already, as after `self.u += 1`."""
 
 
 class Delete(NamedTuple):

@@ -40,7 +40,7 @@ _WINDOW = 256
 """How many calls are counted together to tell whether a length is frequent."""
 
 
-def for_any_length(recording: Recording) -> AnyLength | None:
+def for_any_length(recording: Recording, exact: bool) -> AnyLength | None:
     statements = [each for each in recording.body if type(each) is ir.Statement]
     if not statements:
         return None  # The call only counted or packed by a mask, which a replay leaves out.
@@ -48,7 +48,8 @@ def for_any_length(recording: Recording) -> AnyLength | None:
     lengths = _related((max((widest.output, *widest.operands), key=lambda each: each.size).shape or (0,))[0], recording)
     if min(lengths) < _FEWEST_ROWS or lengths & recording.seen_lengths or max(lengths) > min(lengths) + _FEWEST_ROWS:
         return None
-    if _has_twin_dtypes([each.operation for each in statements]) or not (body := _by_rows(recording.body, lengths)):
+    body = _by_rows(recording.body, lengths, exact)
+    if not body or _has_twin_dtypes([each.operation for each in statements]):
         return None
     allocated = {each.target: each.layout for each in body if type(each) is ir.Allocate}
     if not all(rules.is_contiguous(each.view()) for each in allocated.values() if _is_long(each, lengths)):
@@ -84,7 +85,7 @@ def _is_long(layout: Layout, lengths: Container[int]) -> bool:
     return bool(layout.shape) and layout.shape[0] in lengths
 
 
-def _by_rows(body: list[ir.Recorded], lengths: set[int]) -> list[ir.Recorded] | None:
+def _by_rows(body: list[ir.Recorded], lengths: set[int], exact: bool) -> list[ir.Recorded] | None:
     """The body with nothing left for kernels but what works row by row, if that can be.
 
     NumPy makes each reduction across the rows, since its order of summing depends on their number. It then makes the
@@ -96,6 +97,8 @@ def _by_rows(body: list[ir.Recorded], lengths: set[int]) -> list[ir.Recorded] | 
     across = [each for each in statements if not _works_by_rows(each.operation, lengths)]
     if not across:
         return list(body)
+    if not exact:  # A kernel's sums have other bits than NumPy's, and the same call must always return the same.
+        return None
     if any(each.operation.op.name != "reduce" or _is_long(each.operation.output, lengths) for each in across):
         return None
     short = [each for each in statements if not _is_long(each.operation.output, lengths)]

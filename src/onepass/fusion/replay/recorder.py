@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from onepass.arrays import errors
-from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, address_of, owner_of
+from onepass.arrays.dispatching import UFUNCS
+from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
 from onepass.arrays.sites import Site
 from onepass.fusion import inert
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
@@ -54,6 +55,10 @@ class Recorder(Sources):
         for number, _ in list(self._numbers(arguments)):
             if (may_take_integers and type(number) in INTEGERS) or id(number) not in self._operands:
                 self._pin(number)
+
+    def note_operand(self, number: object) -> None:
+        """The present capture follows this number into a kernel by way of recorded arithmetic."""
+        self._operands.add(id(number))
 
     def forget_operands(self) -> None:
         self._operands.clear()
@@ -225,8 +230,12 @@ class Recorder(Sources):
             self._note_view(call, result)
         elif _is_shaped_by_values(call, made) and not has_only_constant_arrays:
             raise Unreplayable(f"what {call.name} returns depends on an array's values ({call.site})")
-        else:
+        elif not _computes_nothing(call, result):
             self._note_computation(call, result)
+        elif not self.name_of(result):
+            make = self._apply(layout_of(result).empty)
+            self._add_to_body(ir.Call(variable := Variable("nothing"), make, is_independent=True))
+            self._name(result, variable, self._new_space())
         return False
 
     def _is_constant_result(self, array: Array) -> bool:
@@ -292,7 +301,9 @@ class Recorder(Sources):
             variable = self._computed.setdefault((expression, site), variable)
             self._add_to_prologue(ir.Call(variable, expression, site))
         else:
-            size = max([array.size for array in (*call.arrays, *(inert.arrays_in((result,)) or ()))], default=0)
+            is_subscript = call.function in (operator.getitem, operator.setitem) and len(call.arrays) == 1
+            arrays = (*call.arrays[is_subscript:], *(inert.arrays_in((result,)) or ()))
+            size = max([array.size for array in arrays], default=0)
             step = ir.Call(variable, expression, site, other_modes, bool(call.writes), size)
             self._add_to_body(step._replace(draws=call.kind is Kind.DRAWS))
         self._note_result(call, result, variable)
@@ -323,16 +334,20 @@ class Recorder(Sources):
     # What leaves the call
 
     @aborts
-    def note_store(self, owner: object, key: Any, value: object, is_attribute: bool) -> None:
+    def note_store(self, owner: object, key: Any, old: object, value: object, is_attribute: bool) -> None:
         if not (name := self.name_of(owner)):
             raise Unreplayable("it stores in an object that the trace cannot follow")
+        place = id(owner), is_attribute, key
+        is_redundant = place in self._seen and old is value and type(old) is np.ndarray
         self._guard_store(name, key, is_attribute)
-        self._twins.pop(place := (id(owner), is_attribute, key), None)
+        self._twins.pop(place, None)
         if id(owner) in self._opened:  # Its items may be read again with no notice.
             self._pin(value if is_twin(value) else None)
         elif type(value) is int and is_twin(value):
             self._twins[place] = value
-        self._add_to_body(ir.Store(self._place(name.value, key, is_attribute), escapes.stored(self, value)))
+        self._add_to_body(
+            ir.Store(self._place(name.value, key, is_attribute), escapes.stored(self, value), is_redundant)
+        )
         self._has_effects = True
 
     @aborts
@@ -404,6 +419,14 @@ def _may_have_warned(call: Call, result: Any) -> bool:
     is_arithmetic = type(call.function) is np.ufunc or call.name in ("truediv", "mul", "pow", "add", "sub")
     is_float = isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fc"
     return is_arithmetic and is_float and not call.writes and not np.isfinite(result).all()
+
+
+def _computes_nothing(call: Call, result: Any) -> bool:
+    """Whether it is an operator on empty arrays, as along the flat axis of a grid. A replay need not make the call."""
+    is_empty = type(result) is np.ndarray and not result.size and call.function in UFUNCS and bool(call.arrays)
+    if not is_empty or errors.current().raised or result.dtype.kind not in "fc":
+        return False
+    return bool(call.writes) or (result.flags.owndata and layout_of(result).empty().strides == result.strides)
 
 
 def _is_shaped_by_values(call: Call, made: Sequence[Array]) -> bool:

@@ -236,4 +236,4 @@ def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is
     guard_entries(trace, kind, "__setattr__", name)
     trace.before_overwriting(site, flags.attribute, owner, name, value)
     if trace.recorder:
-        trace.recorder.note_store(owner, name, value, True)
+        trace.recorder.note_store(owner, name, flags.attribute(owner, name), value, True)

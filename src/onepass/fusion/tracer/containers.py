@@ -120,7 +120,7 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
             trace.journal.before_store(container, key, False)
             trace.before_overwriting(site, flags.item, container, known, value)
             if trace.recorder:
-                trace.recorder.note_store(container, known, value, False)
+                trace.recorder.note_store(container, known, flags.item(container, known), value, False)
     return DECLINED
 
 
