@@ -225,6 +225,28 @@ def rebinds_a_variable_whose_value_has_a_finaliser(log):
     return held
 
 
+@case(
+    *[
+        lambda kind=kind: (dict.fromkeys([kind(1), kind(2), kind("nan"), kind(3)], 1), [])
+        for kind in (np.float32, complex)
+    ]
+)
+def looks_up_a_key_that_is_nan(counts, log):
+    for key in counts:
+        log.append(0)
+        log.append(counts[key])
+    counts.clear()
+
+
+@case(lambda: (np.random.default_rng(0), {1: 2}))
+def keeps_a_view_and_a_permutation(rng, table):
+    for _ in range(3):
+        keys = same = table.keys()
+    for _ in range(3):
+        order = rng.permutation(np.uint64(3))
+    return keys is same, order
+
+
 class Careless:
     def __hash__(self):
         return 3

@@ -246,7 +246,8 @@ def _permutation(t: Translator, self: Object, x: Item) -> Item:
     if expressions.is_array(x):
         made = expressions.computed(t, expressions.copy(t, x))
     else:
-        t.require((count := conversions.index(t, x, "what it permutes")) > 0)
+        count = conversions.index(t, x, "what it permutes")
+        t.require((count > 0) & t.code.bit(x.dtype == INT))  # The result's dtype may follow that of the count.
         made = allocation.new_array(t, np.dtype("l") if self.cls is Legacy else INT, [count])
         with t.code.count(count) as place:
             made.data.at(place * made.dtype.itemsize).store(place.to(register_of(made.dtype)))

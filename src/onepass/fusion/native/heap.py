@@ -100,9 +100,16 @@ def unbox_one_of(t: Translator, pointer: Value, examples: Sequence[Any]) -> Item
     )
     example = next((each for each in others if t.fork(_is_like(t, pointer, each))), last)
     item = unbox(t, pointer, example, may_vary=type(example) in (bool, tuple))
-    if type(example) is float and type(item) is Scalar:  # A list compares NaNs by identity, which the item has lost.
-        t.require(~floats.is_nan(item.value))
+    _require_no_nan(t, item)
     return item
+
+
+def _require_no_nan(t: Translator, item: Item) -> None:
+    """A container tells NaNs apart by their identity, which an item lacks."""
+    for each in leaves(item, Scalar):
+        for part in (each.value, each.imaginary) if each.dtype.kind in "fc" else ():
+            if part is not None:
+                t.require(~floats.is_nan(part))
 
 
 def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, depth: int = 0) -> Item:
@@ -267,10 +274,7 @@ def possible(bit: Value) -> tuple[bool, ...]:
 
 
 def note_stored(t: Translator, holder: Hashable, item: Item) -> None:
-    """A container tells NaNs apart by their identity, which an item lacks."""
-    for each in leaves(item, Scalar):
-        if each.dtype.kind == "f":
-            t.require(~floats.is_nan(each.value))
+    _require_no_nan(t, item)
     for example in example_of(item):
         t.add_example(holder, kind_of_example(example), example)
 

@@ -22,6 +22,7 @@ from onepass.fusion.native.items import (
     Item,
     Scalar,
     Tuple,
+    View,
     as_scalar,
     described,
     expect,
@@ -35,7 +36,7 @@ from onepass.fusion.native.translator import Translator
 def nameable(t: Translator, item: Item) -> Item:
     """An item that is about to get a name, or to be put in a container."""
     item = computed(t, item)
-    if not t.scope.is_polyfill and (type(item) in ITERATORS or not can_box(item)):
+    if not t.scope.is_polyfill and (type(item) in (*ITERATORS, View) or not can_box(item)):
         raise Unsupported(f"it keeps {described(item)}")
     return item
 
