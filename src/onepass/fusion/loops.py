@@ -79,7 +79,7 @@ class Loop:
         self.is_hopeful = True
         """False once a trace has seen that its time goes on what native code would not speed up."""
         self.steps = math.inf
-        """How many calls of NumPy and iterations a trace has counted in each of its iterations."""
+        """If it works on whole arrays, the calls and inner iterations that a trace has counted in each iteration."""
         self.remaining: int | None = None
         """The iterations that were left at the latest look."""
         self._unit, self._outer, self._has_iterator = unit, outer, bool(region.loop.slots)
@@ -321,6 +321,11 @@ class Unit(Owner):
         if self.helper_names and not (self._helpers and all(each._is_idle for each in self._helpers.values())):
             return True
         return helpers.has_loop(self.code) and not all(each.reason for each in self.loops.values())
+
+    @property
+    def native_seconds(self) -> float:
+        """What its loops have spent in native code."""
+        return sum([each.runner.seconds for each in vars(self).get("loops", {}).values() if each.runner], 0.0)
 
     def leads_to(self, loop: Loop) -> bool:
         """Whether the copy with entry points reaches the loop's entry point too, by itself or through its helpers."""

@@ -42,6 +42,8 @@ _SLOWEST_KERNEL = 1e-9
 """For each element. A replay of much work that is quicker than this needs no trial."""
 _LOOK_AT_ARGUMENTS = 0.3e-6
 """What `Fused.__call__` adds to a plain call, and spares a compiled one."""
+_DRAFT_SLOWNESS = 3
+"""How many times as long native code takes before it has been optimised."""
 _DEEPEST = 4
 """Timed calls within each other. Beyond that they skip this module, whose frames count towards the recursion limit."""
 _CALLS_IN_VAIN, _TOO_SHORT_TO_GAIN = 1 << 10, 2.5e-6
@@ -216,16 +218,14 @@ class Strategy:
 
     def _could_native_win(self) -> bool:
         least = _SHORTEST_RIVALLED_REPLAY if self.state is REPLAYED else 0.0
-        return (
-            least < self._seconds.get(self.state, math.inf) < self.traces.longest_native_call
-            and self.state is not TRACED
-        )
+        return least < self._seconds.get(self.state, math.inf) < self.traces.longest_native_call
 
     def _challenge_with_native(self, call: Invocation) -> None:
         if self._trial or not self._could_native_win():
             return
-        own = Ledger()
-        own.taken = self._calls * self._seconds[self.state]
+        # It can only gain on the time that is not spent in native loops already.
+        own, units = Ledger(), list(call.fused._owner.units)
+        own.taken = self._calls * self._seconds[self.state] - sum(each.native_seconds for each in units)
         if not own.allows(compiling.predicted_cost(), self.traces.is_native_hopeful):
             return
         self.traces.longest_native_call, function = 0.0, call.fused.__wrapped__
@@ -287,6 +287,7 @@ class Strategy:
             if state is REPLAYED and trial.challenger is REPLAYED and self._is_clearly_quick(seconds):
                 self._decide(trial, REPLAYED, call)
             elif state in (trial.challenger, trial.holder) and not profiling.active:
+                seconds /= _DRAFT_SLOWNESS if state is NATIVE and self.native.runner.is_draft else 1
                 if winner := trial.note(state, seconds + _LOOK_AT_ARGUMENTS * (state is PLAIN), call.size):
                     self._decide(trial, winner, call)
         elif state is PLAIN:

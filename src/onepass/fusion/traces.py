@@ -17,8 +17,8 @@ from onepass.runtime.state import counters
 from onepass.support import profiling
 from onepass.support.records import dataclass
 
-_LONGEST_NATIVE_CALL = 3e-3
-"""Longer calls gain no more from being native as a whole than from their native loops, and would have to pause."""
+_LONGEST_NATIVE_CALL = 30e-3
+"""Longer calls gain little more from being native as a whole than from their native loops, and would have to pause."""
 _MANY_PLAYS = 64
 """A call that plays more fragments needs no trial of its own, since its loops have theirs."""
 _PLAYS_FOR_A_STEP = 4

@@ -21,6 +21,8 @@ WORTH_OF_A_STATEMENT = 1 << 11
 LEAST_FOR_FRAGMENTS = 1 << 10
 """The elements of an average step. Loops over smaller arrays are left to native code."""
 MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
+MOST_RECORDED_STEPS = 1 << 12
+"""A loop whose iterations differ is recorded whole up to here, since its kernels may then span iterations."""
 _AN_ELEMENT = 1e-9
 """The seconds that NumPy takes."""
 _MOST_FOR_NATIVE_CODE = 1 << 13

@@ -45,7 +45,7 @@ class Trial:
         best, worst = sorted([min(new), min(old)])
         is_clear = worst > _CLEAR_RATIO * best and count > 1  # A first call may be cold.
         is_enough = count >= (_MOST if self._seconds < _SHORT_SECONDS else _FEWEST)
-        if is_clear or is_enough or worst * size > _LONG_SECONDS:
+        if is_clear or is_enough or min(old) * size > _LONG_SECONDS:
             return self.challenger if min(new) < _MARGINS[self.challenger] * min(old) else self.holder
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import traceback
 import types
@@ -85,7 +86,8 @@ def _judge(
 ) -> bool:
     """As `at_head`, for a loop that has an unhooked copy. `reason` is the policy's objection to tracing it further."""
     counts = tally.counts
-    loop.is_hopeful, loop.steps = limits.suits_native_code(counts, tally.iterations), counts.steps / tally.iterations
+    loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
+    loop.steps = counts.steps / tally.iterations if counts.work + counts.work_in_numpy > counts.items else math.inf
     if _is_left_to_fragments(trace, head, tally, bool(reason)):
         return False
     has_large_arrays = counts.work + counts.work_in_numpy >= counts.steps * costs.WORTH_OF_A_STEP
@@ -140,12 +142,13 @@ def at_paused_head(
 def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to: bool) -> bool:
     """Whether the loop stays in the trace for the sake of fragments. It is judged again once those are in place."""
     counts, total = tally.counts, tally.iterations + tally.ahead
+    steps = counts.steps * (1 + tally.further)
     if trace.draft:
-        if not limits.is_too_long_to_unroll(counts.steps * (1 + tally.further), total):
+        if not limits.is_too_long_to_unroll(steps, total):
             return True
         trace.prevent_replay(head.site, "its loop is long")
     elif trace.recorder:
-        is_long = head.is_uniform and limits.is_too_long_to_unroll(counts.steps * (1 + tally.further), total)
+        is_long = limits.is_too_long_to_unroll(steps, total) and (head.is_uniform or steps > limits.MOST_RECORDED_STEPS)
         if not (trace.limits.is_thrifty and (is_objected_to or is_long) and limits.suits_fragments(counts)):
             return False
         if trace.tensors or trace.journal.undoes:
