@@ -144,6 +144,22 @@ def test_variables_of_a_dataset_broadcast_by_name():
     assert (len(kernels), breaks) == (1, [])
 
 
+@pytest.mark.parametrize("keep_attrs", ["default", True, False])
+@pytest.mark.parametrize("symbol", ["+", "/", "**", "<", "=="])
+def test_variables_of_a_dataset_are_not_aligned_again(symbol, keep_attrs, monkeypatch):
+    dataset = xr.Dataset({"u": grid().assign_attrs(units="m", tags=["x"]), "v": grid(seed=1).assign_attrs(units="s")})
+    dataset.place.encoding["dtype"] = "S1"
+    u, v = dataset.u, dataset.v
+    relabelled = v.assign_coords(place=v.place.assign_attrs(long_name="Site"))
+    function = eval(f"lambda a, b: a {symbol} b")
+    with xr.set_options(keep_attrs=keep_attrs):
+        for other in (u, v, v.rename(None), relabelled, v.assign_coords(height=3.0), v.T):
+            assert compare(function, u, other)[0]
+    monkeypatch.setattr(xr.core.dataarray, "align", None)
+    with op.using(backend="jit"):
+        assert op.fuse(lambda a, b: function(a * 2 + b, b))(u, v).place.encoding == {"dtype": "S1"}
+
+
 def test_a_packages_function_is_entered_for_a_series():
     space = {"__name__": "weather"}
     exec(compile("def chill(a, b): return 13 + 0.6 * a - 11 * b", "site-packages/weather.py", "exec"), space)

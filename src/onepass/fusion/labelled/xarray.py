@@ -2,7 +2,7 @@
 
 xarray computes with any array that has NumPy's protocols. So it makes each call itself, on a `_Recording` in place of
 each array, and the labels, names, attributes and error modes are its own. Whatever else it asks of one is refused, such
-as the gather that aligns it.
+as the gather that aligns it. Operands with the very same labels skip the aligning.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xarray import DataArray, Dataset
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
+from onepass.arrays.dispatching import UFUNCS
 from onepass.arrays.headers import Array
 from onepass.arrays.sites import Site
 from onepass.fusion.captures import operators, ufuncs
@@ -29,6 +30,7 @@ from onepass.ir.problem import Refusal
 
 FUNCTIONS = frozenset({np.where, xarray.where, DataArray.where, DataArray.clip})
 
+_PLAIN_NAMES = frozenset({str, type(None)})
 _HEADERS = frozenset({"shape", "size", "ndim", "dims", "name", "dtype", "values", "data"})
 
 
@@ -52,7 +54,14 @@ def apply(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], key
             return thing
         raise Refusal(f"xarray has to convert a {type(thing).__name__}")
 
-    result = function(*map(stand_in, arguments), **{name: stand_in(each) for name, each in keywords.items()})
+    stand_ins = list(map(stand_in, arguments))
+    if function in UFUNCS and len(arguments) == 2 and not keywords and _need_no_aligning(*arguments):
+        # Aligning would take most of the time, and only make a shallow copy of each operand.
+        left, right = stand_ins
+        result = function(left.copy(deep=False), right.variable)
+        result.name = left.name if left.name == right.name else None
+    else:
+        result = function(*stand_ins, **{name: stand_in(each) for name, each in keywords.items()})
     if type(result) is not DataArray or type(result.data) is not _Recording:
         raise Refusal("it has no array to work on")
     result.data = result.data._array
@@ -100,6 +109,25 @@ def _check_labels(labelled: Any) -> None:
         is_inert = is_inert and arrays_in((coordinate.attrs,)) is not None
     if not is_inert:
         raise Refusal("its labels or attributes are lazy, or have code of their own")
+
+
+def _need_no_aligning(left: Any, right: Any) -> bool:
+    """Whether an operator's operands have the very same labels, as two variables of one Dataset have."""
+    if not (type(left) is type(right) is DataArray and xarray.get_options()["arithmetic_join"] == "inner"):
+        return False
+    if (left.dims, left.shape) != (right.dims, right.shape) or {type(left.name), type(right.name)} - _PLAIN_NAMES:
+        return False
+    if list(left._coords) != list(right._coords) or left._indexes.keys() != right._indexes.keys():
+        return False
+    for name, own in left._coords.items():
+        other = right._coords[name]
+        if name in left._indexes:
+            is_same = left._indexes[name].index.is_(right._indexes[name].index)
+        else:
+            is_same = own._data is other._data
+        if not (is_same and own.dims == other.dims and is_value((own.attrs, other.attrs)) and own.attrs == other.attrs):
+            return False
+    return True
 
 
 class _Recording(NDArrayOperatorsMixin):
