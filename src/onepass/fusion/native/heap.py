@@ -119,7 +119,9 @@ def unbox(t: Translator, pointer: Value, example: Any, may_vary: bool = False, d
         t.require(pointer == code.object(example))
         return item_of(code, example)
     if (kind in PYTHON_DTYPES or kind in NUMPY_DTYPES) and not (kind is int and example.bit_length() > 63):
-        return _number(t, pointer, kind, may_vary)
+        if (number := _number(t, pointer, kind, may_vary)).dtype.kind in "iu" and code.is_in_prologue and not may_vary:
+            t.examples_of_integers[number.value.name] = int(example)
+        return number
     if kind is int and not code.is_in_prologue:  # `replace` takes any int for one that has been read into a register.
         raise Unsupported("it reads an int beyond 64 bits")
     if find(kind, "__del__") is not None and not code.is_in_prologue:  # It would be kept until the run ends.
@@ -232,8 +234,9 @@ def array(t: Translator, pointer: Value, example: Any) -> Array:
         shape[axis] = code.integer(1)
     if is_dense := example.ndim > 1 and example.flags.c_contiguous:
         t.require(header.flags & _C_CONTIGUOUS != 0)
-    for extent in shape:
+    for extent, given_extent in zip(shape, example.shape, strict=True):
         code.call("llvm.assume", VOID, extent >= 0)
+        t.examples_of_integers[extent.name] = given_extent
     # NumPy sums unaligned floats in another order, so like a mapped file's they are only read and written by the item.
     is_plain = type(example) is np.ndarray and example.flags.aligned
     return Array(

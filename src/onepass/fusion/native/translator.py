@@ -113,6 +113,8 @@ class Translator:
         self.sites = 0
         self.neighbours: set[str] = set()
         """The integers that were made by adding or subtracting 1."""
+        self.examples_of_integers: dict[str, int] = {}
+        """By name: the value that an extent or an integer from outside had when the translation was begun."""
         self.stored: set[tuple[str, ...]] = set()
         """The names of the data and the indices of each item that has been stored."""
         self.values_before: dict[Loop | None, int] = {}

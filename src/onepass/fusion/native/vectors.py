@@ -106,6 +106,9 @@ class _Vectors:
         self._waiting: list[_Way] = []
         self._way = self._before = _Way(())
         """With the stores and decisions as they are now, and as they were at the start of the instruction."""
+        stop = iterator.rest.stop if type(iterator := t.stack[-LOOP_SLOTS]) is Counter else t.code.null
+        self._is_short = (known(stop) or t.examples_of_integers.get(stop.name, self.lanes)) < self.lanes
+        """Then it is not worth the compile of branches and totals, as in a loop over three coordinates."""
         self._totals: dict[str, Total] = {}
         self._would_gain = False
         """Without a store, an exit, a branch or a slow operation, a loop only waits for its additions either way."""
@@ -118,6 +121,8 @@ class _Vectors:
         start, top, body, finish, end = (code.label() for _ in range(5))
         done.store(code.integer(0))
         carried = sorted(t.scope.region.live[self._loop.head].intersection(self._loop.assigned))
+        if carried and self._is_short:
+            raise Unsupported("")
         self._totals = {name: Total(t, name) for name in carried}
         t.variables = t.variables | {name: Sum(name) for name in carried}
         wait.store(turns := wait.load(I64) - 1)
@@ -187,7 +192,7 @@ class _Vectors:
         t, taken = self.t, self._way.decisions
         if len(taken) < len(self._before.decisions):
             outcome = self._before.decisions[len(taken)]
-        elif self._branches + 1 == _MOST_WAYS or not _has_masked_store(host(), 8):
+        elif self._is_short or self._branches + 1 == _MOST_WAYS or not _has_masked_store(host(), 8):
             raise Unsupported("")
         else:
             t.flush_checks()
