@@ -25,7 +25,8 @@ from onepass.support.hardware import CACHE_LINE
 from onepass.support.records import NamedTuple
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
-_COST_PER_THREAD = 112 << 10
+_COST_PER_THREAD = 160 << 10
+"""Where two cores share no cache, handing work over takes more than a microsecond."""
 _COST_TO_WAKE = 1 << 20
 _COST_TO_RELEASE_GIL = 2 * _COST_PER_THREAD
 
