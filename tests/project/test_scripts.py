@@ -50,8 +50,9 @@ import numpy as np
 class Device:
     def __del__(self):
         print("closed")
-device, x = Device(), np.ones(1 << 19)
-total = (x * 2).sum()
+device, x = Device(), np.ones(5000)
+for _ in range(3000):
+    x = x * 0.5 + 1
 """
 CHAINED = """
 import numpy as np
