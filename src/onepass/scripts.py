@@ -30,10 +30,19 @@ def run(code: types.CodeType, space: dict[str, Any], name: str) -> None:
     """Run a module's code. A function that is made of such code has its globals for its variables."""
     from onepass.fusion.function import fuse  # It imports NumPy, which has to wait for the script's preamble.
 
+    if _may_start_a_debugger(code):
+        exec(code, space)
+        return
     function = types.FunctionType(code, space)
     function.__qualname__ = name
     _kept[:] = [*_kept[1 - _MOST_KEPT :], fused := fuse(function)]
     fused()
+
+
+def _may_start_a_debugger(code: types.CodeType) -> bool:
+    """One that started in the middle of a trace would stop in our hooks."""
+    inner = [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return not {"breakpoint", "set_trace"}.isdisjoint(code.co_names) or any(map(_may_start_a_debugger, inner))
 
 
 @uncounted

@@ -89,6 +89,17 @@ def test_a_script_runs_as_under_python(source, tmp_path):
     assert (fused.returncode, fused.stdout, fused.stderr) == (plain.returncode, plain.stdout, plain.stderr)
 
 
+def test_a_breakpoint_stops_in_the_script(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import numpy as np\nbreakpoint()\nx = np.ones(1 << 19) * 2\ny = 1\nz = 1"
+    )
+    plain, fused = (
+        subprocess.run([sys.executable, *way, script], input="n\nn\np x[0]\nc\n", capture_output=True, text=True)
+        for way in ((), ("-m", "onepass"))
+    )
+    assert "2.0" in fused.stdout and fused.stdout == plain.stdout
+
+
 @pytest.mark.parametrize("name", ["package", "package.__main__"])
 def test_a_module_runs_as_under_python(name, tmp_path):
     (package := tmp_path / "package").mkdir()
