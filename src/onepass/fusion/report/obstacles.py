@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from onepass.arrays.sites import Site
 from onepass.fusion.report.usage import LEAST_SHARE, Family, FunctionUsage, LoopUsage
-from onepass.fusion.report.wording import IS_A_HELPER, break_at, count, is_about_size, not_replayed
+from onepass.fusion.report.wording import break_at, count, is_about_size, not_replayed
 from onepass.fusion.trace.timings import Break, Cut
 from onepass.policy.ledger import State
 from onepass.support.records import NamedTuple
@@ -48,7 +48,7 @@ def _breaks(stops: Counter[Break | Cut]) -> list[tuple[Break, float]]:
 
 
 def _at_line(site: Site, stops: Counter[Break | Cut]) -> Iterator[Obstacle]:
-    """A cut's time includes its breaks', and whichever explains more is named. A fused helper has its own obstacles."""
+    """The time of a cut includes that of its breaks. Whichever explains most of it is named."""
     breaks = _breaks(stops)
     cuts = [
         (stop, seconds)
@@ -56,7 +56,6 @@ def _at_line(site: Site, stops: Counter[Break | Cut]) -> Iterator[Obstacle]:
         if isinstance(stop, Cut) and not is_about_size(stop.point.obstacle)
     ]
     in_breaks, in_cuts = sum(seconds for _, seconds in breaks), sum(seconds for _, seconds in cuts)
-    in_cuts -= sum(seconds for stop, seconds in stops.items() if isinstance(stop, Break) and IS_A_HELPER in stop.reason)
     if breaks and 2 * in_breaks >= in_cuts:
         others = f", and {count(len(breaks) - 1, 'more break')}" if len(breaks) > 1 else ""
         yield Obstacle(max(in_breaks, in_cuts), site, _described(breaks[0][0]) + others)

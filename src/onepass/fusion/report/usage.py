@@ -119,7 +119,7 @@ def _function_usage(copies: Sequence[Any]) -> FunctionUsage:
     for fused in copies:
         for (backend, has_tensors), history in list(fused._histories.items()):
             strategies = [each for each in list(fused._strategies.values()) if each.ledger is history.ledger]
-            _add_calls(usage, strategies, history.ledger, history.is_timed and backend == "auto" and not has_tensors)
+            _add_calls(usage, strategies, history.ledger, backend == "auto" and not has_tensors)
     return usage
 
 

@@ -21,11 +21,10 @@ _ADVICE = {
 }
 """Spellings that would fuse, by what the break is at."""
 _ADVICE_ON_CUTS = {
-    "is another integer in each iteration": "keep the counter apart from the heavy arithmetic",
     "keeps changing": "keep what changes apart from the heavy arithmetic",
+    "branches on an array's values": "keep the test apart from the heavy arithmetic",
 }
-IS_A_HELPER = "fused by itself"
-_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", IS_A_HELPER, "its loop is"
+_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", "its loop is"
 """Parts of the reasons for which the tracer itself chooses not to fuse or replay something."""
 
 
