@@ -116,6 +116,23 @@ print(op.report())
     assert "user.py:8 in main: this statement is not replayed: what it reads keeps changing" in text
 
 
+def test_fragments_outside_loops(run):
+    text = run("""@op.fuse
+def step(x):
+    y = np.sqrt(x * 2 + 1) - x
+    wait(0.0)
+    for _ in range(2):
+        y = y * y + 1
+        wait(0.0)
+    return y
+with op.using(backend="jit"):
+    for _ in range(20):
+        step(np.ones(1 << 14))
+print(op.report())
+""")
+    assert re.search(r"^step +traced, replayed +20 ", text, re.M)
+
+
 def test_a_plain_loop_names_what_keeps_it_so(run):
     text = run("""@op.fuse
 def items(x):

@@ -139,6 +139,8 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
             if strategy.state is not State.NATIVE:
                 later.update({key: each * max(calls - timings.calls, 0) for key, each in timings.latest.items()})
             if strategy.state is State.TRACED:
+                if any(each and not point.head for point, each in list(timings.plays.items())):
+                    usage.states.add(State.REPLAYED)  # In fragments, between its foreign calls.
                 usage.tracing += (
                     min(timings.steps * costs.TRACING_A_STEP, timings.total) * calls / max(timings.calls, 1)
                 )
@@ -198,7 +200,7 @@ def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]
     for timings in (
         each.traces.timings for fused in functions for each in list(fused._strategies.values()) if each.traces.timings
     ):
-        plays.update(dict(timings.plays))
+        plays.update({point: each for point, each in list(timings.plays.items()) if point.head})
         for point, taken in list(timings.in_loops.items()):
             head = point.head
             while head:
