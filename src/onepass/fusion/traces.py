@@ -77,7 +77,7 @@ class Traces:
             self._findings = Findings()
         ledger = Ledger(math.inf) if is_forced or call.tensors else history.ledger
         limits = Limits(self._backend != "numpy", not is_forced, ledger, self._findings, self.next_recording[1])
-        limits.wants_fragments = self._wants_fragments
+        limits.wants_fragments, limits.has_large_arguments = self._wants_fragments, is_worth_planning(call.size, 1)
         return TracedCall(call, limits, journal, recorder, -clock.running(), -counters.misses)
 
     def end(self, traced: TracedCall, number: int) -> None:

@@ -23,6 +23,8 @@ LEAST_FOR_FRAGMENTS = 1 << 10
 MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
 MOST_RECORDED_STEPS = 1 << 12
 """A loop whose iterations differ is recorded whole up to here, since its kernels may then span iterations."""
+_REWRITING_ON_SPEC = 0.02
+"""The seconds that may go on rewriting before a call has shown any work that could gain."""
 _AN_ELEMENT = 1e-9
 """The seconds that NumPy takes."""
 _MOST_FOR_NATIVE_CODE = 1 << 13
@@ -121,6 +123,7 @@ class Limits:
     """The trace adds to them."""
     is_hopeful: bool = True
     """Whether a replay may come of the call. If not, only batches of fairly large operations are likely to pay."""
+    has_large_arguments: bool = False
     wants_fragments: bool = False
     """Whether fragments may pay outside loops too. The trace sets it when a loop keeps tracing small statements."""
     wanted: float = 0.0
@@ -165,9 +168,13 @@ class Limits:
             self.wanted = max(self.wanted, fragment.cost)
         return is_allowed
 
-    def allows_rewriting(self, call: Counts) -> bool:
+    def allows_rewriting(self, call: Counts, is_recording: bool) -> bool:
         """Whether to enter one more function that has never been traced."""
-        if not (is_allowed := call.work >= call.steps * costs.SMALL or self._allows(0.0)):
+        if call.work >= call.steps * costs.SMALL or not self.is_timed:
+            return True
+        if not (is_recording or self.has_large_arguments or suits_fragments(call)):
+            return self.ledger.spent <= _REWRITING_ON_SPEC or self._allows(0.0, is_hopeful=False)
+        if not (is_allowed := self._allows(0.0)):
             self.wanted = max(self.wanted, self.ledger.spent)
         return is_allowed
 

@@ -50,6 +50,7 @@ class Head:
     """What the hook at a loop's head is told of that loop."""
 
     site: Site
+    last_line: int
     place: int
     is_uniform: bool
     """Whether its iterations may be all alike: it is a `while` loop, or never reads the item that it takes."""
@@ -199,7 +200,9 @@ class _Rewriter(Writer):
         outer = self._described[outers[-1]] if outers else None
         item = item_of(self.flow, loop)
         is_uniform = not loop.slots or bool(item and item not in self.flow.named(loop.body, ("load", "cell")))
-        head = self._described[loop] = Head(site, loop.head, is_uniform, outer, self.entries.loops.get(loop.head))
+        last_line = max(self.flow.instructions[place].location[1] or 0 for place in loop.body)
+        entry = self.entries.loops.get(loop.head)
+        head = self._described[loop] = Head(site, last_line, loop.head, is_uniform, outer, entry)
         joined = Label()
         self.add("LOAD_CONST", False)
         self.jump(joined)

@@ -207,4 +207,8 @@ def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]
                 seconds[head.site] += taken
                 head = head.outer
     for site, total in seconds.items():
-        yield site, max([each for point, each in plays.items() if point.head.site == site], default=0), total
+        yield (
+            site,
+            max([each for point, each in plays.items() if point.head and point.head.site == site], default=0),
+            total,
+        )

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+import traceback
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
 
+from onepass.fusion.bytecode.rewriter import Head
 from onepass.fusion.trace.journal import Journal
 from onepass.policy.limits import MOST_UNROLLED_ITERATIONS, Counts, has_array_work
 from onepass.policy.trials import LoopTrial
 
 _FIRST_ITERATIONS = 3
+_MOST_CALLERS = 16
 
 
 class Tally:
@@ -71,3 +78,16 @@ class Tally:
     def ahead(self) -> int:
         later_runs = max(self._outer.ahead - 1, 0) if self._outer else 0
         return (self.remaining or 0) + later_runs * self._length
+
+
+def of_a_caller(tallies: Mapping[Any, Tally], frame: FrameType) -> Tally | None:
+    """That of the innermost traced loop from which the frame has been called, going by the callers' lines."""
+    loops = [(head, tally) for head, tally in tallies.items() if type(head) is Head and head.entry]
+    for caller, line in itertools.islice(traceback.walk_stack(frame), 1, _MOST_CALLERS) if loops else ():
+        file = caller.f_code.co_filename
+        around = [
+            pair for pair in loops if pair[0].site.file == file and pair[0].site.line <= line <= pair[0].last_line
+        ]
+        if around:
+            return max(around, key=lambda pair: pair[0].site.line)[1]
+    return None

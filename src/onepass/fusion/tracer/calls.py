@@ -153,7 +153,7 @@ def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Cho
         return cls  # type: ignore[no-any-return]
     if trace.recorder and instances.is_plain(cls):  # Only a recorder can tell that the instance stays private.
         initialise = find(cls, "__init__")
-        if entering.should_enter(trace, initialise) and not entering.is_from_numpy(initialise):
+        if entering.should_enter(trace, site, initialise) and not entering.is_from_numpy(initialise):
             instances.note_making(trace, cls)
             return instances.constructor(cls, entering.enter(trace, site, initialise))
     return None
@@ -286,7 +286,7 @@ def _entered(
         containers.look_into(trace, arguments[0])
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
-    if not entering.should_enter(trace, python, (*arguments, *keywords.values()) if keywords else arguments):
+    if not entering.should_enter(trace, site, python, (*arguments, *keywords.values()) if keywords else arguments):
         return _foreign(trace, site, function)
     if reason := entering.objection(trace, python):
         trace.foreign(site, python.__name__, reason)

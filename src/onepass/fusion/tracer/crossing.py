@@ -11,7 +11,7 @@ from typing import Any
 from onepass.fusion import iterators, loops
 from onepass.fusion.bytecode.rewriter import Head
 from onepass.fusion.trace.state import Trace, current
-from onepass.fusion.trace.tallies import Tally
+from onepass.fusion.trace.tallies import Tally, of_a_caller
 from onepass.fusion.tracer.pauses import Pause
 from onepass.policy import costs, limits
 from onepass.policy.ledger import State
@@ -60,7 +60,9 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
     # A loop with no unhooked copy can only end the whole trace, so it is judged on each run by itself.
     # So is one that a fragment unrolls.
     if not tally or not (is_back_edge or (loop and not trace.draft)):
-        outer = trace.tallies.get(head.outer) if loop and not trace.draft else None
+        outer = None
+        if loop and not trace.draft:
+            outer = trace.tallies.get(head.outer) or of_a_caller(trace.tallies, frame)
         tally = trace.tallies[head] = Tally(outer, journal.counts())
     tally.progress(journal)  # The next iteration starts here.
     if not is_back_edge:

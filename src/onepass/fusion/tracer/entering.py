@@ -5,11 +5,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import itertools
 import sys
 import types
 import weakref
 from collections.abc import Collection
 from typing import Any
+
+import numpy as np
 
 from onepass.arrays.headers import ARRAY_TYPES
 from onepass.arrays.sites import Site
@@ -17,6 +20,7 @@ from onepass.fusion import helpers, labelled, loops
 from onepass.fusion.bytecode.flow import Flow
 from onepass.fusion.bytecode.rewriter import Rewritten, rewrite
 from onepass.fusion.bytecode.versions import needs_borrowed_references
+from onepass.fusion.lookup import find
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
@@ -26,6 +30,7 @@ from onepass.support import interrupts, locks
 _NUMPYS_ARRAY_CODE = ("numpy._core.", "numpy.lib._", "numpy.linalg.", "numpy.fft._helper")
 _NUMPYS_OTHER_CODE = ("numpy.lib._npyio", "numpy.lib._format", "numpy._core.arrayprint", "numpy._core.memmap")
 _DATACLASS_CODE = [vars(dataclasses).get(name) for name in ("replace", "_replace", "_is_dataclass_instance")]
+_MOST_ATTRIBUTES = 64
 _ONLY_CONVERT = ("norm", "array_equal", "array_equiv")
 """The `try` statements in these functions of NumPy's do no more than convert or check an argument."""
 _POLYFILLS = "onepass.fusion.tracer.polyfills"
@@ -83,8 +88,8 @@ def is_in_no_table(module: str) -> bool:
     return _origin(module) is _Origin.OTHER and module.partition(".")[0] not in labelled.PACKAGES
 
 
-def should_enter(trace: Trace, function: Any, arguments: Collection[Any] = ()) -> bool:
-    """The user's own code, NumPy's code on arrays, and what else is handed an array.
+def should_enter(trace: Trace, site: Site, function: Any, arguments: Collection[Any] = ()) -> bool:
+    """The user's own code, NumPy's code on arrays, and what else is handed an array or is a method of its holder.
 
     Of the standard library it is only `dataclasses.replace`.
     """
@@ -93,9 +98,23 @@ def should_enter(trace: Trace, function: Any, arguments: Collection[Any] = ()) -
         return False
     if origin is not _Origin.OTHER:
         return origin is not _Origin.CLOSED or bool(trace.recorder and function in _DATACLASS_CODE)
-    if "-packages" not in code.co_filename or module.partition(".")[0] in (trace.home, "onepass"):
+    if "-packages" not in code.co_filename or (package := module.partition(".")[0]) in (trace.home, "onepass"):
         return True
-    return not ARRAY_TYPES.isdisjoint(map(type, arguments)) or labelled.is_handed_to(function, arguments)
+    if trace.recorder and package == site.module.partition(".")[0]:  # Calling it as it is would end the recording.
+        return True
+    if not ARRAY_TYPES.isdisjoint(map(type, arguments)) or labelled.is_handed_to(function, arguments):
+        return True
+    return any(map(_holds_an_array, itertools.islice(arguments, 1))) and is_in_no_table(module)
+
+
+def _holds_an_array(thing: object) -> bool:
+    """Whether a method's `self` has one among its attributes, as a simulation's grid does."""
+    kind = type(thing)
+    if not kind.__dictoffset__ or type(find(kind, "__dict__")) is not types.GetSetDescriptorType:
+        return False
+    attributes = object.__getattribute__(thing, "__dict__")
+    is_short = type(attributes) is dict and len(attributes) <= _MOST_ATTRIBUTES
+    return is_short and np.ndarray in map(type, attributes.values())
 
 
 def is_skipped(trace: Trace, function: types.FunctionType) -> bool:
@@ -108,7 +127,7 @@ def is_skipped(trace: Trace, function: types.FunctionType) -> bool:
 def objection(trace: Trace, function: types.FunctionType) -> str:
     """Why a function that could be entered is better called as it is, if so."""
     rewritten, limits = _copies(trace, function).get(id(function.__code__)), trace.limits
-    if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts())):
+    if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts(), bool(trace.recorder))):
         if trace.draft:
             trace.draft.close()  # The statement is not at fault, so it is not cut.
         return "tracing has taken its share of the time"

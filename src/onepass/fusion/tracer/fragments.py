@@ -22,6 +22,7 @@ from onepass.fusion.replay.fragments import Fragment, FragmentRecorder
 from onepass.fusion.replay.guards import is_shared, twin_of
 from onepass.fusion.trace.finalisers import dies_quietly, variables_of
 from onepass.fusion.trace.state import Trace
+from onepass.fusion.trace.tallies import of_a_caller
 from onepass.fusion.tracer import spaces
 from onepass.ir.problem import Refusal
 from onepass.policy import clock, costs, limits
@@ -92,7 +93,7 @@ def at_point(trace: Trace, point: Point, frame: types.FrameType) -> tuple[Any, .
         try:
             with locks.building, interrupts.in_imports():  # Writing a replay changes its recording.
                 fits = start.candidate is candidate and _fits(start, candidate, variables, frame)
-                player = fits and _compile(trace, point, start, candidate)
+                player = fits and _compile(trace, point, start, candidate, frame)
         except (Refusal, MemoryError):  # There can be no generated code.
             fits = player = False
         if player:
@@ -169,10 +170,10 @@ def _fits(start: _Start, fragment: Fragment, variables: dict[str, Any], frame: t
     return culprit is MISS
 
 
-def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment) -> Any:
+def _compile(trace: Trace, point: Point, start: _Start, fragment: Fragment, frame: types.FrameType) -> Any:
     """Returns the fragment's function, or None if it has to wait."""
     start.fits += 1
-    tally = trace.tallies.get(point.head)
+    tally = trace.tallies.get(point.head) or of_a_caller(trace.tallies, frame)
     ahead, is_open = (tally.ahead, tally.is_open) if tally else (0, True)
     if not trace.limits.allows_fragment(fragment, ahead, start.fits if is_open else 0):
         trace.journal.drafts += is_open
