@@ -172,7 +172,8 @@ class Limits:
         """Whether to enter one more function that has never been traced."""
         if call.work >= call.steps * costs.SMALL or not self.is_timed:
             return True
-        if not (is_recording or self.has_large_arguments or suits_fragments(call)):
+        may_go_native = call.items > 0 and not call.opaque_calls
+        if not (is_recording or may_go_native or self.has_large_arguments or suits_fragments(call)):
             return self.ledger.spent <= _REWRITING_ON_SPEC or self._allows(0.0, is_hopeful=False)
         if not (is_allowed := self._allows(0.0)):
             self.wanted = max(self.wanted, self.ledger.spent)
