@@ -45,6 +45,7 @@ class TracedCall:
     limits: Limits
     journal: Any
     recorder: Any
+    records: bool
     seconds: float = 0.0
     plans: int = 0
     """Those that it has made."""
@@ -69,7 +70,9 @@ class Traces:
         history, is_forced = self._history, self._backend != "auto"
         journal = module("report.timeline").Timeline() if profiling.active else module("trace.journal").Journal()
         journal.timings.is_on = records or bool(profiling.active) or number.bit_count() == 1
-        if recorder := module("replay.recorder").Recorder() if records else None:
+        recorder = module("replay.recorder").NO_RECORDER
+        if records:
+            recorder = module("replay.recorder").Recorder()
             # Whatever made the last recording miss may vary: an index, or else a length.
             earlier, history.recorded_shapes = history.recorded_shapes, call.shapes
             recorder.varies_views, recorder.varies_lengths = earlier == call.shapes, earlier not in (None, call.shapes)
@@ -78,7 +81,7 @@ class Traces:
         ledger = Ledger(math.inf) if is_forced or call.tensors else history.ledger
         limits = Limits(self._backend != "numpy", not is_forced, ledger, self._findings, self.next_recording[1])
         limits.wants_fragments, limits.has_large_arguments = self._wants_fragments, is_worth_planning(call.size, 1)
-        return TracedCall(call, limits, journal, recorder, -clock.running(), -counters.misses)
+        return TracedCall(call, limits, journal, recorder, records, -clock.running(), -counters.misses)
 
     def end(self, traced: TracedCall, number: int) -> None:
         traced.seconds += clock.running()
@@ -89,7 +92,7 @@ class Traces:
             journal.clock()
             profiling.note_parts(journal.parts)
         profiling.note(journal.backend or "numpy", journal.reason if journal.backend else "it computes nothing")
-        if traced.recorder:
+        if traced.records:
             self._keep(traced, number)
 
     def _keep(self, traced: TracedCall, number: int) -> None:

@@ -23,7 +23,7 @@ def run(
     keywords: dict[str, Any],
     limits: Limits,
     journal: Journal,
-    recorder: Recorder | None,
+    recorder: Recorder,
     tensors: Tensors | None,
 ) -> Any:
     function = fused.__wrapped__
@@ -46,14 +46,13 @@ def run(
     finally:
         current.reset(token)
         trace.failure = None  # Its traceback leads back to the trace.
-        if recorder:
-            recorder.close()
+        recorder.close()
         trace.release()
     return result
 
 
 def _choose(trace: Trace, site: Site, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if not trace.recorder:
+    if not trace.recorder.is_active:
         return calls.choose(trace, site, function, arguments, keywords)
     twins = tuple(with_twins(arguments)), dict(zip(keywords, with_twins(keywords.values()), strict=True))
     trace.recorder.note_given(function, *twins)

@@ -178,8 +178,7 @@ def empty_like(
     device: Any = None,
 ) -> Any:
     is_alike = shape is None and order == "K"
-    if trace.recorder:
-        trace.recorder.note_use(array(prototype))
+    trace.recorder.note_use(array(prototype))
     model, shape = layout_of(array(prototype)).view(), prototype.shape if shape is None else integers(shape)
     if device is not None or len(shape) != prototype.ndim or not model.size:
         raise Refusal("no kernel takes these keywords")

@@ -78,6 +78,6 @@ def parse(
         if each.dtype.kind == "b" and each.shape != view.shape[first + len(indices) :][: each.ndim]:
             raise Refusal("a mask has another shape than its axes")
         is_kept = each.dtype.kind != "b" or (takes_mask and len(arrays) == 1 and not first)
-        fixed = each.dtype.kind == "b" and may_fix_mask and trace.recorder and trace.recorder.fixed_indices(each)
+        fixed = each.dtype.kind == "b" and may_fix_mask and trace.recorder.fixed_indices(each)
         indices += fixed or ([each] if is_kept else masks.nonzero(trace, site, each))
     return Key(view, first, indices)

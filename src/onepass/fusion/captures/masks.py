@@ -47,7 +47,7 @@ class Selection:
         self._trace: Trace = weakref.proxy(trace)
         self._mask, self._repeats = mask, repeats
         self._chunking = MaskChunking.of(mask.shape, row)
-        if trace.recorder:
+        if trace.recorder.is_active:
             trace.recorder.unfollowed = f"the length of a result depends on a mask ({site})"
         with trace.unreplayed(mask):
             self._offsets = trace.record(site, _offsets, (self._chunking, repeats), (mask,))
@@ -59,7 +59,7 @@ class Selection:
     def is_of(self, mask: Array) -> bool:
         trace = self._trace
         is_same = is_same_view(mask, self._mask) and (
-            not trace.recorder or trace.recorder.have_same_root(mask, self._mask)
+            not trace.recorder.is_active or trace.recorder.have_same_root(mask, self._mask)
         )
         return (is_same and not trace.buffers.is_stale(mask)) or trace.conditions.are_equal(mask, self._mask)
 

@@ -91,9 +91,8 @@ def _as_float32_mean(trace: Trace, site: Site, operands: Sequence[Any], out: Any
     if not (total is out and type(count) is np.intp and out.dtype.char == "f" and 0 < int(count) <= _EXACT_IN_FLOAT32):
         return operands
     divisor = trace.run(Call(site, int, (count,), {}, [], Kind.ARITHMETIC))
-    if recorder := trace.recorder:
-        recorder.note_operand(count)
-        recorder.note_range(divisor, 1, _EXACT_IN_FLOAT32)
+    trace.recorder.note_operand(count)
+    trace.recorder.note_range(divisor, 1, _EXACT_IN_FLOAT32)
     return out, divisor
 
 
@@ -128,7 +127,7 @@ def ufunc_call(
         raise Refusal("it has no array to work on")
     if not ufunc_loops.errors_are_silent(function):
         raise Refusal("its library is set to report errors")
-    if trace.recorder and ufunc_loops.is_special(function):
+    if ufunc_loops.is_special(function):
         trace.recorder.note_condition(ufunc_loops.errors_are_silent, function)
     options["dtype"] = dtype_parameter(options.get("dtype"))
     operands = [operand(trace, site, each) for each in arguments]

@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -382,6 +382,21 @@ class Recorder(Sources):
     @aborts
     def finish(self, result: object) -> None:
         self._add_to_body(ir.Return(escapes.returned(self, result)))
+
+
+class _NoRecorder:
+    """Ignores every note and answers every question with a false value, as a recorder does once it has aborted."""
+
+    is_active = False
+
+    def __getattr__(self, name: str) -> Any:
+        # This takes any arguments and returns "". Being compiled, it is several times as quick as a method would be.
+        setattr(self, name, ignore := "".format)
+        return ignore
+
+
+NO_RECORDER = cast(Recorder, _NoRecorder())
+"""For a trace that is not being recorded."""
 
 
 def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:

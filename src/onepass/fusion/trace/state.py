@@ -14,7 +14,7 @@ from onepass.arrays.sites import Site, caller
 from onepass.fusion.base import FusedBase
 from onepass.fusion.inert import Call, Kind, can_be_constant, is_value
 from onepass.fusion.pending.buffers import HELD_ONCE
-from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.replay.recorder import NO_RECORDER, Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.finalisers import dies_quietly
 from onepass.fusion.trace.flags import Flags, Reader
@@ -52,7 +52,7 @@ class Trace(PendingWork):
         hooks: Any,
         limits: Limits,
         journal: Journal,
-        recorder: Recorder | None,
+        recorder: Recorder,
         tensors: Tensors | None,
     ) -> None:
         super().__init__(limits, journal, recorder, tensors)
@@ -69,7 +69,7 @@ class Trace(PendingWork):
         """What the original instruction is doing, if its result has to be seen."""
         self.counter: Any = None
         """The iterator of the loop whose head was reached last, if that goes through a range."""
-        self.shadows = Shadows(recorder) if recorder else None
+        self.shadows = Shadows(recorder) if recorder.is_active else None
         self._flags = Flags()
         self.has_escapes = False
         """Whether code outside the traced frames may hold something that the call has made."""
@@ -88,7 +88,9 @@ class Trace(PendingWork):
         Only the trace can tell torch's spelling from NumPy's, so a call on tensors is traced to its end.
         """
         tally.note_iteration(counts := self.journal.counts(), remaining)
-        return "" if self.tensors else self.limits.objection(tally.counts, tally.further, counts, bool(self.recorder))
+        if self.tensors:
+            return ""
+        return self.limits.objection(tally.counts, tally.further, counts, self.recorder.is_active)
 
     def before_handlers(self, code: CodeType, site: Site, protect_operations: bool) -> None:
         """A `try` must not catch the error of a statement that came before it."""
@@ -108,16 +110,16 @@ class Trace(PendingWork):
 
     def note_place(self, read: Reader, owner: object, key: object, value: object) -> None:
         """Before `value` is read from an object or a container outside the traced frames, or stored there."""
-        if self.recorder and self.recorder.name_of(owner) and self._flags.note(read, owner, key, value):
+        if self.recorder.name_of(owner) and self._flags.note(read, owner, key, value):
             self.prevent_replay(None, _WAITS)
 
     def before_overwriting(self, site: Site, read: Reader, owner: object, key: object, value: object) -> None:
         """Before `value` replaces an attribute or an item outside the traced frames."""
         self.before_store(value)
         self.before_dropping(site, old := read(owner, key))
-        if (recorder := self.recorder) and not self._flags.has(read, owner, key):  # A flag's type is guarded already.
-            if not recorder.note_check_of_read(dies_quietly, (id(owner), read is flags.attribute, key), old):
-                recorder.note_check(_HOLDS_NO_FINALISER[read], owner, key)
+        if not self._flags.has(read, owner, key):  # A flag's type is guarded already.
+            if not self.recorder.note_check_of_read(dies_quietly, (id(owner), read is flags.attribute, key), old):
+                self.recorder.note_check(_HOLDS_NO_FINALISER[read], owner, key)
         del old
         self.note_place(read, owner, key, value)
 
@@ -125,15 +127,14 @@ class Trace(PendingWork):
         """The function has returned."""
         self.observe(result)
         self.check_flags()
-        if self.recorder:
-            self.recorder.finish(result)
+        self.recorder.finish(result)
         self.is_finishing = True
         self.flush()
         self.survey.finish()
 
     def check_flags(self) -> None:
         """At the end of a recording."""
-        if self.recorder and self._flags.has_any_changed():
+        if self._flags.has_any_changed():
             self.prevent_replay(None, _WAITS)
 
     def release(self) -> None:
@@ -175,12 +176,12 @@ class Trace(PendingWork):
             self.tensors.before_foreign_code()
         self.journal.before_foreign_code()
         self.journal.note_break(site, what, reason)
-        if self.recorder or self.draft:
+        if self.recorder.is_active or self.draft:
             self.prevent_replay(site, f"{what} is foreign code")
         self.release()
 
     def prevent_replay(self, site: Site | None, reason: str) -> None:
-        if self.recorder:
+        if self.recorder.is_active:
             self.recorder.abort(reason, site)
         elif self.draft:
             self.draft.give_up()
@@ -188,7 +189,7 @@ class Trace(PendingWork):
     # Fragments
 
     def admits_fragments(self) -> bool:
-        if self.recorder or self.tensors or self.journal.undoes or not self.limits.defers:
+        if self.recorder.is_active or self.tensors or self.journal.undoes or not self.limits.defers:
             return False
         return not (self.modes.calls_back or self._watches_warnings)
 
@@ -200,10 +201,10 @@ class Trace(PendingWork):
         self.conditions.clear()
         self.constants.clear()
 
-    def begin_draft(self, draft: object, recorder: Recorder | None) -> None:
+    def begin_draft(self, draft: object, recorder: Recorder) -> None:
         self.draft, self.recorder = draft, recorder
-        self.shadows = Shadows(recorder) if recorder else None
-        if recorder:  # It must not take for its own what was made before it began.
+        self.shadows = Shadows(recorder) if recorder.is_active else None
+        if recorder.is_active:  # It must not take for its own what was made before it began.
             self.constants, self.call_in_progress = recorder.constants, None
             self.iterators.clear()
             if self.keeper.is_stale:
@@ -211,7 +212,7 @@ class Trace(PendingWork):
             self._flags.clear()
 
     def end_draft(self) -> None:
-        self.draft = self.recorder = self.shadows = None
+        self.draft, self.recorder, self.shadows = None, NO_RECORDER, None
         self._flags.clear()
 
     # Calls that are left to NumPy, or to Python
@@ -235,7 +236,7 @@ class Trace(PendingWork):
                 journal.note_break(call.site, call.name, reason)
             for array in call.writes:
                 self._announce_write(array)
-            if call.writes and self.recorder:
+            if call.writes:
                 self.recorder.before_writing_call(call, all(map(self.is_constant, arrays)))
         self.call_in_progress = call
         return None
@@ -253,7 +254,7 @@ class Trace(PendingWork):
             return
         self.journal.opaque_calls += type(result) is str  # Native code makes no strings.
         is_constant = call.kind is not Kind.DRAWS and all(map(self.is_constant, call.arrays))
-        if self.recorder:
+        if self.recorder.is_active:
             is_constant = self.recorder.note_call(call, result, is_constant)
         if is_constant:
             if can_be_constant(result):
@@ -279,20 +280,18 @@ class Trace(PendingWork):
             result = function(array, *arguments, **keywords)
         except (IndexError, TypeError, ValueError) as error:
             raise Refusal(str(error)) from None
-        if function is operator.getitem and self.recorder and not self.tensors:
+        if function is operator.getitem and not self.tensors:
             if self.recorder.note_subscript(array, arguments[0], result):
                 return result
-        if self.recorder or self.tensors:
+        if self.recorder.is_active or self.tensors:
             self.call_in_progress = Call(site, function, (array, *arguments), keywords, [array], Kind.HEADERS)
             self.observe(result)
         return result
 
     def note_lengths(self, *arrays: Array) -> None:
         """What happens next may depend on how long these are."""
-        if self.recorder:
-            self.recorder.note_lengths(arrays)
+        self.recorder.note_lengths(arrays)
 
     def pin(self, thing: object) -> None:
         """What happens next depends on this value, so a replay has to find the same one."""
-        if self.recorder:
-            self.recorder.pin(thing)
+        self.recorder.pin(thing)

@@ -21,7 +21,7 @@ from onepass.fusion.pending.batch import Pending, linearise
 from onepass.fusion.pending.buffers import Buffers
 from onepass.fusion.pending.execution import Execution
 from onepass.fusion.pending.operations import OperandForm, Operation, Rule, operation
-from onepass.fusion.replay.recorder import Recorder
+from onepass.fusion.replay.recorder import NO_RECORDER, Recorder
 from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.conditions import Conditions
 from onepass.fusion.trace.finalisers import Keeper
@@ -51,9 +51,9 @@ class Selection(Protocol):
 class PendingWork:
     """The half of a trace that knows arrays and statements, but not the Python that they come from."""
 
-    def __init__(self, limits: Limits, journal: Journal, recorder: Recorder | None, tensors: Tensors | None) -> None:
+    def __init__(self, limits: Limits, journal: Journal, recorder: Recorder, tensors: Tensors | None) -> None:
         self.limits, self.journal, self.recorder, self.tensors = limits, journal, recorder, tensors
-        self.constants: dict[int, Array] = recorder.constants if recorder else {}
+        self.constants: dict[int, Array] = recorder.constants if recorder.is_active else {}
         """Small arrays that were made from constants alone, by the identity of their owners."""
         self.temporary: Callable[[], Array | None] = _nothing
         """A weak reference to the last array that was handed to a reduction with no other use."""
@@ -76,8 +76,8 @@ class PendingWork:
         self._least_work = (costs.SMALL if limits.is_thrifty else LARGEST_CONSTANT + 1) if limits.defers else math.inf
         """An operation with less is left to NumPy, unless there is a reason to put it off."""
         self._clear()
-        if recorder:
-            recorder.on_abort = functools.partial(setattr, self, "recorder", None)
+        if recorder.is_active:
+            recorder.on_abort = functools.partial(setattr, self, "recorder", NO_RECORDER)
 
     def _clear(self) -> None:
         self._pending: list[Pending] = []
@@ -96,7 +96,7 @@ class PendingWork:
     @property
     def skips_small_work(self) -> bool:
         """A recording takes small operations too, since its replay does not pay for tracing them."""
-        return self.limits.is_thrifty and not self.recorder
+        return self.limits.is_thrifty and not self.recorder.is_active
 
     def forget_modes(self) -> None:
         """Before code runs that may change `np.errstate` or the warning filters."""
@@ -199,7 +199,7 @@ class PendingWork:
         if not self.limits.defers:
             raise Refusal("")
         if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
-            if not (self.recorder and self.recorder.varies(things)):
+            if not (self.recorder.varies(things)):
                 raise Refusal("")
         if self.skips_small_work and not any(map(self.buffers.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")
@@ -222,7 +222,7 @@ class PendingWork:
             self._modes = modes
         if op.checks or op.may_fail or (modes and modes.raised):
             self._can_fail = True
-        if self.recorder or self.constants or self.tensors or self.selection:
+        if self.recorder.is_active or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
         if journal.timings.open_break:
             journal.timings.end_break()
@@ -235,8 +235,7 @@ class PendingWork:
     def _announce(self, found: Operation, site: Site, modes: errors.Modes | None, things: Sequence[Any]) -> None:
         if self.selection:
             self.selection.note_write(things[0])
-        if self.recorder:
-            self.recorder.note_statement(found, site, modes, things)
+        self.recorder.note_statement(found, site, modes, things)
         for each in things if self.constants else ():
             if type(each) in ARRAY_TYPES:
                 self.constants.pop(id(owner_of(each)), None)
@@ -248,8 +247,7 @@ class PendingWork:
         runtime = layout.nbytes >= POOLED_FROM and self._runtime(layout)
         array: Array = runtime.unfilled(layout.empty) if runtime else layout.empty()
         self.buffers.add_result(array, layout)
-        if self.recorder:
-            self.recorder.note_allocation(array, layout)
+        self.recorder.note_allocation(array, layout)
         return array
 
     def _runtime(self, layout: Layout) -> Any:
@@ -272,12 +270,11 @@ class PendingWork:
     def unreplayed(self, *operands: Array) -> Iterator[None]:
         """For work that a replay leaves out. Its results get no names, so any use of one ends the recording."""
         for array in operands:
-            if self.recorder:
-                self.recorder.note_use(array)
-        before = self.recorder, self._least_work
+            self.recorder.note_use(array)
+        before = (self.recorder, self._least_work)
         try:
-            if self.recorder:
-                self.recorder, self._least_work, self._has_unreplayed_work = None, 0, True
+            if self.recorder.is_active:
+                self.recorder, self._least_work, self._has_unreplayed_work = NO_RECORDER, 0, True
             yield
         finally:
             self.recorder, self._least_work = before
@@ -338,7 +335,8 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            if self.limits.allows_planning(batch, bool(self.draft or (self.recorder and not self.is_finishing))):
+            is_provisional = bool(self.draft) or (self.recorder.is_active and not self.is_finishing)
+            if self.limits.allows_planning(batch, is_provisional):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:
@@ -363,8 +361,7 @@ class PendingWork:
 
     def end_batch(self) -> None:
         """Flush in order to bound the batch, as a replay has to do too."""
-        if self.recorder:
-            self.recorder.note_batch_end()
+        self.recorder.note_batch_end()
         self._has_unreplayed_work = False
         self.flush()
 

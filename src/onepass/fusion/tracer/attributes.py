@@ -52,7 +52,7 @@ def _inherited(kind: type, after: type, name: str) -> Any:
 
 def guard(trace: Trace, kind: type, name: str) -> None:
     """A replay has to find the same thing in the class."""
-    if recorder := trace.recorder:
+    if (recorder := trace.recorder).is_active:
         recorder.note_lookup(find, kind, name)
         if type(found := find(kind, name)) in (classmethod, staticmethod):
             recorder.note_read(found, "__func__", found.__func__, True)
@@ -68,7 +68,7 @@ def lacks(trace: Trace, kind: type, *names: str) -> bool:
 
 def guard_entries(trace: Trace, kind: type, *names: str) -> None:
     """A replay has to find the same kind of thing in the class under each name, or again nothing."""
-    if trace.recorder and not kind.__flags__ & IMMUTABLE_TYPE:
+    if trace.recorder.is_active and not kind.__flags__ & IMMUTABLE_TYPE:
         for name in names:
             _guard_entry(trace.recorder, kind, kind, name)
 
@@ -83,7 +83,7 @@ def _guard_entry(recorder: Recorder, owner: Any, kind: type, name: str) -> None:
 
 def is_from_within(trace: Trace, thing: object) -> bool:
     """For objects such as an array's flags. If one comes from outside the call, only its type is guarded."""
-    return not (trace.recorder and trace.recorder.name_of(thing))
+    return not trace.recorder.name_of(thing)
 
 
 def _is_standard(kind: type, method: str) -> bool:
@@ -106,7 +106,7 @@ def get(trace: Trace, site: Site, owner: Any, name: str, is_result: bool = False
     """
     kind = type(owner)
     if kind in ARRAY_TYPES:
-        if name in _BY_LENGTH and trace.recorder:
+        if name in _BY_LENGTH:
             value = getattr(owner, name)
             if name == "shape":
                 trace.recorder.note_shape(owner, value)
@@ -123,14 +123,13 @@ def get(trace: Trace, site: Site, owner: Any, name: str, is_result: bool = False
         return _of_a_value(trace, owner, name)
     elif name in _OWN_HEADERS.get(kind, ()) and is_from_within(trace, owner):
         return getattr(owner, name)
-    elif kind is super and name != "__class__" and (trace.recorder is None or not trace.recorder.name_of(owner)):
+    elif kind is super and name != "__class__" and is_from_within(trace, owner):
         keys: tuple[Any, ...] = (
             *[vars(super)[each].__get__(owner) for each in ("__self_class__", "__thisclass__")],
             name,
         )
         if keys[0] and (type(found := _inherited(*keys)) is types.FunctionType or found is object.__init__):
-            if trace.recorder:
-                trace.recorder.note_lookup(_inherited, *keys)
+            trace.recorder.note_lookup(_inherited, *keys)
             return getattr(owner, name)
     elif (library := labelled.library_of((owner,))) and type(find(kind, name)) not in _METHODS:
         return labelled.attribute(trace, site, library, owner, name)
@@ -143,23 +142,22 @@ def get(trace: Trace, site: Site, owner: Any, name: str, is_result: bool = False
 
 def _of_a_value(trace: Trace, owner: Any, name: str) -> Any:
     value = getattr(owner, name, ABSENT)
-    if (recorder := trace.recorder) and type(value) is not types.BuiltinFunctionType and type(owner) is not slice:
+    if type(value) is not types.BuiltinFunctionType and type(owner) is not slice:
         if name not in _HEADER:
-            recorder.pin(owner)
-        recorder.note_literal(value)
+            trace.pin(owner)
+        trace.recorder.note_literal(value)
     return value
 
 
 def _of_an_object(trace: Trace, owner: Any, name: str, is_result: bool) -> Any:
     kind, recorder = type(owner), trace.recorder
     descriptor = find(kind, name)
-    if is_own := bool(recorder and recorder.has_made(owner)):  # What it holds itself has come from the trace.
+    if is_own := recorder.has_made(owner):  # What it holds itself has come from the trace.
         guard(trace, kind, name)
     if type(descriptor) is property and descriptor.fget and find(kind, "__getattr__") is None:
-        if recorder:
-            guard_entries(trace, kind, "__getattribute__", "__getattr__")
-            recorder.note_read(kind, name, descriptor, True)
-            recorder.note_read(descriptor, "fget", descriptor.fget, True)
+        guard_entries(trace, kind, "__getattribute__", "__getattr__")
+        recorder.note_read(kind, name, descriptor, True)
+        recorder.note_read(descriptor, "fget", descriptor.fget, True)
         return Getter(descriptor.fget)
     is_cached = type(descriptor) is functools.cached_property and name in getattr(owner, "__dict__", ())
     is_builtin = name in ("__class__", "__name__") and type(descriptor) is types.GetSetDescriptorType
@@ -178,11 +176,11 @@ def _of_an_object(trace: Trace, owner: Any, name: str, is_result: bool) -> Any:
     except AttributeError:
         if find(kind, "__getattr__") is not None:
             return DECLINED
-        if recorder:
+        if recorder.is_active:
             _guard_against_getters(recorder, owner, name, "__getattr__")
             recorder.note_absence(owner, name, True)
         return ABSENT
-    if recorder and not is_own:
+    if recorder.is_active and not is_own:
         _guard_against_getters(recorder, owner, name)
         if is_cached or (find(kind, "__getattr__") is not None and kind is not types.ModuleType):
             recorder.note_check(_is_at_hand, owner, name)
@@ -218,12 +216,7 @@ def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is
     kind = type(owner)
     descriptor = find(kind, name)
     is_field = type(descriptor) is types.MemberDescriptorType or find(type(descriptor), "__set__") is None
-    if (
-        is_field
-        and (is_direct or _is_standard(kind, "__setattr__"))
-        and trace.recorder
-        and trace.recorder.has_made(owner)
-    ):
+    if is_field and (is_direct or _is_standard(kind, "__setattr__")) and trace.recorder.has_made(owner):
         guard(trace, kind, name)
         if trace.shadows:
             trace.shadows.pin((value,))
@@ -235,5 +228,4 @@ def before_store(trace: Trace, site: Site, owner: Any, name: str, value: Any, is
         return
     guard_entries(trace, kind, "__setattr__", name)
     trace.before_overwriting(site, flags.attribute, owner, name, value)
-    if trace.recorder:
-        trace.recorder.note_store(owner, name, flags.attribute(owner, name), value, True)
+    trace.recorder.note_store(owner, name, flags.attribute(owner, name), value, True)

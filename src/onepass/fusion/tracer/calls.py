@@ -110,13 +110,11 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
             trace.foreign(site, function.__name__, "it is fused with another value of exact")
         is_alike = function._exact == trace.exact or trace.journal.undoes
         if is_alike and not _hands_over_tensors(trace, (*arguments, *keywords.values())):
-            if recorder := trace.recorder:
-                recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
-                recorder.note_read(function, "_exact", function._exact, True)
+            trace.recorder.note_read(function, "__wrapped__", function.__wrapped__, True)
+            trace.recorder.note_read(function, "_exact", function._exact, True)
             return choose(trace, site, function.__wrapped__, arguments, keywords)
     elif type(call) is types.FunctionType and not issubclass(kind, type):
-        if trace.recorder:
-            trace.recorder.note_read(kind, "__call__", call, True)
+        trace.recorder.note_read(kind, "__call__", call, True)
         return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
     return _foreign(trace, site, function)
 
@@ -151,7 +149,8 @@ def _making(trace: Trace, site: Site, cls: Any, arguments: Sequence[Any]) -> Cho
     if is_plain_tuple(cls):
         instances.note_making(trace, cls)
         return cls  # type: ignore[no-any-return]
-    if trace.recorder and instances.is_plain(cls):  # Only a recorder can tell that the instance stays private.
+    # Only a recorder can tell that the instance stays private.
+    if trace.recorder.is_active and instances.is_plain(cls):
         initialise = find(cls, "__init__")
         if entering.should_enter(trace, site, initialise) and not entering.is_from_numpy(initialise):
             instances.note_making(trace, cls)
@@ -210,14 +209,14 @@ def _method(
 
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
-    if trace.recorder and type(function) is types.FunctionType:
+    if trace.recorder.is_active and type(function) is types.FunctionType:
         if function in _SPECIAL or entering.is_from_a_known_library(function):
             trace.recorder.note_identity(function)
     if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
         trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), IS_A_SCALAR)
         return function  # type: ignore[no-any-return]
     if function in _ERRSTATE:
-        if trace.recorder and trace.recorder.name_of(arguments[0]):
+        if trace.recorder.name_of(arguments[0]):
             trace.prevent_replay(site, "its np.errstate comes from outside")
         trace.forget_modes()
         return function  # type: ignore[no-any-return]
@@ -298,11 +297,9 @@ def _entered(
 
 
 def _capture(trace: Trace, site: Site, capture: Chosen, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    if trace.recorder:
-        trace.recorder.forget_operands()
+    trace.recorder.forget_operands()
     result = capture(trace, site, *arguments, **keywords)
-    if trace.recorder:
-        trace.recorder.pin_parameters((*arguments, *keywords.values()), capture is not ufuncs.ufunc_call)
+    trace.recorder.pin_parameters((*arguments, *keywords.values()), capture is not ufuncs.ufunc_call)
     return result
 
 
@@ -447,8 +444,7 @@ def _inspected(trace: Trace, site: Site, consumer: str, item: Any) -> Any:
 
 
 def _as_literal(trace: Trace, result: Any) -> Any:
-    if trace.recorder:
-        trace.recorder.note_literal(result)
+    trace.recorder.note_literal(result)
     return result
 
 

@@ -29,11 +29,10 @@ def is_inert_test(trace: Trace, function: Any, thing: Any, wanted: Any) -> bool:
             if not _has_cached_answer(each, kind):
                 trace.flush()  # Its `__subclasshook__` runs, but only this once, so a replay need not run it.
                 trace.forget_modes()
-            if trace.recorder:
-                trace.recorder.note_condition(_has_cache_token, abc.get_cache_token())
+            trace.recorder.note_condition(_has_cache_token, abc.get_cache_token())
         elif not any(type(each) is plain for plain in _PLAIN_METACLASSES):
             return False
-        elif trace.recorder and not kind.__flags__ & IMMUTABLE_TYPE:  # Its bases may be replaced.
+        elif not kind.__flags__ & IMMUTABLE_TYPE:  # Its bases may be replaced.
             trace.recorder.note_lookup(issubclass, kind, each)
     return True
 

@@ -34,14 +34,12 @@ _MOST_ITERATORS = 16
 
 def look_into(trace: Trace, container: Any) -> None:
     trace.before_reading(container)
-    if trace.recorder:
-        trace.recorder.open(container)
+    trace.recorder.open(container)
 
 
 def note_size(trace: Trace, container: Any) -> None:
     trace.before_reading(container)
-    if trace.recorder:
-        trace.recorder.note_size(container)
+    trace.recorder.note_size(container)
 
 
 def _is_named_tuple(trace: Trace, kind: type) -> bool:
@@ -52,14 +50,14 @@ def _is_named_tuple(trace: Trace, kind: type) -> bool:
 
 def is_own(trace: Trace, container: object) -> bool:
     """Whether the traced frames made it, and no foreign code has run since. Only a recorder can tell."""
-    return bool(trace.recorder and not trace.recorder.name_of(container))
+    return trace.recorder.is_active and not trace.recorder.name_of(container)
 
 
 def _before_changing_own(trace: Trace, container: Any, value: object) -> None:
     """A list that the traced frames have made may have been stored, where other threads can find it."""
-    if (recorder := trace.recorder) and recorder.is_published(container):
+    if trace.recorder.is_published(container):
         trace.before_store(value)
-        recorder.note_change(container)
+        trace.recorder.note_change(container)
 
 
 def _key(trace: Trace, container: Any, key: Any) -> Any:
@@ -69,7 +67,7 @@ def _key(trace: Trace, container: Any, key: Any) -> Any:
         return key
     if type(key) not in INTEGERS:
         look_into(trace, container)
-    elif key < 0 and trace.recorder:
+    elif key < 0:
         trace.recorder.note_size(container)
     return int(key) % max(len(container), 1) if type(key) in INTEGERS else None
 
@@ -80,16 +78,15 @@ def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
     if kind is _FLAGS and type(key) is str and key in _ORDERS and attributes.is_from_within(trace, container):
         return DECLINED
     if kind in _GRIDS and is_value(key):
-        if trace.recorder:
-            trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
+        trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)
         trace.expect(Call(site, operator.getitem, (container, key), {}, [], Kind.INSPECTS))
     elif not (kind in (tuple, list, dict) or kind in VALUES or _is_named_tuple(trace, kind)) or not is_value(key):
         if library := labelled.library_of((container,)):
             return labelled.item(trace, site, library, container, key)
         trace.foreign(site, f"indexing a {kind.__name__}")
-    elif trace.recorder and kind in VALUES:
+    elif kind in VALUES:
         trace.pin((container, key))
-    elif recorder := trace.recorder:
+    elif (recorder := trace.recorder).is_active:
         known = _key(trace, container, key)
         try:
             value = container[key]
@@ -119,8 +116,7 @@ def set_item(trace: Trace, site: Site, container: Any, key: Any, value: Any) -> 
         if kind is dict or -len(container) <= key < len(container):
             trace.journal.before_store(container, key, False)
             trace.before_overwriting(site, flags.item, container, known, value)
-            if trace.recorder:
-                trace.recorder.note_store(container, known, flags.item(container, known), value, False)
+            trace.recorder.note_store(container, known, flags.item(container, known), value, False)
     return DECLINED
 
 
@@ -128,8 +124,7 @@ def before_search(trace: Trace, site: Site, container: Any, item: Any) -> None:
     """`item in container`."""
     trace.before_reading(container)
     if type(container) in (dict, set, frozenset) and is_value(item):
-        if trace.recorder:
-            trace.recorder.note_membership(container, item)
+        trace.recorder.note_membership(container, item)
     elif is_value((container, item)):
         trace.pin((container, item))
     else:
@@ -167,7 +162,7 @@ def before_method(trace: Trace, site: Site, container: Any, name: str, arguments
             _before_changing_own(trace, container, arguments)
         else:
             trace.before_store(arguments)
-            if trace.recorder and name == "append" and len(arguments) == 1:
+            if trace.recorder.is_active and name == "append" and len(arguments) == 1:
                 trace.recorder.note_append(container, arguments[0])
             else:
                 trace.prevent_replay(site, f"it calls {name} on a list from outside")
@@ -227,7 +222,7 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
             if type(each) in CONTAINERS:
                 (note_size if function is len else look_into)(trace, each)
             elif function is len and type(each) in ARRAY_TYPES:
-                if trace.recorder and each.ndim and len(arguments) == 1:
+                if each.ndim and len(arguments) == 1:
                     trace.recorder.note_length(each, length := len(each))
                     return lambda *_, **keywords: len(each, **keywords) if keywords else length
             elif type(each) not in VALUES:

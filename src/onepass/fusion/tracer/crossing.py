@@ -149,7 +149,7 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
         if not limits.is_too_long_to_unroll(steps, total):
             return True
         trace.prevent_replay(head.site, "its loop is long")
-    elif trace.recorder:
+    elif trace.recorder.is_active:
         is_long = limits.is_too_long_to_unroll(steps, total) and (head.is_uniform or steps > limits.MOST_RECORDED_STEPS)
         if not (trace.limits.is_thrifty and (is_objected_to or is_long) and limits.suits_fragments(counts)):
             return False

@@ -50,8 +50,7 @@ def expect(trace: Trace, site: Site, method: Any, arguments: Sequence[Any], keyw
     population = arguments[1] if len(arguments) > 1 and method.__name__ in _FROM_AN_ARRAY else None
     if any(each.dtype.kind != "f" and not (each is population and each.ndim) for each in arrays):
         return False  # Its items may be a shape.
-    if recorder := trace.recorder:
-        recorder.note_identity(method)
-        recorder.note_check(_has_numpys_bits, generator, None)
+    trace.recorder.note_identity(method)
+    trace.recorder.note_check(_has_numpys_bits, generator, None)
     trace.before_draw(Call(site, method, arguments, keywords, arrays, Kind.DRAWS))
     return True

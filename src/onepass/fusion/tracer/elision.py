@@ -45,7 +45,7 @@ def reuse(trace: Trace, function: Any, left: Any, right: Any, names: tuple[int, 
             else:
                 continue
             if target.flags.owndata and _is_reused(function, side, target.dtype, form):
-                if trace.recorder and (name := trace.recorder.name_of(target)) and name.is_known_at_entry:
+                if (name := trace.recorder.name_of(target)) and name.is_known_at_entry:
                     trace.prevent_replay(None, "NumPy reuses an array that came from outside")
                 return _OPERATORS[function][1], target, other
     return None

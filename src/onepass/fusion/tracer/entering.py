@@ -97,11 +97,11 @@ def should_enter(trace: Trace, site: Site, function: Any, arguments: Collection[
     if not helpers.can_be_copied(function) or needs_borrowed_references(code):
         return False
     if origin is not _Origin.OTHER:
-        return origin is not _Origin.CLOSED or bool(trace.recorder and function in _DATACLASS_CODE)
+        return origin is not _Origin.CLOSED or bool(trace.recorder.is_active and function in _DATACLASS_CODE)
     if "-packages" not in code.co_filename or (package := module.partition(".")[0]) in (trace.home, "onepass"):
         return True
-    if trace.recorder and package == site.module.partition(".")[0]:  # Calling it as it is would end the recording.
-        return True
+    if trace.recorder.is_active and package == site.module.partition(".")[0]:
+        return True  # Calling it as it is would end the recording.
     if not ARRAY_TYPES.isdisjoint(map(type, arguments)) or labelled.is_handed_to(function, arguments):
         return True
     return any(map(_holds_an_array, itertools.islice(arguments, 1))) and is_in_no_table(module)
@@ -127,7 +127,7 @@ def is_skipped(trace: Trace, function: types.FunctionType) -> bool:
 def objection(trace: Trace, function: types.FunctionType) -> str:
     """Why a function that could be entered is better called as it is, if so."""
     rewritten, limits = _copies(trace, function).get(id(function.__code__)), trace.limits
-    if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts(), bool(trace.recorder))):
+    if not (rewritten or trace.tensors or limits.allows_rewriting(trace.journal.counts(), trace.recorder.is_active)):
         if trace.draft:
             trace.draft.close()  # The statement is not at fault, so it is not cut.
         return "tracing has taken its share of the time"
@@ -140,7 +140,8 @@ def objection(trace: Trace, function: types.FunctionType) -> str:
 def _unit(trace: Trace, function: types.FunctionType) -> loops.Unit | None:
     """The states of the function's loops and fragments, if it is to have any."""
     code = function.__code__
-    if not (trace.limits.wants_fragments and not (trace.recorder or trace.draft) and trace.survey.is_busy(code)):
+    may_start_fragments = trace.limits.wants_fragments and not (trace.recorder.is_active or trace.draft)
+    if not (may_start_fragments and trace.survey.is_busy(code)):
         if id(code) in _rewritten or not helpers.has_loop(code):
             return None
     if code.co_flags & helpers.RUNS_LATER or is_from_a_known_library(function):
@@ -183,7 +184,7 @@ def enter(trace: Trace, site: Site, function: types.FunctionType) -> types.Funct
         trace.journal.before_write(cells[code.co_freevars.index(name)])
     if rewritten.has_handlers:
         trace.before_handlers(rewritten.code, site, not (code.co_name in _ONLY_CONVERT and is_from_numpy(function)))
-    if trace.recorder and trace.recorder.is_first_visit(function):
+    if trace.recorder.is_first_visit(function):
         _guard_globals_and_cells(trace, trace.recorder, function, rewritten)
     return helpers.with_code(function, rewritten.code)
 

@@ -20,6 +20,7 @@ from onepass.fusion.bytecode.exits import UNBOUND
 from onepass.fusion.bytecode.points import Point
 from onepass.fusion.replay.fragments import Fragment, FragmentRecorder
 from onepass.fusion.replay.guards import is_shared, twin_of
+from onepass.fusion.replay.recorder import NO_RECORDER
 from onepass.fusion.trace.finalisers import dies_quietly, variables_of
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.trace.tallies import of_a_caller
@@ -203,7 +204,7 @@ class Draft:
         self._assigned: dict[str, Point] = {}
         """Each variable that has been set, with the statement that last did so."""
         self._counts, self._started = trace.journal.counts(), clock.running()
-        trace.begin_draft(self, recorder)
+        trace.begin_draft(self, recorder or NO_RECORDER)
         self._shadow = trace.shadows.begin(frame) if trace.shadows else {}
         if recorder:
             recorder.on_abort = self.give_up

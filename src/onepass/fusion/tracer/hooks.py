@@ -139,7 +139,7 @@ def test(site: Instruction, value: Any) -> None:
 
 
 def compare_identities(left: Any, right: Any) -> None:
-    if right is not None and (trace := _trace()) and trace.recorder:
+    if right is not None and (trace := _trace()):
         trace.recorder.note_identity_test(left, right)
 
 
@@ -318,14 +318,14 @@ def set_global(site: Instruction, name: str, value: Any) -> None:
         if trace.shadows:
             (value,) = trace.shadows.operands(site, frame, value)
             trace.shadows.before_setting_global(frame, name, value)
-        if trace.recorder and not trace.recorder.name_of(space):
+        if trace.recorder.is_active and not trace.recorder.name_of(space):
             trace.prevent_replay(site, f"it sets the global {name}")
         containers.set_item(trace, site, space, name, value)
 
 
 def set_cell(value: Any) -> None:
     """A closure that shares the cell may be held by foreign code."""
-    if (trace := _trace()) and trace.has_escapes and not trace.recorder:
+    if (trace := _trace()) and trace.has_escapes and not trace.recorder.is_active:
         trace.before_store(value)
 
 
@@ -459,9 +459,9 @@ def exit_context(site: Site) -> None:
 def caught() -> None:
     if (trace := _trace()) and trace.draft:
         trace.prevent_replay(None, "it catches an error")
-    if trace and trace.recorder:
+    if trace:
         trace.recorder.note_caught()
     if trace and trace.call_in_progress:
         call, trace.call_in_progress = trace.call_in_progress, None
-        if call.arrays or (trace.recorder and trace.recorder.varies(call.arguments)):
+        if call.arrays or (trace.recorder.varies(call.arguments)):
             trace.prevent_replay(call.site, f"it catches an error of {call.name}")

@@ -21,7 +21,7 @@ def before_import(trace: Trace, site: Site, frame: types.FrameType, name: str, l
         trace.foreign(site, f"importing {name}")
     elif not all(each in vars(modules[name]) for each in members or ()):
         trace.foreign(site, f"importing from {name}")
-    elif trace.recorder:
+    elif trace.recorder.is_active:
         trace.recorder.note_builtin(frame.f_builtins, "__import__")
         for each in modules:
             trace.recorder.note_lookup(_module, each)

@@ -38,7 +38,7 @@ def is_replacement(function: Any, arguments: Sequence[Any]) -> bool:
 
 def note_making(trace: Trace, cls: Any) -> None:
     """A replay makes the object without calling the class, so the class must go on making it in the same way."""
-    if recorder := trace.recorder:
+    if (recorder := trace.recorder).is_active:
         recorder.classes[id(cls)] = cls
         for name in ("__new__", "__init__", "__del__", "__getattribute__", "__setattr__", "_make"):
             attributes.guard(trace, cls, name)

@@ -34,7 +34,7 @@ def operate(
         trace.before_reading(operands[0])
         trace.before_reading(operands[-1])
     if first is str and last is str and function is not operator.mod and function is not operator.imod:
-        if not trace.recorder:  # Holding the string would keep `+=` from growing it in place.
+        if not trace.recorder.is_active:  # Holding the string would keep `+=` from growing it in place.
             return DECLINED
     has_arrays = first in ARRAY_TYPES or last in ARRAY_TYPES
     out = operands[0] if first in ARRAY_TYPES and function in IN_PLACE else None
@@ -42,7 +42,7 @@ def operate(
         if not has_arrays:
             if not (first in PYTHON_NUMBERS and last in PYTHON_NUMBERS) and trace.modes.calls_back:
                 trace.expect(Call(site, function, operands, {}, [], Kind.ARITHMETIC))
-            elif trace.recorder:
+            elif trace.recorder.is_active:
                 trace.call_in_progress = Call(site, function, operands, {}, [], Kind.ARITHMETIC)
             return DECLINED
         try:
@@ -52,7 +52,7 @@ def operate(
     elif function not in IN_PLACE and (library := labelled.library_of(operands)):
         return labelled.call(trace, site, library, function, operands, {})
     elif function in (operator.eq, operator.ne) and _compares_by_identity(first) and _compares_by_identity(last):
-        if trace.recorder:
+        if trace.recorder.is_active:
             for name in ("__eq__", "__ne__"):
                 attributes.guard(trace, first, name)
                 attributes.guard(trace, last, name)

@@ -50,7 +50,7 @@ def set_item(trace: Trace, site: Site, array: Array, key: Any, value: Any) -> An
                 stores.assign(trace, site, target, value, "unsafe")
             elif not target.flags.writeable:
                 raise Refusal("the array is read-only")
-            elif trace.recorder:  # So that a replay checks that the two are still the same memory.
+            else:  # So that a replay checks that the two are still the same memory.
                 trace.recorder.note_write(target)
                 trace.recorder.note_use(target)
                 trace.recorder.note_use(value)
