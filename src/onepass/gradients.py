@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from onepass.dispatch.calls import dispatcher
 from onepass.fusion.function import fuse
 from onepass.interop import tensors
 from onepass.ir.operators import Operator, Role
-from onepass.support.records import NamedTuple
 
 
 def call(operator: Operator, arguments: Sequence[Any]) -> Any:

@@ -9,9 +9,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
-
-from onepass.support.records import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Site(NamedTuple):

@@ -9,8 +9,9 @@ import contextlib
 import functools
 import os
 import re
-import sys
 from _blake2 import blake2b  # `hashlib` would load OpenSSL first.
+
+import platformdirs
 
 from onepass.support import platform
 
@@ -26,18 +27,12 @@ _OUR_FILE = r"[0-9a-f]{64}(\.[0-9a-f]+)?"
 """An entry, or what a killed process left of one. No other file is ever deleted."""
 
 
-def _users_cache() -> str:
-    if sys.platform == "win32":
-        return os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", "onepass", "Cache")
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.path.join(chosen if os.path.isabs(chosen) else usual, "onepass")
-
-
 @functools.cache
 def folder() -> str | None:
     """None if the cache is off, cannot be made, or could be written by another user."""
-    base = os.path.expanduser(os.environ.get("ONEPASS_CACHE_DIR", _users_cache()))
+    base = os.path.expanduser(
+        os.environ.get("ONEPASS_CACHE_DIR", platformdirs.user_cache_dir("onepass", appauthor=False))
+    )
     if not base or base.startswith("~"):  # The user may have no home.
         return None
     try:

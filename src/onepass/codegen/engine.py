@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.codegen import disk_cache, llvm, miscompiles, symbols
 from onepass.codegen.function import Module
 from onepass.codegen.target import Target, host
 from onepass.ir.problem import Refusal
 from onepass.support import locks, parallel, platform, settings, sources
-from onepass.support.records import NamedTuple
 
 _BYTES_TO_COMPILE, _BYTES_PER_CHARACTER = 16 << 20, 256
 """Several times the most that LLVM has been seen to take, for a module and for each character of its IR."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from onepass.codegen.values import I64, POINTER, VOID, Emitter, Type, Value, ValueLike
-from onepass.support.records import dataclass
 
 
 class Variable:

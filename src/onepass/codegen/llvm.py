@@ -13,12 +13,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 from llvmlite.utils import get_library_name
-
-from onepass.support.records import NamedTuple
 
 _OUT = ctypes.POINTER(c_void_p)
 """For a string that the caller has to dispose of."""

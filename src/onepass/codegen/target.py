@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 
 from onepass.support import settings
-from onepass.support.records import dataclass
 
 _HARMFUL = {"sse4a", "egpr"}
 """SSE4a has no AVX encoding, and one of its instructions among AVX code stalls the CPU for hundreds of cycles.

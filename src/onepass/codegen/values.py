@@ -9,9 +9,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
-
-from onepass.support.records import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 
 class Type(NamedTuple):

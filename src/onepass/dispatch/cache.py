@@ -5,8 +5,8 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from onepass import backends
 from onepass.ir.problem import REFUSALS, Problem
 from onepass.runtime.state import counters
 from onepass.support import interrupts, locks, settings
-from onepass.support.records import NamedTuple, dataclass
 
 MOST_BYTES = 256 << 20
 """The tables of all primitives. It binds only when calls have tens of thousands of pieces."""

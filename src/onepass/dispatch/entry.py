@@ -6,7 +6,7 @@ and runs the record's executable. All else it passes to Python.
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from onepass.dispatch.policy import WORTH_OF_A_CALL, WORTH_PLANNING
 from onepass.ir.operators import Operator
 from onepass.runtime import abi, launch, loader, native, state
 from onepass.support import profiling, settings
-from onepass.support.records import NamedTuple
 
 _MISS_BITS = 8
 _MOST_ARGUMENTS = 16

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass.ir.operators import Operator, Role, Weak
 from onepass.ir.problem import DType, Refusal, View
-from onepass.support.records import NamedTuple
 
 _WRITE_FLAGS, _WRITEABLE = 0x80000400, 0x400  # An array that warns when it is written to is left to NumPy.
 

@@ -11,7 +11,7 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,7 +20,6 @@ from onepass.arrays.dispatching import DISPATCHER
 from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
 from onepass.arrays.sites import Site
 from onepass.ops import arithmetic, gathering, joining, selection
-from onepass.support.records import NamedTuple
 
 PYTHON_NUMBERS = frozenset({int, float, complex})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy import ndarray
 
 from onepass.fusion.base import FusedBase
-from onepass.support.records import NamedTuple
 
 if TYPE_CHECKING:
     from onepass.fusion.tensors import Tensors

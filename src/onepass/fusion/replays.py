@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onepass.dispatch.policy import WORTH_OF_A_CALL, is_worth_planning
 from onepass.fusion import compiling
@@ -13,7 +13,6 @@ from onepass.ir.problem import Refusal
 from onepass.policy.ledger import Ledger
 from onepass.support import interrupts, locks, profiling
 from onepass.support.frames import uncounted
-from onepass.support.records import NamedTuple
 
 if TYPE_CHECKING:
     from onepass.fusion.replay.compiler import Replay

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from onepass.dispatch.policy import is_worth_planning
@@ -15,7 +16,6 @@ from onepass.policy.limits import Findings, Limits, has_small_statements
 from onepass.policy.repeats import Backoff, ShapeChurn
 from onepass.runtime.state import counters
 from onepass.support import profiling
-from onepass.support.records import dataclass
 
 _LONGEST_NATIVE_CALL = 30e-3
 """Longer calls gain little more from being native as a whole than from their native loops, and would have to pause."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from onepass.ir.axes import Axis, as_given
 from onepass.ir.passes import Pairwise
 from onepass.ir.problem import Number
 from onepass.runtime import replaced_loops
-from onepass.support.records import NamedTuple
 
 BUFFER_SIZE = 8192
 """What `np.getbufsize()` returns unless a program changes it."""

@@ -11,13 +11,13 @@ depend on it.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from onepass.graph.sources import Source
 from onepass.ir.builder import BOOL, INT64, Counter, Expression, Index, Term, fill, in_runs
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import NOWHERE, Region, Shape, View
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 _SMALLEST_CHUNK, _MOST_CHUNKS = 8192, 512
 """A chunk's last few items are moved slowly, so it is long; and there are enough for 64 threads to share evenly."""

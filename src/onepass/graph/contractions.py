@@ -11,7 +11,7 @@ import itertools
 import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -23,7 +23,6 @@ from onepass.graph.product_order import LONGEST_SIDE, Summing
 from onepass.graph.stacks import FEWEST_MATRICES
 from onepass.ir.builder import Expression, Term
 from onepass.ir.problem import DType, Refusal, Shape, View
-from onepass.support.records import NamedTuple
 
 Labels = tuple[str | int, ...]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 from collections import defaultdict
-from dataclasses import field
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onepass.graph.op import Graph, Pointwise, Statement
 from onepass.ir import geometry
@@ -12,7 +13,6 @@ from onepass.ir.costs import LARGE_TEMPORARY
 from onepass.ir.geometry import Box
 from onepass.ir.problem import Shape, View
 from onepass.support.hardware import cache_sizes
-from onepass.support.records import NamedTuple, dataclass
 
 MOST_PIECES = 64
 """A region is split into no more than this. Six rolls of a volume make 27."""

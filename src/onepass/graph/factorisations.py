@@ -11,7 +11,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from onepass.graph.product_order import Floats, Summing
 from onepass.ir.builder import BOOL, Expression
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import DType, Refusal, View
-from onepass.support.records import NamedTuple
 
 _LONGEST_SIDE = 4
 """For longer rows BLAS sums in vectors, whose order differs between CPUs."""

@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from onepass.ir.axes import as_given
 from onepass.ir.builder import BOOL, INT32, INT64, Expression, Term, as_int64, copy, number
 from onepass.ir.passes import Fold, Pairwise, Pass, Phases, Temporary
 from onepass.ir.problem import NOWHERE, DType, Shape, View
-from onepass.support.records import NamedTuple
 
 _MOST_UNROLLED, _MOST_UNROLLED_ROWS = 16, 4
 """So few adjacent items, or rows, are written out one by one. Vectors then run across the results."""

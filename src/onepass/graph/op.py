@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 from onepass.graph import rules
 from onepass.ir.builder import Term, number, opaque
@@ -13,7 +14,6 @@ from onepass.ir.opcodes import cast_signals
 from onepass.ir.operators import Weak
 from onepass.ir.passes import Temporary
 from onepass.ir.problem import DType, Refusal, Shape, View
-from onepass.support.records import NamedTuple, dataclass
 
 Operand: TypeAlias = View | Weak
 Bind: TypeAlias = Callable[..., Callable[[], object]]

@@ -10,14 +10,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass.graph import rules
 from onepass.ir.problem import DType, Refusal, View
-from onepass.support.records import NamedTuple
 
 LONGEST_SIDE = 8
 _MOST_BYTES = 4096

@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,6 @@ from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import NOWHERE, DType, Shape, Table, View
 from onepass.support import settings
 from onepass.support.hardware import CACHE_LINE, cache_sizes
-from onepass.support.records import NamedTuple
 
 _UINT16 = np.dtype(np.uint16)
 _MOST_OWNERS = 16

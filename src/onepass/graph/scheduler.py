@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import field
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 from onepass.graph import dataflow, rules
 from onepass.graph.dataflow import MOST_INLINED, MOST_LOADS, Fate, Node
@@ -16,7 +16,6 @@ from onepass.ir import geometry
 from onepass.ir.builder import Expression, Term, copy
 from onepass.ir.geometry import Box
 from onepass.ir.problem import DType, Region, Shape, View
-from onepass.support.records import NamedTuple, dataclass
 
 _FURTHEST_MOVE = 8
 """A store looks for a region to join among so many of the steps before it."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from onepass.ir.builder import Expression, Term, opaque
 from onepass.ir.passes import Phases, Temporary
 from onepass.ir.problem import DType, View
-from onepass.support.records import NamedTuple
 
 
 class Source(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from onepass.graph import rules, ufunc_loops
 from onepass.graph.op import Routine, assigning, new_array
 from onepass.ir.passes import LoopCall, Phases, Temporary
 from onepass.ir.problem import DType, Refusal, Shape, View
-from onepass.support.records import NamedTuple
 
 FEWEST_MATRICES = 32
 _MOST_ITEMS = 1024

@@ -1,9 +1,9 @@
 """Puts a region's axes in the order of memory, and merges those that every access walks as one."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from onepass.ir.problem import Shape
-from onepass.support.records import NamedTuple
 
 
 class Axis(NamedTuple):

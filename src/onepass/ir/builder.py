@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,6 @@ from onepass.ir.problem import (
     Table,
     View,
 )
-from onepass.support.records import NamedTuple
 
 BOOL, INT16, INT32, INT64 = (np.dtype(name) for name in ("bool", "int16", "int32", "int64"))
 

@@ -6,11 +6,11 @@ import bisect
 import functools
 import types
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from onepass.ir.problem import Shape, View
-from onepass.support.records import NamedTuple
 
 _MOST_WORK = 10_000
 """Steps of NumPy's solver, after which two views are taken to overlap."""

@@ -3,8 +3,9 @@
 It says what the kernels can compute and at what cost. How they compute it is in `backends/jit/kernels/operations.py`.
 """
 
+from dataclasses import dataclass
+
 from onepass.ir.problem import Instruction, Number
-from onepass.support.records import dataclass
 
 FLOATS = "fB"
 _REALS, _ALL = "iu" + FLOATS, "biu" + FLOATS

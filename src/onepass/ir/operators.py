@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass.ir.problem import DType, Problem, View
-from onepass.support.records import NamedTuple
 
 
 class Role(enum.IntEnum):

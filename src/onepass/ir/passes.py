@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onepass.ir.problem import Access, AccessRole, DType, Formula, Number, Region, Shape, View
-from onepass.support.records import NamedTuple
 
 
 class InnerLoop(NamedTuple):

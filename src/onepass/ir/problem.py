@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-
-from onepass.support.records import NamedTuple
 
 if TYPE_CHECKING:
     from onepass.ir.passes import Stage

@@ -3,13 +3,12 @@
 import math
 import operator
 from collections.abc import Hashable
-from dataclasses import field
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from onepass.dispatch.policy import ALWAYS_WORTH_PLANNING, REPEATS_FOR_A_PLAN, WORTH_OF_A_CALL, is_worth_planning
 from onepass.policy import clock, costs
 from onepass.policy.ledger import LIKELY_REPEATS, Ledger
-from onepass.support.records import NamedTuple, dataclass
 
 EVIDENCE = 128
 """So many steps of a loop are traced before it is judged."""

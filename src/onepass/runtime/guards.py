@@ -6,6 +6,7 @@ import ctypes
 import functools
 from array import array
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,6 @@ from onepass.ir.problem import View
 from onepass.runtime import abi, loader, native
 from onepass.runtime.executable import words
 from onepass.support import locks
-from onepass.support.records import NamedTuple
 
 _ALIGNED = 0x100
 _FLAGS = _ALIGNED | abi.WRITEABLE | abi.WARNS_ON_WRITE

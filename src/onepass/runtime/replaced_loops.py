@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy._core import umath
@@ -16,7 +17,6 @@ from numpy._core import umath
 from onepass.ir.passes import Fold, LoopCall, passes_of
 from onepass.ir.problem import Number, Problem, Refusal
 from onepass.support import platform
-from onepass.support.records import NamedTuple
 
 
 class _Ufunc(ctypes.Structure):

@@ -2,9 +2,9 @@
 
 import bisect
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 
 class Lifetime(NamedTuple):

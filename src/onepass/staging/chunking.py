@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from onepass.ir.costs import LARGEST_TASK, MOST_TASKS, task_count
 from onepass.ir.passes import Chunks, Fold
 from onepass.ir.problem import Region
 from onepass.staging.cutting import Cut, Member
 from onepass.support.hardware import cpus
-from onepass.support.records import NamedTuple
 
 # These are set by benchmark list E.
 _CHUNK_BYTES = 256 << 10

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from onepass.ir.costs import cost_of
 from onepass.ir.passes import Advance, ChunkedPass, Chunks, Fold, Pairwise, Pass, Stage, buffers_of
@@ -10,7 +11,6 @@ from onepass.staging.allocation import Lifetime, allocate
 from onepass.staging.chunking import Chunking, footprint
 from onepass.staging.cutting import Cut, Member, Window
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 _HALVING = Pairwise(run=1 << 62, lanes=1, leaf=1)
 """Adds up a power of two of partial sums in pairs, and those in pairs, and so on."""

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from onepass.ir.axes import Axis, as_given, simplify
 from onepass.ir.costs import bytes_of, cost_of
 from onepass.ir.passes import Fold, LoopCall, Pairwise, Pass, buffers_of
 from onepass.ir.problem import Access
-from onepass.support.records import NamedTuple, dataclass
 
 
 @dataclass(frozen=True)

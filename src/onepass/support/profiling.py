@@ -7,13 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onepass.support.frames import uncounted
-from onepass.support.records import NamedTuple, dataclass
 
 
 class Part(NamedTuple):

@@ -6,7 +6,7 @@ import ctypes
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from onepass.ir.problem import Access, Place, Problem, Refusal, Region, View
 from onepass.runtime import executable, loader, replaced_loops
 from onepass.runtime.state import POOLED_FROM
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 # Costs are in bytes of streaming, and set by the small cases of benchmark list A, hot and paced.
 _COST_PER_THREAD = 160 << 10

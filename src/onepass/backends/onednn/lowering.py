@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from onepass.ir.axes import Axis, simplify
 from onepass.ir.passes import Stage
 from onepass.ir.problem import Access, Problem, Refusal, Region, Shape, c_strides
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import dataclass
 
 CONSTANTS = np.array([0, 0x01010101], np.uint32)
 """Buffer -1: the float 0, and the float that turns a mask of 1.0 into four bytes of 1."""

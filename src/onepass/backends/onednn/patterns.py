@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from onepass.ir.problem import Formula, Instruction, Number, Refusal, stores
-from onepass.support.records import dataclass
 
 FLOAT32, BYTE = Number("f", 4), Number("u", 1)
 _CONDITIONS = (FLOAT32, Number("i", 4), Number("u", 4), Number("i", 1), BYTE)

@@ -6,10 +6,10 @@ import ctypes
 import enum
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_float, c_int64, c_void_p
+from dataclasses import dataclass
 
 from onepass.backends.onednn.library import Handles, Library
 from onepass.ir.problem import Refusal, Shape
-from onepass.support.records import dataclass
 
 _MOST_AXES = 12
 _QUERY_SCRATCHPAD, _QUERY_IMPLEMENTATION = 6, 8

@@ -9,7 +9,7 @@ import dis
 import itertools
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode.instructions import (
     CONSTANT,
@@ -27,7 +27,6 @@ from onepass.fusion.bytecode.instructions import (
     Label,
     Location,
 )
-from onepass.support.records import NamedTuple
 
 _Position = tuple[int, int]
 """How many bytes come before some point, not counting jumps' prefixes; and how many jumps do."""

@@ -9,7 +9,7 @@ import inspect
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from onepass.fusion.bytecode.assembly import SPARE_PARAMETER, Assembler, plain_attribute
 from onepass.fusion.bytecode.encoder import Catch
@@ -17,7 +17,6 @@ from onepass.fusion.bytecode.exits import UNBOUND, Exit, Region, Way
 from onepass.fusion.bytecode.flow import NULL, Flow, Loop
 from onepass.fusion.bytecode.instructions import Instr, Label
 from onepass.fusion.bytecode.steps import LOOP_ENDING, LOOP_SLOTS
-from onepass.support.records import NamedTuple
 
 
 class EntryPoint(Protocol):

@@ -7,9 +7,9 @@ import functools
 import operator
 import types
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from onepass.fusion.bytecode.flow import SAVED, Flow, Loop
-from onepass.support.records import NamedTuple
 
 UNBOUND = object()
 """Stands for a variable that has no value at an entry point, and for one that an exit leaves as it is."""

@@ -9,10 +9,10 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 
 from onepass.fusion.bytecode.instructions import Listing
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Scope, stack_effect, steps_of
-from onepass.support.records import dataclass
 
 Names = frozenset[str]
 OBJECT, NULL, SAVED = "o", "n", "s"

@@ -11,9 +11,7 @@ import itertools
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
-
-from onepass.support.records import NamedTuple
+from typing import Any, NamedTuple
 
 _VERSION = sys.version_info[:2]
 

@@ -9,13 +9,12 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Iterator
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode import versions
 from onepass.fusion.bytecode.flow import SAVED, Flow, Loop
 from onepass.fusion.bytecode.instructions import Handler
-from onepass.support.records import NamedTuple, dataclass
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _FILLS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")

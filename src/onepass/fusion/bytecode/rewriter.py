@@ -13,7 +13,8 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from onepass.arrays.sites import Site
 from onepass.fusion.bytecode import versions
@@ -23,7 +24,6 @@ from onepass.fusion.bytecode.instructions import FreeVariable, Instr, Label
 from onepass.fusion.bytecode.origins import Instruction, Origins
 from onepass.fusion.bytecode.points import Level, Point, item_of, points_of
 from onepass.fusion.bytecode.versions import call, name_of, replace
-from onepass.support.records import NamedTuple, dataclass
 
 DECLINED = object()
 """What a hook returns in order to have the original instruction run."""

@@ -7,11 +7,10 @@ import inspect
 import sys
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode.instructions import FreeVariable, Instr
 from onepass.fusion.bytecode.versions import MAKES_A_BOOL, name_of, named_by, operator_of
-from onepass.support.records import NamedTuple
 
 _VERSION = sys.version_info[:2]
 

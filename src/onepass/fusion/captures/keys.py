@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from onepass.fusion.captures import masks, registry
 from onepass.fusion.inert import INTEGERS, arrays_in
 from onepass.fusion.trace.state import Trace
 from onepass.ir.problem import Refusal
-from onepass.support.records import NamedTuple
 
 _MOST_AXES = 64
 _ENDS = INTEGERS | {NoneType}

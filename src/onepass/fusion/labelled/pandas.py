@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pandas import DataFrame, Index, RangeIndex, Series, __version__, options
@@ -24,7 +24,6 @@ from onepass.fusion.inert import INTEGERS, NUMPY_NUMBERS, is_value
 from onepass.fusion.lookup import find
 from onepass.fusion.trace.state import Trace
 from onepass.ir.problem import DType, Refusal
-from onepass.support.records import NamedTuple
 
 _IS_PANDAS_2 = int(__version__.partition(".")[0]) < 3
 _LABELLED = (Series, DataFrame)

@@ -8,7 +8,7 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import BIT, I64, POINTER, Value
@@ -47,7 +47,6 @@ from onepass.fusion.native.items import (
 )
 from onepass.fusion.native.support import MOST_ROOTS, Form, Making, Run, support
 from onepass.runtime import abi
-from onepass.support.records import NamedTuple
 
 Store = tuple[int, Value]
 """A word, and its offset in bytes among a run's words."""

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,6 @@ from onepass.fusion.native.items import (
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
-from onepass.support.records import NamedTuple
 
 Generator, Legacy = np.random.Generator, np.random.RandomState
 _BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from onepass.fusion.native.body import Body
 from onepass.fusion.native.boxes import Boxes, Store
-from onepass.support.records import NamedTuple
 
 
 class Ending(NamedTuple):

@@ -10,10 +10,10 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from onepass.codegen.values import Value
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, INVALID, OVERFLOW
-from onepass.support.records import NamedTuple
 
 
 class Check(NamedTuple):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from onepass.fusion.bytecode.exits import Exit, Region, Way
 from onepass.fusion.native.items import Item
-from onepass.support.records import NamedTuple, dataclass
 
 Position = tuple[int, ...]
 """The place in each frame, the outermost first."""

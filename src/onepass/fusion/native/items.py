@@ -9,14 +9,13 @@ from __future__ import annotations
 import math
 import types
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from onepass.codegen.values import BIT, Type, Value
 from onepass.fusion.native.body import Body, Known, Unsupported, known
 from onepass.ir.problem import DType
-from onepass.support.records import NamedTuple
 
 Item: TypeAlias = Any
 

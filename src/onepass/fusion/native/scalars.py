@@ -7,7 +7,7 @@ import operator
 import platform
 import sys
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from onepass.fusion.native.items import BOOL, FLOAT, INT, NUMPY_DTYPES, PYTHON_D
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
-from onepass.support.records import NamedTuple
 
 COMPARISONS: dict[Any, str] = {
     np.less: "lt",

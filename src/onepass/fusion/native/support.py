@@ -6,7 +6,7 @@ import ctypes
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
@@ -22,7 +22,6 @@ from onepass.ir.problem import Refusal
 from onepass.runtime import abi, native, system
 from onepass.runtime.executable import words
 from onepass.support import locks
-from onepass.support.records import NamedTuple
 
 _pointer = ctypes.c_void_p
 SLOTS_OF_A_SITE, MOST_SITES, MOST_ROOTS, MOST_NOTES = 3, 256, 256, 64

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onepass.codegen.values import BIT, I64, Value
 from onepass.fusion.native import conversions, floats, functions, scalars
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import INT, Item, Scalar
 from onepass.fusion.native.translator import Translator
-from onepass.support.records import NamedTuple
 
 _LARGEST_TERM, _LARGEST_TOTAL = 1 << 56, 1 << 62
 """Integers within these cannot overflow in one vector."""

@@ -12,8 +12,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I64, POINTER, VOID, Value
@@ -28,7 +28,6 @@ from onepass.fusion.native.floats import Check
 from onepass.fusion.native.frames import Checkpoint, Frame, Position, Scope
 from onepass.fusion.native.items import Array, Counter, Cursor, Item, Saved, Scalar, kind_of, leaves, with_parts
 from onepass.fusion.native.support import MOST_NOTES, Run, support
-from onepass.support.records import NamedTuple, dataclass
 
 IRREGULAR, FINISHED, PAUSED, NEGATIVE_INDEX, NOT_FINITE, FIRST_OBSTACLE = range(6)
 """The notes that say why a run has ended. Each obstacle has one of its own."""

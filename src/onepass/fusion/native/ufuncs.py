@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from onepass.ir.opcodes import OPCODES, serves
 from onepass.ir.problem import DType, Number, Refusal
 from onepass.runtime import replaced_loops
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
-from onepass.support.records import NamedTuple
 
 _Typing = TypeVar("_Typing")
 _PYTHON_TYPES = {dtype.kind: kind for kind, dtype in PYTHON_DTYPES.items()}

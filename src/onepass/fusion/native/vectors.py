@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,6 @@ from onepass.fusion.native.items import (
 )
 from onepass.fusion.native.totals import Sum, Total
 from onepass.fusion.native.translator import Translator
-from onepass.support.records import NamedTuple
 
 _MOST_ITERATIONS = (1 << 14) - 1
 """Then the loop looks at the clock. With the single iteration that follows, the vectors keep their alignment."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from onepass.fusion.pending.operations import Operation
 from onepass.graph import elementwise, indexing
 from onepass.graph.op import Graph, Op, Pointwise, Statement
 from onepass.ir.problem import View
-from onepass.support.records import NamedTuple
 
 
 class Buffer:

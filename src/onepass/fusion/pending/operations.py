@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,6 @@ from onepass.graph.op import Op, Operand, Pointwise, Statement
 from onepass.graph.scheduler import lone_region
 from onepass.ir.operators import Weak
 from onepass.ir.problem import REFUSALS, DType, Refusal
-from onepass.support.records import dataclass
 
 Rule: TypeAlias = Callable[..., Op]
 """Takes its parameters, a list of operands, and the view that is written or None."""

@@ -7,10 +7,9 @@ it stores in by another route. Two routes can meet only under the same key or at
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from onepass.fusion.replay import ir
-from onepass.support.records import dataclass
 
 ALL_KEYS = object()
 """The key for a read of a dict's length or keys, which any store in that dict may change."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.fusion import inert
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
-from onepass.support.records import NamedTuple
 
 _LONGEST_STORED_LIST = 32
 """A replay fills such a list afresh each time that the call has changed it."""

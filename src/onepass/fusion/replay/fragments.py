@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from onepass.fusion.replay.ir import Constant, Test, Variable
 from onepass.fusion.replay.names import aborts
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.replay.recording import Recording
-from onepass.support.records import dataclass
 
 _LARGEST_FIXED_MASK = 1 << 20
 

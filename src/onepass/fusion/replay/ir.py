@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from onepass.arrays.errors import Modes
 from onepass.arrays.headers import Layout
@@ -15,7 +16,6 @@ from onepass.arrays.sites import Site
 from onepass.dispatch import cache
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.operations import Operation
-from onepass.support.records import NamedTuple, dataclass
 
 # Values: each stands for one object, and compares by identity
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from onepass.fusion.replay import guards, ir
 from onepass.fusion.replay.ir import Apply, Attribute, Test, Variable
 from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
 from onepass.ir.problem import Shape
-from onepass.support.records import dataclass
 
 _LONGEST_BODY, _LONGEST_PROLOGUE = 1 << 17, 1 << 14
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -26,7 +26,6 @@ from onepass.fusion.replay.ir import Test, Variable
 from onepass.fusion.replay.names import Name, aborts
 from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
-from onepass.support.records import dataclass
 
 _BEYOND_THE_END, _EVERYTHING = slice(sys.maxsize, None), slice(None)
 MOST_TRIMMED = 8

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from onepass.arrays.errors import Modes
 from onepass.arrays.headers import Layout
 from onepass.fusion.replay import ir
 from onepass.ir.problem import DType
-from onepass.support.records import dataclass
 
 
 class Unreplayable(Exception):

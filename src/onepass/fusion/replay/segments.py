@@ -7,7 +7,7 @@ later. What no kernel does, such as `matmul`, is a call of NumPy between the lau
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from onepass.arrays.errors import Modes
 from onepass.arrays.headers import Layout
@@ -15,7 +15,6 @@ from onepass.arrays.sites import Site
 from onepass.fusion.pending.batch import Batch, Buffer, BufferOffset, Pending, linearise
 from onepass.fusion.replay import ir
 from onepass.fusion.replay.recording import Recording
-from onepass.support.records import dataclass
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from onepass.fusion.replay.guards import can_vary
 from onepass.fusion.replay.ir import Attribute, Test, Variable
 from onepass.fusion.replay.names import Name, Names, aborts
 from onepass.fusion.replay.recording import Unreplayable
-from onepass.support.records import dataclass
 
 
 @dataclass(eq=False)

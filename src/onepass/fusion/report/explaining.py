@@ -8,7 +8,7 @@ import os
 import time
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,7 +34,6 @@ from onepass.policy import costs
 from onepass.policy.limits import Limits
 from onepass.support import settings
 from onepass.support.profiling import Part
-from onepass.support.records import dataclass
 
 _MOST_LINES = 60
 _MANY_STATEMENTS = 256

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from onepass.arrays.sites import Site
 from onepass.fusion.report.usage import LEAST_SHARE, Family, FunctionUsage, LoopUsage
 from onepass.fusion.report.wording import break_at, count, is_about_size, not_replayed
 from onepass.fusion.trace.timings import Break, Cut
 from onepass.policy.ledger import State
-from onepass.support.records import NamedTuple
 
 _EXIT_SECONDS = 2e-6
 """What it costs to leave native code and come back."""

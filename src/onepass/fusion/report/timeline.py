@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from onepass.arrays.sites import Site, users_site
 from onepass.fusion.pending.batch import Batch
@@ -14,7 +14,6 @@ from onepass.fusion.replay import emit, ir
 from onepass.fusion.trace.journal import Journal
 from onepass.support import profiling
 from onepass.support.profiling import Part
-from onepass.support.records import dataclass
 
 _MOST_WORDS = 16
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from onepass.arrays.sites import Site, is_users
@@ -12,7 +12,6 @@ from onepass.fusion.loops import Loop
 from onepass.fusion.trace.timings import Break, Cut
 from onepass.policy import costs
 from onepass.policy.ledger import State
-from onepass.support.records import dataclass
 
 LEAST_SHARE = 0.02
 """A helper, a loop or an obstacle that accounts for less of its function's time is not worth a mention."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
-from onepass.support.records import NamedTuple
 
 _MOST_DEFINITIONS, _MOST_LEAVES = 32, 16
 

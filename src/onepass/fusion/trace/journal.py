@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -14,7 +14,6 @@ from onepass.fusion.pending.execution import Execution
 from onepass.fusion.trace.timings import Timings
 from onepass.policy import limits
 from onepass.policy.limits import Counts
-from onepass.support.records import dataclass
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import field
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onepass.arrays.sites import Site, users_site
 from onepass.fusion.bytecode.points import Point
 from onepass.policy import clock
-from onepass.support.records import NamedTuple, dataclass
 
 
 class Break(NamedTuple):

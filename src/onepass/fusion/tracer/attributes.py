@@ -6,7 +6,7 @@ import collections
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import draws
-from onepass.support.records import NamedTuple
 
 _FLAGS = type(np.empty(0).flags)
 _BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})

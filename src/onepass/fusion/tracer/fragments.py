@@ -11,7 +11,7 @@ import itertools
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from onepass.fusion import inert
@@ -30,7 +30,6 @@ from onepass.policy import clock, costs, limits
 from onepass.policy.repeats import Backoff
 from onepass.support import interrupts, locks, profiling, settings
 from onepass.support.frames import uncounted
-from onepass.support.records import dataclass
 
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
 _MOST_REPEATS = 64

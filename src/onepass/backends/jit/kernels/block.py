@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from onepass.backends.jit.kernels import lookup, packing
 from onepass.backends.jit.kernels.indices import INDEX_MODES
@@ -18,7 +18,6 @@ from onepass.codegen.function import Function
 from onepass.codegen.values import BIT, I64, Type, Value, join, signed, unsigned
 from onepass.ir.problem import Formula, Instruction
 from onepass.runtime.kernel_abi import BAD_INDEX
-from onepass.support.records import dataclass
 
 ROWS, COLUMNS = 1, 2
 """What a value varies with. It has one lane if neither, one for each row if only ROWS, else a whole block."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from onepass.backends.jit.kernels.numbers import Numbers
 from onepass.codegen.values import Value, signed
 from onepass.ir.problem import Number
-from onepass.support.records import dataclass
 
 State = Sequence[Value]
 

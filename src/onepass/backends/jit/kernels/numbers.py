@@ -7,6 +7,7 @@ A computed bool is a one-bit mask until something needs its byte.
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from onepass.codegen.values import F16, F32, F64, I32, I64, U8, U16, U32, Type, 
 from onepass.ir.opcodes import FLOATS
 from onepass.ir.problem import Number
 from onepass.runtime.kernel_abi import INVALID, OVERFLOW, UNDERFLOW
-from onepass.support.records import dataclass
 
 HALF, SINGLE = Number("f", 2), Number("f", 4)
 _FRACTION_BITS = {HALF: 10, Number("B", 2): 7, SINGLE: 23, Number("f", 8): 52}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES
 from onepass.codegen.function import Function
 from onepass.codegen.target import Target
 from onepass.codegen.values import I64, POINTER, U8, U32, Type, Value, join, unsigned
-from onepass.support.records import dataclass
 
 _REPEAT_BYTES = 64
 """An item that is repeated for no more than this takes no loop, whose end would be mispredicted."""

@@ -6,13 +6,13 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from onepass.backends.jit.kernels.block import COLUMNS, ROWS, Block, Kernel
 from onepass.backends.jit.kernels.transfer import Cursor
 from onepass.codegen.values import Value
 from onepass.ir.problem import Instruction
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import dataclass
 
 # Set by the gathers of benchmark lists A and C.
 ITEMS_AHEAD, _ROWS_AHEAD, _BYTES_AHEAD, _TABLES_AHEAD = 64, 24, 4096, 2

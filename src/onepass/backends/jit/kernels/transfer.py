@@ -6,11 +6,10 @@ None touches a byte before its first item or after its last, and no store touche
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP
 from onepass.codegen.values import Type, Value, join, unsigned
-from onepass.support.records import dataclass
 
 Stride = Value | int
 

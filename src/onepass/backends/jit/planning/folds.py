@@ -1,5 +1,7 @@
 """Chooses a fold's schedule and tiles: whether vectors run along the folded axis, or across the results."""
 
+from typing import NamedTuple
+
 from onepass.backends.jit.planning.nests import known_stride, table_strides
 from onepass.backends.jit.planning.schedule import WIDEST_GAP, AccessPattern
 from onepass.backends.jit.planning.traits import traits
@@ -8,7 +10,6 @@ from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.passes import Fold, Pairwise
 from onepass.ir.problem import Number
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 _ACCUMULATORS = 4
 """This many independent accumulators hide the latency of an addition."""

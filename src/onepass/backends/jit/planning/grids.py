@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from onepass.backends.jit.planning.folds import FoldSchedule
 from onepass.backends.jit.planning.hazards import updates_in_place
@@ -13,7 +15,6 @@ from onepass.ir.opcodes import sets_hardware_flags
 from onepass.ir.problem import Formula, Region, Shape
 from onepass.runtime.executable import SIGNALS
 from onepass.runtime.kernel_abi import IN_PLACE
-from onepass.support.records import NamedTuple, dataclass
 
 
 @dataclass(frozen=True)

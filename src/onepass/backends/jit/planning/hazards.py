@@ -1,10 +1,10 @@
 """Which of the caller's arrays must not overlap. Whether they do is only known on each call."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from onepass.ir.passes import Pass, passes_of
 from onepass.ir.problem import Problem
-from onepass.support.records import NamedTuple
 
 
 class Hazard(NamedTuple):

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from onepass.backends.jit.planning.schedule import SHUFFLE_BYTES, WIDEST_GAP, AccessPattern, Schedule
 from onepass.backends.jit.planning.traits import Traits, traits
 from onepass.ir.axes import Axis, as_given, simplify
 from onepass.ir.problem import Access, Region
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 _LONGEST_SHORT_ROW = 16
 _SHORT_FROM_ROWS = 128

@@ -1,10 +1,9 @@
 """How a kernel goes through its tile: the compile-time half of a plan, which holds no size."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from onepass.codegen.values import Value
 from onepass.support.hardware import CACHE_LINE
-from onepass.support.records import NamedTuple
 
 STACK_BYTES = 40 << 10
 """What a kernel may keep on the stack for one tile: its transpose buffers, or its shared indices."""

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from onepass.backends.jit.planning import nests, tiles
 from onepass.backends.jit.planning.grids import Grid, region_grid
@@ -11,7 +13,6 @@ from onepass.ir.costs import LARGEST_TASK, task_count
 from onepass.ir.passes import Pass
 from onepass.ir.problem import Region
 from onepass.support.hardware import CACHE_LINE, cache_sizes
-from onepass.support.records import NamedTuple, dataclass
 
 _MOST_TOGETHER, _SMALLEST_SHARE = 16, 2 << 10
 """More pieces than this advance together only if they share cache lines, and each still gets a fair piece of a task."""

@@ -1,6 +1,7 @@
 """Cuts a region into tiles, the pieces that one call of its kernel computes."""
 
 import math
+from typing import NamedTuple
 
 from onepass.backends.jit.planning.nests import LoopNest, varies
 from onepass.backends.jit.planning.schedule import STACK_BYTES, buffer_pitch
@@ -9,7 +10,6 @@ from onepass.ir.costs import bytes_of
 from onepass.ir.problem import Region, Shape
 from onepass.runtime.kernel_abi import DIRECT, IN_PLACE, MEMMOVE, PREFETCH, STREAM
 from onepass.support.hardware import CACHE_LINE, cache_sizes
-from onepass.support.records import NamedTuple
 
 _GRAIN = 64
 """Tiles start at multiples of this many items, so that they share no cache line and split no vector."""

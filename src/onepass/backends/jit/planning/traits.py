@@ -1,12 +1,12 @@
 """What planning needs to know of a formula."""
 
 import functools
+from typing import NamedTuple
 
 from onepass.backends.jit.planning.schedule import Schedule
 from onepass.ir.axes import Axis
 from onepass.ir.opcodes import OPCODES
 from onepass.ir.problem import Formula, stores
-from onepass.support.records import NamedTuple
 
 
 class Traits(NamedTuple):
