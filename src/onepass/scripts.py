@@ -40,9 +40,11 @@ def run(code: types.CodeType, space: dict[str, Any], name: str) -> None:
 
 
 def _may_start_a_debugger(code: types.CodeType) -> bool:
-    """One that started in the middle of a trace would stop in our hooks."""
+    """Stepping out of the function that has started one would lead into our hooks."""
+    from onepass.fusion.helpers import starts_a_debugger
+
     inner = [each for each in code.co_consts if isinstance(each, types.CodeType)]
-    return not {"breakpoint", "set_trace"}.isdisjoint(code.co_names) or any(map(_may_start_a_debugger, inner))
+    return starts_a_debugger(code) or any(map(_may_start_a_debugger, inner))
 
 
 @uncounted

@@ -27,10 +27,19 @@ def is_long(function: types.FunctionType) -> bool:
     return operators >= _MANY_OPERATORS or (operators > 1 and has_loop(function.__code__))
 
 
+def starts_a_debugger(code: types.CodeType) -> bool:
+    """One that started in rewritten code would stop in our hooks."""
+    return "breakpoint" in code.co_names or "set_trace" in code.co_names
+
+
 def can_be_copied(function: Any) -> bool:
     """Whether a function with other code, but the same globals and cells, can stand for it."""
     kind = type(function)
-    if kind is not types.FunctionType or function.__code__.co_flags & RUNS_LATER:
+    if (
+        kind is not types.FunctionType
+        or function.__code__.co_flags & RUNS_LATER
+        or starts_a_debugger(function.__code__)
+    ):
         return False
     return type(function.__globals__) is dict and type(function.__builtins__) is dict
 
