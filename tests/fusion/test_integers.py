@@ -56,11 +56,17 @@ def slide(self):
     self.u[self.n : self.n + 40] += self.rows[:40, self.n]
 
 
+def keep_rows(self):
+    self.n += 1
+    self.u += 1
+    self.log = [self.rows[self.n], self.rows[self.n]]
+
+
 def draw(self):
     self.u = self.u * np.random.rand() + self.numbers.normal(self.u, size=100) + np.random.randint(9, size=100)
 
 
-@pytest.mark.parametrize("step", [count, count_in_a_helper, fill_rows, slide, draw])
+@pytest.mark.parametrize("step", [count, count_in_a_helper, fill_rows, slide, keep_rows, draw])
 def test_a_step_is_replayed_from_its_third_call(step, journals):
     outcomes = []
     for function in (step, op.fuse(step)):
@@ -68,7 +74,9 @@ def test_a_step_is_replayed_from_its_third_call(step, journals):
         state = world()
         for _ in range(50):
             function(state)
-        outcomes.append(describe([state.n, state.u, state.rows, state.numbers.random(), np.random.rand()], []))
+        outcomes.append(
+            describe([state.n, state.u, state.rows, state.log, state.numbers.random(), np.random.rand()], [])
+        )
     assert outcomes[0] == outcomes[1]
     assert len(journals) <= 2
 

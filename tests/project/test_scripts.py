@@ -89,6 +89,13 @@ def test_a_script_runs_as_under_python(source, tmp_path):
     assert (fused.returncode, fused.stdout, fused.stderr) == (plain.returncode, plain.stdout, plain.stderr)
 
 
+def test_a_breakpoint_stops_in_a_fused_function(tmp_path):
+    source = "import numpy as np, onepass as op\n@op.fuse\ndef f(x):\n y = x * 2\n breakpoint()\n z = 1\n z = 2"
+    (script := tmp_path / "script.py").write_text(f"{source}\nf(np.ones(1 << 19))")
+    done = subprocess.run([sys.executable, script], input="p y[0]\nc\n", capture_output=True, text=True)
+    assert "2.0" in done.stdout and ")f()" in done.stdout and "hooks" not in done.stdout
+
+
 def test_a_breakpoint_stops_in_the_script(tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import numpy as np\nbreakpoint()\nx = np.ones(1 << 19) * 2\ny = 1\nz = 1"

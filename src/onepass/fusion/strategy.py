@@ -120,14 +120,18 @@ class Strategy:
 
     @uncounted
     def _run_uncompiled(self, call: Invocation, is_waiting: bool) -> Any:
+        started = clock.running()
         if (result := self.replays.play_at_any_length(call.arguments, call.keywords, self.ledger)) is not MISS:
+            self.ledger.credit(clock.running() - started, 0.0)
             return result
         size, churn = call.size, self._history.churn
         if churn.forbids_planning(call.shapes, size):
             if not (self._history.has_varied_lengths or self.traces.obstacle):
                 return self._trace(call, records=True)
             self._choose_allocator(int(churn.work_per_item * size))
-            return self._plain(call, "its arguments have other shapes on every call")
+            result = self._plain(call, "its arguments have other shapes on every call")
+            self.ledger.credit(clock.running() - started, 0.0)
+            return result
         if not is_waiting and self._is_recording_due():
             return self._trace(call, records=True)
         if self._fallback is TRACED and self._trials.failures and self._calls > self._trials.due and not self._trial:

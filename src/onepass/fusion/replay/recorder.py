@@ -175,10 +175,13 @@ class Recorder(Sources):
             return False
         self.recording.seen_lengths.update(array.shape[:1], view.shape[:1])
         self.recording.parents.add(root)
-        if not (variable := self._computed.get((expression := ir.Item(parent.value, self._argument(key)), None))):
-            self._computed[expression, None] = variable = Variable("view", True)
-            self._add_to_prologue(read := ir.Read(variable, expression, self.recording.constant(type(view))))
-            self._add_array(view, variable, (*parent.path, read))
+        if same := self._computed.get((expression := ir.Item(parent.value, self._argument(key)), None)):
+            # It is the same memory, and needs no guard of its own, but it has to be another object.
+            self._name(view, ir.view_of(same, ir.Item(same, ir.Constant(...))), parent.space)
+            return True
+        self._computed[expression, None] = variable = Variable("view", True)
+        self._add_to_prologue(read := ir.Read(variable, expression, self.recording.constant(type(view))))
+        self._add_array(view, variable, (*parent.path, read))
         self._name(view, variable, parent.space)
         return True
 

@@ -172,6 +172,8 @@ def _leave(trace: Trace, head: Head, reason: str, frame: types.FrameType, iterat
     trace.survey.note_busy()
     trace.counter = None  # Native code takes over only an iterator that nothing else holds.
     trace.foreign(head.site, "a loop", "" if trace.journal.undoes else reason and f"{reason}, so it is not traced")
+    if trace.journal.timings.is_on and not reason:  # A profile lists the break once, but the report needs its time.
+        trace.journal.timings.begin_break(head.site, "a loop", "it is not traced")
     return trace.journal.lets_loop_leave(frame, iterator)
 
 
