@@ -46,7 +46,7 @@ class FusedBase:
     _exact: bool
     _owner: Owner
     _is_idle = False
-    """Whether it has come very often, and has gained nothing."""
+    """Set once it has had many calls, each too short to gain. As a helper it is then called undecorated."""
 
 
 @functools.cache

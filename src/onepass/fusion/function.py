@@ -33,6 +33,7 @@ _overrides = settings.overrides.get  # For an inline `settings.backend()`: calli
 _call = operator.call
 _route = interop.routes.get
 _BACKEND_CODES = {name: len(BACKENDS) + place for place, name in enumerate(BACKENDS)}
+"""The start of a strategy's key. No code is 0, so leading zeros count; each fits in three bits."""
 _MOST_STRATEGIES = 256
 _NO_REPLAY: tuple[str | None, Any] = None, None
 

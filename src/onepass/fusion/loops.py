@@ -28,17 +28,19 @@ Outcome = Iterator[Values | None] | None
 _MOST_TICKS, _LONGEST_WINDOW = 1024, 1e-3
 """The iterations, and the seconds, between two looks at the clock."""
 _EARLY_VISITS = 16
+"""A loop's first windows end with its run, so that they time nothing but the loop."""
 _MOST_REFUSALS = 4
-"""Some iterators can be taken over only after their first item."""
+"""How often in a row an iterator may be refused. Some can be taken over only after their first item."""
 _LEAST_EVIDENCE = 1e-3
 """Seconds that a loop has to have taken before what lies ahead of it counts."""
 _MOST_AHEAD = 1 << 12
-"""For each second so far. A `break` may come."""
+"""The most seconds that a loop is expected to go on for each second that it has run, since a `break` may come."""
 _SOON = 0.02
 """A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
 _LEAST_RUNS, _LEAST_WORK = 64, 150
 """Entering and leaving native code takes about as long as Python does over so many instructions."""
 _INSTRUCTION_SECONDS, _STEP_SECONDS = 20e-9, 1.5e-6
+"""What Python takes for one instruction, and for one call of NumPy on small arrays."""
 
 
 class Gate:
@@ -150,7 +152,7 @@ class Loop:
         return clock.running() - sum([each.runner.seconds for each in self._inner if each.runner], 0.0)
 
     def _open_window(self) -> None:
-        """A window may outlast the loop's run, so only the early ones, which are kept within it, are sure to count."""
+        """Start to time a *window*: some iterations in Python. One that outlasts the loop's run may be discarded."""
         self._visits += 1
         window = min(1 << min(self._visits - 1, 10), _MOST_TICKS, int(_LONGEST_WINDOW / self._rate))
         if (remaining := self.remaining) is not None:
@@ -230,7 +232,7 @@ class Loop:
             return self.go_plain(self.runner.failure if self.runner else "there can be no generated code")
         self.state, self._is_wanted, self._unserved = State.NATIVE, False, 0.0
         self._wait(0)
-        for each in self._inner:  # What they have taken so far has paid for this.
+        for each in self._inner:  # Their time so far has paid for this compile, so it must not pay for their own.
             each.ledger.spent, each._is_wanted = max(each.ledger.spent, each.ledger.taken), False
             each._unserved = 0.0
         return None

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_CANDIDATES = 4
 _MOST_COMPILED, _MOST_SPECULATIVE = 16, 2
+"""The replays that a strategy keeps, and how many of them may guard on an array's values."""
 
 AnyLength = list[tuple["Replay", CompiledReplay | None]]
 """Recordings that may serve other lengths than their own, each with its function once that is needed."""
@@ -71,9 +72,9 @@ class Replays:
             self.candidates = [each for each in self.candidates if each is not candidate]
             compiled = [(player, candidate), *self.compiled.items()][:_MOST_COMPILED]
             # A guard on an array's values comes after some of the work, which is lost whenever it fails.
-            is_sound = sum(each.replay.is_speculative for _, each in compiled) <= _MOST_SPECULATIVE
-            self.compiled = {key: each for key, each in compiled if is_sound or not each.replay.is_speculative}
-            return is_sound
+            may_speculate = sum(each.replay.is_speculative for _, each in compiled) <= _MOST_SPECULATIVE
+            self.compiled = {key: each for key, each in compiled if may_speculate or not each.replay.is_speculative}
+            return may_speculate
 
     def fit(self, call: Invocation) -> bool:
         return any(each.replay.fits(call.arguments, call.keywords) is not MISS for each in self.compiled.values())

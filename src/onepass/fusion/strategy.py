@@ -32,16 +32,19 @@ PLAIN, TRACED, REPLAYED, NATIVE = State
 _LONGEST_REST, _LONGEST_REST_SECONDS = 256, 20e-3
 """The calls, and their time, between two that are timed."""
 _NATIVE_REST = 1 << 12
+"""The native calls between two that are timed."""
 _SHORT_CALL = 200e-6
+"""A plain call that is quicker than this does not count as having grown."""
 _SHORTEST_RIVALLED_REPLAY = 2e-6
+"""Native code is not tried against a replay that is quicker than this."""
 _SHORTEST_COUNTED_REPLAY = 20e-6
-"""Counting a shorter one for the report would slow it."""
+"""A quicker replay is not counted for the report, since counting would slow it."""
 _GROWTH, _CALLS_TO_CONFIRM = 8, 2
 """A plain function whose calls come to take so many times as long is traced again: its arrays may lie in `self`."""
 _SLOWEST_KERNEL = 1e-9
-"""For each element. A replay of much work that is quicker than this needs no trial."""
+"""Seconds for each element. A replay of much work that is quicker than this needs no trial."""
 _LOOK_AT_ARGUMENTS = 0.3e-6
-"""What `Fused.__call__` adds to a plain call, and spares a compiled one."""
+"""The seconds that `Fused.__call__` spends on the arguments of a plain call, and not on those of a compiled one."""
 _DRAFT_SLOWNESS = 3
 """How many times as long native code takes before it has been optimised."""
 _DEEPEST = 4
@@ -58,7 +61,7 @@ class Strategy:
         self.plain_calls = 0
         """How many of the coming calls run the plain function, if no player serves them."""
         self.unit: Any = None
-        """Has the plain function's copy with entry points, if that may gain."""
+        """The `Unit` whose copy with entry points runs in place of the plain function, if that may gain."""
         self.call: Callable[..., Any] = operator.call
         """Calls its first argument. Once the work is known to be large, NumPy's own arrays come from the pool."""
 
@@ -69,10 +72,11 @@ class Strategy:
         self._fallback = TRACED
         """How a call runs if no compiled code serves it."""
         self._trial: Trial | None = None
-        self._calls, self._rest = 0, (0, 0.0)
-        """The second is how many calls were last left to `Fused.__call__`, and when."""
+        self._calls = 0
+        self._rest = 0, 0.0
+        """How many calls `Fused.__call__` was last allowed to serve without coming to `run`, and when."""
         self._ticks: Iterator[int] | None = iter(())
-        """Counts down those that the players serve. None if they are not counted."""
+        """Counts down the calls that the players serve. None if they are not counted."""
         self._seconds: dict[State, float] = {}
         """The latest time of a call in each state."""
         self._slow_calls = self._nesting = 0
@@ -200,7 +204,7 @@ class Strategy:
         self._enter(winner, call)
 
     def _compile_replay(self, call: Invocation) -> bool:
-        """Compile the recording that fits this call, if it would repay that. Returns whether one has to wait."""
+        """Compile the recording that fits this call, if it would repay that. Returns whether recording should wait."""
         replays, compiled = self.replays, self.replays.compiled
         if self.state is NATIVE or (self._trial and self._trial.challenger is NATIVE):
             return True
@@ -208,10 +212,10 @@ class Strategy:
             if not (self._is_forced or candidate.would_repay(self._calls, self.ledger, bool(call.tensors))):
                 return True
             with self.ledger.spending():
-                is_sound = replays.compile(candidate, call)
-            if replays.compiled is not compiled or not is_sound:
+                may_record = replays.compile(candidate, call)
+            if replays.compiled is not compiled or not may_record:
                 self.traces.recordings = Backoff()
-                if not is_sound:
+                if not may_record:
                     self.traces.recordings.postpone(self._calls, first=1 << 12)
                 if self.state is REPLAYED or self._is_forced or call.tensors or not self._history.is_timed:
                     self._enter(REPLAYED)
@@ -262,6 +266,7 @@ class Strategy:
         return PLAIN in self._seconds or self.state is PLAIN
 
     def _credit_rest(self) -> None:
+        """Count the calls that `Fused.__call__` has served by itself, and credit their likely time to the ledger."""
         left = max(self.plain_calls, 0) + operator.length_hint(self._ticks or ())
         calls, since, self._rest = self._rest[0] - left, self._rest[1], (left, clock.running())
         if calls > 0:

@@ -22,6 +22,7 @@ _LONGEST_NATIVE_CALL = 30e-3
 _MANY_PLAYS = 64
 """A call that plays more fragments needs no trial of its own, since its loops have theirs."""
 _PLAYS_FOR_A_STEP = 4
+"""So many plays of a fragment count as one traced step."""
 
 
 class History:
@@ -34,7 +35,7 @@ class History:
         self.churn = ShapeChurn()
         self.any_length: AnyLength = []
         self.recorded_shapes: object = None
-        """Those of the arguments of the latest recording."""
+        """The shapes of the arguments in the latest recording."""
         self.has_varied_lengths = False
         """Whether a recording has followed the lengths that it read, as one for any length has to."""
 
@@ -48,7 +49,7 @@ class TracedCall:
     records: bool
     seconds: float = 0.0
     plans: int = 0
-    """Those that it has made."""
+    """How many plans the call has made."""
 
 
 class Traces:
@@ -81,6 +82,7 @@ class Traces:
         ledger = Ledger(math.inf) if is_forced or call.tensors else history.ledger
         limits = Limits(self._backend != "numpy", not is_forced, ledger, self._findings, self.next_recording[1])
         limits.wants_fragments, limits.has_large_arguments = self._wants_fragments, is_worth_planning(call.size, 1)
+        # `end` adds the later readings of the clock and the counter to these negated ones.
         return TracedCall(call, limits, journal, recorder, records, -clock.running(), -counters.misses)
 
     def end(self, traced: TracedCall, number: int) -> None:

@@ -13,5 +13,6 @@ def running() -> float:
 
 
 def leave_out(seconds: float) -> None:
+    """Keep time that was spent on building out of `running`."""
     global _building
     _building += seconds

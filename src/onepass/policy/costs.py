@@ -5,9 +5,9 @@ from onepass.policy.repeats import Repeats
 
 # Set by the benchmark experiment "fusion".
 SMALL = 1 << 12
-"""NumPy is done with fewer elements before an operation could be recorded."""
+"""On fewer elements, NumPy runs an operation in less time than the tracer takes to record it."""
 WORTH_OF_A_STEP = 1 << 15
-"""What it costs to trace an operation, or a call that is left to NumPy."""
+"""The elements that NumPy gets through while the tracer handles one operation or call."""
 WORTH_OF_ANY_LENGTH = WORTH_PLANNING // 2
 """A replay for any length makes several launches from Python, which less work does not repay."""
 
@@ -15,11 +15,11 @@ WORTH_OF_ANY_LENGTH = WORTH_PLANNING // 2
 ALLOWANCE = 0.06
 """What a function may spend before it has taken any time: enough to compile about a hundred statements."""
 TRACING_A_STEP, RECORDING_A_STEP = 15e-6, 50e-6
-"""The second includes writing the step into a replay."""
+"""Recording includes writing the step into a replay."""
 PLAYING_A_FRAGMENT = 10e-6
 PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 0.6e-3
 COMPILING_A_LOOP, TRANSLATING_AN_INSTRUCTION = 0.015, 0.1e-3
-"""With the machine code in the cache on disk. Without, it takes about five times as long."""
+"""When the machine code is found in the cache on disk. Otherwise a loop takes about five times as long."""
 LOADING_LLVM = 0.025
 
 batches = Repeats(1 << 14)

@@ -10,7 +10,7 @@ from onepass.policy import clock
 _HOPEFUL_SHARE, _DOUBTFUL_SHARE = 1 / 2, 1 / 32
 """How much of the code's own time may go on an attempt that usually pays, and on one that has failed before."""
 LIKELY_REPEATS = 32
-"""Code that has come a second time is expected to take so many times as long again as it has taken."""
+"""Code that has run twice is expected to go on for this multiple of the time that it has taken so far."""
 _RESERVE, _RESERVE_SHARE = 0.4, 1 / 8
 """What the whole process may lose when that proves wrong: so many seconds, and a share of its fused code's time."""
 
@@ -32,11 +32,15 @@ class Ledger:
         self.allowance = allowance
         """What hopeful attempts may cost before the code has taken any time. Loans from the reserve add to it."""
         self.taken = self.saved = self.spent = 0.0
+        """Running the code; gained over the plain function; and used on tracing, planning and compiling."""
         self.is_repeated = False
         """Whether the code has been called more than once, and so may borrow from the reserve."""
 
     def allows(self, cost: float, is_hopeful: bool = True, ahead: float = 0.0) -> bool:
-        """`ahead` is time that the code is expected to take, or has taken but not yet been credited with."""
+        """Whether `cost` may be spent now. If that takes a loan from the reserve, this call makes the loan.
+
+        `ahead` is time that the code is expected to take, or has taken but not yet been credited with.
+        """
         seconds = self.taken + ahead
         if self.allowance == math.inf:
             return True
@@ -50,7 +54,7 @@ class Ledger:
         return is_lent
 
     def credit(self, seconds: float, plain_seconds: float) -> None:
-        """The code has run for so long, where the plain function would have taken the other time."""
+        """The code has run for `seconds`, where the plain function would have taken `plain_seconds`."""
         saved = max(plain_seconds - seconds, 0.0)
         self.taken += seconds
         self.saved += saved

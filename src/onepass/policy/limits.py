@@ -15,6 +15,7 @@ EVIDENCE = 128
 PATIENCE = 1 << 10
 """So many steps with no array operation may go into a recording."""
 _PATIENCE_FOR_PLANS = 12
+"""How often a loop's statements may be planned again on new shapes before the loop is judged."""
 WORTH_OF_A_STATEMENT = 1 << 11
 """What a replayed statement spares besides its elements: the call of NumPy, and the views for it."""
 LEAST_FOR_FRAGMENTS = 1 << 10
@@ -22,10 +23,10 @@ LEAST_FOR_FRAGMENTS = 1 << 10
 MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
 MOST_RECORDED_STEPS = 1 << 12
 """A loop whose iterations differ is recorded whole up to here, since its kernels may then span iterations."""
-_REWRITING_ON_SPEC = 0.02
+_SPECULATIVE_REWRITING = 0.02
 """The seconds that may go on rewriting before a call has shown any work that could gain."""
 _AN_ELEMENT = 1e-9
-"""The seconds that NumPy takes."""
+"""The seconds that NumPy takes for one element."""
 _MOST_FOR_NATIVE_CODE = 1 << 13
 """The elements of an average step. Over more, calling NumPy is a small part of the time."""
 
@@ -49,7 +50,7 @@ class Counts(NamedTuple):
 
 
 class Replayable(Protocol):
-    """A fragment."""
+    """What the policy needs to know of a `Fragment`."""
 
     statements: int
     work: int
@@ -81,7 +82,7 @@ def is_too_long_to_unroll(steps: float, iterations: int) -> bool:
 
 
 class Plannable(Hashable, Protocol):
-    """A batch."""
+    """What the policy needs to know of a `Batch`."""
 
     @property
     def work(self) -> int: ...
@@ -158,7 +159,10 @@ class Limits:
         return fragment.statements > 0 and fragment.work >= least
 
     def allows_fragment(self, fragment: Replayable, ahead: int, visits: int) -> bool:
-        """Whether to compile one that will come `ahead` more times. If it may come more often, it has had `visits`."""
+        """Whether to compile a fragment that is known to run `ahead` more times.
+
+        `visits` counts its runs so far if there may be more than `ahead` to come, and is 0 otherwise.
+        """
         plain = (fragment.work + fragment.statements * WORTH_OF_A_STATEMENT) * _AN_ELEMENT
         traced = plain + fragment.statements * costs.TRACING_A_STEP
         seconds = clock.running() - self._started + max(ahead * plain, visits * LIKELY_REPEATS * traced)
@@ -173,13 +177,13 @@ class Limits:
             return True
         may_go_native = call.items > 0 and not call.opaque_calls
         if not (is_recording or may_go_native or self.has_large_arguments or suits_fragments(call)):
-            return self.ledger.spent <= _REWRITING_ON_SPEC or self._allows(0.0, is_hopeful=False)
+            return self.ledger.spent <= _SPECULATIVE_REWRITING or self._allows(0.0, is_hopeful=False)
         if not (is_allowed := self._allows(0.0)):
             self.wanted = max(self.wanted, self.ledger.spent)
         return is_allowed
 
     def objection(self, loop: Counts, further: float, call: Counts, is_recording: bool) -> str:
-        """Why a loop should be traced no longer, if so. It has `further` times as much ahead of it as behind."""
+        """Why a loop should be traced no longer, or "". `further` is its iterations to come, over those so far."""
         steps, call_steps = loop.steps * (1 + further), call.steps + loop.steps * further
         if not self.is_thrifty:
             is_long = steps > PATIENCE + 3 * loop.statements * (1 + further) and loop.steps >= EVIDENCE

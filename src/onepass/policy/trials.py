@@ -8,14 +8,21 @@ _FEWEST, _MOST = 4, 12
 _SHORT_SECONDS, _LONG_SECONDS = 200e-6, 0.02
 """One timing each way is enough for a long call."""
 _CLEAR_RATIO = 2
+"""A trial ends early if one way is so many times as quick as the other."""
 _MARGINS = {State.TRACED: 0.9, State.REPLAYED: 1.1, State.NATIVE: 1.0}
-"""Tracing has to win clearly. A replay is timed while its code is still cold."""
+"""A challenger wins if it takes less than this multiple of the holder's time.
+
+Tracing has to win clearly. A replay may be a little slower, since it is timed while its code is still cold.
+"""
 
 FIRST_INTERVAL, _GROWTH = 16, 8
 """The replayed iterations before a loop's first trial, and by how much the interval then grows."""
 _FEWEST_ITERATIONS, _MOST_ITERATIONS, _ENOUGH_SECONDS = 3, 15, 2e-3
+"""A loop is timed for the fewest iterations if those take enough seconds, and otherwise for the most."""
 _NEGLIGIBLE_SHARE = 1 / 8
+"""If hooks and building take less of a loop's time, its plain iterations are not timed at all."""
 _LOOP_MARGIN = 1.1
+"""Plain iterations have to be so many times as quick as replayed ones in order to win."""
 
 
 class Trial:

@@ -1,4 +1,4 @@
-"""All that depends on the version of Python: which instructions are harmless, and how a hook is called."""
+"""What the rewriter needs to know of each Python: which instructions are harmless, and how a hook is called."""
 
 from __future__ import annotations
 

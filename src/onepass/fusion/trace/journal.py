@@ -49,7 +49,7 @@ class Journal:
     timings: Timings = field(default_factory=Timings)
 
     locate: Callable[[Site], Site] | None = None
-    """Gives the line to show for a statement, if that is not its own."""
+    """Returns the line to show for a statement, if that is not its own."""
 
     def counts(self) -> Counts:
         return Counts(self.steps + self.statements, *_other_counts(self))

@@ -31,7 +31,10 @@ if TYPE_CHECKING:
     from onepass.fusion.tensors import Tensors
 
 current: ContextVar[Trace | None] = ContextVar("onepass.trace", default=None)
-"""None once the trace has been given up: the hooks then leave everything to the original instructions."""
+"""None once the trace has been given up, and a `Pause` during a trial.
+
+The hooks then leave everything to the original instructions.
+"""
 
 _MOST_PENDING_IN_A_LOOP = 48
 """With so many statements pending, a loop's batch ends between two of its iterations, so that its batches repeat."""
@@ -66,7 +69,7 @@ class Trace(PendingWork):
         self.iterators: dict[int, object] = {}
         """By `id`, the iterators whose steps run no foreign code. Each is listed from its making until its use."""
         self.call_in_progress: Call | None = None
-        """What the original instruction is doing, if its result has to be seen."""
+        """The call that the original instruction is making, whose result `observe` will record."""
         self.counter: Any = None
         """The iterator of the loop whose head was reached last, if that goes through a range."""
         self.shadows = Shadows(recorder) if recorder.is_active else None

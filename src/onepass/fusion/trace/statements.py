@@ -199,7 +199,7 @@ class PendingWork:
         if not self.limits.defers:
             raise Refusal("")
         if found.output.size <= LARGEST_CONSTANT and all(map(self.is_constant, arrays)):
-            if not (self.recorder.varies(things)):
+            if not self.recorder.varies(things):
                 raise Refusal("")
         if self.skips_small_work and not any(map(self.buffers.is_stale, arrays)):
             raise Refusal("it is too small to gain from a kernel")

@@ -15,6 +15,7 @@ from onepass.policy.limits import MOST_UNROLLED_ITERATIONS, Counts, has_array_wo
 from onepass.policy.trials import LoopTrial
 
 _FIRST_ITERATIONS = 3
+"""By then a loop has tried to record its iteration as a fragment."""
 _MOST_CALLERS = 16
 
 
@@ -30,7 +31,7 @@ class Tally:
         self.has_array_work = False
         """Whether any iteration has done enough for a fragment."""
         self.drafts = 0
-        """The journal's count of them at the last look."""
+        """`Journal.drafts` when the loop was last judged. If that has grown, fragments are still being made."""
         self.trial: LoopTrial | None = None
         self._seen = 0, 0
         self._outer, self._mark, self._length, self._runs = outer, start, 0, 0
@@ -81,7 +82,7 @@ class Tally:
 
 
 def of_a_caller(tallies: Mapping[Any, Tally], frame: FrameType) -> Tally | None:
-    """That of the innermost traced loop from which the frame has been called, going by the callers' lines."""
+    """The tally of the innermost traced loop from which the frame has been called, going by the callers' lines."""
     loops = [(head, tally) for head, tally in tallies.items() if type(head) is Head and head.entry]
     for caller, line in itertools.islice(traceback.walk_stack(frame), 1, _MOST_CALLERS) if loops else ():
         file = caller.f_code.co_filename

@@ -181,7 +181,7 @@ def _may_be_native(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] in _NATIVE_PACKAGES
 
 
-def _giving(result: Any) -> Chosen:
+def _returning(result: Any) -> Chosen:
     return lambda *arguments, **keywords: result
 
 
@@ -240,7 +240,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             if not (is_ufunc or function in _BY_ROWS):
                 trace.note_lengths(*arrays)
             try:
-                return _giving(
+                return _returning(
                     _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)
                 )
             except (Refusal, TypeError, ValueError, OverflowError) as refusal:
@@ -260,7 +260,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             return _entered(trace, site, function, python, arguments, keywords)
     elif (library := labelled.library_of(arguments)) and labelled.is_captured(library, function):
         result = labelled.call(trace, site, library, function, arguments, keywords)
-        return function if result is DECLINED else _giving(result)
+        return function if result is DECLINED else _returning(result)
     if type(function) is types.FunctionType:
         return _entered(trace, site, function, function, arguments, keywords)
     return _foreign(trace, site, function)
@@ -326,8 +326,8 @@ def _inert_call(
         kind = Kind.COMPUTES if kind is Kind.UPDATES else kind
     # A small array of integers may be a shape or a list of axes, and so decide the form of the result.
     variables = [each for each in arrays if not trace.is_constant(each) and (not arguments or each is not arguments[0])]
-    may_give_a_shape = any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables)
-    if may_give_a_shape and not (is_ufunc or writes):
+    may_be_a_shape = any(each.size <= LARGEST_CONSTANT and each.dtype.kind in "iub" for each in variables)
+    if may_be_a_shape and not (is_ufunc or writes):
         kind = Kind.INSPECTS
     converts_first = kind is Kind.HEADERS and not ARRAY_TYPES.issuperset(map(type, arguments[:1]))
     if (converts_first and variables) or (arrays and function in inert.SHAPED_BY_FIRST):
@@ -345,7 +345,7 @@ def inspect(trace: Trace, site: Site, array: Array) -> None:
         trace.run(Call(site, bool, (array,), {}, [array], Kind.COMPUTES), "the code branches on it")
 
 
-# Built-ins that take any object. Each gives None if it has nothing special to do.
+# Built-ins that take any object. Each returns None if it has nothing special to do.
 
 
 def _types(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
@@ -364,7 +364,7 @@ def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]
     value = attributes.get(trace, site, *arguments[:2])
     if type(value) is attributes.Getter:
         return _foreign(trace, site, function)
-    return function if function is hasattr or value is DECLINED or value is ABSENT else _giving(value)
+    return function if function is hasattr or value is DECLINED or value is ABSENT else _returning(value)
 
 
 def _changing_attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> None:
@@ -377,7 +377,7 @@ def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any])
     if len(arguments) == 1 and type(arguments[0]) in ARRAY_TYPES:
         if elision.may_keep_byte_order(trace, arguments[0], names=0):
             return _foreign(trace, site, function)
-        return _giving(operators.operate(trace, site, abs, arguments, must_run=True))
+        return _returning(operators.operate(trace, site, abs, arguments, must_run=True))
     return None
 
 

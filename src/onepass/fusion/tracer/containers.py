@@ -243,7 +243,7 @@ def shallow(trace: Trace, site: Site, function: Callable[..., Any], arguments: S
 
 @uncounted
 def trusting(trace: Trace, function: Callable[..., Any], arguments: Iterable[Any]) -> Callable[..., Any]:
-    """Calls `function` on these arguments in place of the original ones, and trusts the iterator that it gives."""
+    """Calls `function` on these arguments in place of the original ones, and trusts the iterator that it returns."""
 
     def call(*_: Any, **keywords: Any) -> Any:
         result = function(*arguments, **keywords)

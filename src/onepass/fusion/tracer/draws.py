@@ -29,7 +29,7 @@ def is_method(function: Any) -> bool:
 
 
 def _classes() -> list[type]:
-    """NumPy imports them on first use, which is not this module's business."""
+    """The classes of generators, if `numpy.random` has been loaded. This must not load it."""
     space = vars(sys.modules.get("numpy.random", sys))
     return [space[name] for name in ("Generator", "RandomState") if name in space]
 

@@ -32,9 +32,11 @@ from onepass.support import interrupts, locks, profiling, settings
 from onepass.support.frames import uncounted
 
 _MOST_COMPILED, _FREE_RECORDINGS = 4, 8
+"""For each point: the fragments that are kept, and the recordings that may fail before the next has to wait."""
 _MOST_REPEATS = 64
 """After so many plays of one fragment the frame comes round to the loop's head, where it may be timed."""
 _PLAYS_FOR_A_LOSS = 16
+"""Fragments may guard on fresh data for as long as at most one play in so many misses after some of its work."""
 _STRIKES = 2
 """A statement is cut when its guards have failed so often. A first iteration is often unlike the rest."""
 _MOST_BYTES_REPLACED = 32 << 20
@@ -46,7 +48,7 @@ class _Start:
     """What has been recorded from one point."""
 
     visits: int = 0
-    """Those that no compiled fragment has served."""
+    """How often the frame has reached the point and no compiled fragment has run."""
     recordings: Backoff = field(default_factory=Backoff)
     candidate: Fragment | None = None
     """It is compiled once its guards hold again, and the ledger allows."""
@@ -127,7 +129,7 @@ def _is_promising(trace: Trace, point: Point, frame: types.FrameType) -> bool:
 def _play(
     trace: Trace, point: Point, player: Any, fragment: Fragment, variables: dict[str, Any], frame: types.FrameType
 ) -> Any:
-    """One that is all of an iteration is played again and again, if no handler could see the frame fall behind."""
+    """A fragment that is a whole iteration is played again and again, if no handler could see the frame fall behind."""
     if profiling.active:
         player = fragment.with_timers(module("report.timeline").timer)
     space, counter, plays = frame.f_globals, trace.counter, 1

@@ -366,7 +366,7 @@ def _note_temporary(first: Any, second: Any, values: tuple[Any, ...], counts: tu
 
 
 _UNNAMED = (lambda first, second, *values: _references(first, second, values))(object(), object(), object())
-"""What `_references` gives a hook for objects that are nowhere else. The caller's stack adds one to each."""
+"""What `_references` returns to a hook for objects that are nowhere else. The caller's stack adds one to each."""
 
 
 def call(site: Instruction, names: tuple[str, ...], first: Any, second: Any, *values: Any) -> Any:
@@ -463,5 +463,5 @@ def caught() -> None:
         trace.recorder.note_caught()
     if trace and trace.call_in_progress:
         call, trace.call_in_progress = trace.call_in_progress, None
-        if call.arrays or (trace.recorder.varies(call.arguments)):
+        if call.arrays or trace.recorder.varies(call.arguments):
             trace.prevent_replay(call.site, f"it catches an error of {call.name}")

@@ -53,11 +53,11 @@ def _meshgrid(*axes: Any, indexing: str = "xy") -> tuple[Any, ...]:
 
 
 def _split(function: Callable[..., Any]) -> Callable[..., Any]:
-    def spelling(*arguments: Any, copy: bool = False, **keywords: Any) -> Any:
+    def polyfill(*arguments: Any, copy: bool = False, **keywords: Any) -> Any:
         pieces = function(*arguments, **keywords)
         return [piece.copy() for piece in pieces] if copy else pieces
 
-    return spelling
+    return polyfill
 
 
 _METHODS = {name: f"_{name}" for name in ("sum", "prod", "mean", "var", "std", "any", "all", "clip")}
