@@ -103,7 +103,7 @@ class Loop:
         if not self.runner:
             return 0.0
         self._credit()
-        return self.runner.iterations * self._rate - self.runner.seconds if self._rate < math.inf else None
+        return self.runner.iterations * self._rate - self.runner.seconds if self._has_rate else None
 
     def covers(self, file: str, line: int) -> bool:
         region = self.gate.region
@@ -147,6 +147,11 @@ class Loop:
 
     # Timing
 
+    @property
+    def _has_rate(self) -> bool:
+        """Whether an iteration has been timed in Python."""
+        return self._rate < math.inf
+
     def _now(self) -> float:
         """A clock that stands still while the loops inside this one are native."""
         return clock.running() - sum([each.runner.seconds for each in self._inner if each.runner], 0.0)
@@ -170,7 +175,7 @@ class Loop:
             self._rate = min(self._rate, seconds / window)
         elif remaining == before - window:
             self._rate = min(seconds / window, 2 * self._rate)  # One window may have lost the processor.
-        if self._rate < math.inf:
+        if self._has_rate:
             self.ledger.taken += (seconds := min(seconds, window * self._rate))
             self._unserved += seconds
 
@@ -204,7 +209,7 @@ class Loop:
         ahead = min(self._iterations_ahead() * self._rate, _MOST_AHEAD * self._unserved) if is_known else 0.0
         # Native code does away with the interpreter's time, but not with the time within NumPy's calls.
         interpreted = self.steps * _STEP_SECONDS + len(self.gate.region.places) * _INSTRUCTION_SECONDS
-        cost *= max(self._rate / interpreted, 1.0) if self._rate < math.inf else 1.0
+        cost *= max(self._rate / interpreted, 1.0) if self._has_rate else 1.0
         self.ledger.is_repeated = self._unit.is_repeated and not self._waiting_outer()
         return self._is_wanted or self.ledger.allows(cost, self.is_hopeful, ahead)
 
@@ -214,7 +219,7 @@ class Loop:
             return False
         if self._deadline is None:
             self._deadline = now + _SOON
-        if now + ((self.remaining or 0) * self._rate if self._rate < math.inf else 0.0) > self._deadline:
+        if now + ((self.remaining or 0) * self._rate if self._has_rate else 0.0) > self._deadline:
             outer._is_wanted = False
             return False
         outer._is_wanted = True
@@ -242,7 +247,7 @@ class Loop:
         runner, before = self.runner, self._reviewed
         self._reviewed = runner.runs, runner.work, runner.iterations, runner.seconds
         runs, work, iterations, seconds = (new - old for new, old in zip(self._reviewed, before, strict=True))
-        by_the_clock = iterations * self._rate if self._rate < math.inf else 0.0
+        by_the_clock = iterations * self._rate if self._has_rate else 0.0
         self.ledger.credit(seconds, by_the_clock)
         # The timed iterations may have been the short ones of a triangular nest.
         return runs, work, seconds, max(work * _INSTRUCTION_SECONDS, by_the_clock)
@@ -256,7 +261,7 @@ class Loop:
         elif settings.backend() == "auto":
             if runs >= _LEAST_RUNS and work < _LEAST_WORK * runs:
                 self.go_plain("native code does too little between its exits")
-            elif seconds > max(in_python, _SOON) and self._rate < math.inf:
+            elif seconds > max(in_python, _SOON) and self._has_rate:
                 self.go_plain("native code is no quicker")
 
     def go_plain(self, reason: str) -> None:

@@ -34,8 +34,10 @@ class Candidate(NamedTuple):
 
     def would_repay(self, calls: int, ledger: Ledger, is_urgent: bool) -> bool:
         """A call on tensors `is_urgent`: it is traced rather than run plain, and any replay beats a trace."""
-        if is_urgent or not is_worth_planning(self.work, calls):
-            return is_worth_planning(self.work, calls)
+        if not is_worth_planning(self.work, calls):
+            return False
+        if is_urgent:
+            return True
         has_earned_llvm = ledger.taken >= compiling.cost_of_loading() or ledger.allowance == math.inf
         if not (is_worth_planning(self.work, 1) or has_earned_llvm):
             return False

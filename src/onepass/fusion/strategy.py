@@ -33,6 +33,8 @@ _LONGEST_REST, _LONGEST_REST_SECONDS = 256, 20e-3
 """The calls, and their time, between two that are timed."""
 _NATIVE_REST = 1 << 12
 """The native calls between two that are timed."""
+_BETWEEN_TRIALS, _AFTER_A_LOST_REPLAY = 1 << 10, 1 << 12
+"""The calls before tracing is tried again, and before a function whose replay did not pay is recorded again."""
 _SHORT_CALL = 200e-6
 """A plain call that is quicker than this does not count as having grown."""
 _SHORTEST_RIVALLED_REPLAY = 2e-6
@@ -115,7 +117,7 @@ class Strategy:
         """With a named back end, or on tensors, a call is replayed if it can be and otherwise traced."""
         compiled, is_waiting = self.replays.compiled, self._compile_replay(call)
         if self.replays.compiled is not compiled or profiling.active:
-            if (result := self.replays.play(*call[1:])) is not MISS:
+            if (result := self.replays.play(call.arguments, call.keywords, call.tensors)) is not MISS:
                 return result
         if (result := self.replays.play_at_any_length(call.arguments, call.keywords)) is not MISS:
             return result
@@ -143,15 +145,11 @@ class Strategy:
         return self._timed(TRACED if self._trial and self._trial.challenger is TRACED else self._fallback, call)
 
     def _is_recording_due(self) -> bool:
-        if (
-            self._calls <= self.traces.recordings.due
-            or self.state is NATIVE
-            or (self._trial and self._trial.challenger is not REPLAYED)
-        ):
+        is_in_other_trial = self._trial and self._trial.challenger is not REPLAYED
+        if self._calls <= self.traces.recordings.due or self.state is NATIVE or is_in_other_trial:
             return False
-        return (self._fallback is TRACED and not self.traces.next_recording[0]) or self.ledger.allows(
-            *self.traces.next_recording
-        )
+        cost, is_hopeful = self.traces.next_recording
+        return (self._fallback is TRACED and not cost) or self.ledger.allows(cost, is_hopeful)
 
     # Changes of state
 
@@ -195,11 +193,11 @@ class Strategy:
     def _decide(self, trial: Trial, winner: State, call: Invocation) -> None:
         if trial.challenger is TRACED:
             self._fallback = winner
-            self._trials.postpone(self._calls, first=1024)
+            self._trials.postpone(self._calls, first=_BETWEEN_TRIALS)
             winner = REPLAYED if self.replays.compiled else winner
         elif trial.challenger is REPLAYED and winner is not REPLAYED:
             self.replays.compiled, self._fallback = {}, PLAIN
-            self.traces.recordings.postpone(self._calls, first=1 << 12)
+            self.traces.recordings.postpone(self._calls, first=_AFTER_A_LOST_REPLAY)
             self.traces.next_recording = self.ledger.spent, False
         self._enter(winner, call)
 
@@ -216,7 +214,7 @@ class Strategy:
             if replays.compiled is not compiled or not may_record:
                 self.traces.recordings = Backoff()
                 if not may_record:
-                    self.traces.recordings.postpone(self._calls, first=1 << 12)
+                    self.traces.recordings.postpone(self._calls, first=_AFTER_A_LOST_REPLAY)
                 if self.state is REPLAYED or self._is_forced or call.tensors or not self._history.is_timed:
                     self._enter(REPLAYED)
                 elif replays.compiled:
@@ -323,7 +321,8 @@ class Strategy:
     def _note_native_miss(self, call: Invocation) -> None:
         """Compile for these arguments too, or else go back to the state before."""
         with self.ledger.spending():
-            has_compiled = self.ledger.allows(compiling.predicted_cost()) and self.native.compile(*call[1:3])
+            is_allowed = self.ledger.allows(compiling.predicted_cost())
+            has_compiled = is_allowed and self.native.compile(call.arguments, call.keywords)
         if not has_compiled:
             self._enter(REPLAYED if self.replays.compiled else self._fallback)
 
@@ -336,7 +335,7 @@ class Strategy:
     def _as_replayed(self, call: Invocation) -> Callable[[], Any]:
         if len(players := [*self.replays.compiled]) == 1 and not profiling.active:
             return functools.partial(players[0], call.arguments, call.keywords)
-        return functools.partial(self.replays.play, *call[1:])
+        return functools.partial(self.replays.play, call.arguments, call.keywords, call.tensors)
 
     def _as_native(self, call: Invocation) -> Callable[[], Any]:
         profiling.note("jit")
@@ -369,7 +368,7 @@ class Strategy:
     def _trace(self, call: Invocation, records: bool) -> Any:
         run, traced = module("tracing").run, self.traces.begin(call, self._calls, records)
         try:
-            return self.call(run, *call[:3], traced.limits, traced.journal, traced.recorder, call.tensors)
+            return self.call(run, call, traced.limits, traced.journal, traced.recorder)
         finally:
             self.traces.end(traced, self._calls)
             self._choose_allocator(traced.journal.work + traced.journal.work_in_numpy)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from onepass.arrays.sites import Site
-from onepass.fusion.base import FusedBase
+from onepass.fusion.invocation import Invocation
 from onepass.fusion.replay.recorder import Recorder
-from onepass.fusion.tensors import Tensors
 from onepass.fusion.trace.journal import Journal
 from onepass.fusion.trace.shadows import with_twins
 from onepass.fusion.trace.state import Trace, current
@@ -17,15 +16,8 @@ from onepass.support.frames import uncounted
 
 
 @uncounted
-def run(
-    fused: FusedBase,
-    arguments: tuple[Any, ...],
-    keywords: dict[str, Any],
-    limits: Limits,
-    journal: Journal,
-    recorder: Recorder,
-    tensors: Tensors | None,
-) -> Any:
+def run(call: Invocation, limits: Limits, journal: Journal, recorder: Recorder) -> Any:
+    fused, arguments, keywords, tensors = call
     function = fused.__wrapped__
     module = str(getattr(function, "__module__", ""))
     code = getattr(function, "__code__", None)

@@ -29,6 +29,7 @@ _AN_ELEMENT = 1e-9
 """The seconds that NumPy takes for one element."""
 _MOST_FOR_NATIVE_CODE = 1 << 13
 """The elements of an average step. Over more, calling NumPy is a small part of the time."""
+_ON_ITEMS = "it works on single items"
 
 
 class Counts(NamedTuple):
@@ -44,6 +45,11 @@ class Counts(NamedTuple):
     """Reads and writes of single items."""
     opaque_calls: int = 0
     """Calls at which native code would have to exit too."""
+
+    @property
+    def elements(self) -> int:
+        """Those of all its array operations, whether they were put off or left to NumPy."""
+        return self.work + self.work_in_numpy
 
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(*map(operator.sub, self, earlier))
@@ -64,7 +70,7 @@ def has_array_work(counts: Counts) -> bool:
 
 
 def suits_fragments(counts: Counts) -> bool:
-    return counts.work + counts.work_in_numpy >= max(counts.steps, 1) * LEAST_FOR_FRAGMENTS
+    return counts.elements >= max(counts.steps, 1) * LEAST_FOR_FRAGMENTS
 
 
 def has_small_statements(counts: Counts) -> bool:
@@ -73,7 +79,7 @@ def has_small_statements(counts: Counts) -> bool:
 
 
 def suits_native_code(counts: Counts, iterations: int) -> bool:
-    has_small_arrays = counts.work + counts.work_in_numpy < counts.steps * _MOST_FOR_NATIVE_CODE
+    has_small_arrays = counts.elements < counts.steps * _MOST_FOR_NATIVE_CODE
     return has_small_arrays and counts.opaque_calls < iterations
 
 
@@ -90,8 +96,13 @@ class Plannable(Hashable, Protocol):
     def names(self) -> tuple[str, ...]: ...
 
 
+def _is_free_to_plan(batch: Plannable) -> bool:
+    """Whether the ledger is not asked: the batch is large, or has a plan already."""
+    return costs.is_large(batch.work, len(batch.names)) or batch in costs.planned
+
+
 def cost_of_planning(batch: Plannable) -> float:
-    if costs.is_large(batch.work, len(batch.names)) or batch in costs.planned:
+    if _is_free_to_plan(batch):
         return 0.0
     each = costs.PLANNING_A_STATEMENT if batch.names in costs.planned else costs.COMPILING_A_STATEMENT
     return len(batch.names) * each
@@ -140,11 +151,11 @@ class Limits:
 
     def allows_planning(self, batch: Plannable, is_provisional: bool) -> bool:
         """A batch `is_provisional` if a replay is likely to take its place, with other batches."""
-        if not self.is_thrifty or costs.is_large(work := batch.work, len(batch.names)) or batch in costs.planned:
+        if not self.is_thrifty or _is_free_to_plan(batch):
             return True
         if is_provisional:
             return False
-        if not is_worth_planning(work, repeats := costs.batches.note(batch)):
+        if not is_worth_planning(work := batch.work, repeats := costs.batches.note(batch)):
             return False
         is_frequent = repeats >= REPEATS_FOR_A_PLAN
         is_hopeful = self.is_hopeful or is_frequent or work >= len(batch.names) * costs.WORTH_OF_A_STEP
@@ -184,11 +195,13 @@ class Limits:
 
     def objection(self, loop: Counts, further: float, call: Counts, is_recording: bool) -> str:
         """Why a loop should be traced no longer, or "". `further` is its iterations to come, over those so far."""
-        steps, call_steps = loop.steps * (1 + further), call.steps + loop.steps * further
+        steps, statements, work = (each * (1 + further) for each in (loop.steps, loop.statements, loop.work))
+        call_steps = call.steps + loop.steps * further
+        # A replay gains on far smaller statements than tracing does, but not on steps that are left to NumPy.
+        is_mostly_python = steps > PATIENCE + 3 * statements and loop.work < loop.steps * costs.SMALL
         if not self.is_thrifty:
-            is_long = steps > PATIENCE + 3 * loop.statements * (1 + further) and loop.steps >= EVIDENCE
             is_over_items = loop.items > 1 and not loop.statements
-            return "it works on single items" * (is_over_items or (is_long and loop.work < loop.steps * costs.SMALL))
+            return _ON_ITEMS if is_over_items or (is_mostly_python and loop.steps >= EVIDENCE) else ""
         if loop.replans >= _PATIENCE_FOR_PLANS and loop.work < loop.replans * ALWAYS_WORTH_PLANNING // 2:
             if not (is_recording and self._allows_recording(loop.replans * further * costs.COMPILING_A_STATEMENT)):
                 return "its arrays have other shapes in every iteration"
@@ -196,10 +209,8 @@ class Limits:
             return ""
         if call.work >= call_steps * costs.WORTH_OF_A_STEP:  # The rest of the call makes up for it.
             return ""
-        # A replay gains on far smaller statements than tracing does, but not on steps that are left to NumPy.
-        statements, work = loop.statements * (1 + further), loop.work * (1 + further)
-        if steps > PATIENCE + 3 * statements and loop.work < loop.steps * costs.SMALL:
-            return "it works on single items"
+        if is_mostly_python:
+            return _ON_ITEMS
         is_too_fine = statements > 4 * PATIENCE + work / (WORTH_OF_A_CALL // 2)
         if is_recording and not is_too_fine and self._allows_recording(call_steps * costs.RECORDING_A_STEP):
             return ""

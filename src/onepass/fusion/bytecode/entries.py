@@ -64,10 +64,8 @@ def with_entry_points(flow: Flow, entries: Entries) -> types.CodeType:
 def resuming(region: Region, entries: Entries) -> types.CodeType:
     """The same for a region that is a whole function, but it takes an exit's tuple and goes on from there."""
     flow = region.flow
-    writer, parameter = (
-        Writer(flow, entries),
-        (*flow.listing.argnames, SPARE_PARAMETER)[0],
-    )  # `super()` reads the first one.
+    writer = Writer(flow, entries)
+    parameter = (*flow.listing.argnames, SPARE_PARAMETER)[0]  # `super()` reads the first one.
     for place in range(flow.start):
         writer.write(place, writer.labels)
     writer.variable("LOAD", parameter)

@@ -128,7 +128,7 @@ def _describe(flow: Flow, point: Point, points: dict[int, Point], shared: frozen
     instructions = [flow.instructions[place] for place in block]
     point.following = [points[each] for each in ends]
     point.handlers = frozenset(flow.handlers[place] for place in block)
-    point.globals = tuple({versions.named_by(each): 0 for each in instructions if each.name in versions.GLOBAL_LOADS})
+    point.globals = versions.globals_read(instructions)
     if flow.is_function:
         # A comprehension restores with a store what it has saved, so that counts as read.
         reads = live.intersection(flow.named(block, ("load", "cell"))).union(flow.named(block, ("save",)))

@@ -70,10 +70,10 @@ def rewrite(flow: Flow, module: str, hooks: Any, entries: Entries | None = None)
     rewriter.write_hooked(has_handlers or any(each.name == "WITH_EXCEPT_START" for each in instructions))
     # A hook sits on top of what the instruction had on the stack, so the handlers' depths stay as they are.
     copy = rewriter.finish(max(2 * flow.code.co_stacksize + 10, rewriter.stack_size))
-    names = {versions.named_by(each): None for each in instructions if each.name in versions.GLOBAL_LOADS}
+    names = versions.globals_read(instructions)
     changed = [each.arg for each in instructions if each.name in ("STORE_DEREF", "DELETE_DEREF")]
     nonlocals = frozenset(str(each) for each in changed if isinstance(each, FreeVariable))
-    return Rewritten(copy, tuple(names), nonlocals, has_handlers, tuple(rewriter.points.values()))
+    return Rewritten(copy, names, nonlocals, has_handlers, tuple(rewriter.points.values()))
 
 
 def is_followed(module: str) -> bool:

@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from onepass.fusion.bytecode.instructions import Instr, Label
@@ -103,6 +103,11 @@ def name_of(instruction: Instr) -> str:
 def special_method(instruction: Instr) -> str:
     """What a `LOAD_SPECIAL` loads."""
     return str(vars(dis)["_special_method_names"][instruction.arg])
+
+
+def globals_read(instructions: Iterable[Instr]) -> tuple[str, ...]:
+    """Their names, each once."""
+    return tuple({named_by(each): None for each in instructions if each.name in GLOBAL_LOADS})
 
 
 def named_by(instruction: Instr) -> str:

@@ -56,9 +56,8 @@ class Replay:
     def cost(self) -> float:
         """The seconds that `compiled` is predicted to take. Batches of the same operations share their machine code."""
         kinds = {batch.names: batch for batch in self._launches}.values()
-        statements = sum(len(batch.statements) for batch in self._launches) - sum(
-            len(each.statements) for each in kinds
-        )
+        statements = sum(len(batch.statements) for batch in self._launches)
+        statements -= sum(len(batch.statements) for batch in kinds)
         return sum(map(limits.cost_of_planning, kinds)) + statements * costs.PLANNING_A_STATEMENT
 
     def compiled(self) -> CompiledReplay:

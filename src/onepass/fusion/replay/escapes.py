@@ -27,7 +27,7 @@ def contents(sources: Sources, items: list[Any]) -> ir.Expression:
     """Of a list that has been stored, and has changed since."""
     if len(items) > _LONGEST_STORED_LIST:
         raise Unreplayable("a long list that it has made leaves the call")
-    return _Builder(sources, None)._display(tuple, items, 1)
+    return _Builder(sources, None).display(tuple, items, 1)
 
 
 def returned(sources: Sources, result: object) -> ir.Expression:
@@ -54,22 +54,22 @@ class _Builder(NamedTuple):
             raise Unreplayable("what leaves the call is nested too deeply")
         if kind is tuple:
             sources.open(thing)
-            return self._display(tuple, thing, depth)
+            return self.display(tuple, thing, depth)
         if kind is list and self.mutables is None and len(thing) <= _LONGEST_STORED_LIST:
-            return sources.publish(thing, self._display(list, thing, depth))
+            return sources.publish(thing, self.display(list, thing, depth))
         is_instance = sources.has_made(thing)
         if is_instance and issubclass(kind, tuple):
-            return ir.Apply(constant(tuple.__new__), (constant(kind), self._display(tuple, thing, depth)))
+            return ir.Apply(constant(tuple.__new__), (constant(kind), self.display(tuple, thing, depth)))
         if not (is_instance or kind in (list, dict)) or self.mutables is None or id(thing) in self.mutables:
             raise Unreplayable(f"a {kind.__name__} that it has made leaves the call")
         self.mutables.add(id(thing))
         if kind is list:
-            return self._display(list, thing, depth)
+            return self.display(list, thing, depth)
         pairs = _fields(thing) if is_instance else thing.items()
-        mapping = self._display(dict, [each for pair in pairs for each in pair], depth)
+        mapping = self.display(dict, [each for pair in pairs for each in pair], depth)
         return ir.Apply(constant(_instance), (constant(kind), mapping)) if is_instance else mapping
 
-    def _display(self, kind: type, items: Iterable[Any], depth: int) -> ir.Display:
+    def display(self, kind: type, items: Iterable[Any], depth: int) -> ir.Display:
         return ir.Display(kind, tuple([self.build(each, depth) for each in items]))
 
 

@@ -28,7 +28,7 @@ from onepass.fusion.replay.recording import Unreplayable
 from onepass.fusion.replay.sources import Sources
 
 _BEYOND_THE_END, _EVERYTHING = slice(sys.maxsize, None), slice(None)
-MOST_TRIMMED = 8
+_MOST_TRIMMED = 8
 _DEEPEST_VIEW = 64
 """A view of a view is one nested expression, which is evaluated at each use."""
 
@@ -410,9 +410,9 @@ def _keeps_every_row(items: Sequence[Any], rank: int) -> bool:
 
 def _trims_rows(items: Sequence[Any], array: Array) -> bool:
     """Whether a basic subscript leaves out a few rows at either end, as a stencil's do."""
-    if not (items and type(rows := items[0]) is slice and rows.step in (None, 1) and len(array) > 2 * MOST_TRIMMED):
+    if not (items and type(rows := items[0]) is slice and rows.step in (None, 1) and len(array) > 2 * _MOST_TRIMMED):
         return False
-    return 0 <= (rows.start or 0) <= MOST_TRIMMED and (rows.stop is None or -MOST_TRIMMED <= rows.stop < 0)
+    return 0 <= (rows.start or 0) <= _MOST_TRIMMED and (rows.stop is None or -_MOST_TRIMMED <= rows.stop < 0)
 
 
 def _is_aligned_by_chance(view: Array, parent: Array) -> bool:

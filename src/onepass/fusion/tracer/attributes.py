@@ -23,11 +23,11 @@ from onepass.fusion.trace import flags
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import draws
 
-_FLAGS = type(np.empty(0).flags)
+ARRAY_FLAGS = type(np.empty(0).flags)
 _BY_LENGTH = frozenset({"shape", "size", "strides", "nbytes", "flags"})
 _HEADER = _BY_LENGTH | {"ndim", "dtype", "itemsize", "device", "__class__"}
 _GUARDED_FLAGS = frozenset({"c_contiguous", "f_contiguous", "contiguous", "fnc", "forc", "writeable", "aligned"})
-_OWN_HEADERS = {_FLAGS: _GUARDED_FLAGS, np.broadcast: _HEADER}
+_OWN_HEADERS = {ARRAY_FLAGS: _GUARDED_FLAGS, np.broadcast: _HEADER}
 _VIEWS = {name: getattr(np.ndarray, name).__get__ for name in ("T", "mT", "real", "imag")}
 _STANDARD = (object, type, types.ModuleType, types.SimpleNamespace, types.FunctionType, tuple, functools.partial)
 """Their ways of getting and setting an attribute are Python's own."""

@@ -22,7 +22,6 @@ from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.tracer import attributes, subscripts
 from onepass.support.frames import uncounted
 
-_FLAGS = type(np.empty(0).flags)
 _ORDERS = ("C_CONTIGUOUS", "F_CONTIGUOUS", "C", "F")
 _GRIDS = {type(np.mgrid): "sparse", type(np.ogrid): "sparse", type(np.s_): "maketuple"}
 """NumPy's objects whose subscripts are pure functions, each with its one setting."""
@@ -75,7 +74,12 @@ def _key(trace: Trace, container: Any, key: Any) -> Any:
 def get_item(trace: Trace, site: Site, container: Any, key: Any) -> Any:
     kind = type(container)
     trace.before_reading(container)
-    if kind is _FLAGS and type(key) is str and key in _ORDERS and attributes.is_from_within(trace, container):
+    if (
+        kind is attributes.ARRAY_FLAGS
+        and type(key) is str
+        and key in _ORDERS
+        and attributes.is_from_within(trace, container)
+    ):
         return DECLINED
     if kind in _GRIDS and is_value(key):
         trace.recorder.note_read(container, _GRIDS[kind], getattr(container, _GRIDS[kind]), True)

@@ -89,10 +89,10 @@ def _judge(
     """As `at_head`, for a loop that has an unhooked copy. `reason` is the policy's objection to tracing it further."""
     counts = tally.counts
     loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
-    loop.steps = counts.steps / tally.iterations if counts.work + counts.work_in_numpy > counts.items else math.inf
+    loop.steps = counts.steps / tally.iterations if counts.elements > counts.items else math.inf
     if _is_left_to_fragments(trace, head, tally, bool(reason)):
         return False
-    has_large_arrays = counts.work + counts.work_in_numpy >= counts.steps * costs.WORTH_OF_A_STEP
+    has_large_arrays = counts.elements >= counts.steps * costs.WORTH_OF_A_STEP
     if has_large_arrays and loop.state is not State.NATIVE:
         loop.go_plain("its time goes on large arrays")
     if not reason or tally.remaining == 0:

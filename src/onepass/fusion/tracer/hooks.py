@@ -392,9 +392,13 @@ def call_unpacked(site: Instruction, first: Any, second: Any, arguments: Any, ke
     return first if second is NOTHING else second
 
 
+def _is_generator_expression(function: object) -> bool:
+    return type(function) is types.FunctionType and function.__code__.co_name == "<genexpr>"
+
+
 def call_for(site: Instruction, first: Any, second: Any, consumer: Any) -> Any:
     """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
-    if (trace := _trace()) and type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>":
+    if (trace := _trace()) and _is_generator_expression(first):
         if calls.consumes_generators(consumer) and (iterators.remaining(second) or 0) <= inert.LARGEST_CONTAINER:
             return calls.generator(trace, site, first, second)
     counts = _references(first, second, ())
@@ -406,8 +410,7 @@ def call_for(site: Instruction, first: Any, second: Any, consumer: Any) -> Any:
 def call_to_unpack(site: Instruction, first: Any, second: Any) -> Any:
     """As `call_for`, where the result becomes the arguments of the next call, which would make a tuple of it."""
     chosen = call_for(site, first, second, tuple)
-    is_generator = type(first) is types.FunctionType and first.__code__.co_name == "<genexpr>"
-    return (lambda: tuple(chosen())) if is_generator else chosen
+    return (lambda: tuple(chosen())) if _is_generator_expression(first) else chosen
 
 
 # Exceptions
@@ -457,11 +460,12 @@ def exit_context(site: Site) -> None:
 
 
 def caught() -> None:
-    if (trace := _trace()) and trace.draft:
+    if not (trace := _trace()):
+        return
+    if trace.draft:
         trace.prevent_replay(None, "it catches an error")
-    if trace:
-        trace.recorder.note_caught()
-    if trace and trace.call_in_progress:
+    trace.recorder.note_caught()
+    if trace.call_in_progress:
         call, trace.call_in_progress = trace.call_in_progress, None
         if call.arrays or trace.recorder.varies(call.arguments):
             trace.prevent_replay(call.site, f"it catches an error of {call.name}")

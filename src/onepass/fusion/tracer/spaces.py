@@ -16,9 +16,8 @@ def note_globals(
 ) -> None:
     for name in names:
         if name in space:
-            (recorder.note_followed_read if is_shared(space[name]) else recorder.note_read)(
-                space, name, space[name], False
-            )
+            note = recorder.note_followed_read if is_shared(space[name]) else recorder.note_read
+            note(space, name, space[name], False)
             trace.note_place(flags.item, space, name, space[name])
             continue
         recorder.note_absence(space, name, False)
