@@ -22,7 +22,7 @@ def decision(traced, plain):
 @pytest.mark.parametrize(
     ("traced", "plain", "expected"),
     [
-        *((0.03, 0.005, (2, "plain")), (0.1, 0.1, (2, "plain")), (0.005, 0.005, (6, "plain"))),
+        *((0.03, 0.005, (4, "plain")), (0.1, 0.1, (2, "plain")), (0.005, 0.005, (8, "plain"))),
         *((0.001, 0.005, (4, "traced")), (2e-6, 3e-6, (24, "traced"))),
     ],
 )
@@ -31,7 +31,7 @@ def test_a_trial_stops_as_soon_as_the_difference_is_clear(traced, plain, expecte
 
 
 def test_a_cold_plain_call_does_not_decide_for_tracing():
-    assert decision(itertools.repeat(0.0015), iter([0.005, 0.001, 0.001])) == (6, "plain")
+    assert decision(itertools.repeat(0.0015), iter([0.005, 0.001, 0.001, 0.001])) == (8, "plain")
 
 
 def test_a_ledger_is_refilled_by_time_taken_ahead_and_saved():
