@@ -17,6 +17,7 @@ from onepass.arrays.sites import Site
 from onepass.dispatch import policy
 from onepass.fusion import tracing
 from onepass.fusion.base import MISS, FusedBase
+from onepass.fusion.invocation import Invocation
 from onepass.fusion.pending.batch import Batch
 from onepass.fusion.pending.execution import Execution, problem
 from onepass.fusion.replay.compiler import Replay
@@ -116,7 +117,7 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
     limits = Limits(defers=settings.backend() != "numpy")
     try:
         started = time.perf_counter()
-        tracing.run(fused, arguments, keywords, limits, notes, recorder, None)
+        tracing.run(Invocation(fused, arguments, keywords, None), limits, notes, recorder)
         took = duration(notes.clock() - started)
         if obstacle := recorder.recording.obstacle:
             verdict = f"It cannot be replayed: {not_replayed(obstacle)}. This call took {took}, with any compiling."
