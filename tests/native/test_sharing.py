@@ -1,6 +1,7 @@
 """Independent iterations run on the thread team, and nothing but the time shows it."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ def row_by_row(x, out):
         x = out[i].copy()
 
 
+def middle_axis(x, out, other):
+    for i in range(2, len(x)):
+        out[:, :, i] *= x[i]
+        out[1, 2, i, 0] = out[0, 1, i].sum()
+        other[i] = x[i] > 0
+
+
 def seldom_set(x, out):
     for i, item in enumerate(x):
         if i in (3, 17):
@@ -94,6 +102,7 @@ def past_a_break(steps, out):
         (rank_update, (np.ones((40, 40)), POINTS)),
         (diffusion, (SIGNAL, SIGNAL.copy())),
         (row_by_row, (SIGNAL, np.ones((3, 60)))),
+        (middle_axis, (SIGNAL, rng.random((2, 3, 61, 2)), np.zeros(60, bool))),
         (seldom_set, (SIGNAL, np.ones(60, np.float32))),
         (until_it_fails, (SIGNAL, np.ones(60), 41)),
         (past_a_break, (np.array([4] * 31 + [-1] * 9), np.zeros(40))),
@@ -101,6 +110,36 @@ def past_a_break(steps, out):
 )
 def test_independent_iterations(function, arguments):
     assert shared_iterations(check(function, *arguments, ways=[ByLoops])) > 20
+
+
+def bands(x, out, first):
+    for i in range(len(x)):
+        for j in range(first, out.shape[1], 2):
+            out[i, j] += math.cos(x[i] + j) > 0
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", "f8", "c16"])
+def test_items_that_the_loop_leaves_alone_may_be_written_meanwhile(dtype):
+    x, native, is_over = rng.random(50), ByLoops(bands), threading.Event()
+    found, expected = np.zeros((2, len(x), 4000), dtype)
+    others, counts = found[:, 1::2], []
+
+    def count_in_the_other_columns():
+        while not is_over.is_set():
+            np.add(others, 1, out=others)  # It runs without the GIL.
+            counts.append(1)
+
+    native(x, np.zeros_like(found), 0)
+    (thread := threading.Thread(target=count_in_the_other_columns)).start()
+    for _ in range(20):
+        native(x, found, 0)
+    is_over.set()
+    thread.join()
+    bands(x, expected, 0)
+    expected *= 20
+    expected[:, 1::2] = np.array(sum(counts)).astype(dtype)
+    assert shared_iterations(native) > 400
+    assert found.tobytes() == expected.tobytes()
 
 
 def recurrence(x, out):

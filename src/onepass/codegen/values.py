@@ -250,6 +250,10 @@ class Value:
     def store(self, value: Value) -> None:
         self.code.emit(VOID, f"store {value}, {self}, align 1")
 
+    def store_where(self, mask: Value, value: Value) -> None:
+        """Store some lanes of a vector. The memory of the others is not touched."""
+        self.code.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, self, self.code.constant(I32, 1), mask)
+
     def stream(self, value: Value, alignment: int) -> None:
         """Store past the caches. The caller has checked the alignment."""
         self.code.emit(VOID, f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")

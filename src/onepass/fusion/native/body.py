@@ -81,7 +81,7 @@ def known(value: Value) -> Any:
 
 
 class Outlined(Function):
-    """`function(run, captures, start, stop, pointer)`, which is written as if it were part of a body."""
+    """`function(run, captures, start, stop, batch)`, which is written as if it were part of a body."""
 
     def __init__(self, body: Body) -> None:
         super().__init__(body.module, f"task{len(body.module.functions)}", I64, (POINTER, POINTER, I64, I64, POINTER))
@@ -138,6 +138,9 @@ class Body(Function):
         if not self.is_in_prologue:
             self._varying.add(name)
         return Value(self, of, name)
+
+    def define(self, reserved: Value, value: Value) -> None:
+        self.lines.append(f"{reserved.name} = bitcast {value} to {value.type}")
 
     def is_invariant(self, value: Value) -> bool:
         """Whether it is a constant or comes from the prologue, and so is the same throughout a run."""

@@ -340,6 +340,11 @@ def leaves(item: Any, kind: type) -> Iterator[Any]:
             yield from leaves(part, kind)
 
 
+def names_of(item: Any) -> tuple[str, ...]:
+    """The names of its words. Items of one kind that have the same names are equal."""
+    return tuple([word.name for word in leaves(item, Value)])
+
+
 def with_parts(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """The item with its `leaves` of a class changed, in their order."""
     if isinstance(item, kind):

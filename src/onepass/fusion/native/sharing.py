@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I64, Value
+from onepass.codegen.values import I64, POINTER, Value
 from onepass.fusion.bytecode.exits import Exit, Way
 from onepass.fusion.bytecode.flow import Loop
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
@@ -31,6 +31,7 @@ from onepass.fusion.native.items import (
     Shared,
     Slice,
     leaves,
+    names_of,
     with_parts,
 )
 from onepass.fusion.native.translator import Translator
@@ -82,20 +83,23 @@ class _Task(Translator):
         self._start_afresh()
         self.is_task, self._loop, self._call, self.written = True, loop, outer.scope.call, written
         self.arrays: dict[tuple[str, ...], Array] = {}
-        """Those from outside."""
+        """Those from outside, by `names_of` their words."""
         self.rows: dict[str, Sequence[Scalar]] = {}
         """For an array that is only subscripted as in `out[i, j]`, with `i` from outside: those first indices."""
+        self.copies: dict[tuple[str, ...], Array] = {}
+        """For each of `arrays` that is written, what the body has in its place. See `_locate_copies`."""
         self._repeats, self._values_outside = False, self.code.values
 
     def write(self) -> bool:
         """Returns False if it has to be tried again."""
         code, known, (*callers, top) = self.code, len(self.written), self.frames
         with code.outlined(self.counters) as self.function_written:
-            start, stop, self._assigned_by_each = self.function_written.arguments[2:]
-            self._fail, self._next, head, body, end = (code.label() for _ in range(5))
+            start, stop, batch = self.function_written.arguments[2:]
+            self._fail, self._next, setup, head, body, end = (code.label() for _ in range(6))
             number, self._assigned, every = (self.new_counter() for _ in range(3))
             number.store(start)
-            code.jump(head)
+            assigned_by_each = Memory(batch, Batch).assigned
+            code.jump(setup)
             code.begin_afresh(head)
             code.branch((count := number.load(I64)) < stop, body, end)
             code.begin_afresh(body)
@@ -105,7 +109,7 @@ class _Task(Translator):
             self._follow_all()
             self._write_phis()
             code.begin_afresh(self._next)
-            self._assigned_by_each.at(8 * count).store(assigned := self._assigned.load(I64))
+            assigned_by_each[count] = assigned = self._assigned.load(I64)
             every.store(every.load(I64) | assigned)
             number.store(count + 1)
             code.jump(head)
@@ -115,9 +119,13 @@ class _Task(Translator):
             code.jump(self._fail)
             code.begin_afresh(self._fail)
             code.ret(code.integer(FAILED))
+            code.jump(setup)
+            code.begin_afresh(setup)
+            self._locate_copies(Memory(batch, Batch))
+            code.jump(head)
             if len(self.written) > known:
                 self.function_written.is_wanted = False
-            elif not (self._repeats and self.written and None not in self.written.values()):
+            elif not (self._repeats and 0 < len(self.copies) <= MOST_WRITTEN and None not in self.written.values()):
                 raise NeedsOrder
         return len(self.written) == known
 
@@ -135,7 +143,7 @@ class _Task(Translator):
 
     def _from_outside(self, item: Any) -> Any:
         def guarded(array: Array) -> Item:
-            self.arrays[tuple([word.name for word in leaves(array, Value)])] = array
+            self.arrays[names_of(array)] = array
             is_written = array.is_writeable and array.owner.name in self.written
             return Shared(array) if is_written else array._replace(is_writeable=False)
 
@@ -152,7 +160,7 @@ class _Task(Translator):
             return
         if not any(each.is_writeable and each.owner.name == array.owner.name for each in self.arrays.values()):
             raise NeedsOrder
-        if self.written.get(array.owner.name) is not None or len(self.written) >= MOST_WRITTEN:
+        if self.written.get(array.owner.name) is not None:
             raise NeedsOrder
         self.written[array.owner.name] = None
 
@@ -168,7 +176,7 @@ class _Task(Translator):
             self.spill(argument, None)
         elif action in ("item", "set_item") and type(stack[-2]) is Shared:
             self._claim(stack[-2].array, indexing.parts_of(stack[-1]))
-            stack[-2] = stack[-2].array
+            stack[-2] = self._copy_of(stack[-2].array)
         elif action in ("attribute", "call") and type(stack[-1]) is Shared:
             is_len = argument == (1, ()) and any(type(each) is Constant and each.thing is len for each in stack[-3:-1])
             if is_len or argument in _LAYOUT:
@@ -180,6 +188,7 @@ class _Task(Translator):
             self._assigned.store(self._assigned.load(I64) | 1 << self._loop.assigned.index(name))
 
     def _claim(self, array: Array, key: Sequence[Item]) -> None:
+        """Raise unless the subscript stays within the present iteration's own part of the array."""
         if not all(indexing.is_integer(each) or type(each) is Slice for each in key):
             raise NeedsOrder
         axes = [axis for axis, each in enumerate(key) if type(each) is Scalar and each.value.name == self._index.name]
@@ -191,10 +200,29 @@ class _Task(Translator):
         is_fixed = all(
             type(each) is Scalar and self.code.is_among_first(each.value, self._values_outside) for each in row
         )
-        names = [
-            [word.name for word in leaves(tuple(each), Value)] for each in (row, self.rows.get(array.owner.name, row))
-        ]
-        self.rows[array.owner.name] = row if is_fixed and names[0] == names[1] else ()
+        is_as_before = names_of(tuple(row)) == names_of(tuple(self.rows.get(array.owner.name, row)))
+        self.rows[array.owner.name] = row if is_fixed and is_as_before else ()
+
+    def _copy_of(self, array: Array) -> Array:
+        """It takes the same indices as the array, but has only the batch's part of the axis that is shared out."""
+        if (key := names_of(array)) not in self.copies:
+            code, axis = self.code, self.written[array.owner.name] or 0
+            self.copies[key] = array._replace(
+                data=code.reserve(POINTER),
+                strides=(*[code.reserve(I64) for _ in range(axis)], *array.strides[axis:]),
+                is_dense=code.bit(False) if axis else array.is_dense,
+            )
+        return self.copies[key]
+
+    def _locate_copies(self, batch: Memory) -> None:
+        """Define the words that `_copy_of` has reserved. Only now is it known which arrays have fixed `rows`."""
+        for number, copy in enumerate(self.copies.values()):
+            record = batch.written[number]
+            self.code.define(copy.data, record.copy.at(0 - batch.index * record.size))
+            stride = self.code.integer(0) if self.rows[copy.owner.name] else batch.count * record.size
+            for axis in reversed(range(self.written[copy.owner.name] or 0)):
+                self.code.define(copy.strides[axis], stride)
+                stride = stride * copy.shape[axis]
 
     # Control. There are no checkpoints, since every exit is a failure.
 
@@ -267,14 +295,10 @@ def _launch(t: Translator, task: _Task, remaining: Value) -> Value:
 def _describe(t: Translator, task: _Task, batch: Memory, remaining: Value) -> Value:
     """Fill in the arrays that are written. Returns whether each is dense, and apart from all the other arrays."""
     batch.index = index = _index_of(t.stack[-LOOP_SLOTS])
-    arrays, tests = [*task.arrays.values()], [index >= 0]
-    bounds = [_bounds(t, each) for each in arrays]
-    places = [place for place, each in enumerate(arrays) if each.is_writeable and each.owner.name in task.written]
-    for number, place in enumerate(places[:MOST_WRITTEN]):
-        array, record, (low, high) = arrays[place], batch.written[number], bounds[place]
+    bounds, tests = {key: _bounds(array) for key, array in task.arrays.items()}, [index >= 0]
+    for number, key in enumerate(task.copies):
+        array, record, (low, high) = task.arrays[key], batch.written[number], bounds[key]
         axis: Any = task.written[array.owner.name]
-        if axis >= array.ndim:
-            return t.code.bit(False)
         tests.append(expressions.is_dense(t, array))
         for fixed in task.rows[array.owner.name]:
             tests.append((position := fixed.value.to(I64)).bits < array.shape[0].bits)
@@ -283,13 +307,15 @@ def _describe(t: Translator, task: _Task, batch: Memory, remaining: Value) -> Va
         size = allocation.dense_strides(t, array.dtype, array.shape)[axis]
         record.data, record.size, record.stride = array.data.at(index * size), size, size * array.shape[axis]
         record.runs = allocation.size_of(t, array._replace(shape=array.shape[:axis]))
+        record.itemsize = array.dtype.itemsize
         remaining = remaining.minimum(array.shape[axis] - index)
-        tests += [(high <= other[0]) | (other[1] <= low) for each, other in enumerate(bounds) if each != place]
-    batch.remaining, batch.written_count = remaining, len(places)
-    return floats.every(tests) & t.code.bit(len(places) <= MOST_WRITTEN)
+        tests += [(high <= other[0]) | (other[1] <= low) for each, other in bounds.items() if each != key]
+    batch.remaining, batch.written_count = remaining, len(task.copies)
+    return floats.every(tests)
 
 
-def _bounds(t: Translator, array: Array) -> tuple[Value, Value]:
+def _bounds(array: Array) -> tuple[Value, Value]:
+    """The lowest address of its memory, and the first beyond it."""
     low = array.data.address
     high = low + array.dtype.itemsize
     for extent, stride in zip(array.shape, array.strides, strict=True):

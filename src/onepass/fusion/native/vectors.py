@@ -18,7 +18,7 @@ import numpy as np
 from onepass.arrays.dispatching import UFUNCS
 from onepass.backends.jit.kernels.masked import _has_masked_store
 from onepass.codegen.target import host
-from onepass.codegen.values import I32, I64, U8, VOID, Type, Value
+from onepass.codegen.values import I32, I64, U8, Type, Value
 from onepass.fusion.bytecode.flow import Loop
 from onepass.fusion.bytecode.steps import LOOP_SLOTS, Step
 from onepass.fusion.native import conversions, floats, functions, heap, indexing, iterators, scalars
@@ -37,6 +37,7 @@ from onepass.fusion.native.items import (
     Scalar,
     Tuple,
     leaves,
+    names_of,
     new_tuple,
     python_number,
     register_of,
@@ -365,8 +366,7 @@ class _Vectors:
             mask = t.mask if index.value.name in self._shifted else None
             t.require((first >= 0) & (first <= extent - self.lanes) if mask is None else index.value.bits < extent.bits)
             address, lanes = address.at(first * stride), self.lanes
-        spelling = tuple([word.name for word in leaves((array.data, array.strides, key), Value)])
-        return _Access(address, lanes, array.dtype, spelling, None, mask)
+        return _Access(address, lanes, array.dtype, names_of((array.data, array.strides, key)), None, mask)
 
     def _load(self, array: Item, key: Item) -> Scalar:
         self._accesses.append(access := self._address(array, key))
@@ -411,12 +411,7 @@ class _Vectors:
         for address, _, dtype, _, stored, mask in _joined(stores):
             assert stored is not None
             stored = stored.to(U8) if dtype.kind == "b" else stored
-            if mask is None:
-                address.store(stored)
-            else:
-                t.code.call(
-                    f"llvm.masked.store.{stored.type.suffix}.p0", VOID, stored, address, t.code.constant(I32, 1), mask
-                )
+            address.store(stored) if mask is None else address.store_where(mask, stored)
 
 
 class _Slot(Value):
