@@ -117,6 +117,27 @@ def test_errors_at_a_replay(traces):
     assert (x[0], len(traces)) == (4, 1)
 
 
+@pytest.mark.parametrize(
+    ("fails", "error"),
+    [
+        (lambda x: np.choose(x, [x, x]), ValueError),
+        (lambda x: x.astype(np.int16) + 1000 * int(x[0]), OverflowError),
+    ],
+)
+def test_a_store_before_an_error_is_made_at_a_replay(fails, error, traces):
+    def function(x, state):
+        state.latest = doubled = x * 2
+        return fails(x), doubled
+
+    fused, state = op.fuse(function), types.SimpleNamespace(latest=np.zeros(99, int))
+    for _ in range(3):
+        fused(np.ones(99, int), state)
+    count = len(traces)
+    with pytest.raises(error):
+        fused(np.full(99, 300), state)
+    assert (state.latest[0], len(traces)) == (600, count)
+
+
 def test_a_long_loop_is_replayed_by_a_few_primitives(traces):
     def function(a, b):
         for _ in range(300):

@@ -63,7 +63,7 @@ class Batch(NamedTuple):
 
     @property
     def can_fail(self) -> bool:
-        return any(op.checks or op.may_fail or (self.is_strict and op.signals) for op in self.ops)
+        return any(operation.can_fail(self.is_strict) for operation, *_ in self.statements)
 
     @property
     def ops(self) -> list[Op]:

@@ -43,6 +43,11 @@ class Operation:
     promotes: bool = False
     """Whether it combines an array of float32 with something else into a new one of float64."""
 
+    def can_fail(self, is_strict: bool) -> bool:
+        """Whether the values in its arrays can make it raise. If `is_strict`, so can a floating-point error."""
+        op = self.op
+        return bool(op.checks or op.may_fail or (is_strict and op.signals))
+
     def on_layouts(self, change: Callable[[Layout], Layout]) -> Operation:
         """The same operation with each of its layouts changed. It refuses if the result's would change otherwise."""
         rule, parameters, *forms = self.request

@@ -163,6 +163,8 @@ class Statement(NamedTuple):
     modes: Modes | None
     operands: list[Operand]
     """The output comes first."""
+    can_fail: bool
+    """Whether it may raise at a replay whose guards have held."""
 
 
 class BatchEnd(NamedTuple):

@@ -82,14 +82,19 @@ class Recorder(Sources):
                 known = self.name_of(thing)
                 operands.append((known.value if known else self.recording.operand(thing), 0, layout))
         self.note_write(things[0])
-        self._guard_ranges(found, things[1:])
-        self._add_to_body(ir.Statement(found, site, modes, operands))
+        can_fail = not self._guard_ranges(found, things[1:]) or found.can_fail(bool(modes and modes.raised))
+        self._add_to_body(ir.Statement(found, site, modes, operands, can_fail))
 
-    def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> None:
-        """An integer outside its dtype's range raises. A replay assumes that the statement cannot, so it misses."""
+    def _guard_ranges(self, found: Operation, operands: Sequence[Any]) -> bool:
+        """An integer outside its dtype's range raises. Returns whether the guards at entry rule that out."""
+        are_all_guarded = True
         for place, low, high in found.limits:
-            if type(operands[place]) is int and (name := self.name_of(operands[place])) and name.is_known_at_entry:
-                self.note_range(operands[place], low, high)
+            if type(operands[place]) is int and (name := self.name_of(operands[place])):
+                if name.is_known_at_entry:
+                    self.note_range(operands[place], low, high)
+                else:
+                    are_all_guarded = False
+        return are_all_guarded
 
     @aborts
     def note_range(self, number: int, low: int, high: int) -> None:

@@ -50,14 +50,14 @@ class Segment:
         if step.modes and self.modes not in (step.modes, None):
             return False
         are_redundant = all(type(each) is ir.Store and each.is_redundant for each in self.after)
-        if not self.after or (are_redundant and not _can_fail(step)):
+        if not self.after or (are_redundant and not step.can_fail):
             return True
         # An error or an interrupt must find every store made that came before it in the program, and none after.
         unassigned = {each.target for each in self.after if type(each) is ir.Read}
         return not self._is_effect(step) and not any(value.root in unassigned for value, _, _ in step.operands)
 
     def _is_effect(self, step: ir.Statement) -> bool:
-        return _can_fail(step) or step.operands[0][0].root not in self._new
+        return step.can_fail or step.operands[0][0].root not in self._new
 
     def add(self, step: ir.Statement) -> None:
         places = [self._place(*operand) for operand in step.operands]
@@ -96,10 +96,6 @@ class Segment:
                 self.before.append(ir.Delete(dying))
             self.before.append(step)
         self.before.reverse()
-
-
-def _can_fail(step: ir.Statement) -> bool:
-    return bool(step.operation.op.checks or (step.modes and step.modes.raised))
 
 
 class _Liveness:

@@ -211,7 +211,7 @@ class PendingWork:
             self.keeper.hold_all()
         if self.survey.has_entered:
             self.survey.note_busy()
-        op, journal, place = found.op, self.journal, self.buffers.place
+        journal, place = self.journal, self.buffers.place
         places = [place(result, found.output)]
         for each, layout in zip(operands, found.operands):  # noqa: B905 (the keyword would double its time)
             places.append(place(each, layout))
@@ -220,7 +220,7 @@ class PendingWork:
             self.buffers.written.append(written)
         if modes:
             self._modes = modes
-        if op.checks or op.may_fail or (modes and modes.raised):
+        if found.can_fail(bool(modes and modes.raised)):
             self._can_fail = True
         if self.recorder.is_active or self.constants or self.tensors or self.selection:
             self._announce(found, site, modes, (result, *operands))
