@@ -121,7 +121,7 @@ def test_errors_at_a_replay(traces):
     ("fails", "error"),
     [
         (lambda x: np.choose(x, [x, x]), ValueError),
-        (lambda x: x.astype(np.int16) + 1000 * int(x[0]), OverflowError),
+        (lambda x: x.astype(np.int16) + int(1000 * x[0]), OverflowError),
     ],
 )
 def test_a_store_before_an_error_is_made_at_a_replay(fails, error, traces):

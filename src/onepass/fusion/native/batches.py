@@ -98,7 +98,7 @@ def _share(code: Function) -> None:
     with code.count(batch.written_count) as place:
         owned.value += batch.written[place].size * batch.written[place].runs
     count = _longest_batch(batch, threads, owned.value).minimum(batch.remaining)
-    batch.count, batch.work = batch.remaining, code.integer(0)
+    batch.count, batch.work = batch.remaining, count.like(0)
     code.ret_if((pace.cost > 0) & (owned.value > _MOST_BYTES_PER_INSTRUCTION * pace.cost), 0)
     code.ret_if((threads < 2) | (count < FEWEST_ITERATIONS), 0)
     memory = code.call("malloc", POINTER, 2 * (count * owned.value + _ALIGNMENT * MOST_WRITTEN))
