@@ -269,6 +269,94 @@ def meets_a_key_whose_eq_raises(numbers, table, way):
         numbers.clear(), table.clear()
 
 
+class Watchful:
+    """It has the hash of 3, and changes a list that the loop is using whenever it is compared."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def __hash__(self):
+        return 3
+
+    def __eq__(self, other):
+        self.log.append("compared")
+        self.log[0] = [len(self.log)]
+        return False
+
+
+def with_a_watchful_key(make, in_a_tuple):
+    watchful = Watchful(log := [[0]])
+    return make([*range(10, 99), (watchful, 1) if in_a_tuple else watchful]), log, in_a_tuple
+
+
+def add_cases_on_keys(make, statements):
+    for statement in statements:
+        source = f"""def f(table, log, in_a_tuple):
+            total = 0
+            for i in range(9):
+                first, key, few = log[0], (i, 1) if in_a_tuple else i, set()
+                few.add(key)
+                try:
+                    {statement}
+                except KeyError:
+                    pass
+                total += first[0] + log[0][0]
+                log.append(i)
+            size = len(table)
+            table.clear()
+            return total, size"""
+        exec(source, space := {})
+        space["f"].__name__ = f"{make.__name__}: {statement}"
+        case(*[functools.partial(with_a_watchful_key, make, each) for each in (False, True)])(space["f"])
+
+
+add_cases_on_keys(dict.fromkeys, ["table.get(key)", "table[key] = 1", "table.setdefault(key, 1)", "del table[key]"])
+add_cases_on_keys(set, ["key in table", "table.add(key)", "table.discard(key)", "table & few", "few - table"])
+add_cases_on_keys(set, ["table - few", "table.union(few)"])
+
+
+def scaled(x, scale=2):
+    return x * scale
+
+
+scaled.scale = 10
+
+
+@case(tuple)
+def reads_an_attribute_that_is_named_like_a_default():
+    total = 0
+    for i in range(4):
+        total += scaled(i) + scaled.scale
+    return total
+
+
+class Proxy:
+    __slots__ = ("log",)
+
+    def __getattr__(self, name):
+        self.log.append(name)
+        raise AttributeError(name)
+
+    def size(self):
+        return 1
+
+
+@case(lambda: ([],))
+def calls_a_method_of_a_proxy(log):
+    (proxy := Proxy()).log, total = log, 0
+    for _ in range(4):
+        total += proxy.size()
+    return total
+
+
+@case(lambda: (97,), lambda: (254,), lambda: (97.0,))
+def looks_for_a_number_in_bytes(first):
+    count = 0
+    for i in range(4):
+        count += first + i in b"abc"
+    return count
+
+
 @pytest.mark.parametrize("way", [ByLoops, AsAWhole])
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_the_outcome_is_the_plain_functions(function, way):

@@ -101,6 +101,38 @@ def test_dicts_and_sets_that_the_loop_makes():
     check(tally, [each * each % 7 for each in range(60)], ways=[ByLoops])
 
 
+@pytest.mark.parametrize("stored", [int, np.int64, np.int32, float, lambda each: ((each, "a"), 1.5)])
+def test_keys_whose_hashes_collide(stored):
+    def tally(numbers, counts, seen):
+        found = 0
+        for each in numbers:
+            found += (each in seen) + (each in counts) + (((each, "a"), 1.5) in seen)
+            counts[each] = counts.get(each, 0) + 1
+            seen.add(each)
+            if counts[each] > 2:
+                del counts[each]
+                seen.remove(each)
+        sizes = len(counts), len(seen)
+        items = repr(counts), [each for each in seen if type(each) is not tuple]
+        counts.clear(), seen.clear()
+        return found, sizes, items
+
+    prime = 2**61 - 1
+    odd = [-1, -2, 0, prime, -prime, prime + 1, 1, -prime - 1, 2**63 - 1, -(2**63), *range(0, 1 << 27, 1 << 19)]
+    numbers, keys = np.random.default_rng(0).choice(odd, 2000), [*map(stored, (-1, -2, 0, 1, 1 << 19))]
+    for given in (numbers, numbers.tolist()):
+        native = check(tally, given, dict.fromkeys(keys, 0), set(keys), ways=[ByLoops], obstacles=1)
+        assert native.runners[0].runs < 60
+
+
+def test_a_counter_has_0_for_a_missing_key():
+    def tally(numbers, counts):
+        for each in numbers:
+            counts[each % 70] += 1 + counts[-each - 1]
+
+    assert check(tally, range(200), collections.Counter(), ways=[ByLoops]).runners[0].runs < 10
+
+
 def test_shortest_paths():
     def distances(edges, source):
         best, queue = [np.inf] * len(edges), [(0.0, source)]

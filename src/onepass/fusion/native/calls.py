@@ -135,7 +135,7 @@ def frame_of(
         for getter, expected in (("Code", example.__code__), ("Globals", example.__globals__)):
             t.require(code.call(f"PyFunction_Get{getter}", POINTER, function.pointer) == code.object(expected))
 
-    t.source((function.pointer.name, "code"), guard) if code.is_invariant(function.pointer) else guard()
+    t.source(("code", function.pointer.name), guard) if code.is_invariant(function.pointer) else guard()
     scope = Scope(region, example.__globals__, example.__builtins__, call, is_hidden)
     return Frame(scope, region.start, function, (), _bound(t, function, arguments, keywords))
 

@@ -166,7 +166,7 @@ def _bits(t: Translator, generator: Object) -> Value:
         t.made(t.call_support("lock", t.run.pointer, heap.field_of(t, source, "lock").pointer))
         return generator.pointer.at(_offset_of_bits(generator.cls))
 
-    return t.source((generator.pointer.name, "bits"), locked) if t.code.is_invariant(generator.pointer) else locked()
+    return t.source(("bits", generator.pointer.name), locked) if t.code.is_invariant(generator.pointer) else locked()
 
 
 def _drawn(t: Translator, draw: _Draw, generator: Object, parameters: Sequence[Value], size: Item | None) -> Item:

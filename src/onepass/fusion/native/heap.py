@@ -63,6 +63,10 @@ _DEEPEST = 4
 _SAMPLES = 64
 """So many of an array's items are looked at, to save a second compile if they are not all finite."""
 MISSING = object()
+_dict_of = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
+"""An instance's own attributes. Unlike `vars`, it runs none of the class's code."""
 
 
 def is_constant(thing: object) -> bool:
@@ -365,7 +369,7 @@ def cell_of(t: Translator, function: Object, name: str) -> Item:
         cells = t.code.call("PyFunction_GetClosure", POINTER, function.pointer)
         return Memory(cells, abi.Tuple).items[place].at(_FIRST_FIELD).load(POINTER)  # type: ignore[no-any-return]
 
-    return _read(t, (function.pointer.name, place), "", content, get, t.code.is_invariant(function.pointer))
+    return _read(t, ("cell", function.pointer.name, place), "", content, get, t.code.is_invariant(function.pointer))
 
 
 def default_of(t: Translator, function: Object, name: str, place: int) -> Item | None:
@@ -385,7 +389,7 @@ def default_of(t: Translator, function: Object, name: str, place: int) -> Item |
         return Memory(defaults, abi.Tuple).items[len(positional) + place]  # type: ignore[no-any-return]
 
     found = named[name] if place >= 0 else positional[place]
-    return _read(t, (function.pointer.name, name), "", found, get, code.is_invariant(function.pointer))
+    return _read(t, ("default", function.pointer.name, name), "", found, get, code.is_invariant(function.pointer))
 
 
 # Attributes
@@ -444,7 +448,9 @@ def field_of(t: Translator, owner: Object, name: str) -> Item:
     except AttributeError:
         raise Unsupported(f"{described(owner)} has no attribute {name} yet") from None
     is_invariant = t.code.is_invariant(owner.pointer)
-    return _read(t, (owner.pointer.name, name), name, example, lambda: _field(t, owner, name), is_invariant)
+    return _read(
+        t, ("attribute", owner.pointer.name, name), name, example, lambda: _field(t, owner, name), is_invariant
+    )
 
 
 def _is_method(descriptor: Any) -> bool:
@@ -456,9 +462,9 @@ def attribute_of_instance(t: Translator, owner: Object, name: str) -> Item:
     descriptor = class_entry(t, owner.cls, name)
     if not is_standard(t, owner.cls, "__getattribute__"):
         raise Unsupported(f"{described(owner)} has its own way of getting attributes")
-    if _is_field(descriptor) or name in getattr(owner.example.thing, "__dict__", ()):
-        if find(type(descriptor), "__set__") is None or _is_field(descriptor):
-            return field_of(t, owner, name)
+    can_be_hidden = owner.cls.__dictoffset__ and find(type(descriptor), "__set__") is None
+    if _is_field(descriptor) or (can_be_hidden and name in _dict_of(owner.example.thing, None)):
+        return field_of(t, owner, name)
     if not _is_method(descriptor):
         raise Unsupported(f"the attribute {name} of {described(owner)} runs code")
     if owner.cls.__dictoffset__:  # The instance must not hide it.

@@ -1,21 +1,17 @@
-"""Dicts and sets, with keys that hash and compare without running any code.
-
-A key that is there already may have the same hash and an `__eq__` of its own. If that raises, Python tries again.
-"""
+"""Dicts and sets, with keys that hash and compare without running any Python."""
 
 from __future__ import annotations
 
 import collections
 import ctypes
 import itertools
-import types
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I32, I64, POINTER, Value
-from onepass.fusion.lookup import find
-from onepass.fusion.native import allocation, floats, heap, indexing, polyfills, sequences
+from onepass.codegen.values import I32, I64, Value
+from onepass.fusion.native import allocation, floats, hash_tables, heap, polyfills, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.boxes import Made
 from onepass.fusion.native.items import (
@@ -29,18 +25,20 @@ from onepass.fusion.native.items import (
     Item,
     Object,
     Scalar,
+    Tuple,
     View,
     described,
+    item_of,
     new_tuple,
 )
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 
 _SAMPLES = 16
+_COUNTER_MISSING = collections.Counter.__missing__
 
 
 def is_dict(t: Translator, item: Item) -> bool:
-    """What a subclass does about a missing key is left to Python."""
     if not sequences.is_a(item, dict, collections.defaultdict, collections.Counter):
         return False
     return all(
@@ -49,41 +47,58 @@ def is_dict(t: Translator, item: Item) -> bool:
     )
 
 
-def _key(t: Translator, key: Item) -> Value:
-    parts = indexing.parts_of(key)
-    if not all(type(each) is Scalar or sequences.is_text(each) for each in parts) or getattr(key, "cls", str) not in (
-        str,
-        tuple,
-    ):
-        raise Unsupported(f"a key is {described(key)}")
-    for each in parts:
-        if type(each) is Scalar and each.dtype.kind in "fc":  # A NaN is found by its identity, which an item lacks.
-            t.require(~floats.is_nan(each.value) & t.code.bit(each.dtype.kind == "f"))
-    t.charge(3)
+class _LookUp(NamedTuple):
+    is_present: Value
+    stored: Memory
+    """A `hash_tables.Found`."""
+    boxed: Value | None
+    """The key that was sought. An integer needs no object for that."""
+
+
+def _boxed(t: Translator, key: Item) -> Value:
     return key.pointer if type(key) is Object else allocation.hold_briefly(t, t.made(t.boxes.box(key)))
 
 
-def _found(t: Translator, mapping: Object, key: Value) -> Value:
-    if not (entered := t.frames[0].scope).region.flow.is_function:  # Its variables are in registers.
+def _require_plain(t: Translator, key: Item) -> None:
+    if type(key) is Tuple and key.cls is tuple:
+        for each in key.parts:
+            _require_plain(t, each)
+    elif type(key) is Scalar and key.dtype.kind == "f":  # A NaN is found by its identity, which an item lacks.
+        t.require(~floats.is_nan(key.value))
+    elif not (sequences.is_text(key) or (type(key) is Scalar and key.dtype.kind != "c")):
+        raise Unsupported(f"a key is {described(key)}")
+
+
+def _require_other_than_globals(t: Translator, mapping: Object) -> None:
+    """While a module's loop is native, its variables are in registers rather than in its dict."""
+    if not (entered := t.frames[0].scope).region.flow.is_function:
         t.require(mapping.pointer != t.code.object(entered.globals))
-    _require_plain_keys(mapping)
-    found = t.code.call("PyDict_GetItemWithError", POINTER, mapping.pointer, key)
-    with t.code.when(found == 0):
-        t.exit_if_raised(t.code.call("PyErr_Occurred", POINTER) != 0)
-    return found
 
 
-def _require_plain_keys(container: Object) -> None:
-    for key in itertools.islice(container.example.thing, _SAMPLES):
-        if isinstance(find(type(key), "__eq__"), types.FunctionType):
-            raise Unsupported(f"a {container.cls.__name__} has keys with an __eq__ of their own")
+def _call(t: Translator, name: str, *arguments: Value) -> Value:
+    return t.code.call(t.code.pointer_to(hash_tables.compiled()(name)), I64, *arguments)
 
 
-def _on_key(t: Translator, function: str, container: Object, key: Value) -> Value:
-    """Call a function of the C API that changes nothing if it fails."""
-    _require_plain_keys(container)
-    t.exit_if_raised((result := t.code.call(function, I32, container.pointer, key)) < 0)
-    return result
+def _look_up(t: Translator, container: Object, key: Item) -> _LookUp:
+    """If this is no exit, CPython can add, replace or remove the key without running Python."""
+    _require_plain(t, key)
+    t.charge(3)
+    if not (is_set := sequences.is_a(container, set, frozenset)):
+        _require_other_than_globals(t, container)
+    boxed = None if type(key) is Scalar and key.dtype.kind == "i" else _boxed(t, key)
+    sought = (t.code.null, key.value.to(I64)) if boxed is None else (boxed, t.code.integer(0))
+    stored = Memory.on_stack(t.code, hash_tables.Found)
+    outcome = _call(t, "in_set" if is_set else "in_dict", container.pointer, *sought, stored.pointer)
+    t.exit_if_raised(outcome == hash_tables.GIVEN_UP)
+    return _LookUp(outcome == hash_tables.PRESENT, stored, boxed)
+
+
+def _key_to_store(t: Translator, key: Item, found: _LookUp) -> Value:
+    """The key that is there already, if any, since CPython finds that without a comparison."""
+    pointer = t.code.variable(found.stored.key)
+    with t.code.when(~found.is_present):
+        pointer.value = _boxed(t, key) if found.boxed is None else found.boxed
+    return pointer.value
 
 
 def _value(t: Translator, mapping: Object, key: Item, found: Value) -> Item:
@@ -96,8 +111,11 @@ def _value(t: Translator, mapping: Object, key: Item, found: Value) -> Item:
 
 
 def get(t: Translator, mapping: Object, key: Item) -> Item:
-    t.require((found := _found(t, mapping, _key(t, key))) != 0)
-    return _value(t, mapping, key, found)
+    """A missing key is left to Python, but for a `Counter`."""
+    if mapping.cls is collections.Counter and heap.class_entry(t, mapping.cls, "__missing__") is _COUNTER_MISSING:
+        return _get_or(t, mapping, key, item_of(t.code, 0))
+    t.require((found := _look_up(t, mapping, key)).is_present)
+    return _value(t, mapping, key, found.stored.value)
 
 
 def _of_dicts(name: str) -> Callable[[Callable[..., Item]], Callable[..., Item]]:
@@ -106,8 +124,8 @@ def _of_dicts(name: str) -> Callable[[Callable[..., Item]], Callable[..., Item]]
 
 @_of_dicts("setdefault")
 def _set_default(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
-    if not t.fork((found := _found(t, mapping, _key(t, key))) == 0):
-        return _value(t, mapping, key, found)
+    if t.fork((found := _look_up(t, mapping, key)).is_present):
+        return _value(t, mapping, key, found.stored.value)
     if type(default) is Display:
         default = sequences.new_list(t, default.parts) if not default.parts else None
     if type(default) not in (Scalar, Object, Constant):
@@ -118,24 +136,23 @@ def _set_default(t: Translator, mapping: Object, key: Item, default: Item = NONE
 
 @_of_dicts("get")
 def _get_or(t: Translator, mapping: Object, key: Item, default: Item = NONE, /) -> Item:
-    found = _found(t, mapping, _key(t, key))
-    return default if t.fork(found == 0) else _value(t, mapping, key, found)
+    found = _look_up(t, mapping, key)
+    return _value(t, mapping, key, found.stored.value) if t.fork(found.is_present) else default
 
 
 def set_item(t: Translator, mapping: Object, key: Item, item: Item) -> None:
-    code, boxed = t.code, _key(t, key)
+    code, found = t.code, _look_up(t, mapping, key)
     if sequences.is_text(key):  # The dict may be that of a module or an instance.
         t.set_flag("stores under strings")
     t.prepare_effect()
     sequences.note_item(t, mapping, item)
     heap.note_stored(t, _keys_of(mapping), key)
-    old = _found(t, mapping, boxed)
-    old = (old == 0).select(code.object(None), old)
+    boxed, old = _key_to_store(t, key, found), found.is_present.select(found.stored.value, code.object(None))
     heap.replace(t, old, item, lambda new: code.call("PyDict_SetItem", I32, mapping.pointer, boxed, new))
 
 
 def contains(t: Translator, container: Object, key: Item) -> Value:
-    return _on_key(t, "PySequence_Contains", container, _key(t, key)) > 0
+    return _look_up(t, container, key).is_present
 
 
 def new(t: Translator, cls: type) -> Object:
@@ -156,38 +173,50 @@ def _set(t: Translator, items: Item = None, /) -> Item:
 
 
 def combined(t: Translator, function: Callable[..., Any], first: Item, second: Item, /) -> Object:
-    """A new set from two others. Its items are expected to be like the first one's."""
+    """A new set, from `&`, `|` or `-` of two others. Its items are expected to be like the first one's."""
     for each in (first, second):
         if not sequences.is_a(each, set):
             raise Unsupported(f"it takes {described(each)} for a set")
-        _require_plain_keys(each)
-        t.charge(sequences.length(t, each))
+    sets = [first, second]
+    if function is operator.and_:  # Like CPython, go through the smaller only.
+        is_second_smaller = sequences.length(t, second) <= sequences.length(t, first)
+        sets = [
+            one._replace(pointer=is_second_smaller.select(other.pointer, one.pointer))
+            for one, other in (sets, sets[::-1])
+        ]
+    for one, other in (sets, sets[::-1]) if function is operator.or_ else (sets,):
+        t.exit_if_raised(_call(t, "can_combine", one.pointer, other.pointer) == 0)
+        t.charge(sequences.length(t, one))
     return first._replace(pointer=heap.keep(t, t.boxes.box(Made(function, (first, second)))))  # type: ignore[no-any-return]
 
 
-for _method in (set.intersection, set.union, set.difference):
-    native((set, _method.__name__))(lambda t, first, second, /, *, _call=_method: combined(t, _call, first, second))
+for _name, _operator in (("intersection", operator.and_), ("union", operator.or_), ("difference", operator.sub)):
+    native((set, _name))(lambda t, first, second, /, *, _call=_operator: combined(t, _call, first, second))
 native(dict)(lambda t: new(t, dict))
 
 
-def delete(t: Translator, mapping: Item, key: Item) -> None:
-    """The key that the dict drops may be a string or a tuple that a variable has, so only numbers will do."""
-    if not (sequences.is_a(mapping, dict) and type(key) is Scalar):
-        raise Unsupported(f"it deletes {described(key)} from {described(mapping)}")
-    boxed = _key(t, key)
+def _to_remove(t: Translator, container: Object, key: Item) -> _LookUp:
+    """A variable may have the string or the tuple that the container would drop, so only numbers will do."""
+    if type(key) is not Scalar:
+        raise Unsupported(f"it removes {described(key)} from {described(container)}")
     t.prepare_effect()
-    t.require((old := _found(t, mapping, boxed)) != 0)
-    heap.replace(t, old, NONE, lambda new: t.code.call("PyDict_DelItem", I32, mapping.pointer, boxed))
+    return _look_up(t, container, key)
+
+
+def delete(t: Translator, mapping: Item, key: Item) -> None:
+    if not sequences.is_a(mapping, dict, collections.defaultdict):
+        raise Unsupported(f"it deletes an item of {described(mapping)}")
+    t.require((found := _to_remove(t, mapping, key)).is_present)
+    stored = found.stored
+    heap.replace(t, stored.value, NONE, lambda new: t.code.call("PyDict_DelItem", I32, mapping.pointer, stored.key))
 
 
 @native((set, "discard"))
 def _discard(t: Translator, container: Object, key: Item, /) -> Item:
-    if type(key) is not Scalar:  # As in `delete`.
-        raise Unsupported(f"it removes {described(key)} from a set")
-    boxed = _key(t, key)
-    t.prepare_effect()
-    _on_key(t, "PySet_Discard", container, boxed)
+    found = _to_remove(t, container, key)
     t.commit()
+    with t.code.when(found.is_present):
+        t.fail_if(t.code.call("PySet_Discard", I32, container.pointer, found.stored.key) < 0)
     return NONE
 
 
@@ -199,11 +228,12 @@ def _remove(t: Translator, container: Object, key: Item, /) -> Item:
 
 @native((set, "add"))
 def _add(t: Translator, container: Object, key: Item, /) -> Item:
-    boxed = _key(t, key)
+    found = _look_up(t, container, key)
     t.prepare_effect()
     heap.note_stored(t, _keys_of(container), key)
-    _on_key(t, "PySet_Add", container, boxed)
+    boxed = _key_to_store(t, key, found)
     t.commit()
+    t.fail_if(t.code.call("PySet_Add", I32, container.pointer, boxed) < 0)
     return NONE
 
 
@@ -230,8 +260,8 @@ def _next_entry(t: Translator, iterator: Entries) -> tuple[Value, Memory]:
     container = iterator.view.container
     found = Memory.on_stack(t.code, ctypes.c_void_p, 3)
     found[0] = iterator.place
-    if iterator.view.name and not (entered := t.frames[0].scope).region.flow.is_function:  # As in `_found`.
-        t.require(container.pointer != t.code.object(entered.globals))
+    if iterator.view.name:
+        _require_other_than_globals(t, container)
     function = "PyDict_Next" if iterator.view.name else "_PySet_NextEntry"
     return t.code.call(function, I32, container.pointer, *[found.skip(each).pointer for each in range(3)]) != 0, found
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from onepass.codegen.values import I64
 from onepass.fusion.native import (
     array_functions,
@@ -111,10 +113,13 @@ def contains(t: Translator, container: Item, sought: Item, is_inverted: bool) ->
             is_found |= functions.truth(t, operators.operate(t, operator.eq, (part, sought)))
     elif (
         type(container) in (Array, Range, View)
+        or (sequences.is_a(container, bytes) and not indexing.is_integer(sought))
         or (sequences.is_text(container) and type(sought) is not Character)
         or not (number or sequences.is_text(sought))
     ):
         raise Unsupported(f"it looks for {described(sought)} in {described(container)}")
     else:
+        if sequences.is_a(container, bytes):
+            t.require(fits(sought.value, np.dtype(np.uint8)))
         return Inlined(polyfills.lacks if is_inverted else polyfills.contains, [container, sought])
     return python_number(~is_found if is_inverted else is_found)
