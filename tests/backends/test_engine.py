@@ -46,7 +46,7 @@ def test_passes_optimise_a_loop_away():
     code.ret(total.value)
     assert "4950" in engine.assembly(module, host(), passes=True)
     assert "4950" not in engine.assembly(module, host())
-    compiled = engine.Code(module, passes=True)
+    compiled = engine.Optimised(module).load()
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(compiled.address("total"))() == 4950
 
 
@@ -56,7 +56,7 @@ def test_a_call_of_the_c_library_stays_that_call(passes):
     code = module.function("power_of_two", F64, F64)
     code.ret(code.call("pow", F64, code.constant(F64, 2.0), *code.arguments))
     assert "exp2" not in engine.assembly(module, host(), passes)
-    compiled = engine.Code(module, passes=passes)
+    compiled = engine.Optimised(module).load() if passes else engine.Code(module)
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(compiled.address("power_of_two"))(0.3) == math.pow(2, 0.3)
 
 
@@ -120,6 +120,19 @@ def test_kernels_are_compiled_side_by_side_by_threads_that_then_end(monkeypatch,
         kernels = engine.load([engine.Source(each, functools.partial(numbered, each)) for each in numbers])
     assert [ctypes.CFUNCTYPE(ctypes.c_int64)(each.address("kernel"))() for each in kernels] == list(numbers)
     assert threading.enumerate() == before
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_caller_goes_on_while_another_thread_optimises(monkeypatch, threads):
+    may_go_on, compile_ir = threading.Event(), engine.llvm.compile_ir
+    monkeypatch.setattr(engine.llvm, "compile_ir", lambda *job: (may_go_on.wait(60), compile_ir(*job))[1])
+    optimised = engine.Optimised(module := numbered(8000 + threads))
+    with op.using(threads=threads):
+        assert optimised.prepare() == (threads == 1)
+    may_go_on.set()
+    code = optimised.load()
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(code.address("kernel"))() == 8000 + threads
+    assert optimised.prepare() and engine.Optimised(module).is_on_disk
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])

@@ -11,9 +11,9 @@ import numpy as np
 
 import onepass as op
 from onepass.fusion import loops
-from onepass.fusion.native import runner
 from onepass.fusion.native.program import Program, Tier
 from onepass.fusion.native.runner import Runner
+from onepass.ir.problem import Refusal
 
 OWNER = op.fuse(print)._owner
 """Keeps each function's programs from one test to the next."""
@@ -30,17 +30,18 @@ def own_unit(function):
 def in_tier(tier):
     """Programs are compiled in this tier, and stay there. The team takes what it can, in batches of 12."""
 
-    def program(t, usual_tier):
-        with mock.patch.object(Program, "_has_been_optimised", lambda self: False):
-            made = Program(t, Tier.SHARED if tier is Tier.OPTIMISED else tier)
-        if made.paces:
-            made.share(serial_rate=1e12)
-        made.retire()
-        return made
+    def start(program, usual_tier):
+        try:
+            program._load(is_draft=tier is Tier.DRAFT)
+        except Refusal:  # LLVM has chosen an instruction that it is known to get wrong.
+            program._load(is_draft=tier is not Tier.DRAFT)
+        if program.paces:
+            program.share(serial_rate=1e12)
+        program.retire()
 
     translated = Runner._translated
     with (
-        mock.patch.object(runner, "Program", program),
+        mock.patch.object(Program, "start", start),
         mock.patch.object(Runner, "_translated", lambda self, values: translated(self, values, "shares iterations")),
         op.using(threads=3),
     ):

@@ -8,7 +8,7 @@ import pytest
 from natively import ByLoops, check, shared_iterations
 
 import onepass as op
-from onepass.fusion.native.program import Program, Tier
+from onepass.fusion.native.program import Tier
 
 rng = np.random.default_rng(0)
 POINTS, SIGNAL = rng.standard_normal((40, 3)), rng.standard_normal(60)
@@ -184,12 +184,12 @@ def test_a_program_goes_through_the_tiers(monkeypatch):
             for j in range(len(x)):
                 out[i] += abs(x[i] - x[j])
 
-    monkeypatch.setattr(Program, "_has_been_optimised", lambda self: False)
+    monkeypatch.setattr("onepass.codegen.disk_cache.read", lambda recipe: b"")
     monkeypatch.setattr("onepass.fusion.native.program._OPTIMISING_A_LINE", 10**12)
     native, x, tiers = ByLoops(pair_sums), rng.random(300), []
     pair_sums(x, expected := np.zeros(300))
     with op.using(backend="jit", threads=2):
-        for _ in range(5):
+        while Tier.SHARED not in tiers:
             native.function(x, found := np.zeros(300))
             assert found.tobytes() == expected.tobytes()
             tiers.append((latest := native.runners[0].programs[0]).tier)

@@ -120,6 +120,22 @@ def test_a_fork_finds_no_thread_of_ours_and_both_sides_get_theirs_back():
 
 
 @forks
+def test_a_fork_and_the_end_of_the_process_wait_for_an_errand():
+    run_python("""
+        import atexit, os, threading, time
+        atexit.register(lambda: os._exit(done != [1, 2] or parallel.Errand(list, 2).is_running))  # It runs last.
+        from onepass.support import parallel
+        done = []
+        errand = parallel.Errand(lambda: time.sleep(0.2) or done.append(1), threads=2)
+        assert errand.is_running
+        if not (child := os.fork()):
+            os._exit(done != [1] or threading.active_count() != 1)
+        assert os.waitpid(child, 0)[1] == 0
+        parallel.Errand(lambda: time.sleep(0.2) or done.append(2), threads=2)
+    """)
+
+
+@forks
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="CPython itself aborts, at its import lock")
 def test_a_fork_from_c_that_runs_only_the_childs_hooks():
     run_python("""

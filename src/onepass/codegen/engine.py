@@ -46,6 +46,11 @@ class _Job(NamedTuple):
     def recipe(self) -> str:
         return f"{_toolchain()} {self.machine} {self.passes}\n{self.text}"
 
+    def compile(self) -> bytes:
+        """Returns the object file, and keeps it on disk."""
+        disk_cache.write(self.recipe, code := llvm.compile_ir(*self))
+        return code
+
 
 @functools.cache
 def _toolchain() -> str:
@@ -69,10 +74,7 @@ def _compiled(jobs: Sequence[_Job], target: Target) -> list[bytes]:
     missing = sorted([job for job, code in found.items() if not code], key=lambda job: -len(job.text))
     if missing:
         with locks.building:  # So that a fork waits for the threads.
-            objects = parallel.mapped(lambda job: llvm.compile_ir(*job), missing, _threads_for(missing))
-        for job, code in zip(missing, objects, strict=True):
-            found[job] = code
-            disk_cache.write(job.recipe, code)
+            found.update(zip(missing, parallel.mapped(_Job.compile, missing, _threads_for(missing)), strict=True))
     for code in found.values():
         miscompiles.check(code, target)
     return [found[job] for job in jobs]
@@ -110,20 +112,44 @@ def _link(objects: Sequence[bytes], given: Mapping[str, int]) -> llvm.Linked:
         return llvm.Linked(objects, {**found, **given}, host().triple)
 
 
-def _jobs(module: Module, optimised: Collection[str] | None, passes: bool = False) -> list[_Job]:
+def _jobs(module: Module, optimised: Collection[str] | None) -> list[_Job]:
     """If only some functions are `optimised`, the others compile four times as fast, and run at half the speed."""
     if optimised is None:
-        return [_Job.of(module, host(), passes=passes)]
+        return [_Job.of(module, host())]
     others = module.part(each for each in module.functions if each not in optimised)
-    return [_Job.of(module.part(optimised), host(), passes=passes), _Job.of(others, host(), effort=0)]
+    return [_Job.of(module.part(optimised), host()), _Job.of(others, host(), effort=0)]
 
 
 class Code:
     """Machine code, which is unloaded when the last reference to it goes."""
 
-    def __init__(self, module: Module, optimised: Collection[str] | None = None, passes: bool = False) -> None:
-        """With `passes`, the optimised functions also go through LLVM's mid-level optimiser."""
-        self.address = _link(_compiled(_jobs(module, optimised, passes), host()), module.symbols).address
+    def __init__(self, module: Module, optimised: Collection[str] | None = None) -> None:
+        self.address = _link(_compiled(_jobs(module, optimised), host()), module.symbols).address
+
+
+class Optimised:
+    """A module that is to go through LLVM's mid-level optimiser too. That takes long, so another thread may do it."""
+
+    def __init__(self, module: Module) -> None:
+        self._job, self._symbols = _Job.of(module, host(), passes=True), module.symbols
+        self._on_disk = disk_cache.read(self._job.recipe)
+        self._errand: parallel.Errand[bytes] | None = None
+
+    @property
+    def is_on_disk(self) -> bool:
+        return bool(self._on_disk)
+
+    def prepare(self) -> bool:
+        """Begin to compile, unless that has been done. Returns False while another thread is at it."""
+        if not (self._on_disk or self._errand):
+            self._errand = parallel.Errand(self._job.compile, _threads_for([self._job] * 2))
+        return not (self._errand and self._errand.is_running)
+
+    def load(self) -> llvm.Linked:
+        with locks.building:
+            code = self._errand.result() if self._errand else self._on_disk or _compiled([self._job], host())[0]
+        miscompiles.check(code, host())
+        return _link([code], self._symbols)
 
 
 class Source(NamedTuple):

@@ -84,7 +84,7 @@ class Runtime:
 
     def __init__(self) -> None:
         def start_threads(count: int) -> None:
-            self._threads.start(count)
+            self.threads.start(count)
 
         # What the code holds of this machine, beside its CPU. On Windows that includes the clock's rate.
         key = "runtime", system.PAGE, platform.physical_memory(), time.get_clock_info("perf_counter").resolution
@@ -107,4 +107,4 @@ class Runtime:
         self.commit = builtin("commit", self.address("commit_array"))
         """`commit(array)`, for the array that owns the memory. On any other, or a second time, it does nothing."""
         self.shrink_pool = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._code.address("pool_shrink"))
-        self._threads = Threads(self._code.address)
+        self.threads = Threads(self._code.address)

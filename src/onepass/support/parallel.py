@@ -1,7 +1,8 @@
-"""Runs a few long calls that release the GIL side by side, on threads that end with them."""
+"""Runs long calls that release the GIL on threads that end with them: side by side, or while the caller goes on."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import sys
@@ -9,9 +10,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from onepass.support import platform
+from onepass.support import locks, platform
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -24,46 +25,104 @@ def join(thread: threading.Thread) -> None:
         time.sleep(1e-4)
 
 
-def _wait_for(locks: list[threading.Lock]) -> None:
-    """Even through Ctrl-C: a fork or the end of the process must not find a thread inside the function."""
+class _Helper:
+    """A thread for one call."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function, self.busy = function, threading.Lock()
+        self.thread = threading.Thread(target=self._run, name="onepass-compiler", daemon=True)
+        self._callers_cpu = platform.current_cpu()
+
+    def start(self) -> None:
+        # There may be no more threads to be had, and one that is started while Python exits never reports back.
+        if not sys.is_finalizing():
+            with contextlib.suppress(RuntimeError):
+                self.thread.start()
+
+    def _run(self) -> None:
+        with self.busy, contextlib.suppress(BaseException):
+            platform.leave_cpu(self._callers_cpu)
+            self._function()
+
+
+def _finish(helpers: Sequence[_Helper]) -> None:
+    """Wait even through Ctrl-C: a fork or the end of the process must not find a thread inside its call."""
     try:
-        for each in locks:
-            with each:
+        for each in helpers:
+            with each.busy:
                 pass
     except BaseException:
-        _wait_for(locks)
+        _finish(helpers)
         raise
+    for each in helpers:
+        if each.thread.ident:
+            join(each.thread)
 
 
 def mapped(function: Callable[[_Item], _Result], items: Sequence[_Item], threads: int) -> list[_Result]:
     """`map`, on up to so many threads, of which the caller is one. The items are begun in order."""
     todo, results = deque(enumerate(items)), dict[int, _Result]()
 
-    def work(errors: type[BaseException]) -> None:
+    def work() -> None:
         # An item that fails is left out of the results, so the caller meets its error at the end.
-        with contextlib.suppress(errors):
+        with contextlib.suppress(Exception):
             while True:
                 index, item = todo.popleft()
                 results[index] = function(item)
 
-    def assist(callers_cpu: int, busy: threading.Lock) -> None:
-        with busy:
-            platform.leave_cpu(callers_cpu)
-            work(BaseException)
-
-    cpu, locks = platform.current_cpu(), [threading.Lock() for _ in range(min(threads, len(items)) - 1)]
-    helpers = [threading.Thread(target=assist, args=(cpu, each), name="onepass-compiler") for each in locks]
+    helpers = [_Helper(work) for _ in range(min(threads, len(items)) - 1)]
     try:
-        # There may be no more threads to be had, and one that is started while Python exits never reports back.
-        with contextlib.suppress(RuntimeError):
-            for each in [] if sys.is_finalizing() else helpers:
-                each.start()
+        for each in helpers:
+            each.start()
         if helpers:
-            work(Exception)
+            work()
     finally:
         todo.clear()
-        _wait_for(locks)
-        for each in helpers:
-            if each.ident:
-                join(each)
+        _finish(helpers)
     return [results[index] if index in results else function(item) for index, item in enumerate(items)]
+
+
+class Errand(Generic[_Result]):
+    """A call that runs while its caller goes on. A fork, and the end of the process, wait for it."""
+
+    def __init__(self, function: Callable[[], _Result], threads: int) -> None:
+        """With one thread the call is left for `result` to make."""
+        self._function, self._results = function, list[_Result]()
+        results = self._results
+        self._helper = _Helper(lambda: results.append(function()))
+        with locks.building:
+            if threads > 1 and not _errands.has_closed:
+                _errands.helpers = [self._helper, *[each for each in _errands.helpers if each.thread.is_alive()]]
+                self._helper.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._helper.thread.is_alive()
+
+    def result(self) -> _Result:
+        """If the thread has failed, or never ran, the caller makes the call."""
+        _finish([self._helper])
+        return self._results[0] if self._results else self._function()
+
+
+class _Errands:
+    """Those that may be running. It is one of `locks.pauses`."""
+
+    def __init__(self) -> None:
+        self.helpers: list[_Helper] = []
+        self.has_closed = False
+
+    def acquire(self) -> None:
+        _finish(self.helpers)
+
+    def release(self) -> None:
+        self.helpers = []
+
+    def close(self) -> None:
+        """A thread that is still in LLVM when that library's destructors run would crash."""
+        self.has_closed = True
+        _finish(self.helpers)
+
+
+locks.pauses.append(_errands := _Errands())
+atexit.register(_errands.close)

@@ -1,7 +1,7 @@
 """The machine code of a translated region, which is improved as it goes on running.
 
 A *draft* takes a tenth of the time to compile that optimised code does, and runs at about a fifth of its speed. Most
-loops are over before the difference would be repaid.
+loops are over before the difference would be repaid. For the others, another thread optimises while the draft runs.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import enum
 
-from onepass.codegen import disk_cache, engine
+from onepass.codegen import engine
 from onepass.fusion.native.support import Header
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import Refusal
@@ -22,7 +22,7 @@ _LONGEST_AT_ONCE = 100_000_000
 """A program that is asked for in optimised form begins as a draft all the same, if that would take longer."""
 _LEAST_BATCH, _USUAL_BATCH = 60_000, 8_000_000
 """How long the iterations that remain have to take on one thread to be shared, and how long a batch should take."""
-_SHORTEST_TRIAL = 30_000_000
+_SHORTEST_TRIAL, _BETWEEN_LOOKS = 30_000_000, 1_000_000
 _NEVER = 1 << 62
 
 
@@ -36,49 +36,51 @@ class Tier(enum.IntEnum):
 class Program:
     """It has guards on the kinds of its inputs. `Support.run` runs it."""
 
-    def __init__(self, t: Translator, tier: Tier) -> None:
+    def __init__(self, t: Translator) -> None:
+        """It has no machine code until `start` or `optimise`."""
         self.obstacles = t.obstacles
         """What it leaves to Python, each with the note that a run ends with there."""
         self.conditions, self.paces, self._module, forms = t.conditions, t.paces, t.code.module, t.boxes.table()
         self.header = Header(None, ctypes.addressof(forms), t.sites, len(t.boxes.roots), "calls numpy" in t.facts.flags)
         self._referents: list[object] = [forms, t.code.referents]
+        self._optimised = engine.Optimised(self._module)
         self._cost, self._reviewed = _OPTIMISING_A_LINE * len(t.code.lines), (0, 0)
         self._serial_rate, self._is_sharing = 0.0, False
+        self.tier = Tier.DRAFT
         self.due = _NEVER
         """Once it has run for so many nanoseconds, its runner sees whether it can be improved."""
-        if tier is Tier.DRAFT or (tier is Tier.OPTIMISED and self._cost > _LONGEST_AT_ONCE):
-            tier = Tier.OPTIMISED if self._has_been_optimised() else Tier.DRAFT
+        self.successor: Program | None = None
+        """Its translation for the thread team, while that is being compiled."""
+
+    def start(self, tier: Tier) -> None:
+        """Compile it in about this tier, and wait for that."""
+        is_draft = (tier is Tier.DRAFT or self._cost > _LONGEST_AT_ONCE) and not self._optimised.is_on_disk
         try:
-            self._load(tier)
+            self._load(is_draft)
         except Refusal:  # LLVM may have chosen an instruction that it is known to get wrong.
-            if tier is Tier.SHARED:
-                raise
-            self._load(Tier.OPTIMISED if tier is Tier.DRAFT else Tier.DRAFT)
+            self._load(not is_draft)
 
-    def _load(self, tier: Tier) -> None:
+    def optimise(self) -> bool:
+        """Have another thread compile it fully, or take up what that has compiled. Returns whether that is done."""
         with locks.building:
-            code = engine.Code(self._module, ()) if tier is Tier.DRAFT else engine.Code(self._module, passes=True)
+            if is_done := self.tier is Tier.DRAFT and self._optimised.prepare():
+                self._load(is_draft=False)
+        return is_done
+
+    def _load(self, is_draft: bool) -> None:
+        with locks.building:
+            code = engine.Code(self._module, ()) if is_draft else self._optimised.load()
         self._referents.append(code)  # Another thread may still be in the draft.
-        self.header.body, self.tier = code.address("body"), tier
-        self.due = self.header.nanoseconds + (self._cost // 4 if tier is Tier.DRAFT else self._cost)
+        self.header.body = code.address("body")
+        self.due = self.header.nanoseconds + (self._cost // 4 if is_draft else self._cost)
         self.rate()
-        if tier is not Tier.DRAFT:
-            del self._module
+        if not is_draft:
+            self.tier = Tier.SHARED if self.paces else Tier.OPTIMISED
+            del self._module, self._optimised
 
-    @property
-    def _mark(self) -> str:
-        """The recipe of an entry in the cache on disk, which says that the optimised code should be there too."""
-        return f"optimised\n{self._module}"
-
-    def _has_been_optimised(self) -> bool:
-        return bool(disk_cache.read(self._mark))
-
-    def optimise(self) -> None:
-        with locks.building:
-            if self.tier is Tier.DRAFT:
-                mark = self._mark
-                self._load(Tier.OPTIMISED)
-                disk_cache.write(mark, b"yes")
+    def wait(self) -> None:
+        """Another thread is compiling its improvement."""
+        self.due = self.header.nanoseconds + _BETWEEN_LOOKS
 
     def retire(self) -> None:
         """It will not be improved any further."""
@@ -92,7 +94,7 @@ class Program:
     def share(self, serial_rate: float) -> None:
         self._serial_rate, self._is_sharing = serial_rate, True
         self.due = 2 * self.header.nanoseconds + _SHORTEST_TRIAL
-        loader.load()._threads.start(settings.threads())
+        loader.load().threads.start(settings.threads())
         for pace in self.paces:
             pace.least_work, pace.work_per_thread = (int(each / serial_rate) for each in (_LEAST_BATCH, _USUAL_BATCH))
             pace.failures = 0

@@ -64,8 +64,10 @@ class Runner:
         try:
             if len(self.programs) >= _MOST_PROGRAMS:
                 raise Unsupported("it is entered with too many combinations of types")
+            program = Program(self._translated(values))
             # A function's program has to win a trial, which a draft might lose.
-            self._add(Program(self._translated(values), Tier.DRAFT if self._region.loop else Tier.OPTIMISED))
+            program.start(Tier.DRAFT if self._region.loop else Tier.OPTIMISED)
+            self._add(program)
         except (Unsupported, Refusal, MemoryError) as reason:
             self.failure = str(reason)
             return False
@@ -94,7 +96,8 @@ class Runner:
         try:
             with self.ledger.spending():
                 if program.tier is Tier.DRAFT:
-                    program.optimise()
+                    if not program.optimise():
+                        program.wait()
                 elif program.tier is Tier.SHARED:
                     program.review_sharing()
                 else:
@@ -104,11 +107,15 @@ class Runner:
 
     def _add_shared(self, program: Program, values: Values) -> None:
         if settings.threads() == 1:
-            return
-        if (t := self._translated(values, "shares iterations")).paces:
-            (shared := Program(t, Tier.SHARED)).share(program.rate())
+            return None
+        if not program.successor and (t := self._translated(values, "shares iterations")).paces:
+            program.successor = Program(t)
+        if shared := program.successor:
+            if not shared.optimise():
+                return program.wait()
+            shared.share(program.rate())
             self._add(shared)
-        program.retire()
+        return program.retire()
 
     def _ignored(self) -> int | None:
         """The floating-point errors that need no exit. None if native code cannot run at present."""
