@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import sys
 import types
 import weakref
@@ -21,7 +22,7 @@ SIZE = 5000
 def journals(monkeypatch):
     """One for each traced call, under the default policy. The clock stands still, so compiling costs nothing."""
     found, run = [], tracing.run
-    monkeypatch.setattr(tracing, "run", lambda *arguments: found.append(arguments[4]) or run(*arguments))
+    monkeypatch.setattr(tracing, "run", lambda *arguments: found.append(arguments[2]) or run(*arguments))
     monkeypatch.setattr(clock, "now", lambda: 0.0)
     monkeypatch.setattr(clock, "_building", 0.0)
     monkeypatch.setattr(trials, "FIRST_INTERVAL", 1 << 30)
@@ -274,3 +275,34 @@ def test_the_clock_chooses_between_fragments_and_plain_iterations(ending, plain_
     if ending == "pass":
         assert (journals[0].fragments > 2900) == (plain_seconds > 1e-5)
     assert journals[0].fragments > 1000
+
+
+@pytest.mark.parametrize("plain_seconds", [1e-3, 1e-1])
+def test_a_traced_loop_with_no_fragments_has_a_trial_too(plain_seconds, journals, monkeypatch):
+    time = [0.0]
+    tick = types.MethodType(lambda _: time.__setitem__(0, time[0] + (1e-2 if current.get() else plain_seconds)), 0)
+    monkeypatch.setattr(clock, "now", lambda: time[0])
+    monkeypatch.setattr(trials, "FIRST_INTERVAL", 16)
+
+    def run(a):
+        a = np.tile(a, 60)
+        for _ in range(100):
+            a = (tick.__call__(), a * 0.5 + 1)[1]
+        return a
+
+    compare(run)
+    assert not journals[0].fragments
+    assert (journals[0].statements > 180) == (plain_seconds > 1e-2)
+
+
+def test_a_plan_for_each_new_length_has_to_repay_itself(journals, monkeypatch):
+    def shrink(a):
+        a = np.tile(a, 60)
+        for _ in range(10):
+            a = np.sqrt(a[1:] + 1)
+            print(end="")
+        return a
+
+    monkeypatch.setattr(clock, "now", itertools.count(0.0, 0.01).__next__)
+    compare(shrink)
+    assert (journals[0].backend, journals[0].replans) == ("jit", 1)

@@ -23,7 +23,7 @@ def journals(monkeypatch):
     """One for each traced call."""
     op.config(backend="jit")
     found, run = [], tracing.run
-    monkeypatch.setattr(tracing, "run", lambda *arguments: found.append(arguments[4]) or run(*arguments))
+    monkeypatch.setattr(tracing, "run", lambda *arguments: found.append(arguments[2]) or run(*arguments))
     return found
 
 

@@ -102,7 +102,7 @@ print(op.report())
 
 
 def test_a_replayed_loop_and_the_statement_that_cuts_it(run):
-    text = run("""import stopped; stopped.TICK = 1e-4
+    text = run("""import stopped, onepass.policy.trials as trials; stopped.TICK, trials.FIRST_INTERVAL = 1e-4, 1 << 30
 @op.fuse
 def main(u, rows):
     for t in range(len(rows)):

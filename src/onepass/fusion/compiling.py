@@ -16,8 +16,9 @@ def cost_of_loading() -> float:
     return 0.0 if loader.runtime else costs.LOADING_LLVM
 
 
-def predicted_cost(instructions: int = 50) -> float:
-    return costs.COMPILING_A_LOOP + costs.TRANSLATING_AN_INSTRUCTION * instructions + cost_of_loading()
+def predicted_cost(instructions: int = 50, array_steps: float = 0) -> float:
+    on_arrays = costs.TRANSLATING_AN_ARRAY_STEP * min(array_steps, costs.MOST_ARRAY_STEPS)
+    return costs.COMPILING_A_LOOP + costs.TRANSLATING_AN_INSTRUCTION * instructions + on_arrays + cost_of_loading()
 
 
 def runner(

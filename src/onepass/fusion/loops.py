@@ -75,7 +75,7 @@ class Loop:
         self.reason = ""
         """Why it stays plain. While there is none, its iterations are timed."""
         self.schedule = LoopSchedule()
-        """For the times when a trace replays it in fragments."""
+        """For the times when it is traced."""
         self.is_long = False
         """Whether a run of it has been replayed an iteration at a time, and was too long to unroll."""
         self.is_hopeful = True
@@ -201,7 +201,7 @@ class Loop:
             self._open_window()
 
     def _would_repay(self) -> bool:
-        cost = compiling.predicted_cost(len(self.gate.region.places))
+        cost = compiling.predicted_cost(len(self.gate.region.places), self.steps if self.steps < math.inf else 0)
         if self.state is State.NATIVE:
             self._credit()
             return self.ledger.allows(cost)

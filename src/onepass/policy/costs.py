@@ -20,6 +20,8 @@ PLAYING_A_FRAGMENT = 10e-6
 PLANNING_A_STATEMENT, COMPILING_A_STATEMENT = 0.1e-3, 0.6e-3
 COMPILING_A_LOOP, TRANSLATING_AN_INSTRUCTION = 0.015, 0.1e-3
 """When the machine code is found in the cache on disk. Otherwise a loop takes about five times as long."""
+TRANSLATING_AN_ARRAY_STEP, MOST_ARRAY_STEPS = 3e-3, 64
+"""An operation on arrays becomes several loops. Beyond so many in an iteration, the same ones are being repeated."""
 LOADING_LLVM = 0.025
 
 batches = Repeats(1 << 14)

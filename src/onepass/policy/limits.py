@@ -149,9 +149,16 @@ class Limits:
     def _allows(self, cost: float, is_hopeful: bool = True) -> bool:
         return self.ledger.allows(cost, is_hopeful, clock.running() - self._started)
 
-    def allows_planning(self, batch: Plannable, is_provisional: bool) -> bool:
-        """A batch `is_provisional` if a replay is likely to take its place, with other batches."""
-        if not self.is_thrifty or _is_free_to_plan(batch):
+    def allows_planning(self, batch: Plannable, is_provisional: bool, replanning: float) -> bool:
+        """A batch `is_provisional` if a replay is likely to take its place, with other batches.
+
+        If its statements keep coming on other shapes, `replanning` is the seconds that a plan for them takes.
+        """
+        if not self.is_thrifty or batch in costs.planned:
+            return True
+        if replanning and self.is_timed and costs.batches.note(batch) * batch.work * _AN_ELEMENT < 2 * replanning:
+            return False
+        if _is_free_to_plan(batch):
             return True
         if is_provisional:
             return False

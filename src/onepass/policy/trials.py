@@ -1,6 +1,8 @@
 """Times two ways of running a function, or a loop, against each other."""
 
-from onepass.policy import clock
+from typing import NamedTuple
+
+from onepass.policy import clock, costs
 from onepass.policy.ledger import State
 
 _FEWEST, _MOST = 4, 12
@@ -16,13 +18,13 @@ Tracing has to win clearly. A replay may be a little slower, since it is timed w
 """
 
 FIRST_INTERVAL, _GROWTH = 16, 8
-"""The replayed iterations before a loop's first trial, and by how much the interval then grows."""
+"""The traced iterations before a loop's first trial, and by how much the interval then grows."""
 _FEWEST_ITERATIONS, _MOST_ITERATIONS, _ENOUGH_SECONDS = 3, 15, 2e-3
 """A loop is timed for the fewest iterations if those take enough seconds, and otherwise for the most."""
-_NEGLIGIBLE_SHARE = 1 / 8
-"""If hooks and building take less of a loop's time, its plain iterations are not timed at all."""
+_NEGLIGIBLE_SHARE, _CLEARLY_QUICK = 1 / 8, 0.5e-9
+"""Plain iterations are not timed if hooks and building take less of the time, and an element takes fewer seconds."""
 _LOOP_MARGIN = 1.1
-"""Plain iterations have to be so many times as quick as replayed ones in order to win."""
+"""Plain iterations have to be so many times as quick as traced ones in order to win."""
 
 
 class Trial:
@@ -57,61 +59,88 @@ class Trial:
         return None
 
 
+class Progress(NamedTuple):
+    """What a trace has done in some iterations of a loop."""
+
+    steps: int = 0
+    plays: int = 0
+    """Of fragments."""
+    work: int = 0
+
+    @property
+    def overhead(self) -> float:
+        """The seconds that the hooks are reckoned to have taken."""
+        return self.steps * costs.TRACING_A_STEP + self.plays * costs.PLAYING_A_FRAGMENT
+
+
 class LoopTrial:
-    """Times some iterations that replay fragments, and then some plain ones.
+    """Times some iterations in the trace, where they may replay fragments, and then some plain ones.
 
     Medians are compared, since an occasional iteration may do far more than the others, or far less.
     """
 
     def __init__(self, building: float) -> None:
-        """`building` is what recording and compiling have lately cost, for each iteration."""
-        self.turn = State.REPLAYED
-        self._building, self._replayed = building, 0.0
+        """`building` is what recording, planning and compiling have lately cost, for each iteration."""
+        self.turn = State.TRACED
+        self._building, self._traced = building, 0.0
         self._times: list[float] = []
         self._total = self._overhead = 0.0
-        self._since = clock.running()
+        self._work, self._since = 0, clock.running()
 
     def restart(self) -> None:
         """The loop is entered again."""
         self._since = clock.running()
 
-    def note(self, iterations: int, overhead: float) -> State | None:
-        """At a back edge, after so many iterations, of whose time the hooks are reckoned to have taken `overhead`.
+    def note_traced(self, iterations: int, progress: Progress) -> bool:
+        """At a back edge, after so many iterations. Returns whether they have won without a plain one being timed."""
+        self._overhead += progress.overhead + iterations * self._building
+        self._work += progress.work
+        if (median := self._median(iterations)) is None:
+            return False
+        if self._overhead < _NEGLIGIBLE_SHARE * self._total and self._total < self._work * _CLEARLY_QUICK:
+            return True
+        self.turn, self._traced, self._times, self._total = State.PLAIN, median + self._building, [], 0.0
+        return False
 
-        Returns the winner, once there is one.
-        """
+    def note_plain(self, overhead: float) -> State | None:
+        """After an iteration in which the idle hooks have taken `overhead`. Returns the winner, once there is one."""
+        if (median := self._median(1, overhead)) is not None:
+            return State.PLAIN if median * _LOOP_MARGIN < self._traced else State.TRACED
+        is_clear = self._total > _ENOUGH_SECONDS and min(self._times) > _CLEAR_RATIO * self._traced
+        return State.TRACED if is_clear else None
+
+    def _median(self, iterations: int, overhead: float = 0.0) -> float | None:
+        """Note the time since the last look. Returns that of a typical iteration, once enough have been timed."""
         since, self._since = self._since, clock.running()
-        seconds = self._since - since
-        self._times.append((seconds - overhead * (self.turn is State.PLAIN)) / iterations)
-        self._total, self._overhead = self._total + seconds, self._overhead + overhead + iterations * self._building
-        if len(self._times) < (_FEWEST_ITERATIONS if self._total > _ENOUGH_SECONDS else _MOST_ITERATIONS):
-            return None
-        median = sorted(self._times)[len(self._times) // 2]
-        if self.turn is State.PLAIN:
-            return State.PLAIN if median * _LOOP_MARGIN < self._replayed else State.REPLAYED
-        if self._overhead < _NEGLIGIBLE_SHARE * self._total:
-            return State.REPLAYED
-        self.turn, self._replayed, self._times, self._total = State.PLAIN, median + self._building, [], 0.0
-        return None
+        self._total += (seconds := self._since - since)
+        self._times.append((seconds - overhead) / iterations)
+        is_enough = len(self._times) >= (_FEWEST_ITERATIONS if self._total > _ENOUGH_SECONDS else _MOST_ITERATIONS)
+        return sorted(self._times)[len(self._times) // 2] if is_enough else None
 
 
 class LoopSchedule:
     """Gives a loop its trials, at ever longer intervals."""
 
     def __init__(self) -> None:
-        self._interval, self._iterations = FIRST_INTERVAL, 0
-        self._spent: float | None = None
+        self._interval, self._iterations, self._patience = FIRST_INTERVAL, 0, FIRST_INTERVAL
+        self._spent: list[float] = []
+        """What the ledger had spent at the start of the interval, and then halfway."""
 
-    def postpone(self) -> None:
-        """Fragments are still being recorded and compiled. Only the first trial waits for that to end."""
-        if self._spent is None:
-            self._iterations = 0
+    def postpone(self, has_played: bool) -> None:
+        """Fragments are still being recorded and compiled. Once some play, a trial waits only so long for the rest."""
+        if self._patience or not has_played:
+            self._iterations, self._spent = 0, []
+            self._patience -= has_played
 
     def note(self, iterations: int, spent: float) -> LoopTrial | None:
-        """Count iterations that have replayed fragments. `spent` is the ledger's. Returns a trial if one is due."""
+        """Count iterations in the trace. `spent` is the ledger's. Returns a trial if one is due."""
         self._iterations += iterations
+        while len(self._spent) < 1 + (2 * self._iterations >= self._interval):
+            self._spent.append(spent)
         if self._iterations < self._interval:
             return None
-        building = 0.0 if self._spent is None else max(spent - self._spent, 0.0) / self._iterations
-        self._interval, self._iterations, self._spent = self._interval * _GROWTH, 0, spent
+        start, halfway = self._spent
+        # Only building that has gone on in both halves is likely to go on.
+        building = max(min(halfway - start, spent - halfway), 0.0) * 2 / self._iterations
+        self._interval, self._iterations, self._patience, self._spent = self._interval * _GROWTH, 0, 0, []
         return LoopTrial(building)

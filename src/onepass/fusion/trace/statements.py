@@ -65,7 +65,8 @@ class PendingWork:
         self.survey = Survey(limits.findings.is_idle)
         self._has_unreplayed_work = False
         """Set when counting a mask forced a flush. A replay skips the count, so end its batch at the next back edge."""
-        self._planned: set[tuple[Site, ...]] = set()
+        self._planned: dict[tuple[Site, ...], float] = {}
+        """For the statements that have been planned, the least seconds that a further plan has taken, if any has."""
         self.conditions, self.keeper = Conditions(), Keeper()
         self.outer_destination = errors.destination()
         """Where warnings went when the call began; or None once the function has read the list that records them."""
@@ -336,7 +337,7 @@ class PendingWork:
             _commit(alive.values())
             started = self.journal.clock()
             is_provisional = bool(self.draft) or (self.recorder.is_active and not self.is_finishing)
-            if self.limits.allows_planning(batch, is_provisional):
+            if self.limits.allows_planning(batch, is_provisional, self._planned.get(tuple(sites), 0.0)):
                 self._launch(execution, sites)
             execution.finish()
         except BaseException as error:
@@ -350,9 +351,9 @@ class PendingWork:
         plans = counters.misses
         execution.launch()
         if counters.misses != plans:
-            self.limits.ledger.spend(execution.planning_seconds)
-            self.journal.replans += (key := tuple(sites)) in self._planned
-            self._planned.add(key)
+            self.limits.ledger.spend(seconds := execution.planning_seconds)
+            self.journal.replans += (is_replan := (key := tuple(sites)) in self._planned)
+            self._planned[key] = min(self._planned[key] or seconds, seconds) if is_replan else 0.0
 
     def note_reduced(self, array: Array) -> None:
         """Before a reduction to a scalar is flushed. If `array` is an unnamed temporary, it need not be written."""

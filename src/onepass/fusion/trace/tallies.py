@@ -12,7 +12,7 @@ from typing import Any
 from onepass.fusion.bytecode.rewriter import Head
 from onepass.fusion.trace.journal import Journal
 from onepass.policy.limits import MOST_UNROLLED_ITERATIONS, Counts, has_array_work
-from onepass.policy.trials import LoopTrial
+from onepass.policy.trials import LoopTrial, Progress
 
 _FIRST_ITERATIONS = 3
 """By then a loop has tried to record its iteration as a fragment."""
@@ -33,13 +33,13 @@ class Tally:
         self.drafts = 0
         """`Journal.drafts` when the loop was last judged. If that has grown, fragments are still being made."""
         self.trial: LoopTrial | None = None
-        self._seen = 0, 0
+        self._seen = Progress()
         self._outer, self._mark, self._length, self._runs = outer, start, 0, 0
 
-    def progress(self, journal: Journal) -> tuple[int, int]:
-        """The steps that the trace has taken since the last call, and the fragments that it has played."""
-        (steps, fragments), self._seen = self._seen, (journal.steps + journal.statements, journal.fragments)
-        return self._seen[0] - steps, journal.fragments - fragments
+    def progress(self, journal: Journal) -> Progress:
+        """Since the last call."""
+        before, self._seen = self._seen, Progress(journal.steps + journal.statements, journal.fragments, journal.work)
+        return Progress(*map(operator.sub, self._seen, before))
 
     def forget(self) -> None:
         """What the loop has done so far says nothing of what is to come."""

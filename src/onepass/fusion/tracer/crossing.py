@@ -15,7 +15,7 @@ from onepass.fusion.trace.tallies import Tally, of_a_caller
 from onepass.fusion.tracer.pauses import Pause
 from onepass.policy import costs, limits
 from onepass.policy.ledger import State
-from onepass.policy.trials import LoopSchedule
+from onepass.policy.trials import LoopSchedule, Progress
 
 _FEWEST_JUDGED = 16
 """A loop with no unhooked copy is simply traced if it has fewer iterations left. NumPy has many such, over axes."""
@@ -36,13 +36,13 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         return False
     tally, journal, is_timed = trace.tallies.get(head), trace.journal, False
     if is_back_edge and tally:
-        steps, plays = tally.progress(journal)
+        steps, plays, _ = progress = tally.progress(journal)
         tally.run_length += 1
         if loop and plays and max(tally.run_length, remaining or 0) > limits.MOST_UNROLLED_ITERATIONS:
             loop.is_long = True
-        if loop and plays and trace.limits.is_timed and not trace.draft:
-            is_timed = True
-            if _pauses_for_trial(trace, head, loop, tally, steps, plays, remaining):
+        if loop and trace.limits.is_timed and not (trace.draft or trace.recorder.is_active):
+            is_timed = plays > 0
+            if _pauses_for_trial(trace, head, loop, tally, progress, remaining):
                 return False
         if plays and not steps:
             tally.drafts = journal.drafts
@@ -105,15 +105,15 @@ def _judge(
 
 
 def _pauses_for_trial(
-    trace: Trace, head: Head, loop: loops.Loop, tally: Tally, steps: int, plays: int, remaining: int | None
+    trace: Trace, head: Head, loop: loops.Loop, tally: Tally, progress: Progress, remaining: int | None
 ) -> bool:
-    """After an iteration that has played fragments, or after several if one fragment has repeated by itself."""
+    """After an iteration, or after several if one fragment has repeated by itself."""
     iterations = max(tally.remaining - remaining, 1) if tally.remaining and remaining is not None else 1
     if tally.drafts != trace.journal.drafts:
-        loop.schedule.postpone()
+        loop.schedule.postpone(progress.plays > 0)
     if not (trial := tally.trial):
         tally.trial = loop.schedule.note(iterations, trace.limits.ledger.spent)
-    elif trial.note(iterations, steps * costs.TRACING_A_STEP + plays * costs.PLAYING_A_FRAGMENT):
+    elif trial.note_traced(iterations, progress):
         tally.trial = None
     elif trial.turn is State.PLAIN:
         Pause(trace, head)
@@ -130,7 +130,7 @@ def at_paused_head(
         return True
     tally = pause.trace.tallies[head]
     assert tally.trial
-    if not (winner := tally.trial.note(1, pause.overhead())):
+    if not (winner := tally.trial.note_plain(pause.overhead())):
         return False
     trace, tally.trial, tally.remaining = pause.resume(), None, None
     if winner is not State.PLAIN or not (loop := loops.behind(head.entry)):
@@ -138,7 +138,7 @@ def at_paused_head(
     trace.limits.findings.untraced.add(head)
     loop.schedule = LoopSchedule()
     loop.reopen()
-    return _leave(trace, head, "its fragments are no quicker", frame, iterator)
+    return _leave(trace, head, "its plain iterations have proved quicker", frame, iterator)
 
 
 def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to: bool) -> bool:
