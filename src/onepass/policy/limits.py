@@ -21,7 +21,7 @@ WORTH_OF_A_STATEMENT = 1 << 11
 LEAST_FOR_FRAGMENTS = 1 << 10
 """The elements of an average step. Loops over smaller arrays are left to native code."""
 MOST_UNROLLED_ITERATIONS, MOST_UNROLLED_STEPS = 16, 256
-MOST_RECORDED_STEPS = 1 << 12
+_MOST_RECORDED_STEPS = 1 << 12
 """A loop whose iterations differ is recorded whole up to here, since its kernels may then span iterations."""
 _SPECULATIVE_REWRITING = 0.02
 """The seconds that may go on rewriting before a call has shown any work that could gain."""
@@ -83,8 +83,13 @@ def suits_native_code(counts: Counts, iterations: int) -> bool:
     return has_small_arrays and counts.opaque_calls < iterations
 
 
-def is_too_long_to_unroll(steps: float, iterations: int) -> bool:
+def is_too_long_to_unroll(steps: float, iterations: float) -> bool:
     return steps > MOST_UNROLLED_STEPS and iterations > MOST_UNROLLED_ITERATIONS
+
+
+def is_too_long_to_record(steps: float, iterations: float, is_uniform: bool) -> bool:
+    """For a recording of the whole call. A loop whose length is not known has infinite `iterations`."""
+    return steps > _MOST_RECORDED_STEPS or (is_uniform and is_too_long_to_unroll(steps, iterations))
 
 
 class Plannable(Hashable, Protocol):

@@ -59,6 +59,8 @@ class PendingWork:
         """A weak reference to the last array that was handed to a reduction with no other use."""
         self.draft: Any = None
         """The fragment that the trace is passing through, if it is to be replayed later."""
+        self.beginning: object = None
+        """The head of a long loop that is in its first iteration. Fragments are likely to run the others."""
         self.handlers: set[int] = set()
         """The code objects with a `try` that have been entered, by identity."""
         self.is_in_unknown_context = self.is_finishing = False
@@ -336,7 +338,7 @@ class PendingWork:
             self._clear()
             _commit(alive.values())
             started = self.journal.clock()
-            is_provisional = bool(self.draft) or (self.recorder.is_active and not self.is_finishing)
+            is_provisional = bool(self.draft or self.beginning) or (self.recorder.is_active and not self.is_finishing)
             if self.limits.allows_planning(batch, is_provisional, self._planned.get(tuple(sites), 0.0)):
                 self._launch(execution, sites)
             execution.finish()

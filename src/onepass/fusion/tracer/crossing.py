@@ -34,6 +34,8 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         else:
             trace.tallies.pop(head, None)
         return False
+    if loop:
+        _note_first_iteration(trace, head, is_back_edge, remaining)
     tally, journal, is_timed = trace.tallies.get(head), trace.journal, False
     if is_back_edge and tally:
         steps, plays, _ = progress = tally.progress(journal)
@@ -75,6 +77,15 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
         trace.foreign(head.site, "a loop", f"{reason}, so the rest of the call is plain")
         current.set(None)
     return False
+
+
+def _note_first_iteration(trace: Trace, head: Head, is_back_edge: bool, remaining: int | None) -> None:
+    if is_back_edge and trace.beginning is head:
+        trace.flush()
+        trace.beginning = None
+    elif head not in trace.tallies and (remaining or 0) > limits.MOST_UNROLLED_ITERATIONS and trace.limits.is_timed:
+        if not (trace.beginning or head in trace.limits.findings.untraced):
+            trace.beginning = head
 
 
 def _judge(
@@ -150,11 +161,12 @@ def _is_left_to_fragments(trace: Trace, head: Head, tally: Tally, is_objected_to
             return True
         trace.prevent_replay(head.site, "its loop is long")
     elif trace.recorder.is_active:
-        is_long = limits.is_too_long_to_unroll(steps, total) and (head.is_uniform or steps > limits.MOST_RECORDED_STEPS)
+        is_long = limits.is_too_long_to_record(steps, math.inf if tally.remaining is None else total, head.is_uniform)
         if not (trace.limits.is_thrifty and (is_objected_to or is_long) and limits.suits_fragments(counts)):
             return False
         if trace.tensors or trace.journal.undoes:
             return False
+        trace.flush()  # While the recording lasts, no plan is made for a batch that will not come again.
         trace.prevent_replay(head.site, "its loop is replayed an iteration at a time")
     elif tally.drafts == trace.journal.drafts:
         if not (is_objected_to and limits.suits_fragments(counts)):
