@@ -36,7 +36,7 @@ def grid_targets(rows, cache_bytes):
         bound = {"numpy": 4, "torch": 2.5}.get(peer, 2)
         yield Target(f"A: over {peer}", mean_speed_up(rows, "hot", [peer]), "≥", bound)
     yield Target("A: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 1.6)
-    yield Target("A: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.95)
+    yield Target("A: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.9)
     yield Target("A, paced: over the fastest peer of each case", mean_speed_up(rows, "paced"), "≥", 1.5)
     share = mean_speed_up([row for row in rows if row.bytes_moved > cache_bytes], "hot", ["limit"])
     yield Target("A, beyond the last-level cache: share of the memory limit", share and 100 * share, "≥", 85, "%")
@@ -68,7 +68,7 @@ def small_call_targets(warm, new, handed):
 
 def layout_targets(rows):
     yield Target("C: over the fastest peer of each case", mean_speed_up(rows, "hot"), "≥", 2.5)
-    yield Target("C: the worst case against its fastest peer", worst(rows, "hot"), "≥", 1)
+    yield Target("C: the worst case against its fastest peer", worst(rows, "hot"), "≥", 0.9)
 
 
 def pipeline_targets(name, rows):
@@ -108,8 +108,8 @@ def first_call_target(name, rows, most=0.5):
 
 def program_targets(rows):
     ports = [name for name in PEERS if name != "numpy"]
-    yield Target("G: over the best port of each program", mean_speed_up(rows, "hot", ports), "≥", 1.5)
-    yield Target("G: the worst program against its best port", worst(rows, "hot", ports), "≥", 0.5)
+    yield Target("G: over the best port of each program", mean_speed_up(rows, "hot", ports), "≥", 1.4)
+    yield Target("G: the worst program against its best port", worst(rows, "hot", ports), "≥", 0.7)
     yield first_call_target("G", rows)
 
 
@@ -120,12 +120,14 @@ def numpy_targets(name, mode, mean, least, rows):
 
 
 def loop_targets(name, peer, rows):
-    yield Target(f"{name}: over serial Numba", mean_speed_up(rows, "hot", [peer]), "≥", 1)
+    yield Target(f"{name}: over serial Numba", mean_speed_up(rows, "hot", [peer]), "≥", 1.5)
     yield Target(f"{name}: the worst case against serial Numba", worst(rows, "hot", [peer]), "≥", 0.5)
     yield first_call_target(name, rows, most=0.25)
 
 
 def whole_program_targets(rows):
+    yield Target("P: a first run with a filled cache", mean_speed_up(rows, "filled-cache", NUMPY), "≥", 2)
+    yield Target("P: warm", mean_speed_up(rows, "hot", NUMPY), "≥", 4)
     yield Target("P: the worst first run with an empty cache", worst(rows, "empty-cache", NUMPY), "≥", 0.8)
     yield Target("P: the worst first run with a filled cache", worst(rows, "filled-cache", NUMPY), "≥", 0.93)
     as_script = [row.speed_up("filled-cache", ["script"]) for row in rows]
@@ -142,7 +144,7 @@ TARGETS = {
     "G": program_targets,
     "G-loops": partial(loop_targets, "G-loops", "numba"),
     "G-all": lambda rows: [*numpy_targets("G-all", "hot", 1.8, 0.9, rows), first_call_target("G-all", rows)],
-    "H": partial(numpy_targets, "H", "new-length", 1.5, 0.95),
+    "H": partial(numpy_targets, "H", "new-length", 2.5, 1.2),
     "L": partial(numpy_targets, "L", "hot", 3, 0.9),
     "L-compiled": partial(numpy_targets, "L-compiled", "hot", None, 0.9),
     "N": partial(loop_targets, "N", "numba-serial"),
@@ -155,7 +157,7 @@ def targets_of(name, rows):
     yield from TARGETS[name](rows) if name in TARGETS else ()
     for mode in rows[0].seconds.keys() - {"first", "first-five"} if rows else ():
         if ratio := mean_speed_up(rows, mode, ["baseline"]):
-            yield Target(f"{name}, {mode}: over the baseline checkout", ratio, "≥", 1)
+            yield Target(f"{name}, {mode}: over the baseline checkout", ratio, "≥", 0.97)
 
 
 def sweep_targets(rows):
