@@ -233,3 +233,13 @@ def test_a_profile_and_its_trace_show_the_inside_of_traced_and_replayed_calls(ac
     profile.save_trace(tmp_path / "trace.json")
     spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [span["cat"] for span in spans].count("kernel") == 6
+
+
+def test_random_numbers_are_drawn_once():
+    def noisy(x, numbers):
+        return x + numbers.random(len(x))
+
+    explained, plain = np.random.default_rng(0), np.random.default_rng(0)
+    assert "It can be replayed" in op.fuse(noisy).explain(np.ones(999), explained)
+    noisy(np.ones(999), plain)
+    assert explained.random() == plain.random()

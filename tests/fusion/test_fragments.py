@@ -306,3 +306,30 @@ def test_a_plan_for_each_new_length_has_to_repay_itself(journals, monkeypatch):
     monkeypatch.setattr(clock, "now", itertools.count(0.0, 0.01).__next__)
     compare(shrink)
     assert (journals[0].backend, journals[0].replans) == ("jit", 1)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "numbers.choice([None] * 9 + [1000])",
+        "numbers.choice(a=(None,) * 9 + (2,))",
+        "times[step : step + 1].item()",
+        "np.abs(int(sizes[step]))",
+    ],
+)
+def test_a_result_whose_type_depends_on_the_data(expression, journals):
+    times, sizes = np.arange(1000, 1400).astype("M8[ns]"), np.full(400, 1e18)
+    times[300], sizes[300] = np.datetime64("NaT", "ns"), 1e19
+    space = {"np": np, "times": times, "sizes": sizes}
+    exec(
+        f"""def run(a):
+        numbers, kinds = np.random.default_rng(0), []
+        for step in range(400):
+            kind = type({expression})
+            a = a * 0.5 + 1
+            kinds.append(kind)
+        return kinds""",
+        space,
+    )
+    compare(space["run"])
+    assert journals[0].fragments > 300

@@ -57,6 +57,11 @@ class Recording:
     _constants: dict[int, ir.Constant] = field(default_factory=dict)
     _floats: dict[float, float] = field(default_factory=dict)
 
+    @property
+    def draws(self) -> bool:
+        """Whether it advances a random generator."""
+        return any(type(each) is ir.Call and each.draws for each in self.body)
+
     def constant(self, thing: object) -> ir.Constant:
         """One object always has one constant, so instructions that mention it compare equal."""
         if not (found := self._constants.get(id(thing))):

@@ -121,6 +121,8 @@ def explain(fused: FusedBase, name: str, arguments: tuple[Any, ...], keywords: d
         took = duration(notes.clock() - started)
         if obstacle := recorder.recording.obstacle:
             verdict = f"It cannot be replayed: {not_replayed(obstacle)}. This call took {took}, with any compiling."
+        elif recorder.recording.draws:  # Timing it again would use up more of the random numbers.
+            verdict = f"It can be replayed. This call took {took}, with any compiling."
         else:
             verdict = _timed(notes, Replay(recorder.recording), function, arguments, keywords)
     finally:
@@ -141,7 +143,7 @@ def _ordinary_calls(fused: FusedBase, notes: _Notes) -> Iterator[str]:
 
 
 def _timed(notes: _Notes, replay: Replay, function: Callable[..., Any], arguments: Any, keywords: Any) -> str:
-    """A call that can be replayed has no effects but those that can be undone, so it is safe to run again."""
+    """But for random draws, all the effects of a call that can be replayed can be undone, so it is safe to repeat."""
 
     def least(call: Callable[[], object]) -> float:
         times = []

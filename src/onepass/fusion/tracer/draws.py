@@ -6,8 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from onepass.arrays.sites import Site
-from onepass.fusion.inert import IMMUTABLE_TYPE, Call, Kind, arrays_in
+from onepass.fusion.inert import CONTAINERS, IMMUTABLE_TYPE, Call, Kind, arrays_in
 from onepass.fusion.trace.state import Trace
 
 _FROM_AN_ARRAY = frozenset({"choice", "permutation"})
@@ -40,6 +42,14 @@ def _has_numpys_bits(generator: Any, _: object = None) -> bool:
     return bool(kind.__flags__ & IMMUTABLE_TYPE) and kind.__module__.startswith("numpy.random.")
 
 
+def _has_objects(parameter: Any) -> bool:
+    """Whether NumPy makes an array of objects of a container, as it does of `[None, 1]`."""
+    try:
+        return type(parameter) in CONTAINERS and np.asarray(parameter).dtype.hasobject
+    except ValueError:  # It is ragged.
+        return True
+
+
 def expect(trace: Trace, site: Site, method: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """Prepare the trace for a draw. Returns False if the call is of a kind that has to count as foreign."""
     if not (arguments and type(arguments[0]) in _classes() and _has_numpys_bits(arguments[0])):
@@ -50,6 +60,8 @@ def expect(trace: Trace, site: Site, method: Any, arguments: Sequence[Any], keyw
     population = arguments[1] if len(arguments) > 1 and method.__name__ in _FROM_AN_ARRAY else None
     if any(each.dtype.kind != "f" and not (each is population and each.ndim) for each in arrays):
         return False  # Its items may be a shape.
+    if method.__name__ in _FROM_AN_ARRAY and any(map(_has_objects, parameters)):
+        return False  # The type of the result depends on which is drawn.
     trace.recorder.note_identity(method)
     trace.recorder.note_check(_has_numpys_bits, generator, None)
     trace.before_draw(Call(site, method, arguments, keywords, arrays, Kind.DRAWS))
