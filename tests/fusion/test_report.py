@@ -130,7 +130,7 @@ with op.using(backend="jit"):
         step(np.ones(1 << 14))
 print(op.report())
 """)
-    assert re.search(r"^step +traced, replayed +20 ", text, re.M)
+    assert re.search(r"^step +partly replayed +20 ", text, re.M)
 
 
 def test_a_plain_loop_names_what_keeps_it_so(run):
@@ -143,7 +143,53 @@ items(np.ones(1000))
 print(op.report())
 """)
     assert re.search(r"^  loop at user.py:5 +plain", text, re.M)
-    assert "user.py:5 in items: the loop is plain: line 7 has a break at" in text
+    assert "user.py:5 in items: the loop is plain\n" in text and "Not replayed: it works on single items." in text
+    assert "Not native: " in text and "Line 7 has a break at append" in text
+
+
+def test_a_loop_that_was_replayed_and_is_plain_now(run):
+    text = run("""from onepass.fusion.trace.state import current; import stopped; stopped.TICK = 1e-7
+@op.fuse
+def search(x):
+    for _ in range(3000):
+        x[:] = np.sqrt(x * 0.5 + 1) % 1
+        best = x[np.argmin(x[:, 0])] * 2
+        wait(1e-3 if current.get() else 1e-4)
+search(np.ones((200, 50)))
+print(op.report())
+""")
+    assert re.search(r"^  loop at user.py:6 +plain  ", text, re.M) and "break at a loop" not in text
+    assert "Not replayed: its plain iterations have proved quicker." in text
+    assert "Line 8 stops a replay: an index, a size or a choice depends on an array's values" in text
+
+
+def test_compiled_functions_and_lazy_imports_are_named(run):
+    text = run("""def seeded(x):
+    return np.random.default_rng(0), x * 2
+import sys, types
+sys.modules["lazy"] = types.ModuleType("lazy")
+import lazy
+lazy.__getattr__ = lambda name: 1
+import numpy.random
+print(op.fuse(seeded).explain(np.ones(99)), op.fuse(lambda: lazy.part).explain())
+""")
+    assert "break at default_rng" in text and "default_rng is foreign code" in text
+    assert "break at the lazy import of lazy.part" in text
+
+
+def test_a_loop_that_draws_from_pythons_generator_becomes_native(run):
+    text = run("""import random
+@op.fuse
+def hits(n):
+    random.seed(1)
+    total = 0
+    for _ in range(n):
+        total += random.random() < 0.5
+    return total
+hits(6_000_000)
+print(op.report())
+""")
+    assert re.search(r"^  loop at user.py:8 +native", text, re.M)
 
 
 def test_a_native_loop_and_its_exits_at_the_end_of_the_process(run):

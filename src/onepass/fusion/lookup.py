@@ -17,6 +17,11 @@ def find(kind: type, name: str) -> Any:
     return None
 
 
+def is_from_cython(function: object) -> bool:
+    """Each release of Cython has its own classes of functions, so only their names tell."""
+    return type(function).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
 def is_named_tuple(kind: type) -> bool:
     """Whether it is a tuple with names for its items, and with no special methods that change how it is read."""
     if not issubclass(kind, tuple) or type(kind) is not type or kind.__dictoffset__ or kind.__mro__[-2] is not tuple:

@@ -49,7 +49,7 @@ class Point:
     is_cut: bool = False
     """Whether the fragments of its level end here, and leave the block to the frame."""
     obstacle: str = ""
-    """Why, if a trace has found that out."""
+    """Why, unless the block leaves the level, by a jump, a `return` or a `raise`."""
     is_start: bool = False
     """Whether a fragment may start here."""
     item: str = ""
@@ -135,17 +135,26 @@ def _describe(flow: Flow, point: Point, points: dict[int, Point], shared: frozen
         point.reads, point.stores = tuple(sorted(reads)), flow.named(block, ("store",))
         point.stores_early = any(_is_early_store(flow, place, points) for place in block)
     loop, depth, _ = point.level
-    point.is_barrier = (
-        not all(map(flow.onward, block))
-        or "super" in point.globals  # It reads the frame.
-        or bool(flow.named(block, ("delete",)) or shared.intersection(point.stores))
-        or any(_is_obscure(flow, place, depth) for place in block)
-    )
+    obstacle = _obstacle(flow, point, block, shared)
+    point.is_barrier = bool(obstacle) or not all(map(flow.onward, block))
     leaves_its_level = any(len(flow.stacks[each]) < depth for each in (*block, *ends)) or bool(
         loop and (not loop.body.issuperset(ends) or (loop.slots and loop.head == point.place))
     )
     if point.is_barrier or leaves_its_level:
-        point.cut()
+        point.cut(obstacle)
+
+
+def _obstacle(flow: Flow, point: Point, block: list[int], shared: frozenset[str]) -> str:
+    """Why no fragment can hold the block, if it does something that only the frame can do."""
+    if "super" in point.globals:
+        return "super reads the frame"
+    if deleted := flow.named(block, ("delete",)):
+        return f"it deletes the variable {deleted[0]}"
+    if stored := shared.intersection(point.stores):
+        return f"it sets the variable {min(stored)}, which a closure shares"
+    if any(_is_obscure(flow, place, point.level.depth) for place in block):
+        return "it fills a comprehension's result, or uses the frame's variables"
+    return ""
 
 
 def _is_early_store(flow: Flow, place: int, points: dict[int, Point]) -> bool:

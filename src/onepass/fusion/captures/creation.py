@@ -23,6 +23,7 @@ from onepass.fusion.captures.registry import (
     integer,
     integers,
     like,
+    plain_array,
 )
 from onepass.fusion.captures.stores import assign
 from onepass.fusion.inert import LARGEST_CONSTANT, NUMPY_NUMBERS
@@ -212,9 +213,7 @@ def _arange(trace: Trace, site: Site, /, *bounds: Any, dtype: Any = np.int64) ->
 
 def _reordered(trace: Trace, site: Site, a: Array, shape: Shape) -> Array:
     """A copy in C order, with another shape."""
-    if type(a) is not np.ndarray:
-        raise Refusal("NumPy decides the class of the copy")
-    result = _allocate(trace, a.dtype, shape, range(len(shape)))
+    result = _allocate(trace, plain_array(a).dtype, shape, range(len(shape)))
     assign(trace, site, trace.view(site, np.ndarray.reshape, result, a.shape), a, "no")
     return result
 

@@ -22,7 +22,7 @@ import numpy as np
 from onepass.arrays.headers import ARRAY_TYPES, Array, is_same_view, layout_of, owner_of
 from onepass.arrays.sites import Site
 from onepass.fusion.captures import registry, stores, ufuncs
-from onepass.fusion.captures.registry import CAPTURES, array, integer, views
+from onepass.fusion.captures.registry import CAPTURES, array, integer, plain_array, views
 from onepass.fusion.inert import INTEGERS
 from onepass.fusion.pending.operations import Rule
 from onepass.fusion.trace.state import Trace
@@ -213,8 +213,7 @@ def assign(trace: Trace, site: Site, target: Array, mask: Array, value: Any) -> 
 @registry.captures(np.ndarray.nonzero)
 def nonzero(trace: Trace, site: Site, a: Any) -> tuple[Array, ...]:
     """NumPy's results are the columns of one array, too."""
-    if type(a) is not np.ndarray:
-        raise Refusal("NumPy decides the class of the result")
+    plain_array(a)
     trace.prevent_replay(site, "the length of a result depends on a mask")
     places = selection(trace, site, a, a).packed(site, _nonzero, ())
     return tuple([trace.view(site, operator.getitem, places, (slice(None), axis)) for axis in range(a.ndim)])
@@ -248,8 +247,7 @@ def _compress(trace: Trace, site: Site, a: Any, condition: Any, axis: Any = None
 
 @registry.captures(np.ndarray.repeat)
 def _repeat(trace: Trace, site: Site, a: Any, repeats: Any, axis: Any = None) -> Any:
-    if type(a) is not np.ndarray:
-        raise Refusal("NumPy decides the class of the result")
+    plain_array(a)
     if axis is None:
         a, axis = CAPTURES[np.ndarray.ravel](trace, site, a), 0
     axis = rules.axis_of(integer(axis), a.ndim)

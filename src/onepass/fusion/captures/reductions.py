@@ -21,6 +21,7 @@ from onepass.fusion.captures.registry import (
     integer,
     integers,
     output,
+    plain_array,
     views,
 )
 from onepass.fusion.inert import NUMBERS, Call, Kind
@@ -98,15 +99,9 @@ def _position(name: str, axis: int | None, keepdims: bool, operands: Sequence[Op
 def _arg(
     name: str, trace: Trace, site: Site, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
-    _refuse_if_numpy_stops_early(trace, _plain(a), axis)
+    _refuse_if_numpy_stops_early(trace, plain_array(a), axis)
     parameters = (name, None if axis is None else integer(axis), bool(keepdims))
-    return _finished(trace, site, trace.record(site, _position, parameters, (_plain(a),), output(out)), out)
-
-
-def _plain(a: Any) -> Array:
-    if type(a) is not np.ndarray:
-        raise Refusal("NumPy decides the class of the result")
-    return a
+    return _finished(trace, site, trace.record(site, _position, parameters, (a,), output(out)), out)
 
 
 def _count(axes: Any, keepdims: bool, operands: Sequence[Operand], out: None) -> Op:
@@ -137,7 +132,7 @@ def _cumulative(ufunc: np.ufunc) -> Capture:
     def capture(trace: Trace, site: Site, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         if axis is None:
             a, axis = ravel(trace, site, a), 0
-        return _accumulate(trace, site, ufunc, _plain(a), axis, dtype, out)
+        return _accumulate(trace, site, ufunc, plain_array(a), axis, dtype, out)
 
     return capture
 

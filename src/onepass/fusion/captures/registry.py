@@ -67,6 +67,12 @@ def array(thing: Any) -> Array:
     return thing  # type: ignore[no-any-return]
 
 
+def plain_array(thing: Any) -> Array:
+    if type(thing) is not np.ndarray:
+        raise Refusal("NumPy decides the class of the result")
+    return thing
+
+
 def views(operands: Sequence[Operand]) -> list[View]:
     return list(map(rules.array, operands))
 

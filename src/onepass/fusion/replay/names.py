@@ -21,6 +21,8 @@ from onepass.fusion.replay.recording import Recording, SourceArray, Unreplayable
 from onepass.ir.problem import Shape
 
 _LONGEST_BODY, _LONGEST_PROLOGUE = 1 << 17, 1 << 14
+_BRANCHES = "it branches on an array's values or on a random draw"
+_NEEDS_A_VALUE = "an index, a size or a choice depends on an array's values or on a random draw"
 
 
 @dataclass(eq=False, slots=True)
@@ -127,10 +129,11 @@ class Names:
             raise Unreplayable("it has too many steps")
 
     def _guard(self, test: Test, *operands: ir.Expression, at_entry: bool = True) -> None:
+        """A guard that cannot come at entry has to come before any effect, since a miss undoes nothing."""
         if at_entry:
             self._add_to_prologue(ir.Guard(test, operands))
         elif self._has_effects:
-            raise Unreplayable("it branches on an array's values after it has written something")
+            raise Unreplayable(_BRANCHES if test is Test.IS else _NEEDS_A_VALUE)
         else:
             self.recording.is_speculative = True
             self._add_to_body(ir.Guard(test, operands))

@@ -325,7 +325,7 @@ class Recorder(Sources):
             if kind in ARRAY_TYPES:
                 viewed = (self.name_of(each) for each in call.arrays if owner_of(each) is owner_of(result))
                 name.space = next((each.space for each in viewed if each), self._new_space())
-            if at_entry or _may_return_another_type(call):
+            if at_entry or _may_return_another_type(call, result):
                 self._guard(Test.HAS_TYPE, value, constant(kind), at_entry=at_entry)
             if id(result) in self._literals:
                 self._pin(result)
@@ -334,7 +334,7 @@ class Recorder(Sources):
                 self._note_result(call, item, ir.view_of(value, ir.Item(value, constant(place)), at_entry))
         elif kind is bool or kind is np.bool:
             self._guard(Test.IS, value, constant(result), at_entry=at_entry)
-        elif result is not None or _may_return_another_type(call):
+        elif result is not None or _may_return_another_type(call, result):
             self._guard(Test.HAS_TYPE, value, constant(kind), at_entry=at_entry)
             self._guard(Test.EQUALS, value, constant(result), at_entry=at_entry)
 
@@ -443,12 +443,12 @@ def _may_have_warned(call: Call, result: Any) -> bool:
     return is_arithmetic and is_float and not call.writes and not np.isfinite(result).all()
 
 
-def _may_return_another_type(call: Call) -> bool:
+def _may_return_another_type(call: Call, result: Any) -> bool:
     """Whether the type of its result depends on the values of its arguments."""
     if call.name == "item":  # It returns None for NaT.
         return any(each.dtype.kind in "mM" for each in call.arrays)
     if type(call.function) is np.ufunc:  # Python's integers become int64, uint64 or objects, by their size.
-        return all(type(each) is int for each in call.arguments)
+        return type(result) in INTEGERS and all(type(each) is int for each in call.arguments)
     return call.name in ("pow", "ipow", "min", "max")
 
 

@@ -1,1 +1,1 @@
-"""Tells the user what a fused call has done: the `timeline` of a profile, and `explain`."""
+"""Tells the user what a fused call has done: the `timeline` of a profile, `explain` and `report`."""

@@ -21,7 +21,7 @@ from onepass.arrays.sites import Site, is_users
 from onepass.fusion.base import FusedBase
 from onepass.fusion.inert import VALUES
 from onepass.fusion.lookup import find
-from onepass.fusion.report.undoing import UndoLog, container_type, parts_of
+from onepass.fusion.report.undoing import UndoLog, container_type, objects_in
 
 _COMPUTES_NAMES = frozenset(
     "getattr setattr delattr vars globals exec eval __dict__ __setattr__ __delattr__ attrgetter methodcaller".split()  # noqa: SIM905
@@ -94,7 +94,7 @@ class _Search:
         if kind in VALUES:
             return
         self._log.save(thing)
-        self.waiting += parts_of(thing)
+        self.waiting += objects_in(thing)
         if kind is types.FunctionType:
             self._visit_function(thing)
         elif kind is types.GeneratorType:

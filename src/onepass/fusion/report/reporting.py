@@ -32,10 +32,13 @@ def report(functions: Sequence[Any]) -> Text:
 
     if ranked := sorted({each for family in found for each in obstacles(family)}, reverse=True):
         lines += ["", "In the way, by the time that each has taken:"]
-    for seconds, site, text in ranked[:_MOST_OBSTACLES]:
+    for seconds, site, text, details in ranked[:_MOST_OBSTACLES]:
         figure = f"{duration(seconds):>9}  "
         where = f"{place(site)} in {site.function}" if site.file else site.function
-        lines += textwrap.wrap(f"{figure}{where}: {text}", _WIDTH, subsequent_indent=" " * len(figure))
+        indent = " " * len(figure)
+        lines += textwrap.wrap(f"{where}: {text}", _WIDTH, initial_indent=figure, subsequent_indent=indent)
+        for detail in details:
+            lines += textwrap.wrap(detail, _WIDTH, initial_indent=f"{indent}  ", subsequent_indent=f"{indent}    ")
     if promotions := {
         site for family in found for each in (family.function, *family.helpers) for site in each.promotions
     }:

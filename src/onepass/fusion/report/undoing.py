@@ -51,7 +51,7 @@ class UndoLog:
             if id(thing) not in seen:
                 seen.add(id(thing))
                 self.save(thing)
-                waiting += parts_of(thing)
+                waiting += objects_in(thing)
 
     def save_item(self, container: Any, key: Any) -> None:
         """One item of a dict. The rest may be a module's globals, which others change too."""
@@ -87,7 +87,7 @@ class UndoLog:
             step()
 
 
-def parts_of(thing: object) -> list[Any]:
+def objects_in(thing: object) -> list[Any]:
     """What a tuple or a container holds, but for numbers, strings and other values."""
     base = tuple if issubclass(type(thing), tuple) else container_type(thing)
     return [each for each in _contents(base, thing) if type(each) not in VALUES] if base else []

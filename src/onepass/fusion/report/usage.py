@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from onepass.arrays.sites import Site, is_users
 from onepass.fusion.loops import Loop
-from onepass.fusion.trace.timings import Break, Cut
+from onepass.fusion.trace.journal import IS_AN_IMPORT
+from onepass.fusion.trace.timings import Break, Cut, Timings
 from onepass.policy import costs
 from onepass.policy.ledger import State
 
 LEAST_SHARE = 0.02
 """A helper, a loop or an obstacle that accounts for less of its function's time is not worth a mention."""
+UNTRACED = frozenset({State.PLAIN, State.NATIVE})
 
 
 @dataclass
@@ -35,7 +37,11 @@ class Usage:
 
     @property
     def state(self) -> str:
-        return ", ".join(each.value for each in State if each in self.states)
+        """A function has a state for each size of its arguments."""
+        return " or ".join(self._name_of(each) for each in State if each in self.states)
+
+    def _name_of(self, state: State) -> str:
+        return state.value
 
     def add_saving(self, seconds: float | None) -> None:
         self.saved = None if seconds is None or self.saved is None else self.saved + seconds
@@ -50,6 +56,11 @@ class FunctionUsage(Usage):
     """What the hooks have cost."""
     obstacle: str = ""
     """Why its calls cannot be replayed."""
+    has_fragments: bool = False
+    """Whether its traced calls replay the statements between their foreign calls."""
+
+    def _name_of(self, state: State) -> str:
+        return "partly replayed" if state is State.TRACED and self.has_fragments else state.value
 
 
 @dataclass
@@ -136,10 +147,10 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
             usage.promotions |= timings.promotions
             traced_seconds += timings.total
             if strategy.state is not State.NATIVE:
-                later.update({key: each * max(calls - timings.calls, 0) for key, each in timings.latest.items()})
+                others = max(calls - timings.calls, 0)
+                later.update({key: each * others for key, each in timings.latest.items() if not _is_import(key)})
             if strategy.state is State.TRACED:
-                if any(each and not point.head for point, each in list(timings.plays.items())):
-                    usage.states.add(State.REPLAYED)  # In fragments, between its foreign calls.
+                usage.has_fragments |= any(each and not point.head for point, each in list(timings.plays.items()))
                 usage.tracing += (
                     min(timings.steps * costs.TRACING_A_STEP, timings.total) * calls / max(timings.calls, 1)
                 )
@@ -151,6 +162,15 @@ def _add_calls(usage: FunctionUsage, strategies: Sequence[Any], ledger: Any, is_
     usage.running = usage.running + ledger.taken if is_timed and usage.running is not None else None
     usage.overhead += ledger.spent
     usage.add_saving(ledger.saved if any(each.state is not State.PLAIN for each in strategies) else 0.0)
+
+
+def _is_import(stop: Break | Cut) -> bool:
+    return isinstance(stop, Break) and stop.reason == IS_AN_IMPORT
+
+
+def is_crossing(stop: Break | Cut) -> TypeGuard[Break]:
+    """Whether it is where a loop of the user's has left the trace."""
+    return isinstance(stop, Break) and stop.what == "a loop" and not stop.callee
 
 
 def _loop_usages(units: Sequence[Any], functions: Sequence[Any], usages: Sequence[FunctionUsage]) -> list[LoopUsage]:
@@ -165,17 +185,21 @@ def _loop_usages(units: Sequence[Any], functions: Sequence[Any], usages: Sequenc
             if not (usage.loop and usage.loop.runner):  # Comprehensions may share a line.
                 _add_untraced(usage, loop)
     for stop, seconds in sum((each.stops for each in usages), Counter[Break | Cut]()).items():
-        if isinstance(stop, Break) and stop.what == "a loop" and not stop.callee:
-            if State.NATIVE not in (usage := at(stop.site)).states:
-                usage.states, usage.running = {State.PLAIN}, max(usage.running or 0.0, seconds)
-    traced = [*_traced_loops(functions)]
+        if is_crossing(stop) and State.NATIVE not in (usage := at(stop.site)).states:
+            usage.states, usage.running = {State.PLAIN}, max(usage.running or 0.0, seconds)
+    strategies = [each for fused in functions for each in list(fused._strategies.values())]
+    timings = [each.traces.timings for each in strategies if each.traces.timings]
+    traced = [*_traced_loops(timings)]
+    left = {stop.site[:2] for each in timings for stop in list(each.latest) if is_crossing(stop)}
     # Other loops may lie unrolled in a replay, and a function that has left the trace has taken its loops along.
     stays_traced = usages[0].states == {State.TRACED} and not any(replays for _, replays, _ in traced)
     for site, replays, taken in traced:
         usage = at(site)
-        if replays or (stays_traced and not usage.states):
-            usage.states.add(State.REPLAYED if replays else State.TRACED)
-            usage.runs, usage.running, usage.saved = usage.runs + replays, max(usage.running or 0.0, taken), None
+        if replays and usage.states and (site[:2] in left or usages[0].states <= UNTRACED):
+            usage.saved = None  # It is replayed no longer.
+        elif replays or (stays_traced and not usage.states):
+            usage.states = {State.REPLAYED if replays else State.TRACED}
+            usage.runs, usage.running, usage.saved = replays, max(usage.running or 0.0, taken), None
     natives = [each.loop for each in found.values() if each.loop and State.NATIVE in each.states]
     return [
         each
@@ -192,13 +216,11 @@ def _add_untraced(usage: LoopUsage, loop: Loop) -> None:
     usage.states = {loop.state} if loop.runner or loop.ledger.taken else set()
 
 
-def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]:
+def _traced_loops(all_timings: Iterable[Timings]) -> Iterator[tuple[Site, int, float]]:
     """Each loop that a trace has entered: how many iterations were replayed, and its time with its inner loops'."""
     seconds: dict[Site, float] = defaultdict(float)
     plays = Counter[Any]()
-    for timings in (
-        each.traces.timings for fused in functions for each in list(fused._strategies.values()) if each.traces.timings
-    ):
+    for timings in all_timings:
         plays.update({point: each for point, each in list(timings.plays.items()) if point.head})
         for point, taken in list(timings.in_loops.items()):
             head = point.head
@@ -206,8 +228,4 @@ def _traced_loops(functions: Iterable[Any]) -> Iterator[tuple[Site, int, float]]
                 seconds[head.site] += taken
                 head = head.outer
     for site, total in seconds.items():
-        yield (
-            site,
-            max([each for point, each in plays.items() if point.head and point.head.site == site], default=0),
-            total,
-        )
+        yield site, max([each for point, each in plays.items() if point.head.site == site], default=0), total

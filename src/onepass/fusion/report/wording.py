@@ -24,7 +24,7 @@ _ADVICE_ON_CUTS = {
     "keeps changing": "keep what changes apart from the heavy arithmetic",
     "branches on an array's values": "keep the test apart from the heavy arithmetic",
 }
-_ABOUT_SIZE = "too small to gain", "result is empty", "share of the time", "its loop is"
+_ABOUT_SIZE = "too small to gain", " is empty", "share of the time", "its loop is"
 """Parts of the reasons for which the tracer itself chooses not to fuse or replay something."""
 
 
@@ -44,17 +44,13 @@ class Text(str):
 def break_at(what: str, reason: str) -> str:
     if reason == IS_A_SCALAR:
         return f"break at a reduction: {IS_A_SCALAR}, which is computed at once (keepdims=True would put it off)"
-    return f"break at {_plain(what)}: {reason}" + (f" ({_ADVICE[what]})" if what in _ADVICE else "")
+    return f"break at {what}: {reason}" + (f" ({_ADVICE[what]})" if what in _ADVICE else "")
 
 
 def not_replayed(obstacle: str) -> str:
     """Why a call or a statement cannot be replayed, with what to do about it. A path is cut down to the file's name."""
-    text = _plain(re.sub(r" \([^()]*[/\\]([^/\\]*:\d+)\)$", r" (\1)", obstacle))
+    text = re.sub(r" \([^()]*[/\\]([^/\\]*:\d+)\)$", r" (\1)", obstacle)
     return text + "".join(f" ({advice})" for part, advice in _ADVICE_ON_CUTS.items() if part in obstacle)
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"calling a \w*cython_function\w*", "a compiled function", text)
 
 
 def is_about_size(reason: str) -> bool:

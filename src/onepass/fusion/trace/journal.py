@@ -17,6 +17,8 @@ from onepass.policy.limits import Counts
 
 IS_A_SCALAR = "the result is a scalar"
 """The reason for the commonest break, to which `explain` adds a hint."""
+IS_AN_IMPORT = "a module's code may run"
+"""The reason for a break that usually comes only once."""
 
 _other_counts = operator.attrgetter(*Counts._fields[1:])
 

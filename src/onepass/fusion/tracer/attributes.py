@@ -20,6 +20,7 @@ from onepass.fusion.inert import CONTAINERS, IMMUTABLE_TYPE, VALUES
 from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.replay.recorder import Recorder
 from onepass.fusion.trace import flags
+from onepass.fusion.trace.journal import IS_AN_IMPORT
 from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import draws
 
@@ -132,11 +133,22 @@ def get(trace: Trace, site: Site, owner: Any, name: str, is_result: bool = False
             return getattr(owner, name)
     elif (library := labelled.library_of((owner,))) and type(find(kind, name)) not in _METHODS:
         return labelled.attribute(trace, site, library, owner, name)
+    elif kind is types.ModuleType and _is_lazy(owner, name):
+        trace.foreign(site, f"the lazy import of {vars(owner).get('__name__')}.{name}", IS_AN_IMPORT)
+        return DECLINED
     elif _is_standard(kind, "__getattribute__"):
         if (value := _of_an_object(trace, owner, name, is_result)) is not DECLINED:
             return value
     trace.foreign(site, f"the attribute {name} of a {kind.__name__}")
     return DECLINED
+
+
+def _is_lazy(module: types.ModuleType, name: str) -> bool:
+    """Whether getting the attribute runs the module's `__getattr__`, as `np.random` does at first, or an import."""
+    space = vars(module)
+    return (
+        type(space[name]) is LAZY_IMPORT if name in space else "__getattr__" in space and not find(type(module), name)
+    )
 
 
 def _of_a_value(trace: Trace, owner: Any, name: str) -> Any:

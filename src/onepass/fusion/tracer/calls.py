@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import abc
 import functools
-import itertools
 import types
-import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,21 +18,21 @@ from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.rewriter import DECLINED, is_followed
 from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
-from onepass.fusion.lookup import ABSENT, find, is_plain_tuple
+from onepass.fusion.lookup import find, is_plain_tuple
 from onepass.fusion.tensors import has_tensors
 from onepass.fusion.trace.journal import IS_A_SCALAR
-from onepass.fusion.trace.state import Trace, current
+from onepass.fusion.trace.state import Trace
 from onepass.fusion.tracer import (
     attributes,
-    classes,
+    builtin_calls,
     containers,
     draws,
-    elision,
     entering,
     instances,
     operators,
     polyfills,
 )
+from onepass.fusion.tracer.callees import LISTED_TYPES, Chosen, foreign, is_compiled_method, returning
 from onepass.ir.problem import Refusal
 from onepass.policy import costs
 from onepass.support.frames import uncounted
@@ -42,21 +40,8 @@ from onepass.support.frames import uncounted
 _CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, ufuncs)
 """Loading these adds their captures to the registry. Naming them here loads them even if imports are lazy."""
 
-Chosen = Callable[..., Any]
-"""What the original instruction calls, with the original arguments."""
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 
-_LISTED_TYPES = (
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.MethodDescriptorType,
-    DISPATCHER,
-    type,
-    type(np.dtype),
-)
-"""Callables that hash by identity, so that looking one up runs no code."""
-_NO_OWNER = (types.ModuleType, types.NoneType)
-_NATIVE_PACKAGES = ("numpy", "random", "_random", "math", "cmath", "numba")
 _ERRSTATE = (np.errstate.__enter__, np.errstate.__exit__)
 _STACKING = frozenset({np.stack, np.hstack, np.vstack, np.dstack, np.column_stack})
 _BY_ROWS = frozenset(
@@ -65,9 +50,6 @@ _BY_ROWS = frozenset(
     | {np.ndarray.astype, np.ndarray.copy, np.ndarray.argmin, np.ndarray.argmax, np.ndarray.cumsum, np.ndarray.take}
 )
 """The captures of these never branch on an array's length, so a call that uses them can be replayed at any length."""
-_INSPECTING = (sum, all, any, min, max, sorted, next)
-_CONSUMERS = (tuple, list, *_INSPECTING)
-"""The built-ins that a generator expression may be traced into. `tuple` and `list` do not look at the items."""
 
 
 def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
@@ -83,13 +65,13 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     if kind is types.MethodType:
         chosen = choose(trace, site, function.__func__, (function.__self__, *arguments), keywords)
         return function if chosen is function.__func__ else types.MethodType(chosen, function.__self__)
-    if kind is types.BuiltinFunctionType and not issubclass(type(owner := function.__self__), _NO_OWNER):
-        return _method(trace, site, function, owner, arguments, keywords)
+    if is_compiled_method(function):
+        return _method(trace, site, function, function.__self__, arguments, keywords)
     if kind in (type, abc.ABCMeta) and (maker := _making(trace, site, function, arguments)):
         return maker
-    if kind in _LISTED_TYPES:
+    if kind in LISTED_TYPES:
         return _listed(trace, site, function, arguments, keywords)
-    if kind is _Unhooked:
+    if kind is builtin_calls.Unhooked:
         return function  # type: ignore[no-any-return]
     if function is object.__setattr__ and len(arguments) == 3 and type(arguments[1]) is str:
         owner, name, value = arguments  # A frozen dataclass sets its fields in this way.
@@ -116,14 +98,14 @@ def choose(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], ke
     elif type(call) is types.FunctionType and not issubclass(kind, type):
         trace.recorder.note_read(kind, "__call__", call, True)
         return types.MethodType(choose(trace, site, call, (function, *arguments), keywords), function)
-    return _foreign(trace, site, function)
+    return foreign(trace, site, function)
 
 
 def choose_with_twins(trace: Trace, site: Site, function: Any, given: Arguments, twins: Arguments) -> Chosen:
     """As `choose`, where arguments may have twins. Only arithmetic and the functions that are entered take those."""
     shadows, kind = trace.shadows, type(function)
     assert shadows
-    if kind is np.ufunc or (kind in _LISTED_TYPES and inert.FUNCTIONS.get(function) is Kind.ARITHMETIC):
+    if kind is np.ufunc or (kind in LISTED_TYPES and inert.FUNCTIONS.get(function) is Kind.ARITHMETIC):
         if operators.NUMERIC.issuperset(map(type, given[0])) and not given[1]:
             return choose(trace, site, function, *twins)
     shadows.offer(*twins)
@@ -162,29 +144,6 @@ def is_instance_of(cls: Any, *things: Any) -> bool:
     return len(things) == 1 and any(base is cls for base in type(things[0]).__mro__)
 
 
-def _foreign(trace: Trace, site: Site, function: Any) -> Chosen:
-    is_named = issubclass(type(function), (*_LISTED_TYPES, np.ufunc))
-    trace.journal.opaque_calls += not _may_be_native(function)
-    trace.foreign(site, function.__name__ if is_named else f"calling a {type(function).__name__}")
-    return function  # type: ignore[no-any-return]
-
-
-def _may_be_native(function: Any) -> bool:
-    """A guess at whether native code could make a call that the tracer cannot follow, such as a random draw."""
-    kind = type(function)
-    if kind is types.BuiltinFunctionType and not issubclass(type(function.__self__), _NO_OWNER):
-        function = type(function.__self__)
-    elif not (kind in _LISTED_TYPES or kind.__name__ == "cython_function_or_method"):
-        return issubclass(kind, FusedBase)
-    elif function in inert.FUNCTIONS:
-        return True
-    return str(getattr(function, "__module__", "")).partition(".")[0] in _NATIVE_PACKAGES
-
-
-def _returning(result: Any) -> Chosen:
-    return lambda *arguments, **keywords: result
-
-
 def _method(
     trace: Trace, site: Site, function: Chosen, owner: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Chosen:
@@ -200,7 +159,7 @@ def _method(
         return function
     unbound = find(kind, name)
     if type(unbound) is not types.MethodDescriptorType:
-        return _foreign(trace, site, function)
+        return foreign(trace, site, function)
     if trace.tensors and not site.is_from_numpy:
         trace.tensors.check_method(owner, name, arguments, keywords)
     chosen = _listed(trace, site, unbound, (owner, *arguments), keywords)
@@ -210,7 +169,7 @@ def _method(
 def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Chosen:
     kind = inert.FUNCTIONS.get(function)
     if trace.recorder.is_active and type(function) is types.FunctionType:
-        if function in _SPECIAL or entering.is_from_a_known_library(function):
+        if function in builtin_calls.HANDLERS or entering.is_from_a_known_library(function):
             trace.recorder.note_identity(function)
     if function in inert.READ_ONCE and not keywords and _is_one_small_array(trace, arguments):
         trace.expect(Call(site, function, arguments, {}, [*arguments], Kind.COMPUTES), IS_A_SCALAR)
@@ -220,7 +179,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             trace.prevent_replay(site, "its np.errstate comes from outside")
         trace.forget_modes()
         return function  # type: ignore[no-any-return]
-    if special := _SPECIAL.get(function) or _SPECIAL.get(kind):
+    if special := builtin_calls.HANDLERS.get(function) or builtin_calls.HANDLERS.get(kind):
         are_known = keywords.keys() <= {"strict", "start"} and (function is sum or is_value(tuple(keywords.values())))
         if chosen := are_known and special(trace, site, function, arguments):
             if keywords and function is not sum:
@@ -230,7 +189,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
     if arrays is not None:
         is_ufunc = type(function) is np.ufunc
         if inert.may_run_code(function, arguments, keywords):
-            return _foreign(trace, site, function)
+            return foreign(trace, site, function)
         for each in arguments:
             trace.before_reading(each)
         if trace.tensors and (untainted := trace.tensors.as_array(trace, site, function, arguments)):
@@ -240,7 +199,7 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             if not (is_ufunc or function in _BY_ROWS):
                 trace.note_lengths(*arrays)
             try:
-                return _returning(
+                return returning(
                     _capture(trace, site, capture, (function, *arguments) if is_ufunc else arguments, keywords)
                 )
             except (Refusal, TypeError, ValueError, OverflowError) as refusal:
@@ -260,10 +219,10 @@ def _listed(trace: Trace, site: Site, function: Any, arguments: Sequence[Any], k
             return _entered(trace, site, function, python, arguments, keywords)
     elif (library := labelled.library_of(arguments)) and labelled.is_captured(library, function):
         result = labelled.call(trace, site, library, function, arguments, keywords)
-        return function if result is DECLINED else _returning(result)
+        return function if result is DECLINED else returning(result)
     if type(function) is types.FunctionType:
         return _entered(trace, site, function, function, arguments, keywords)
-    return _foreign(trace, site, function)
+    return foreign(trace, site, function)
 
 
 def _is_one_small_array(trace: Trace, arguments: Sequence[Any]) -> bool:
@@ -286,7 +245,7 @@ def _entered(
         instances.note_making(trace, type(arguments[0]))
         return function  # type: ignore[no-any-return]
     if not entering.should_enter(trace, site, python, (*arguments, *keywords.values()) if keywords else arguments):
-        return _foreign(trace, site, function)
+        return foreign(trace, site, function)
     if reason := entering.objection(trace, python):
         trace.foreign(site, python.__name__, reason)
         return function  # type: ignore[no-any-return]
@@ -343,137 +302,3 @@ def inspect(trace: Trace, site: Site, array: Array) -> None:
         trace.foreign(site, "the truth of an array of objects")
     elif array.size == 1:
         trace.run(Call(site, bool, (array,), {}, [array], Kind.COMPUTES), "the code branches on it")
-
-
-# Built-ins that take any object. Each returns None if it has nothing special to do.
-
-
-def _types(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    if len(arguments) != (1 if function in (type, callable) else 2):
-        return None
-    if function is callable:
-        attributes.guard_entries(trace, type(arguments[0]), "__call__")
-    elif function is not type and not classes.is_inert_test(trace, function, *arguments):
-        return _foreign(trace, site, function)
-    return function  # type: ignore[no-any-return]
-
-
-def _attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    if len(arguments) < 2 or type(arguments[1]) is not str:
-        return None
-    value = attributes.get(trace, site, *arguments[:2])
-    if type(value) is attributes.Getter:
-        return _foreign(trace, site, function)
-    return function if function is hasattr or value is DECLINED or value is ABSENT else _returning(value)
-
-
-def _changing_attribute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> None:
-    """`setattr` and `delattr` are foreign, but what they change can be undone."""
-    if len(arguments) > 1 and type(arguments[1]) is str:
-        trace.journal.before_store(arguments[0], arguments[1], True)
-
-
-def _absolute(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    if len(arguments) == 1 and type(arguments[0]) in ARRAY_TYPES:
-        if elision.may_keep_byte_order(trace, arguments[0], names=0):
-            return _foreign(trace, site, function)
-        return _returning(operators.operate(trace, site, abs, arguments, must_run=True))
-    return None
-
-
-def _converting(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """`map(float, numbers)` and its kin. Each of its steps is a call that is left to Python."""
-    if len(arguments) != 2 or not any(arguments[0] is each for each in (float, int, abs, round)):
-        return None
-    convert, numbers = arguments
-    if type(numbers) is not tuple or not inert.NUMBERS.issuperset(map(type, numbers)):
-        return None
-    containers.look_into(trace, numbers)
-
-    def step(number: Any) -> Any:
-        call = Call(site, convert, (number,), {}, [], Kind.ARITHMETIC)
-        return running.run(call) if (running := current.get()) else convert(number)
-
-    return containers.trusting(trace, function, (step, numbers))
-
-
-def _broadcast(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """`np.broadcast`, with which `np.roll` pairs shifts and axes. If it is given arrays, only its shape is inert."""
-    if not is_value(arguments):
-        if not ARRAY_TYPES.issuperset(map(type, arguments)):
-            return None
-        trace.note_lengths(*arguments)
-        return function  # type: ignore[no-any-return]
-    trace.pin(arguments)
-    return containers.trusting(trace, function, arguments)
-
-
-@uncounted
-def _consumer(trace: Trace, site: Site, function: Any, arguments: Sequence[Any]) -> Chosen | None:
-    """For `sum`, `max` and their kin on a generator expression that is being traced; and for `sum` of arrays."""
-    if not arguments:
-        return None
-    items, inspected = arguments[0], functools.partial(_inspected, trace, site, function.__name__)
-    is_entered = type(items) is types.GeneratorType and trace.iterators.pop(id(items), None)
-    if function is sum and (is_entered or (type(items) in (list, tuple) and np.ndarray in map(type, items))):
-        if not is_entered:
-            containers.look_into(trace, items)
-        containers.trust(trace, rest := iter(items))
-
-        def finish(item: Any, start: Any) -> Any:
-            return _as_literal(trace, sum(map(inspected, itertools.chain([item], rest)), inspected(start)))
-
-        reuses = elision.is_reused_by_sum()
-        adding = entering.enter(trace, site, polyfills.add_up)  # type: ignore[arg-type]
-        return lambda _, /, *start, **named: adding(_Unhooked(finish), reuses, rest, *start, **named)
-    if function is next:
-        return function if is_entered else None
-    return (lambda _: _as_literal(trace, function(map(inspected, items)))) if is_entered else None
-
-
-class _Unhooked(functools.partial[Any]):
-    """A function of the tracer's own, which traced code calls."""
-
-
-def _inspected(trace: Trace, site: Site, consumer: str, item: Any) -> Any:
-    if is_value(item):
-        trace.pin(item)
-    else:
-        trace.foreign(site, f"{consumer} of a {type(item).__name__}")
-    return item
-
-
-def _as_literal(trace: Trace, result: Any) -> Any:
-    trace.recorder.note_literal(result)
-    return result
-
-
-_SPECIAL: dict[Any, Callable[..., Chosen | None]] = {
-    Kind.TYPES: _types,
-    Kind.SHALLOW: containers.shallow,
-    **dict.fromkeys((getattr, hasattr), _attribute),
-    **dict.fromkeys((setattr, delattr), _changing_attribute),
-    **dict.fromkeys(_INSPECTING, _consumer),
-    abs: _absolute,
-    map: _converting,
-    typing.cast: lambda trace, site, function, arguments: function,
-    np.broadcast: _broadcast,
-}
-if silencer := getattr(np._core._ufunc_config, "_no_nep50_warning", None):
-    # Before NumPy 2.2 `mean` and `var` divide within this context, which only hushes a warning that is off by default.
-    _SPECIAL[silencer] = lambda trace, site, function, arguments: np.errstate
-
-
-def consumes_generators(function: Any) -> bool:
-    return any(function is each for each in _CONSUMERS)
-
-
-def generator(trace: Trace, site: Site, function: types.FunctionType, items: Any) -> Chosen:
-    """Enter a generator expression. It is used up by an inert consumer, so foreign code never resumes it."""
-    entered = entering.enter(trace, site, function)
-
-    def start() -> Iterator[Any]:
-        containers.trust(trace, made := entered(items))
-        return made  # type: ignore[no-any-return]
-
-    return start

@@ -10,6 +10,7 @@ import numpy as np
 
 from onepass.arrays.sites import Site
 from onepass.fusion.inert import CONTAINERS, IMMUTABLE_TYPE, Call, Kind, arrays_in
+from onepass.fusion.lookup import is_from_cython
 from onepass.fusion.trace.state import Trace
 
 _FROM_AN_ARRAY = frozenset({"choice", "permutation"})
@@ -25,7 +26,7 @@ _NAMES = (
 
 def is_method(function: Any) -> bool:
     """Whether it is one of the methods that draw, unbound."""
-    if type(function).__name__ != "cython_function_or_method" or (name := function.__name__) not in _NAMES:
+    if not is_from_cython(function) or (name := function.__name__) not in _NAMES:
         return False
     return any(vars(each).get(name) is function for each in _classes())
 

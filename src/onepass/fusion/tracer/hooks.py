@@ -24,10 +24,12 @@ from onepass.fusion.inert import CONTAINERS, VALUES, is_value
 from onepass.fusion.lookup import ABSENT, find
 from onepass.fusion.pending.buffers import HELD_ONCE
 from onepass.fusion.replay.guards import twin_of
+from onepass.fusion.trace.journal import IS_AN_IMPORT
 from onepass.fusion.trace.shadows import Shadows
 from onepass.fusion.trace.state import Trace, current
 from onepass.fusion.tracer import (
     attributes,
+    builtin_calls,
     calls,
     containers,
     crossing,
@@ -303,7 +305,7 @@ def delete_attribute(site: Site, name: str, owner: Any) -> None:
 
 def load_global(site: Site, name: str) -> None:
     if (trace := _trace()) and type(sys._getframe(1).f_globals.get(name)) is LAZY_IMPORT:
-        trace.foreign(site, f"the lazy import of {name}")
+        trace.foreign(site, f"the lazy import of {name}", IS_AN_IMPORT)
 
 
 def delete_global(site: Site, name: str) -> None:
@@ -399,8 +401,11 @@ def _is_generator_expression(function: object) -> bool:
 def call_for(site: Instruction, first: Any, second: Any, consumer: Any) -> Any:
     """A call with no arguments but perhaps `self`, whose result goes straight to `consumer`."""
     if (trace := _trace()) and _is_generator_expression(first):
-        if calls.consumes_generators(consumer) and (iterators.remaining(second) or 0) <= inert.LARGEST_CONTAINER:
-            return calls.generator(trace, site, first, second)
+        if (
+            builtin_calls.consumes_generators(consumer)
+            and (iterators.remaining(second) or 0) <= inert.LARGEST_CONTAINER
+        ):
+            return builtin_calls.generator(trace, site, first, second)
     counts = _references(first, second, ())
     _note_temporary(first, second, (), counts)
     return _chosen(site, first, second, (), {})
