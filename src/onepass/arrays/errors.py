@@ -14,7 +14,7 @@ from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-de
 KINDS = {"divide": "divide by zero", "over": "overflow", "under": "underflow", "invalid": "invalid value"}
 """In the order of NumPy's status bits, with the words of its warnings."""
 
-_state = _extobj_contextvar.get
+state = _extobj_contextvar.get
 """Returns an object that is replaced whenever `np.errstate` changes. `np.geterr` is too slow for each operation."""
 _filters: Callable[[], Sequence[Any]] = vars(warnings).get("_get_filters", lambda: warnings.filters)
 """From Python 3.14 the filters may belong to the context."""
@@ -62,12 +62,12 @@ _latest: list[tuple[object, list[Any], Modes] | None] = [None]
 
 
 def current() -> Modes:
-    state, filters = _state(), _filters()
-    if (latest := _latest[0]) and latest[0] is state and latest[1] == filters:
+    now, filters = state(), _filters()
+    if (latest := _latest[0]) and latest[0] is now and latest[1] == filters:
         return latest[2]
     actions: dict[str, Any] = dict(np.geterr())
     modes = _modes(tuple([actions[kind] for kind in KINDS]), np.getbufsize(), _warnings_raise(filters))
-    _latest[0] = state, list(filters), modes
+    _latest[0] = now, list(filters), modes
     return modes
 
 

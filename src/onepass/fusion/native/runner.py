@@ -119,7 +119,7 @@ class Runner:
 
     def _ignored(self) -> int | None:
         """The floating-point errors that need no exit. None if native code cannot run at present."""
-        state, latest = errors._state(), self._latest
+        state, latest = errors.state(), self._latest
         if state is not latest[0]:
             modes = errors.current()
             ignored = sum(1 << bit for bit, action in enumerate(modes.actions.values()) if action == "ignore")
