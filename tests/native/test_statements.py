@@ -3,10 +3,13 @@
 import bisect
 import collections
 import heapq
+import math
 
 import numpy as np
 import pytest
 from natively import AsAWhole, ByLoops, check, describe
+
+from onepass.fusion.native.translator import IRREGULAR
 
 ON_ARRAYS = """
 np.bincount(k), np.bincount(k, x), np.bincount(k[:i], minlength=7)
@@ -27,6 +30,14 @@ np.digitize(x, np.sort(x)), np.digitize(x[i], np.sort(x), right=True), np.digiti
 np.linspace(0, i + 1, i + 2), np.linspace(-0.3, float(x[i])), x.std(ddof=1), np.var(m, ddof=i), np.std(k, ddof=1)
 np.nansum(x), np.nanmean(np.where(k > 2, np.nan, x)), np.nansum(x[::-1] * np.where(k > 2, np.nan, x))
 np.copyto(m[i], x), np.copyto(x[1:], x[:-1])
+m[k, 7], m[i, k], m[k, k[::-1]], m[k[:i], -1], m[k > 1, 5], np.take(x, 8), m[:, 3:4][k]
+m[:, k[:i]].sum(axis=1), m[:, k[: i + 2]] * 2
+m[i : i + 3, 1:].sum(), m[1:, i:].mean(), m[::2, ::2].max(), m[i:, 2:].argmin(), m[::-1, 1:].sum(), m[1:, :5].T.sum()
+np.clip(x, 0.5, None), np.clip(k, None, 2), x.clip(min=0.3), np.clip(x[i], None, 0.5), np.clip(i, a_min=2, a_max=None)
+np.unique(k[:i]), np.unique(k.astype(np.uint8), return_counts=True), np.unique(k[:i], return_counts=True)
+np.pad(x, i + 1), np.pad(m, 2, "edge"), np.pad(k, i + 2, mode="wrap")
+np.pad(m[1:], i + 1, "wrap"), np.pad(m > 0.5, 1), np.pad(z, 3, "edge")
+[x[j] + x[i] ** 0.3 + math.cos(x[i]) + math.atan2(x[i], 2) for j in range(5)]
 """
 ON_OBJECTS = """
 items + [i], items + items[:2]
@@ -42,13 +53,19 @@ min(items, key=lambda each: (each - i) ** 2), max(pairs, key=lambda pair: pair[1
 sum(each * 0.1 for each in items), max(each % (i + 1) for each in items), min(items, key=abs), items.count(i)
 list(set(items[:i]) & set(range(3))), len(set(items) | set([each * i for each in items]))
 len(set(items).difference(set())), len(set(items).union(set(range(i, 20))))
+math.radians(i * 1.7), math.degrees(i - 3), math.copysign(i, 3.0 - i), math.log1p(i * -0.1), math.log(i + 1, i + 2)
+math.gcd(i, 12), math.gcd(-18, i * 3, 27), math.gcd(i - 3), math.gcd()
+complex(i, -0.0) / (3 - i + 1.7j), (i - 2.3j) / -7, i / (0.3 + 0.1j * i), -0j / complex(i - 2.5, -0.0)
+complex(i - 3, -0.0) ** 1, complex(-0.0, i - 3) ** 2, (0.3j - i) ** 3, complex(-0.0, -i) ** 4, (i / 7 + 0.9j) ** 100
+sorted([("b", (i, 1)), ("a", (2, i)), ("b", (3, 0.5))]), sorted(items[:0]), sorted(["ab"[i % 2], "aa"])
+pairs.append((i * 0.5, i)), pairs.append(pairs[-1]), pairs.pop(), pairs.pop(), pairs.pop(0), pairs[-1]
 "native code"[i] in "aeiou", "native code"[i] < "n", "a" <= "Native code"[i] <= "z"
 table["x"][i], table[i]["n"], table[-1]["x"], table["x"][1:].copy(), len(table)
 """
 
 
 def looping(line, parameters):
-    space = {"np": np, "heapq": heapq, "bisect": bisect}
+    space = {"np": np, "heapq": heapq, "bisect": bisect, "math": math}
     exec(f"def f({parameters}):\n r = []\n for i in range(7):\n  r.append(({line},))\n return r", space)
     return space["f"]
 
@@ -59,7 +76,7 @@ def test_on_arrays(line, dtype):
     rng = np.random.default_rng(0)
     x, m = rng.random(18).astype(dtype)[:: 1 + (dtype is np.float32)][:9], rng.random((9, 9)).astype(dtype)
     native = check(looping(line, "x, k, m, z"), x, rng.integers(0, 5, 9), m, x + 1j * m[0], ways=[ByLoops])
-    assert native.runners[0].iterations > 7
+    assert native.runners[0].iterations > 7 and native.runners[0]._ended(IRREGULAR) == 0
 
 
 @pytest.mark.parametrize("line", ON_OBJECTS.strip().splitlines())
@@ -69,7 +86,7 @@ def test_on_objects(line):
     table = table.astype(np.dtype(table.dtype.descr, align=True))
     pairs = [(each / 2, each) for each in range(9)]
     native = check(looping(line, "items, pairs, table"), [*range(8)], pairs, table, ways=[ByLoops])
-    assert native.runners[0].iterations > 7
+    assert native.runners[0].iterations > 7 and native.runners[0]._ended(IRREGULAR) == 0
 
 
 def test_records_are_views():
@@ -133,6 +150,35 @@ def test_a_counter_has_0_for_a_missing_key():
     assert check(tally, range(200), collections.Counter(), ways=[ByLoops]).runners[0].runs < 10
 
 
+@pytest.mark.parametrize("make", [list, collections.deque])
+def test_a_tuple_that_was_popped_lasts_while_a_variable_has_it(make):
+    def drain(stack):
+        first = before = top = stack.pop()
+        for i in range(300):
+            stack.append((i + 1000, i * 0.5))
+            if i % 50 == 0:
+                seen, wrapped = stack[-1], (stack[-1], i)
+            before, top = top, stack.pop()
+            if i % 70 == 0:
+                first = before
+        return first, before, top, seen, wrapped, wrapped[0] is seen
+
+    check(drain, make([(0, 0.5)]), ways=[ByLoops])
+
+
+def test_a_heap_of_nested_tuples():
+    def cheapest(costs):
+        queue, order = [(0.0, (0, 0))], []
+        while len(order) < 200:
+            cost, (y, x) = heapq.heappop(queue)
+            order.append((y, x))
+            heapq.heappush(queue, (cost + costs[y % 5], (y + 1, x)))
+            heapq.heappush(queue, (cost + costs[x % 5], (y, x + 1)))
+        return order, queue
+
+    assert check(cheapest, np.array([1.0, 2, 1, 3, 2]), ways=[ByLoops]).runners[0].runs < 10
+
+
 def test_shortest_paths():
     def distances(edges, source):
         best, queue = [np.inf] * len(edges), [(0.0, source)]
@@ -183,6 +229,8 @@ def test_shuffles_and_weighted_choices(make):
             found.append(
                 (rng.permutation(i), rng.permutation(x), rng.choice(4, p=shares), rng.choice(x[:2], p=[0.3, 0.7]))
             )
+            found.append((rng.choice(x, i), rng.choice(i, (2, 3)), rng.choice(x > 3, size=i - 1, replace=True)))
+            found.append((rng.choice([1j, 2], 3), rng.lognormal(), rng.lognormal(i, 0.5, 3)))
         return found, rng.random()
 
     for way in (ByLoops, AsAWhole):

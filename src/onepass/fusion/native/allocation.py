@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import POINTER, VOID, Value
 from onepass.fusion.native.body import Known, Unsupported
-from onepass.fusion.native.items import Array, Expression, leaves
+from onepass.fusion.native.items import Array, Expression, owners_in
 from onepass.fusion.native.support import MOST_SITES, SLOTS_OF_A_SITE, support
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType
@@ -46,7 +46,7 @@ def _new_site(t: Translator) -> int:
 
 
 def _free_slot(t: Translator) -> Value:
-    owners = {each.owner.name: each.owner for each in leaves(tuple(t.reachable()), Array)}
+    owners = {each.name: each for each in owners_in(tuple(t.reachable()))}
     roots = [each for each in owners.values() if not t.code.is_invariant(each)]
     return t.code.call_without_gil(
         support().address("free_slot"), POINTER, t.run.pointer, _new_site(t), on_stack(t, roots), len(roots)
@@ -100,12 +100,12 @@ def _in_slot(t: Translator, slot: Value, dtype: DType, shape: Sequence[Value], i
     return held.value, Array(dtype, True, True, Known(code, POINTER, 0), code.integer(1), *layout)
 
 
-def adopt(t: Translator, array: Value) -> Value:
-    """Take over a new reference to an array."""
+def adopt(t: Translator, thing: Value) -> Value:
+    """Take over a new reference to an array or to a tuple of numbers, until no variable can reach it."""
     slot = _free_slot(t)
     with t.code.when(slot == 0, rarely=True):
-        abi.drop(t.code, array)
-    return _put(t, t.made(slot), array)
+        abi.drop(t.code, thing)
+    return _put(t, t.made(slot), thing)
 
 
 def hold_briefly(t: Translator, thing: Value) -> Value:

@@ -207,15 +207,20 @@ native(np.eye, np.identity)(
 )
 
 
-@of_arrays("clip")
-def _clip(t: Translator, a: Item, low: Item, high: Item, /) -> Item:
-    operands = [a, low, high]
-    if not any(map(is_array, operands)):  # NumPy makes an array of the first, so it is not weak.
-        numbers = [functions.number(t, each) for each in operands]
-        return ufuncs.on_scalars(t, _CLIP, [numbers[0]._replace(is_python=t.code.bit(False)), *numbers[1:]])
-    if not is_array(a):
-        raise Unsupported("it clips a number to arrays")
-    return expressions.ufunc(t, _CLIP, operands)
+@native(np.clip)
+def _clip(t: Translator, a: Item, a_min: Item, a_max: Item) -> Item:
+    bounds = [each for each in (a_min, a_max) if not is_none(each)]
+    if not bounds or (not is_array(a) and any(map(is_array, bounds))):
+        raise Unsupported("clip has no native form for these arguments")
+    ufunc = np.minimum if is_none(a_min) else np.maximum if is_none(a_max) else _CLIP
+    if is_array(a):
+        return expressions.ufunc(t, ufunc, [a, *bounds])
+    # NumPy makes an array of it, so it is not weak.
+    first = functions.number(t, a)._replace(is_python=t.code.bit(False))
+    return ufuncs.on_scalars(t, ufunc, [first, *[functions.number(t, each) for each in bounds]])
+
+
+native((np.ndarray, "clip"))(lambda t, a, /, min=NONE, max=NONE: _clip(t, a, min, max))
 
 
 @native((np.ndarray, "fill"))
@@ -376,6 +381,29 @@ for _arguments in (
     ("tolist", 0),
 ):
     _by_method(*_arguments)
+
+
+@native(np.unique)
+def _unique(t: Translator, ar: Item, *, return_counts: Item = None) -> Item:
+    if (row := _rows(t, ar)[0]).dtype.kind not in "iu":
+        raise Unsupported("unique has a native form only for integers")
+    has_counts = return_counts is not None and t.fork(functions.truth(t, return_counts))
+    return Inlined(polyfills.distinct, [row, item_of(t.code, has_counts)])
+
+
+@native(np.pad)
+def _pad(t: Translator, array: Item, pad_width: Item, mode: Item = None) -> Item:
+    word, a = "constant" if mode is None else text_of(t, mode), expressions.operand(t, computed(t, array))
+    if word not in polyfills.PADDINGS or type(a) is not Array or a.ndim > 2 or not indexing.is_integer(pad_width):
+        raise Unsupported("pad has no native form for these arguments")
+    width = conversions.converted(t, pad_width, INT).value
+    # A width of more than the extent is filled in several steps. An array in Fortran order gives a result that is too.
+    t.require(
+        floats.every([(width > 0) & t.code.bit(pad_width.dtype.kind == "i"), *[width < each for each in a.shape]])
+    )
+    if a.ndim == 2:
+        t.require(a.strides[0] != a.dtype.itemsize)
+    return Inlined(polyfills.padded, [a, python_number(width), Constant(polyfills.PADDINGS[word])])
 
 
 def _as_float64(t: Translator, item: Item) -> Scalar:

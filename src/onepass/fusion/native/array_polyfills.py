@@ -167,6 +167,47 @@ def rolled(row: Any, shift: int) -> Any:
     return made[:]  # NumPy returns a view too.
 
 
+def distinct(row: Any, has_counts: bool) -> Any:
+    """`np.unique`, for integers."""
+    ordered, count = np.sort(row), min(len(row), 1)
+    for index in range(1, len(row)):
+        count += int(ordered[index] != ordered[index - 1])
+    values, counts, place = np.empty(count, row.dtype), np.zeros(count, np.intp), 0
+    for index in range(len(row)):
+        place += int(ordered[index] != ordered[max(index - 1, 0)])
+        values[place] = ordered[index]
+        counts[place] += 1
+    return (values, counts) if has_counts else values
+
+
+def padded(array: Any, width: int, fill: Any) -> Any:
+    """`fill` sets both ends of the first axis."""
+    if array.ndim == 1:
+        made = np.empty(len(array) + 2 * width, array.dtype)
+        made[width:-width] = array
+    else:
+        made = np.empty((len(array) + 2 * width, array.shape[1] + 2 * width), array.dtype)
+        made[width:-width, width:-width] = array
+        fill(made[width:-width].T, width)
+    fill(made, width)
+    return made
+
+
+def _fill_with_zeros(made: Any, width: int) -> None:
+    made[:width] = made[-width:] = 0
+
+
+def _fill_with_edges(made: Any, width: int) -> None:
+    made[:width], made[-width:] = made[width], made[-width - 1]
+
+
+def _fill_by_wrapping(made: Any, width: int) -> None:
+    made[:width], made[-width:] = made[-2 * width : -width], made[width : 2 * width]
+
+
+PADDINGS = {"constant": _fill_with_zeros, "edge": _fill_with_edges, "wrap": _fill_by_wrapping}
+
+
 def bin_of(x: Any, edges: Any, is_right: bool) -> Any:
     """`np.digitize`, for edges that rise."""
     if not (edges[1:] >= edges[:-1]).all():

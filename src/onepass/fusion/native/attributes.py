@@ -12,7 +12,6 @@ from onepass.fusion.native import (
     array_functions,
     calls,
     conversions,
-    deques,  # noqa: F401
     foreign,
     functions,
     heap,

@@ -121,6 +121,7 @@ class Body(Function):
         self._values = 0
         self._varying: set[str] = set()
         self._types: dict[str, Type] = {}
+        self._instructions: dict[str, str] = {}
         self._is_outlining = False
         self._other: tuple[list[str], str] = [], self._block
         """The lines and the open block of the part that is not being written."""
@@ -128,6 +129,7 @@ class Body(Function):
 
     def emit(self, result: Type, instruction: str) -> Value:
         value = self.reserve(result)
+        self._instructions[value.name] = instruction
         self.lines.append(instruction if result == VOID else f"{value.name} = {instruction}")
         return value
 
@@ -154,6 +156,18 @@ class Body(Function):
     def is_among_first(self, value: Value, count: int) -> bool:
         """Whether it is invariant, or is one of the first values that were named."""
         return self.is_invariant(value) or int(value.name[2:]) <= count
+
+    def derives_from_first(self, value: Value, count: int) -> bool:
+        """Whether it is computed or loaded from just such values. Stores are ignored, so this is only a guess."""
+        waiting, seen = [value.name], set[str]()
+        while waiting:
+            if (name := waiting.pop()) in self._varying and int(name[2:]) > count and name not in seen:
+                seen.add(name)
+                instruction = self._instructions.get(name)  # A loop's phi has none.
+                if not instruction or "%slot" in instruction:
+                    return False
+                waiting += re.findall(r"%v\d+", instruction)
+        return True
 
     def coerce(self, operand: ValueLike, like: Type) -> Value:
         if isinstance(operand, Value) and operand.type.lanes > like.lanes:
@@ -188,8 +202,8 @@ class Body(Function):
         of = arguments[0].type
         if not (address := platform.c_address(name := name + "f" * (of.bits == 32))):
             raise Unsupported(f"the C library has no {name}")
-        # It only sets `errno`, so LLVM may hoist it. Under its own name LLVM would fold it, perhaps to other bits.
-        return self.call_with("speculatable memory(none)", name, address, of, *arguments)
+        # It only sets `errno`. Under its own name LLVM would fold it, perhaps to other bits.
+        return self.call_with("memory(none)", name, address, of, *arguments)
 
     def call_with(self, attributes: str, name: str, address: int, result: Type, *arguments: Value) -> Value:
         """Call a function that keeps none of its pointers, telling LLVM what else it can rely on."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import BIT, I64, POINTER, Value
+from onepass.codegen.values import BIT, I64, POINTER, VOID, Value
 from onepass.fusion.bytecode.exits import UNBOUND, Exit, Way
 from onepass.fusion.native.body import Body, Unsupported, known
 from onepass.fusion.native.frames import Checkpoint, Frame, Position
@@ -41,8 +41,8 @@ from onepass.fusion.native.items import (
     Zip,
     described,
     kind_of,
-    leaves,
     new_tuple,
+    owners_in,
     python_number,
 )
 from onepass.fusion.native.support import MOST_ROOTS, Form, Making, Run, support
@@ -130,6 +130,11 @@ def can_box(item: Item) -> bool:
     return (recipe := _recipe(item)) is not None and can_box(recipe)
 
 
+def _is_commonest(item: Item) -> bool:
+    """One of Python's ints or floats, which is made without a form."""
+    return type(item) is Scalar and bool(known(item.is_python)) and item.dtype.kind in "if"
+
+
 def _implied(item: Any) -> Iterator[Any]:
     """What is known of the words that a form may imply, so that they need not be stored."""
     if type(item) is Scalar:
@@ -161,7 +166,7 @@ class Boxes:
             self.words = code.reserve(POINTER)
         self.size = 0
         self.roots: dict[tuple[int, int], int] = {}
-        """For each array in a spilled form, its place among the run's roots."""
+        """For each array or tuple in a spilled form, its place among the run's roots."""
         self._forms: list[Form] = [Form()]
         self._next, self._stores = 0, list[Store]()
         self._tags: dict[tuple[Position, str], int] = {}
@@ -175,13 +180,31 @@ class Boxes:
         self._code.require_gil()
         if not can_box(item):
             raise Unsupported(f"{described(item)} would have to become an object")
-        if type(item) is Scalar and known(item.is_python) and item.dtype.kind in "if":  # The commonest, made directly.
-            return self._code.call(
-                "PyFloat_FromDouble" if item.dtype.kind == "f" else "PyLong_FromLongLong", POINTER, item.value
-            )
+        if _is_commonest(item):
+            return self._number_object(item)
+        is_new_tuple = type(item) is Tuple and item.cls is tuple and known(item.pointer) == 0
+        if is_new_tuple and all(map(_is_commonest, item.parts)):
+            return self._tuple_of_numbers(item.parts)
         form, stores = self.laid_out(item)
         self.store(stores)
         return self.call_box(self._code.integer(form), is_lasting)
+
+    def _number_object(self, number: Scalar) -> Value:
+        name = "PyFloat_FromDouble" if number.dtype.kind == "f" else "PyLong_FromLongLong"
+        return self._code.call(name, POINTER, number.value)
+
+    def _tuple_of_numbers(self, numbers: Sequence[Scalar]) -> Value:
+        code = self._code
+        made = code.variable(code.call("PyTuple_New", POINTER, len(numbers)))
+        with code.when(made.value != 0):
+            is_short = code.bit(False)
+            for place, number in enumerate(numbers):
+                Memory(made.value, abi.Tuple).items[place] = part = self._number_object(number)
+                is_short |= part == 0
+            with code.when(is_short, rarely=True):
+                code.call("Py_DecRef", VOID, made.value)
+                made.value = code.null
+        return made.value
 
     def call_box(self, form: Value, is_lasting: bool = True) -> Value:
         self._run.is_lasting = int(is_lasting)
@@ -225,11 +248,11 @@ class Boxes:
         number = self._at_home(frame, name, item).number
         stores, self._stores = self._stores, []
         self.store([*stores, (8 * self._tag(frame, name), self._code.integer(number))])
-        for place, array in enumerate(leaves(item, Array)):
-            if not self._code.is_invariant(array.owner):
+        for place, owner in enumerate(owners_in(item)):
+            if not self._code.is_invariant(owner):
                 if (root := self.roots.setdefault((number, place), len(self.roots))) >= MOST_ROOTS:
                     raise Unsupported("it has too many variables")
-                self._run.roots[root] = array.owner
+                self._run.roots[root] = owner
 
     # Exits
 

@@ -169,7 +169,15 @@ def _bits(t: Translator, generator: Object) -> Value:
     return t.source(("bits", generator.pointer.name), locked) if t.code.is_invariant(generator.pointer) else locked()
 
 
-def _drawn(t: Translator, draw: _Draw, generator: Object, parameters: Sequence[Value], size: Item | None) -> Item:
+def _drawn(
+    t: Translator,
+    draw: _Draw,
+    generator: Object,
+    parameters: Sequence[Value],
+    size: Item | None,
+    row: Array | None = None,
+) -> Item:
+    """With a `row`, each draw is the index of one of its items."""
     if not _agrees_with_numpy(draw):
         raise Unsupported(f"this NumPy draws {draw.name} in an unknown way")
     code, bits = t.code, _bits(t, generator)
@@ -180,7 +188,10 @@ def _drawn(t: Translator, draw: _Draw, generator: Object, parameters: Sequence[V
         t.commit()
         t.charge(_DRAW_COST)
         value = draw.write(code, bits, *parameters)
+        if row is not None:
+            return indexing.row(t, row, value)
         return Scalar(FLOAT if value.type == F64 else INT, value, code.bit(type(kind) in (int, float)))
+    dtype = dtype if row is None else expressions.operand(t, row).dtype
     shape = array_functions.shape_of(t, size)
     t.require(floats.every(each >= 0 for each in shape))
     made = allocation.new_array(t, dtype, shape)
@@ -188,7 +199,11 @@ def _drawn(t: Translator, draw: _Draw, generator: Object, parameters: Sequence[V
     t.commit()
     t.charge(allocation.size_of(t, made) + 2 * _DRAW_COST)
     with code.count(allocation.size_of(t, made)) as place:
-        made.data.at(place * dtype.itemsize).store(draw.write(code, bits, *parameters).to(register_of(dtype)))
+        value = draw.write(code, bits, *parameters)
+        number = (
+            Scalar(dtype, value.to(register_of(dtype)), code.bit(False)) if row is None else indexing.row(t, row, value)
+        )
+        conversions.store(t, made.data.at(place * dtype.itemsize), number, dtype)
     return made
 
 
@@ -283,6 +298,7 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
     unit, standard = _Draw(cls, "random", _unit, ()), _Draw(cls, "standard_normal", normal, ())
     uniform = _Draw(cls, "uniform", _uniform, (-0.3, 1.7))
     scaled = _Draw(cls, "normal", lambda code, bits, loc, scale: loc + scale * normal(code, bits), (0.3, 1.7))
+    skewed = _Draw(cls, "lognormal", lambda code, *rest: code.call_math("exp", scaled.write(code, *rest)), (0.3, 1.7))
     waiting = _Draw(cls, "exponential", exponential, (1.7,))
     integers = _Draw(cls, "randint" if cls is Legacy else "integers", _integers(cls is Legacy), (-3, 1000))
     choices = _Draw(cls, "choice", lambda code, bits, count: integers.write(code, bits, count.like(0), count), (1000,))
@@ -309,18 +325,29 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
         return _drawn(t, counts, self, (mean,), size)
 
     @native((cls, "choice"))
-    def _(t: Translator, self: Object, a: Item, *, p: Item = NONE) -> Item:
+    def _(t: Translator, self: Object, a: Item, size: Item = NONE, replace: Item = None, p: Item = NONE) -> Item:
+        if replace is not None:
+            t.require(functions.truth(t, replace))
+        a = expressions.computed(t, a) if expressions.is_array(a) else a
         row = a if type(a) is Array else array_functions.array_of(t, a) if type(a) in (Display, Tuple) else None
         if row is not None and row.ndim != 1:
             raise Unsupported("it chooses among rows")
         count = conversions.index(t, a, "what it chooses from") if row is None else row.shape[0]
         t.require((count > 0) & (count < 2**31))
-        index = _drawn(t, choices, self, (count,), None) if is_none(p) else _weighted_choice(t, self, count, p)
+        if is_none(p):
+            return _drawn(t, choices, self, (count,), size, row)
+        if not is_none(size):
+            raise Unsupported("a choice with shares has a native form only for one item")
+        index = _weighted_choice(t, self, count, p)
         return index if row is None else indexing.row(t, row, index.value)
 
     @native((cls, "normal"))
     def _(t: Translator, self: Object, loc: Item = None, scale: Item = None, size: Item = None) -> Item:
         return _drawn(t, scaled, self, (_real(t, loc, 0.0), _real(t, scale, 1.0, is_scale=True)), size)
+
+    @native((cls, "lognormal"))
+    def _(t: Translator, self: Object, mean: Item = None, sigma: Item = None, size: Item = None) -> Item:
+        return _drawn(t, skewed, self, (_real(t, mean, 0.0), _real(t, sigma, 1.0, is_scale=True)), size)
 
     @native((cls, "exponential"))
     def _(t: Translator, self: Object, scale: Item = None, size: Item = None) -> Item:

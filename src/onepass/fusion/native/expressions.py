@@ -24,6 +24,7 @@ from onepass.fusion.native.items import (
     Scalar,
     as_scalar,
     described,
+    new_tuple,
 )
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType, Refusal
@@ -245,10 +246,14 @@ def where(t: Translator, condition: Item, chosen: Item, other: Item, /) -> Item:
     return mapped(t, dtype, choose, [mask, *[cast(t, each, dtype) for each in choices]])
 
 
-def gather(t: Translator, table: Array, indices: Array | Expression) -> Expression:
-    """`table[indices]`, both of one axis."""
+def gather(t: Translator, table: Array, indices: Sequence[Item]) -> Expression:
+    """`table[indices]`, with an integer or an array of one axis for each of the table's axes."""
     table = operand(t, table)  # type: ignore[assignment]
-    found = mapped(t, table.dtype, lambda index: indexing.get(t, table, index), [operand(t, indices)])
+    for index, extent in zip(indices, table.shape, strict=True):
+        if type(index) is Scalar:  # NumPy checks it even if the arrays are empty.
+            indexing.position(t, index, extent)
+    given = [operand(t, each) for each in indices]
+    found = mapped(t, table.dtype, lambda *key: indexing.get(t, table, new_tuple(t.code, key)), given)
     return found._replace(table=table)
 
 

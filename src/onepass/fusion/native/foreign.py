@@ -15,57 +15,67 @@ from onepass.codegen.values import Value
 from onepass.fusion.native import allocation, heap
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.boxes import Made
-from onepass.fusion.native.items import NONE, Array, Item, Object, Scalar, Slice, Tuple, leaves
+from onepass.fusion.native.items import NONE, Array, Constant, Item, Object, Scalar, Slice, Tuple, leaves
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
 
 _CALL_COST = 100
 
 
-def _sample(t: Translator, item: Item) -> Any:
-    """A real object on which the function can be tried, to see what it returns."""
+def _sample(t: Translator, item: Item, number: int | None) -> Any:
+    """A real object on which the function can be tried. With a `number`, that takes the place of constants too."""
     match item:
         case Scalar():
-            is_python = t.fork(item.is_python)
-            number = known(item.value) if known(item.value) is not None and item.imaginary is None else 1
-            return item.dtype.type(number).item() if is_python else item.dtype.type(number)
+            constant = known(item.value) if item.imaginary is None else None
+            made = item.dtype.type(next(each for each in (number, constant, 1) if each is not None))
+            return made.item() if t.fork(item.is_python) else made
         case Array():
             if not item.is_plain:
                 raise Unsupported("it computes on a mapped or unaligned array")
-            ones = np.ones([1 if known(each) == 1 else 2 for each in item.shape], item.dtype)
-            # A matrix can be inverted, integers can be indices, and a mask chooses all.
-            return np.eye(2, dtype=item.dtype) if ones.shape == (2, 2) and item.dtype.kind in "fc" else ones
+            shape = [1 if known(each) == 1 else 2 for each in item.shape]
+            if item.dtype.kind in "iu":
+                return np.zeros(shape, item.dtype)  # They may be indices.
+            # A matrix can be inverted, and a mask chooses all.
+            is_matrix = shape == [2, 2] and item.dtype.kind != "b"
+            return np.eye(2, dtype=item.dtype) if is_matrix else np.ones(shape, item.dtype)
         case Tuple():
-            return tuple.__new__(item.cls, [_sample(t, each) for each in item.parts])
+            return tuple.__new__(item.cls, [_sample(t, each, number) for each in item.parts])
         case Slice():
-            return slice(*[None if type(each) is Scalar else _sample(t, each) for each in item])
+            return slice(*[None if type(each) is Scalar else _sample(t, each, number) for each in item])
     return heap.example_of(item)[0]
+
+
+def _example(t: Translator, function: Callable[..., Any], arguments: Sequence[Item]) -> Any:
+    """What the function returns for samples. It is only a guess, since each real result is guarded."""
+    for number in (None, 0, 2):  # A constant index may be too large for a sample, and 1 is no base for a logarithm.
+        samples = [_sample(t, each, number) for each in arguments]
+        try:
+            with np.errstate(all="ignore"):
+                return function(*samples)
+        except Exception as error:
+            reason = f"it is not known what {getattr(function, '__name__', 'a call')} returns: {error}"
+    raise Unsupported(reason)
+
+
+def _constant(t: Translator, item: Item) -> Any:
+    """The value of a keyword."""
+    if type(item) is Object and item.cls is str:
+        t.require(item.pointer == t.code.object(item.example.thing))
+    elif type(item) is not Constant and (type(item) is not Scalar or None in map(known, leaves(item, Value))):
+        raise Unsupported("a keyword's value is not constant")
+    return _sample(t, item, None)
 
 
 def _result(
     t: Translator, function: Callable[..., Any], arguments: Sequence[Item], keywords: Mapping[str, Item]
 ) -> tuple[Value, Any]:
     """A new reference to the result, and an example of it."""
-    samples = [_sample(t, each) for each in (*arguments, *keywords.values())]
-    named = dict(zip(keywords, samples[len(arguments) :], strict=True))
-    try:
-        with np.errstate(all="ignore"):
-            example = function(*samples[: len(arguments)], **named)
-    except Exception as error:
-        raise Unsupported(f"it is not known what {getattr(function, '__name__', 'a call')} returns: {error}") from None
-    t.flush_checks()
-    t.charge(
-        _CALL_COST
-        + sum([allocation.size_of(t, each) for each in leaves(tuple(arguments), Array)], t.code.integer(0)) // 4
-    )
     if keywords:
-        if not all(type(each) is not Array for each in keywords.values()) or any(
-            known(each) is None for each in leaves(tuple(keywords.values()), Value) if each.type.kind != "pointer"
-        ):
-            raise Unsupported("a keyword's value is not constant")
-        for each in leaves(tuple(keywords.values()), Object):
-            t.require((each.pointer == t.code.object(each.example.thing)) & t.code.bit(each.cls is str))
-        function = functools.partial(function, **named)
+        function = functools.partial(function, **{name: _constant(t, each) for name, each in keywords.items()})
+    example = _example(t, function, arguments)
+    sizes = [allocation.size_of(t, each) for each in leaves(tuple(arguments), Array)]
+    t.flush_checks()
+    t.charge(_CALL_COST + sum(sizes, t.code.integer(0)) // 4)
     return t.made(t.boxes.box(Made(function, arguments), is_lasting=False)), example
 
 
@@ -102,15 +112,20 @@ def change(t: Translator, function: Callable[..., Any], *arguments: Item) -> Ite
     return NONE
 
 
+def _array(t: Translator, result: Value, example: Any) -> Item:
+    """Any strides will do for several axes, since a small example may be contiguous by chance."""
+    if example.ndim < 2:
+        return heap.unbox(t, result, example)
+    found = heap.unbox(t, result, np.ones([1 + (each != 1) for each in (*example.shape, 0)], example.dtype)[..., 0])
+    if type(found) is Array and example.ndim == 2 and example.flags.fnc:  # As `table[:, indices]` always is.
+        t.require((found.strides[0] == example.itemsize) | (allocation.size_of(t, found) == 0))
+        return found._replace(strides=(t.code.integer(example.itemsize), found.strides[1]))
+    return found
+
+
 def _unboxed(t: Translator, result: Value, example: Any) -> Item:
     if isinstance(example, np.ndarray):
-        # Any strides will do. A small example may be contiguous by chance.
-        general = (
-            np.ones([1 + (each != 1) for each in (*example.shape, 0)], example.dtype)[..., 0]
-            if example.ndim > 1
-            else example
-        )
-        return heap.unbox(t, allocation.adopt(t, result), general)
+        return _array(t, allocation.adopt(t, result), example)
     if example is None:
         abi.drop(t.code, result)
         return NONE

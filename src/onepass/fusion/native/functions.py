@@ -14,8 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from onepass.codegen.values import Value
-from onepass.fusion.native import conversions, floats, foreign, heap, iterators, polyfills, scalars, sequences, ufuncs
+from onepass.codegen.values import I64, Value
+from onepass.fusion.native import (
+    conversions,
+    floats,
+    foreign,
+    heap,
+    iterators,
+    memos,
+    polyfills,
+    scalars,
+    sequences,
+    ufuncs,
+)
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.expressions import computed
 from onepass.fusion.native.floats import Check
@@ -54,7 +65,7 @@ _function: Any
 
 _OF_THE_C_LIBRARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "cbrt", "erf", "erfc"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"),
 )
 """`math` calls these for any finite argument. It computes its other functions itself, or has special cases in them."""
 
@@ -330,7 +341,7 @@ def _of_the_c_library(name: str) -> None:
     def call(t: Translator, item: Item, /, *base: Item) -> Item:
         if base:
             return _on_numbers(getattr(math, name), t, item, *base)
-        return _checked(t, t.code.call_math(name, value := real(t, item)), value)
+        return _checked(t, memos.call_math(t, name, value := real(t, item)), value)
 
 
 def _on_numbers(function: Callable[..., Any], t: Translator, /, *items: Item) -> Item:
@@ -359,6 +370,29 @@ def _fabs(t: Translator, item: Item, /) -> Item:
     return python_number(real(t, item).intrinsic("fabs"))
 
 
+@native(math.copysign)
+def _copysign(t: Translator, size: Item, sign: Item, /) -> Item:
+    t.require(~floats.is_nan(signed := real(t, sign)))  # The sign of a NaN is left open.
+    return python_number(real(t, size).intrinsic("copysign", signed))
+
+
+native(math.radians)(lambda t, item, /: python_number(real(t, item) * math.radians(1.0)))
+native(math.degrees)(lambda t, item, /: python_number(real(t, item) * math.degrees(1.0)))
+
+
+@native(math.gcd)
+def _gcd(t: Translator, *items: Item) -> Item:
+    code, result = t.code, t.code.integer(0)
+    for item in items:
+        size = scalars.operate(t, abs, python_number(conversions.index(t, item, "an argument of gcd"))).value
+        larger, smaller = code.variable(size.bits), code.variable(result.bits)
+        with code.loop() as steps:
+            steps.leave_if(smaller.value == 0)
+            larger.value, smaller.value = smaller.value, larger.value % smaller.value
+        result = larger.value.to(I64)
+    return python_number(result)
+
+
 @native(math.pow)
 def _pow(t: Translator, base: Item, exponent: Item, /) -> Item:
     return scalars.operate(t, operator.pow, python_number(real(t, base)), python_number(real(t, exponent)))
@@ -368,7 +402,7 @@ def _pow(t: Translator, base: Item, exponent: Item, /) -> Item:
 def _atan2(t: Translator, y: Item, x: Item, /) -> Item:
     values = real(t, y), real(t, x)
     t.require(floats.every(map(floats.is_finite, values)))
-    return python_number(t.code.call_math("atan2", *values))
+    return python_number(memos.call_math(t, "atan2", *values))
 
 
 for _function, _test in (

@@ -340,6 +340,14 @@ def leaves(item: Any, kind: type) -> Iterator[Any]:
             yield from leaves(part, kind)
 
 
+def owners_in(item: Any) -> Iterator[Value]:
+    """The objects that a site must not free while the item can be reached: tuples, and the owners of arrays."""
+    if type(item) in (Array, Tuple):
+        yield item.owner if type(item) is Array else item.pointer
+    for part in item if isinstance(item, tuple) and type(item) not in (Array, Scalar) else ():
+        yield from owners_in(part)
+
+
 def names_of(item: Any) -> tuple[str, ...]:
     """The names of its words. Items of one kind that have the same names are equal."""
     return tuple([word.name for word in leaves(item, Value)])

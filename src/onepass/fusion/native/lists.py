@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import bisect
 import heapq
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from onepass.codegen.memory import Memory
-from onepass.codegen.values import I32, POINTER, Value
-from onepass.fusion.native import conversions, floats, foreign, heap, operators, polyfills, sequences
+from onepass.codegen.values import I32, Value
+from onepass.fusion.native import conversions, floats, foreign, operators, polyfills, sequences
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.expressions import computed
-from onepass.fusion.native.items import NONE, Inlined, Item, Object, Scalar, Tuple, described, item_of, python_number
+from onepass.fusion.native.items import (
+    NONE,
+    Constant,
+    Inlined,
+    Item,
+    Object,
+    Scalar,
+    Tuple,
+    described,
+    item_of,
+    python_number,
+)
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
 from onepass.runtime import abi
@@ -66,39 +75,37 @@ def _insert(t: Translator, owner: Object, index: Item, item: Item, /) -> Item:
 # Whatever compares items
 
 
-def _require_comparable(t: Translator, pointer: Value, are_tuples: Value) -> None:
-    """The items of one list have to be all numbers, or all tuples of numbers."""
-
-    def require_real(number: Value) -> None:
-        t.require(floats.some(abi.type_of(number) == t.code.object(each) for each in _REALS))
-
-    for is_tuple in t.code.either(are_tuples):
-        if not is_tuple:
-            require_real(pointer)
-            continue
-        t.require(abi.type_of(pointer) == t.code.object(tuple))
-        with t.code.count((parts := Memory(pointer, abi.Tuple)).length) as place:
-            require_real(parts.items[place])
+def _require_comparable(t: Translator, pointer: Value, like: Item) -> None:
+    """The items of one list have to be alike: real numbers, strings, or tuples of those."""
+    kind = abi.type_of(pointer)
+    if type(like) is Tuple and like.cls is tuple:
+        t.require(kind == t.code.object(tuple))
+        t.require((found := Memory(pointer, abi.Tuple)).length == len(like.parts))
+        for place, part in enumerate(like.parts):
+            _require_comparable(t, found.items[place], part)
+    else:
+        t.require(floats.some(kind == t.code.object(each) for each in _types_like(like)))
 
 
-def _comparing(t: Translator, owner: Object) -> Callable[[Value], Value]:
-    """For a list that is not empty. Returns a function that returns an item, having checked it."""
-    items = Memory(owner.pointer, abi.List).items
-    are_tuples = abi.type_of(items[0]) == t.code.object(tuple)
+def _types_like(item: Item) -> tuple[type, ...]:
+    if sequences.is_text(item):
+        return (str,)
+    if (type(item) is Scalar and item.dtype.type in _REALS) or (type(item) is Constant and type(item.thing) is float):
+        return _REALS
+    raise Unsupported(f"it puts {described(item)} in order")
 
-    def checked(index: Value) -> Value:
-        _require_comparable(t, item := items[index], are_tuples)
-        return item  # type: ignore[no-any-return]
 
-    return checked
+def _checked(t: Translator, owner: Object, index: Value, like: Item) -> Value:
+    _require_comparable(t, pointer := Memory(owner.pointer, abi.List).items[index], like)
+    return pointer  # type: ignore[no-any-return]
 
 
 def _require_sortable(t: Translator, owner: Object) -> None:
-    t.charge(size := sequences.length(t, owner))
-    with t.code.when(size > 0):
-        checked = _comparing(t, owner)
+    if t.fork((size := sequences.length(t, owner)) > 0):
+        first = sequences.item_at(t, owner, t.code.integer(0))
+        t.charge(size)
         with t.code.count(size) as index:
-            checked(index)
+            _checked(t, owner, index, first)
 
 
 @native((list, "sort"))
@@ -109,24 +116,20 @@ def _sort(t: Translator, owner: Object, /) -> Item:
 
 @native(sorted)
 def _sorted(t: Translator, items: Item, /) -> Item:
-    _require_sortable(t, made := _copy(t, items))
-    t.fail_if(t.code.call("PyList_Sort", I32, made.pointer) < 0)
+    _require_sortable(t, items := _list(t, items))
+    t.fail_if(t.code.call("PyList_Sort", I32, (made := _copy(t, items)).pointer) < 0)
     return made
 
 
 @native(heapq.heappush)
 def _push(t: Translator, owner: Item, item: Item, /) -> Item:
     """It compares the new item with some of its ancestors."""
-    code, owner, is_tuple = t.code, _list(t, owner), type(item) is Tuple and item.cls is tuple
-    parts: Any = item.parts if is_tuple else [item]
-    if not all(type(each) is Scalar and each.dtype.type in _REALS for each in parts):
-        raise Unsupported(f"a heap holds {described(item)}")
-    sequences.note_item(t, owner, item)
-    place = code.variable(sequences.length(t, owner))
-    with code.loop() as ancestors:
+    sequences.note_item(t, owner := _list(t, owner), item)
+    place = t.code.variable(sequences.length(t, owner))
+    with t.code.loop() as ancestors:
         ancestors.leave_if(place.value == 0)
         place.value = place.value - 1 >> 1
-        _require_comparable(t, Memory(owner.pointer, abi.List).items[place.value], code.bit(is_tuple))
+        _checked(t, owner, place.value, item)
     return foreign.change(t, heapq.heappush, owner, item)
 
 
@@ -135,20 +138,17 @@ def _pop(t: Translator, owner: Item, /) -> Item:
     """It compares the children along the path of the lesser ones, and the last item with those on that path."""
     code, owner = t.code, _list(t, owner)
     t.require((last := sequences.length(t, owner) - 1) >= 0)
-    item = sequences.item_at(t, owner, code.integer(0))
-    checked, child = _comparing(t, owner), code.variable(1)
-    checked(last)
+    item, child = sequences.item_at(t, owner, code.integer(0)), code.variable(1)
+    _checked(t, owner, last, item)
     with code.loop() as path:
         path.leave_if(child.value >= last)
-        left = checked(child.value)
+        left = _checked(t, owner, child.value, item)
         with code.when(child.value + 1 < last):
-            is_less = code.call(
-                "PyObject_RichCompareBool", I32, left, checked(child.value + 1), code.constant(I32, _LESS_THAN)
-            )
-            t.made((is_less < 0).select(code.null, left))
+            right = _checked(t, owner, child.value + 1, item)
+            is_less = code.call("PyObject_RichCompareBool", I32, left, right, code.constant(I32, _LESS_THAN))
+            t.exit_if_raised(is_less < 0)
             child.value += (is_less == 0).select(1, 0)
         child.value = 2 * child.value + 1
-    if type(item) is not Scalar:
-        heap.keep(t, abi.hold(Memory(owner.pointer, abi.List).items.pointer.load(POINTER)))
+    sequences.outlive_container(t, item, Memory(owner.pointer, abi.List).items[0])
     foreign.change(t, heapq.heappop, owner)
     return item

@@ -7,7 +7,6 @@ The addresses are compared at run time, so what is guessed here decides only whi
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from onepass.codegen.values import POINTER, Value
 from onepass.fusion.native import heap
@@ -20,19 +19,14 @@ def _slot(t: Translator, dtype: DType) -> Value:
     return t.source(("latest store", dtype.char), t.new_counter)  # type: ignore[no-any-return]
 
 
-def _loop(t: Translator) -> Any:
-    """The innermost one around the present place."""
-    loops = [each for each in t.scope.region.flow.loops.values() if t.place in each.body]
-    return min(loops, key=lambda each: len(each.body), default=None)
-
-
 def _spelling(array: Array, indices: Sequence[Scalar]) -> tuple[str, ...]:
     return array.data.name, *[each.value.name for each in indices]
 
 
 def _accumulator(t: Translator, array: Array, indices: Sequence[Scalar]) -> Hashable:
     """A flag for an item that is the same in every iteration of the present loop. None for any other."""
-    if (loop := _loop(t)) and all(t.code.is_among_first(each.value, t.values_before.get(loop, 0)) for each in indices):
+    loop = t.innermost_loop
+    if loop and all(t.code.is_among_first(each.value, t.values_before.get(loop, 0)) for each in indices):
         return "accumulates", loop, next((name for name, item in t.variables.items() if item is array), None)
     return None
 
@@ -43,7 +37,7 @@ def note_store(t: Translator, array: Array, indices: Sequence[Scalar], address: 
     if dtype.kind == "f" and dtype.isnative and not t.scope.is_polyfill:
         t.latest_store.store(address.at(dtype.itemsize << 56))  # A float of another size there must not match.
         _slot(t, dtype).store(number.value)
-        t.set_flag(("stores floats", _loop(t), dtype.char))
+        t.set_flag(("stores floats", t.innermost_loop, dtype.char))
         t.stored.add(_spelling(array, indices))
         if flag := _accumulator(t, array, indices):
             t.set_flag(flag)
@@ -53,7 +47,7 @@ def _may_be_latest(t: Translator, array: Array, indices: Sequence[Scalar]) -> bo
     if _spelling(array, indices) in t.stored or t.has_flag(_accumulator(t, array, indices)):
         return True
     is_beside = bool(indices) and indices[-1].value.name in t.neighbours
-    return is_beside and t.has_flag(("stores floats", _loop(t), array.dtype.char))
+    return is_beside and t.has_flag(("stores floats", t.innermost_loop, array.dtype.char))
 
 
 def load(t: Translator, array: Array, indices: Sequence[Scalar], address: Value) -> Scalar:

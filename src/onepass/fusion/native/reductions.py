@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,7 +68,7 @@ def _array(t: Translator, item: Item) -> Array | Expression:
 
 
 def _flat(t: Translator, item: Array | Expression, in_c_order: bool = False) -> Array | None:
-    """All its items as one row, in the order of memory. None if they do not lie so."""
+    """All its items as one row, in the order in which NumPy reduces them. None if that takes several rows."""
     array = in_memory(t, item)
     if array.ndim == 1:
         return array
@@ -81,6 +82,11 @@ def _flat(t: Translator, item: Array | Expression, in_c_order: bool = False) -> 
         return indexing.view(
             t, array, array.data, [allocation.size_of(t, array)], [t.code.integer(array.dtype.itemsize)]
         )
+    # NumPy copies a window such as `a[i : i + 3, j : j + 3]` to its buffer, and reduces that.
+    is_in_c_order = floats.every(outer > inner for outer, inner in itertools.pairwise(array.strides))
+    is_in_c_order &= array.strides[-1] > 0
+    if t.fork(is_in_c_order & (allocation.size_of(t, array) <= buffering.BUFFER_SIZE)):
+        return _flat(t, elementwise.aside(t, expressions.copy(t, array)))
     return None
 
 

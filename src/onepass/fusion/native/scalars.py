@@ -15,11 +15,11 @@ from onepass.arrays.dispatching import UFUNCS
 from onepass.backends.jit.kernels import division
 from onepass.codegen.target import host
 from onepass.codegen.values import F32, F64, I64, Value
-from onepass.fusion.native import conversions, floats, foreign, ufuncs
+from onepass.fusion.native import conversions, floats, foreign, memos, ufuncs
 from onepass.fusion.native.body import Known, Unsupported, known
 from onepass.fusion.native.conversions import converted
 from onepass.fusion.native.floats import Check
-from onepass.fusion.native.items import BOOL, FLOAT, INT, NUMPY_DTYPES, PYTHON_DTYPES, Scalar, item_of
+from onepass.fusion.native.items import BOOL, FLOAT, INT, NUMPY_DTYPES, PYTHON_DTYPES, Scalar, item_of, known_integer
 from onepass.fusion.native.translator import Translator
 from onepass.ir.problem import DType
 from onepass.runtime.kernel_abi import DIVIDE_BY_ZERO, OVERFLOW
@@ -33,6 +33,8 @@ COMPARISONS: dict[Any, str] = {
     np.not_equal: "ne",
 }
 _CHECKED: dict[Any, str] = {np.add: "add", np.subtract: "sub", np.multiply: "mul"}
+_HIGHEST_POWER = 100
+"""Up to this, Python raises a complex number to a whole power by squaring."""
 _KEEPS_REALS_REAL = sys.version_info >= (3, 14)
 """Whether Python's `x + z` and `x * z` skip the zero that would be the imaginary part of a real `x`."""
 _POW_IS_NEARLY_ROUNDED = platform.libc_ver()[0] == "glibc" and tuple(
@@ -207,7 +209,7 @@ def _on_floats(t: Translator, ufunc: np.ufunc, dtype: DType, values: list[Value]
     """Python's raise for a zero divisor and in a power, and otherwise give infinities and NaNs in silence."""
     first, last = values[0], values[-1]
     if ufunc is np.power:
-        result = _square(t, first) if known(last) == 2 else t.code.call_math("pow", first, last)
+        result = _square(t, first) if known(last) == 2 else memos.call_math(t, "pow", first, last)
         return t.check(Check(result, (first, last), infinity=OVERFLOW | DIVIDE_BY_ZERO, raises=is_python))
     if ufunc in (np.divide, np.floor_divide, np.remainder) and known(is_python) is not False:
         t.require((last != 0) | ~is_python)
@@ -275,10 +277,10 @@ def _on_complex(
         real, imaginary = map(negated, parts[0])
     elif ufunc is np.multiply and can_multiply:
         real, imaginary = _product(*parts)
-    elif (
-        ufunc is np.power and can_multiply and is_pythons and known(operands[1].value) == 2 and operands[1].dtype == INT
-    ):
-        real, imaginary = _product((parts[0][0].like(1.0), parts[0][0].like(0.0)), _product(parts[0], parts[0]))
+    elif ufunc is np.power and can_multiply and is_pythons and 0 < (known_integer(operands[1]) or 0) <= _HIGHEST_POWER:
+        real, imaginary = _power(parts[0], known(operands[1].value))
+    elif ufunc is np.divide and can_multiply and is_pythons and parts[0][1] is not None:
+        real, imaginary = _quotient(*parts)
     elif is_pythons and all(known(each.is_python) for each in operands):
         return foreign.call_on_numbers(t, function, operands)  # type: ignore[no-any-return]
     elif ufunc is np.divide and not is_pythons:
@@ -304,6 +306,28 @@ def _sum(left: Any, right: Any, is_difference: bool) -> tuple[Value, Value]:
 def _product(left: Any, right: Any) -> tuple[Value, Value]:
     (a, b), (c, d) = (right, left) if left[1] is None else (left, right)
     return (a * c, b * c) if d is None else (a * c - b * d, a * d + b * c)
+
+
+def _power(base: Any, exponent: int) -> tuple[Value, Value]:
+    result = base[0].like(1.0), base[0].like(0.0)
+    while True:
+        result = _product(result, base) if exponent & 1 else result
+        if not (exponent := exponent >> 1):
+            return result
+        base = _product(base, base)
+
+
+def _quotient(left: Any, right: Any) -> tuple[Value, Value]:
+    """Python's, by Smith's method. A divisor of zero gives a NaN or an infinity, and so an exit."""
+    (a, b), (c, d) = left, right
+    if d is None:
+        return a / c, b / c
+    is_wide = c.intrinsic("fabs") >= d.intrinsic("fabs")
+    larger, smaller = is_wide.select(c, d), is_wide.select(d, c)
+    ratio = smaller / larger
+    divisor = larger + smaller * ratio
+    real, imaginary = is_wide.select(a + b * ratio, a * ratio + b), is_wide.select(b - a * ratio, b * ratio - a)
+    return real / divisor, imaginary / divisor
 
 
 def as_float(t: Translator, number: Scalar) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U8, VOID, Value
-from onepass.fusion.native import conversions, heap, indexing
+from onepass.fusion.native import allocation, conversions, heap, indexing
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
     LONGEST_TUPLE,
@@ -36,6 +36,8 @@ from onepass.runtime import abi
 
 _COPIES_PER_INSTRUCTION = 16
 """CPython copies so many of a list's items in the time of an instruction of bytecode."""
+_SMALL_CAPACITY = 64
+"""In items. A stack that is often nearly empty would spend its time on shrinking and growing."""
 _SAMPLES = 16
 """So many of a list's items are looked at to tell what types it holds."""
 
@@ -176,16 +178,30 @@ def extend(t: Translator, sequence: Object, items: Item, is_effect: bool = True)
     return sequence
 
 
+def outlive_container(t: Translator, item: Item, pointer: Value) -> None:
+    """Hold on to an item's object, which its container is about to drop."""
+    if type(item) is Tuple and all(type(each) is Scalar for each in item.parts):
+        allocation.adopt(t, abi.hold(pointer))  # It is soon freed, so the next tuple finds its memory in the cache.
+    elif type(item) is not Scalar:
+        heap.keep(t, abi.hold(pointer))
+
+
 def pop(t: Translator, sequence: Object, key: Item = None) -> Item:
     size = length(t, sequence)
     given = t.code.integer(-1) if key is None else conversions.index(t, key, "an index")
     index = indexing.position(t, python_number(given), size)
     item = item_at(t, sequence, index)
-    if type(item) is not Scalar:
-        heap.keep(t, abi.hold(_slot(sequence, index)[0]))
+    outlive_container(t, item, _slot(sequence, index)[0])
     t.prepare_effect()
     t.commit()
-    t.fail_if(t.code.call("PyList_SetSlice", I32, sequence.pointer, index, index + 1, t.code.null) < 0)
+    header = Memory(sequence.pointer, abi.List)
+    capacity = header.skip(1).pointer.load(I64)
+    for is_simple in t.code.either((index == size - 1) & ((capacity <= _SMALL_CAPACITY) | (2 * index > capacity))):
+        if is_simple:  # No item moves, and the list need not shrink.
+            header.length = index
+            abi.drop(t.code, header.items[index])
+        else:
+            t.fail_if(t.code.call("PyList_SetSlice", I32, sequence.pointer, index, index + 1, t.code.null) < 0)
     return item
 
 

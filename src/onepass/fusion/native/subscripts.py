@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 
 import numpy as np
@@ -10,6 +11,7 @@ from onepass.codegen.values import I64
 from onepass.fusion.native import (
     array_functions,
     array_polyfills,
+    deques,
     expressions,
     foreign,
     functions,
@@ -49,6 +51,10 @@ def _is_fancy(key: Item) -> bool:
     )
 
 
+def _is_row_of(item: Item, kinds: str) -> bool:
+    return is_array(item) and len(item.shape) == 1 and item.dtype.kind in kinds
+
+
 def _as_array(t: Translator, key: Item) -> Item:
     """As in `a[[i, j]]`."""
     return array_functions.array_of(t, key) if type(key) is Display else key
@@ -60,17 +66,20 @@ def get(t: Translator, container: Item, key: Item) -> Item:
         return mappings.get(t, container, key)
     if type(container) is Record or records.is_structured(container):
         return records.get(t, container, key)
+    if sequences.is_a(container, collections.deque):
+        return deques.get(t, container, key)
     if type(container) is not Array:
         return sequences.get(t, container, key)
     if indexing.is_basic(key):
         return indexing.get(t, container, key)
     if not _is_fancy(key := _as_array(t, key)):
         raise Unsupported(f"it indexes an array with {described(key)}")
-    if not (is_array(key) and len(key.shape) == container.ndim == 1):
-        return foreign.call_numpy(t, operator.getitem, [container, computed(t, key)])
-    if key.dtype.kind != "b":
-        return expressions.gather(t, container, key)
-    return Inlined(array_polyfills.chosen_items, [expressions.operand(t, container), expressions.in_memory(t, key)])
+    if _is_row_of(key, "b") and container.ndim == 1:
+        return Inlined(array_polyfills.chosen_items, [expressions.operand(t, container), expressions.in_memory(t, key)])
+    parts = indexing.parts_of(key)
+    if len(parts) == container.ndim and all(indexing.is_integer(each) or _is_row_of(each, "iu") for each in parts):
+        return expressions.gather(t, container, parts)
+    return foreign.call_numpy(t, operator.getitem, [container, computed(t, key)])
 
 
 def set_item(t: Translator, container: Item, key: Item, item: Item) -> None:

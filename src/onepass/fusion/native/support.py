@@ -76,7 +76,7 @@ class Run(ctypes.Structure):
         *words("is_lasting"),  # Whether what is being boxed may outlive the instruction.
         *words("is_task"),  # Then it has no GIL, and its slots hold memory from `malloc`.
         *words("ignored", "started", "note", "iterations", "work"),
-        ("roots", _pointer * MOST_ROOTS),  # The owners of the arrays in spilled variables.
+        ("roots", _pointer * MOST_ROOTS),  # The tuples and the owners of the arrays in spilled variables.
         ("slots", _pointer * (SLOTS_OF_A_SITE * MOST_SITES)),  # The latest arrays made at each site.
     )
 
@@ -304,7 +304,7 @@ def _view(code: Function) -> None:
 def _free_slot(code: Function) -> None:
     """`free_slot(run, site, roots, count)` returns a slot of the site whose array no variable can reach, or null.
 
-    `roots` are the owners of the arrays in the variables that have not been spilled.
+    `roots` are the tuples and the owners of the arrays in the variables that have not been spilled.
     """
     run, site, count = Memory(code.arguments[0], Run), code.arguments[1], code.arguments[3]
     slots = run.slots.skip(site * SLOTS_OF_A_SITE)

@@ -189,6 +189,12 @@ class Translator:
     def position(self) -> Position:
         return *self.scope.call, self.place
 
+    @property
+    def innermost_loop(self) -> Loop | None:
+        """Around the present place, within its frame."""
+        loops = [each for each in self.scope.region.flow.loops.values() if self.place in each.body]
+        return min(loops, key=lambda each: len(each.body), default=None)
+
     def load(self, frames: Sequence[Frame]) -> None:
         self.callers = tuple(frames[:-1])
         self.scope, self.place, self.function, stack, self.variables = frames[-1]

@@ -12,8 +12,8 @@ import numpy as np
 from onepass.backends.jit.kernels.numbers import Numbers, as_mask
 from onepass.backends.jit.kernels.operations import emitter
 from onepass.codegen.target import host
-from onepass.codegen.values import I32, I64, POINTER, Value
-from onepass.fusion.native import allocation, conversions, heap
+from onepass.codegen.values import I32, POINTER, Value
+from onepass.fusion.native import allocation, conversions, heap, memos
 from onepass.fusion.native.body import Unsupported
 from onepass.fusion.native.floats import Check
 from onepass.fusion.native.items import NUMPY_DTYPES, PYTHON_DTYPES, Scalar, register_of
@@ -171,23 +171,12 @@ def by_inner_loop(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], opera
         call_loop(t, ufunc, dtypes, slots, [lanes], steps)
         return heap.load_scalar(slots[-1], dtypes[-1], lanes)
 
-    if lanes == len(operands) == 1 and dtypes[0] == dtypes[-1] and dtypes[0].kind == "f":
-        result = Scalar(dtypes[-1], _remembered(t, first, lambda: call().value), code.bit(False))
+    if lanes == len(operands) == 1 and dtypes[0] == dtypes[-1] and dtypes[0].kind == "f":  # LLVM cannot hoist it.
+        result = Scalar(dtypes[-1], memos.remembered(t, [first], lambda: call().value), code.bit(False))
     else:
         result = call()
     check_result(t, ufunc, result, operands)
     return result
-
-
-def _remembered(t: Translator, argument: Value, function: Callable[[], Value]) -> Value:
-    """Call a function only if its argument has changed. LLVM cannot hoist NumPy's loop, as in `x[i] * np.exp(-r)`."""
-    with t.code.prologue():
-        is_set, key, result = (t.new_counter() for _ in range(3))
-    with t.code.when((is_set.load(I64) == 0) | (key.load(argument.bits.type) != argument.bits)):
-        result.store(function())
-        key.store(argument.bits)
-        is_set.store(t.code.integer(1))
-    return result.load(argument.type)
 
 
 @functools.cache
