@@ -5,6 +5,7 @@ import gc
 import itertools
 import pickle
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -231,3 +232,34 @@ def test_a_profile_times_the_parts_of_a_replay(traces):
     assert [(part.kind, part.name) for part in parts] == [("kernel", "multiply"), ("break", "sort"), ("kernel", "add")]
     assert all(part.seconds > 0 and part.line.startswith(__file__) for part in parts)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (lambda x, s: x * np.log(s) if x.sum() > 0 else x * 2, np.negative),
+        (lambda x, s: x * (1 / np.float64(s)) if x.ndim == 1 else x * 2, np.atleast_2d),
+        (lambda x, s: x * np.log(s) + 1, lambda x: x[1:]),
+        (lambda x, s: x * float(np.complex128(s)) + 1, lambda x: x[1:]),
+    ],
+    ids=["branch", "header", "length", "complex"],
+)
+def test_a_replay_that_misses_gives_no_warning_of_its_own(function, change, traces):
+    fused, x = op.fuse(function), np.ones(999)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for s in (1.5, 2.5, 3.5):
+            fused(x, s)
+        assert len(traces) == 1
+        caught.clear()
+        function(change(x), 0.0)
+        expected = [(str(each.message), each.lineno) for each in caught]
+        fused(change(x), 0.0)
+    assert [(str(each.message), each.lineno) for each in caught] == 2 * expected
+
+
+def test_arithmetic_that_warns_on_every_call_is_still_replayed(traces):
+    fused, x = op.fuse(lambda x, s: x + np.log(s * 0)), np.ones(999)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for s in (1.5, 2.5, 3.5, 4.5):
+            fused(x, s)
+    assert (len(caught), len(traces)) == (4, 1)

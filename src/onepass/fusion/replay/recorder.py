@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import itertools
 import operator
 import sys
@@ -14,7 +16,7 @@ import numpy as np
 from onepass.arrays import errors
 from onepass.arrays.dispatching import UFUNCS
 from onepass.arrays.headers import ARRAY_TYPES, Array, Layout, address_of, layout_of, owner_of
-from onepass.arrays.sites import Site
+from onepass.arrays.sites import Site, caller
 from onepass.fusion import inert
 from onepass.fusion.inert import INTEGERS, NUMBERS, Call, Kind
 from onepass.fusion.lookup import is_named_tuple
@@ -296,6 +298,7 @@ class Recorder(Sources):
             not (call.arrays or must_keep_its_place or call.kind is Kind.DRAWS)
             and all(each.is_known_at_entry for each in ir.variables(expression))
             and inert.is_value(result)
+            and (is_python or not _warns(call, modes))
         )
         for array in call.writes:
             self.note_write(array)
@@ -306,7 +309,7 @@ class Recorder(Sources):
         variable = Variable(call.name, at_entry)
         if at_entry:
             variable = self._computed.setdefault((expression, site), variable)
-            self._add_to_prologue(ir.Call(variable, expression, site))
+            self._add_to_prologue(ir.Call(variable, self._strictly(expression, site, modes) if site else expression))
         else:
             is_subscript = call.function in (operator.getitem, operator.setitem) and len(call.arrays) == 1
             arrays = (*call.arrays[is_subscript:], *(inert.arrays_in((result,)) or ()))
@@ -314,6 +317,11 @@ class Recorder(Sources):
             step = ir.Call(variable, expression, site, other_modes, bool(call.writes), size)
             self._add_to_body(step._replace(draws=call.kind is Kind.DRAWS))
         self._note_result(call, result, variable)
+
+    def _strictly(self, call: ir.Apply, site: Site, modes: errors.Modes) -> ir.Apply:
+        """NumPy's arithmetic in a prologue misses rather than warns, since a later guard may yet fail."""
+        run = ir.Attribute(self._apply(_strict_contexts(modes)), "run")
+        return ir.Apply(run, (self.recording.constant(caller(site)), call.function, *call.arguments), call.keywords)
 
     def _note_result(self, call: Call, result: Any, value: ir.Value) -> None:
         kind, constant, at_entry = type(result), self.recording.constant, value.is_known_at_entry
@@ -441,6 +449,26 @@ def _may_have_warned(call: Call, result: Any) -> bool:
     is_arithmetic = type(call.function) is np.ufunc or call.name in ("truediv", "mul", "pow", "add", "sub")
     is_float = isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fc"
     return is_arithmetic and is_float and not call.writes and not np.isfinite(result).all()
+
+
+@functools.lru_cache(256)
+def _strict_contexts(modes: errors.Modes) -> Callable[[], contextvars.Context]:
+    """Makes contexts in which each floating-point error raises, unless it is ignored. `np.errstate` is far slower."""
+    actions: dict[str, Any] = {kind: "ignore" if each == "ignore" else "raise" for kind, each in modes.actions.items()}
+    (context := contextvars.Context()).run(np.seterr, **actions)
+    return context.copy
+
+
+def _warns(call: Call, modes: errors.Modes) -> bool:
+    """For arithmetic on numbers, which is safe to repeat. Converting a complex one may give a `ComplexWarning`."""
+    is_conversion = type(call.function) is not np.ufunc and call.function not in UFUNCS
+    if is_conversion and any(isinstance(each, np.complexfloating) for each in call.arguments):
+        return True
+    try:
+        _strict_contexts(modes)().run(caller(call.site), call.function, *call.arguments, **call.keywords)
+    except FloatingPointError:
+        return True
+    return False
 
 
 def _may_return_another_type(call: Call, result: Any) -> bool:
