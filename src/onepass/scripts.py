@@ -190,4 +190,7 @@ def add_magic(shell: Any) -> None:
             raise
         return shell.user_global_ns.pop(_LAST_VALUE, None)
 
+    # From IPython 8.8, this lets a semicolon at the end of the cell hide its value.
+    if mark := getattr(sys.modules.get("IPython.core.magic"), "output_can_be_silenced", None):
+        mark(run_cell)
     shell.register_magic_function(run_cell, "cell", "fuse")

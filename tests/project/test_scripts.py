@@ -156,6 +156,7 @@ shell = InteractiveShell.instance(config=Config(HistoryManager=dict(enabled=Fals
 shell.run_cell("import onepass as op")
 assert shell.run_cell("%%fuse" + {LOOP!r} + "total + 1").result == 99900001
 assert shell.user_ns["i"] == 199_999 and "native" in shell.run_cell("op.report()").result
+assert shell.run_cell("%%fuse\\ntotal + 1;").result is None
 error = shell.run_cell("%%fuse\\n1 / 0").error_in_exec
 assert type(error) is ZeroDivisionError and "strategy" not in str(traceback.extract_tb(error.__traceback__))
 print("done")
