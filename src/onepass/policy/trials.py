@@ -102,12 +102,15 @@ class LoopTrial:
         self.turn, self._traced, self._times, self._total = State.PLAIN, median + self._building, [], 0.0
         return False
 
-    def note_plain(self, overhead: float) -> State | None:
-        """After an iteration in which the idle hooks have taken `overhead`. Returns the winner, once there is one."""
-        if (median := self._median(1, overhead)) is not None:
-            return State.PLAIN if median * _LOOP_MARGIN < self._traced else State.TRACED
-        is_clear = self._total > _ENOUGH_SECONDS and min(self._times) > _CLEAR_RATIO * self._traced
-        return State.TRACED if is_clear else None
+    def note_plain(self, overhead: float) -> float | None:
+        """After an iteration in which the idle hooks have taken `overhead`.
+
+        Once that is known, returns how many times as long a traced iteration takes.
+        """
+        plain = self._median(1, overhead)
+        if plain is None and self._total > _ENOUGH_SECONDS and min(self._times) > _CLEAR_RATIO * self._traced:
+            plain = min(self._times)
+        return None if plain is None else self._traced / max(plain, 1e-9)
 
     def _median(self, iterations: int, overhead: float = 0.0) -> float | None:
         """Note the time since the last look. Returns that of a typical iteration, once enough have been timed."""
@@ -123,24 +126,30 @@ class LoopSchedule:
 
     def __init__(self) -> None:
         self._interval, self._iterations, self._patience = FIRST_INTERVAL, 0, FIRST_INTERVAL
-        self._spent: list[float] = []
-        """What the ledger had spent at the start of the interval, and then halfway."""
+        self._spent: float | None = None
+        """What the ledger had spent at the end of the latest trial."""
+        self._has_lost = False
 
-    def postpone(self, has_played: bool) -> None:
+    def postpones(self, has_played: bool) -> bool:
         """Fragments are still being recorded and compiled. Once some play, a trial waits only so long for the rest."""
-        if self._patience or not has_played:
-            self._iterations, self._spent = 0, []
-            self._patience -= has_played
+        if is_postponed := self._patience > 0 or not has_played:
+            self._iterations, self._patience = 0, self._patience - has_played
+        return is_postponed
 
     def note(self, iterations: int, spent: float) -> LoopTrial | None:
         """Count iterations in the trace. `spent` is the ledger's. Returns a trial if one is due."""
         self._iterations += iterations
-        while len(self._spent) < 1 + (2 * self._iterations >= self._interval):
-            self._spent.append(spent)
-        if self._iterations < self._interval:
+        if self._iterations < (FIRST_INTERVAL if self._has_lost else self._interval):
             return None
-        start, halfway = self._spent
-        # Only building that has gone on in both halves is likely to go on.
-        building = max(min(halfway - start, spent - halfway), 0.0) * 2 / self._iterations
-        self._interval, self._iterations, self._patience, self._spent = self._interval * _GROWTH, 0, 0, []
-        return LoopTrial(building)
+        return LoopTrial(0.0 if self._spent is None else max(spent - self._spent, 0.0) / self._iterations)
+
+    def goes_plain(self, slowness: float, spent: float) -> bool:
+        """At the end of a trial, in which traced iterations have taken so many times as long as plain ones.
+
+        A loop cannot come back into the trace, so a narrow loss has to be confirmed by another trial.
+        """
+        is_confirmed, self._has_lost = self._has_lost or slowness > _CLEAR_RATIO, slowness > _LOOP_MARGIN
+        self._iterations, self._spent = 0, spent
+        if not self._has_lost:
+            self._interval *= _GROWTH
+        return self._has_lost and is_confirmed

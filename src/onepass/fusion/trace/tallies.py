@@ -30,6 +30,8 @@ class Tally:
         """The back edges since the loop was last entered."""
         self.has_array_work = False
         """Whether any iteration has done enough for a fragment."""
+        self.has_played = False
+        """Whether any iteration has played a fragment."""
         self.drafts = 0
         """`Journal.drafts` when the loop was last judged. If that has grown, fragments are still being made."""
         self.trial: LoopTrial | None = None

@@ -40,6 +40,7 @@ def at_head(trace: Trace, head: Head, is_back_edge: bool, frame: types.FrameType
     if is_back_edge and tally:
         steps, plays, _ = progress = tally.progress(journal)
         tally.run_length += 1
+        tally.has_played |= plays > 0
         if loop and plays and max(tally.run_length, remaining or 0) > limits.MOST_UNROLLED_ITERATIONS:
             loop.is_long = True
         if loop and trace.limits.is_timed and not (trace.draft or trace.recorder.is_active):
@@ -99,11 +100,12 @@ def _judge(
 ) -> bool:
     """As `at_head`, for a loop that has an unhooked copy. `reason` is the policy's objection to tracing it further."""
     counts = tally.counts
-    loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
-    loop.steps = counts.steps / tally.iterations if counts.elements > counts.items else math.inf
+    if not tally.has_played:  # A fragment takes no steps, so it would make the arrays seem large.
+        loop.is_hopeful = limits.suits_native_code(counts, tally.iterations)
+        loop.steps = counts.steps / tally.iterations if counts.elements > counts.items else math.inf
     if _is_left_to_fragments(trace, head, tally, bool(reason)):
         return False
-    has_large_arrays = counts.elements >= counts.steps * costs.WORTH_OF_A_STEP
+    has_large_arrays = not loop.is_hopeful and counts.elements >= counts.steps * costs.WORTH_OF_A_STEP
     if has_large_arrays and loop.state is not State.NATIVE:
         loop.go_plain("its time goes on large arrays")
     if not reason or tally.remaining == 0:
@@ -120,12 +122,13 @@ def _pauses_for_trial(
 ) -> bool:
     """After an iteration, or after several if one fragment has repeated by itself."""
     iterations = max(tally.remaining - remaining, 1) if tally.remaining and remaining is not None else 1
-    if tally.drafts != trace.journal.drafts:
-        loop.schedule.postpone(progress.plays > 0)
+    if tally.drafts != trace.journal.drafts and loop.schedule.postpones(progress.plays > 0):
+        tally.trial = None
     if not (trial := tally.trial):
         tally.trial = loop.schedule.note(iterations, trace.limits.ledger.spent)
     elif trial.note_traced(iterations, progress):
         tally.trial = None
+        loop.schedule.goes_plain(0.0, trace.limits.ledger.spent)
     elif trial.turn is State.PLAIN:
         Pause(trace, head)
         trial.restart()
@@ -141,10 +144,10 @@ def at_paused_head(
         return True
     tally = pause.trace.tallies[head]
     assert tally.trial
-    if not (winner := tally.trial.note_plain(pause.overhead())):
+    if (slowness := tally.trial.note_plain(pause.overhead())) is None:
         return False
     trace, tally.trial, tally.remaining = pause.resume(), None, None
-    if winner is not State.PLAIN or not (loop := loops.behind(head.entry)):
+    if not ((loop := loops.behind(head.entry)) and loop.schedule.goes_plain(slowness, trace.limits.ledger.spent)):
         return False
     trace.limits.findings.untraced.add(head)
     loop.schedule = LoopSchedule()
