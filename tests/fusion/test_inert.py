@@ -183,11 +183,14 @@ def test_a_lazy_import_sees_earlier_writes(reader, tmp_path):
 
 
 @lazily
-def test_every_capture_is_loaded_when_all_imports_are_lazy():
+def test_every_capture_and_native_form_is_loaded_when_all_imports_are_lazy():
     source = """
         import numpy as np, onepass as op
         from onepass.fusion.captures.registry import CAPTURES
         print(op.fuse(lambda x: x / x.sum(0)).explain(np.ones((99, 99))).partition(",")[0], len(CAPTURES))
+        from onepass.fusion.native.registry import HANDLERS
+        with op.using(backend="jit"):
+            print(op.fuse(lambda x: sum([each.real for each in x]))(np.ones(99)), len(HANDLERS) > 100, len(HANDLERS))
     """
     assert run_python(source, PYTHON_LAZY_IMPORTS="all") == run_python(source)
 

@@ -1,4 +1,4 @@
-"""Attributes of each kind of item, and the methods of numbers. The imports that look unused register other methods."""
+"""Attributes of each kind of item, and the methods of numbers."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from onepass.fusion.native import (
     array_functions,
     calls,
     conversions,
+    deques,
     foreign,
     functions,
     heap,
-    joins,  # noqa: F401
-    lists,  # noqa: F401
+    joins,
+    lists,
+    mappings,
+    reductions,
     scalars,
 )
 from onepass.fusion.native.body import Known, Unsupported
@@ -41,6 +44,8 @@ from onepass.fusion.native.registry import HANDLERS, native
 from onepass.fusion.native.translator import Translator
 from onepass.fusion.native.variables import global_of
 
+_REGISTERING = (array_functions, deques, functions, joins, lists, mappings, reductions)
+"""Loading these adds their native forms to the registry. Naming them here loads them even if imports are lazy."""
 _LIMITS = ("min", "max", "eps", "tiny", "smallest_normal", "bits", "dtype", "type", "itemsize", "kind")
 """What may be asked of a dtype, or of what `np.finfo` and `np.iinfo` return."""
 

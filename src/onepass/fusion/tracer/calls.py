@@ -16,7 +16,18 @@ from onepass.arrays.sites import Site
 from onepass.fusion import inert, labelled
 from onepass.fusion.base import FusedBase
 from onepass.fusion.bytecode.rewriter import DECLINED, is_followed
-from onepass.fusion.captures import creation, joins, masks, reductions, registry, scattering, searches, stores, ufuncs
+from onepass.fusion.captures import (
+    creation,
+    joins,
+    masks,
+    products,
+    reductions,
+    registry,
+    scattering,
+    searches,
+    stores,
+    ufuncs,
+)
 from onepass.fusion.inert import CONTAINERS, LARGEST_CONSTANT, Call, Kind, arrays_in, is_value
 from onepass.fusion.lookup import find, is_plain_tuple
 from onepass.fusion.tensors import has_tensors
@@ -37,7 +48,7 @@ from onepass.ir.problem import Refusal
 from onepass.policy import costs
 from onepass.support.frames import uncounted
 
-_CAPTURING = (creation, joins, masks, reductions, scattering, searches, stores, ufuncs)
+_CAPTURING = (creation, joins, masks, products, reductions, scattering, searches, stores, ufuncs)
 """Loading these adds their captures to the registry. Naming them here loads them even if imports are lazy."""
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
