@@ -11,6 +11,7 @@ import pytest
 from natively import copied, outcome_of
 
 import onepass as op
+from onepass.fusion.native.runner import Runner
 from onepass.policy import clock
 from onepass.policy.ledger import State
 
@@ -173,6 +174,29 @@ class Model:
 
     def run(self, table):
         return [sys.getrecursionlimit(), self.total(table)]
+
+
+@pytest.mark.parametrize(("loss", "state"), [(0.5, State.PLAIN), (-0.5, State.NATIVE)])
+def test_the_clock_judges_a_loop_that_does_much_before_each_exit(loss, state, monkeypatch):
+    def spacings(row, done):
+        for step in range(20_000):
+            done.append(np.frexp((row * step).sum()))
+
+    done, fused = [], op.fuse(spacings)
+    monkeypatch.setattr(clock, "now", lambda: (len(done) + loss * native_runs(fused)) * 2e-5)
+    monkeypatch.setattr(Runner, "is_draft", False)
+    fused(np.ones(999), done)
+    assert native_runs(fused) > 64 and [loop.state for loop in loops_of(fused)] == [state]
+
+
+def test_a_few_rows_of_a_large_table_are_small_arrays():
+    def spread(table, level):
+        for _ in range(3000):
+            level = level * 0.5 + table[np.flatnonzero(level > 0.9)[:2]].sum(axis=0)
+        return level
+
+    (loop,) = loops_of(agree(spread, np.linspace(0, 1, 4_000_000).reshape(-1, 40), np.ones(40), calls=1))
+    assert (loop.is_hopeful, loop.reason) == (True, "")
 
 
 def test_a_plain_function_reaches_the_native_loops_of_its_helpers():

@@ -171,6 +171,16 @@ def test_draws_from_the_modules():
     check(walk, ways=[ByLoops])
 
 
+def test_the_module_random_makes_new_words_when_they_run_out():
+    def bits():
+        generator, found = random.Random(3), []
+        for i in range(1000):
+            found.append((generator.getrandbits(i % 64), generator.random()))
+        return found, generator.getstate()
+
+    assert check(bits, ways=[ByLoops]).runners[0].iterations > 990
+
+
 def searches(row):
     found = []
     for start in range(0, len(row), 7):

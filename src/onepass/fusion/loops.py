@@ -94,6 +94,7 @@ class Loop:
         """When the window began, and the time that Python has taken since the last compile."""
         self._deadline: float | None = None
         self._entries, self._next_review, self._reviewed = 0, 2, (0, 0, 0, 0.0)
+        self._lap, self._has_lost = (0, 0, 0.0), False
         while outer:
             outer._inner.append(self)
             outer = outer._outer
@@ -238,7 +239,7 @@ class Loop:
         self.state, self._is_wanted, self._unserved = State.NATIVE, False, 0.0
         self._wait(0)
         for each in self._inner:  # Their time so far has paid for this compile, so it must not pay for their own.
-            each.ledger.spent, each._is_wanted = max(each.ledger.spent, each.ledger.taken), False
+            each.ledger.pledged, each._is_wanted = max(each.ledger.taken - each.ledger.spent, 0.0), False
             each._unserved = 0.0
         return None
 
@@ -261,8 +262,19 @@ class Loop:
         elif settings.backend() == "auto":
             if runs >= _LEAST_RUNS and work < _LEAST_WORK * runs:
                 self.go_plain("native code does too little between its exits")
-            elif seconds > max(in_python, _SOON) and self._has_rate:
+            elif self._has_rate and (seconds > max(in_python, _SOON) or self._loses_by_exits()):
                 self.go_plain("native code is no quicker")
+
+    def _loses_by_exits(self) -> bool:
+        """Whether most iterations exit, and are slower for it. Python does again what came after the last effect.
+
+        The time between two looks may include what ran outside the loop, so it has to lose twice in a row.
+        """
+        before, self._lap = self._lap, (self.runner.early_exits, self.runner.iterations, clock.running())
+        exits, iterations, seconds = (new - old for new, old in zip(self._lap, before, strict=True))
+        has_lost = 2 * exits > iterations >= _LEAST_RUNS and seconds > iterations * self._rate
+        has_lost_before, self._has_lost = self._has_lost, has_lost and not self.runner.is_draft
+        return has_lost_before and self._has_lost
 
     def go_plain(self, reason: str) -> None:
         self.state, self.reason, self._window, self.gate.is_plain = State.PLAIN, reason, 0, True

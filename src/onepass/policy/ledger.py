@@ -33,6 +33,8 @@ class Ledger:
         """What hopeful attempts may cost before the code has taken any time. Loans from the reserve add to it."""
         self.taken = self.saved = self.spent = 0.0
         """Running the code; gained over the plain function; and used on tracing, planning and compiling."""
+        self.pledged = 0.0
+        """What counts as spent here, though it went on the loop around this one."""
         self.is_repeated = False
         """Whether the code has been called more than once, and so may borrow from the reserve."""
 
@@ -41,12 +43,12 @@ class Ledger:
 
         `ahead` is time that the code is expected to take, or has taken but not yet been credited with.
         """
-        seconds = self.taken + ahead
+        seconds, total = self.taken + ahead, self.spent + self.pledged + cost
         if self.allowance == math.inf:
             return True
         if not is_hopeful:
-            return self.spent + cost <= _DOUBTFUL_SHARE * (seconds + self.saved)
-        if (shortfall := self.spent + cost - self.allowance - _HOPEFUL_SHARE * seconds - self.saved) <= 0:
+            return total <= _DOUBTFUL_SHARE * (seconds + self.saved)
+        if (shortfall := total - self.allowance - _HOPEFUL_SHARE * seconds - self.saved) <= 0:
             return True
         if is_lent := self.is_repeated and cost <= LIKELY_REPEATS * seconds and shortfall <= Ledger.reserve:
             Ledger.reserve -= shortfall

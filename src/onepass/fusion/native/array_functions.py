@@ -352,9 +352,29 @@ native(np.nanmean)(lambda t, a: Inlined(polyfills.mean_without_nans, _of_numbers
 native(np.diff)(lambda t, a: Inlined(polyfills.differences, _of_numbers(t, a)))
 native(np.outer)(lambda t, a, b: Inlined(polyfills.outer, _of_numbers(t, a, b)))
 native(np.cross)(lambda t, a, b: Inlined(polyfills.cross, _of_numbers(t, a, b)))
-native(np.roll)(
-    lambda t, a, shift: Inlined(polyfills.rolled, [*_rows(t, a), python_number(conversions.index(t, shift, "a shift"))])
-)
+
+
+@native(np.roll)
+def _roll(t: Translator, a: Item, shift: Item, axis: Item = NONE) -> Item:
+    places = python_number(conversions.index(t, shift, "a shift"))
+    if is_none(axis):
+        return Inlined(polyfills.rolled_flat, [*_rows(t, a), places])
+    a, number = array(t, a), conversions.index(t, axis, "an axis")
+    if a.ndim > 2:
+        raise Unsupported("roll has a native form only for one or two axes")
+    t.require((number >= -a.ndim) & (number < a.ndim))
+    return Inlined(polyfills.rolled, [a, places, item_of(t.code, a.ndim == 2 and t.fork(number & 1 == 1))])
+
+
+@native(np.unravel_index)
+def _unravel_index(t: Translator, indices: Item, shape: Item) -> Item:
+    rest, extents, parts = conversions.index(t, indices, "an index"), shape_of(t, shape), list[Item]()
+    t.require(floats.every([rest >= 0, *[(each > 0) & (each < 1 << 62 // len(extents)) for each in extents]]))
+    for extent in reversed(extents):
+        parts.insert(0, Scalar(np.dtype(np.intp), rest % extent, t.code.bit(False)))
+        rest //= extent
+    t.require(rest == 0)
+    return new_tuple(t.code, parts)
 
 
 def _by_method(name: str, most: int, *keywords: str) -> None:

@@ -160,11 +160,20 @@ def cross(a: Any, b: Any) -> Any:
     return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])[:]
 
 
-def rolled(row: Any, shift: int) -> Any:
-    made, cut = np.empty(len(row), row.dtype), len(row) - shift % len(row)
-    made[: len(row) - cut] = row[cut:]
-    made[len(row) - cut :] = row[:cut]
-    return made[:]  # NumPy returns a view too.
+def rolled(array: Any, shift: int, is_across: bool) -> Any:
+    """Along the first axis, or else the second."""
+    made = np.empty_like(array)
+    if is_across:
+        cut = shift % array.shape[1]
+        made[:, :cut], made[:, cut:] = array[:, array.shape[1] - cut :], array[:, : array.shape[1] - cut]
+    else:
+        cut = shift % len(array)
+        made[:cut], made[cut:] = array[len(array) - cut :], array[: len(array) - cut]
+    return made
+
+
+def rolled_flat(row: Any, shift: int) -> Any:
+    return rolled(row, shift, False)[:]  # NumPy returns a view too.
 
 
 def distinct(row: Any, has_counts: bool) -> Any:

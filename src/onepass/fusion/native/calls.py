@@ -40,6 +40,8 @@ from onepass.fusion.native.translator import Translator
 ENTERED = object()
 """What a call returns if its result will come from a helper's frame."""
 _DEEPEST = 10
+_LATE_FORMS = {"numpy": "draws", "random": "twister"}
+"""The modules with the methods of each package's classes. What they import is slow to load, and often not needed."""
 _GATHERS_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -48,8 +50,8 @@ def call(t: Translator, callee: Item, arguments: Sequence[Item], keywords: Mappi
         case Constant():
             return _call_constant(t, callee.thing, arguments, keywords)
         case Method(str() as name, owner):
-            if type(owner) is Object and owner.cls.__module__.partition(".")[0] in ("numpy", "random"):
-                importlib.import_module("onepass.fusion.native.draws")  # It imports `numpy.random`, which is slow.
+            if type(owner) is Object and (forms := _LATE_FORMS.get(owner.cls.__module__.partition(".")[0])):
+                importlib.import_module(f"onepass.fusion.native.{forms}")
             if handler := HANDLERS.get((operators.class_with_methods(t, owner), name)):
                 return handle(handler, name, (t, owner, *arguments), keywords)
             raise Unsupported(f"the method {name} of {described(owner)} has no native form")

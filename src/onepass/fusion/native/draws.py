@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +23,6 @@ from onepass.fusion.native import (
     indexing,
 )
 from onepass.fusion.native.body import Body, Unsupported
-from onepass.fusion.native.boxes import Made
 from onepass.fusion.native.items import (
     FLOAT,
     INT,
@@ -42,7 +40,6 @@ from onepass.fusion.native.items import (
 )
 from onepass.fusion.native.registry import native
 from onepass.fusion.native.translator import Translator
-from onepass.runtime import abi
 
 Generator, Legacy = np.random.Generator, np.random.RandomState
 _BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
@@ -366,32 +363,3 @@ def _register(cls: Any, normal: Callable[..., Value], exponential: Callable[...,
 
 _register(Generator, _distribution("standard_normal", F64), _distribution("exponential", F64))
 _register(Legacy, _gauss, _legacy_exponential)
-
-
-# The module `random`, whose other methods are Python over these two
-
-
-def _call(t: Translator, generator: Object, name: str, *arguments: Item) -> Value:
-    """Returns a new reference."""
-    t.prepare_effect()
-    t.commit()
-    t.charge(2)
-    result = t.boxes.box(Made(getattr(random.Random, name), (generator, *arguments)))
-    t.fail_if(result == 0)
-    return result
-
-
-@native((random.Random, "random"))
-def _random(t: Translator, generator: Object, /) -> Item:
-    value = t.code.call("PyFloat_AsDouble", F64, result := _call(t, generator, "random"))
-    abi.drop(t.code, result)
-    return python_number(value)
-
-
-@native((random.Random, "getrandbits"))
-def _random_bits(t: Translator, generator: Object, count: Item, /) -> Item:
-    bits = conversions.index(t, count, "a number of bits")
-    t.require(bits.bits < 64)
-    value = t.code.call("PyLong_AsLongLong", I64, result := _call(t, generator, "getrandbits", python_number(bits)))
-    abi.drop(t.code, result)
-    return python_number(value)

@@ -18,7 +18,15 @@ from onepass.fusion.native.items import NUMPY_DTYPES, PYTHON_DTYPES
 from onepass.fusion.native.program import Program, Tier
 from onepass.fusion.native.regions import Resume
 from onepass.fusion.native.support import support
-from onepass.fusion.native.translator import IRREGULAR, NEGATIVE_INDEX, NOT_FINITE, Obstacle, Translator
+from onepass.fusion.native.translator import (
+    FINISHED,
+    IRREGULAR,
+    NEGATIVE_INDEX,
+    NOT_FINITE,
+    PAUSED,
+    Obstacle,
+    Translator,
+)
 from onepass.graph.buffering import BUFFER_SIZE
 from onepass.ir.problem import Refusal
 from onepass.policy.ledger import Ledger
@@ -167,6 +175,11 @@ class Runner:
     @property
     def runs(self) -> int:
         return sum(each.header.runs for each in self.programs)
+
+    @property
+    def early_exits(self) -> int:
+        """The runs that have left the rest of an iteration to Python."""
+        return self.runs - self._ended(FINISHED) - self._ended(PAUSED)
 
     @property
     def iterations(self) -> int:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from onepass.arrays import errors
-from onepass.arrays.headers import Array, owner_of
+from onepass.arrays.headers import ARRAY_TYPES, Array, owner_of
 from onepass.arrays.sites import Site, caller
 from onepass.fusion.base import FusedBase
 from onepass.fusion.inert import Call, Kind, can_be_constant, is_value
@@ -229,13 +229,14 @@ class Trace(PendingWork):
             return self.foreign(call.site, call.name, "np.errstate asks for a call at each error")
         if arrays and call.kind is not Kind.HEADERS:
             journal.steps += 1
-            journal.items += (is_item := call.function in (operator.getitem, operator.setitem) and len(arrays) == 1)
+            moved = arrays[call.function in (operator.getitem, operator.setitem) :]  # Not the array that is indexed.
+            journal.items += not moved
             if not all(map(self.is_constant, arrays)):
                 if self.buffers.holds_orphans():
                     self.end_batch()
                 elif call.writes or any(map(self.buffers.is_stale, arrays)):
                     self.flush()
-                journal.work_in_numpy += 1 if is_item else max([array.size for array in arrays])
+                journal.work_in_numpy += max([array.size for array in moved], default=1)
                 journal.note_break(call.site, call.name, reason)
             for array in call.writes:
                 self._announce_write(array)
@@ -256,6 +257,8 @@ class Trace(PendingWork):
         if call is None:
             return
         self.journal.opaque_calls += type(result) is str  # Native code makes no strings.
+        if call.function is operator.getitem and call.kind is not Kind.HEADERS and type(result) in ARRAY_TYPES:
+            self.journal.work_in_numpy += result.size
         is_constant = call.kind is not Kind.DRAWS and all(map(self.is_constant, call.arrays))
         if self.recorder.is_active:
             is_constant = self.recorder.note_call(call, result, is_constant)

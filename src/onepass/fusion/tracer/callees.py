@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import types
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,8 @@ LISTED_TYPES = (
 )
 """Callables that hash by identity, so that looking one up runs no code."""
 _NO_OWNER = (types.ModuleType, types.NoneType)
-_NATIVE_PACKAGES = ("numpy", "random", "_random", "math", "cmath", "numba")
+_NATIVE_PACKAGES = ("numpy", "random", "_random", "math", "cmath", "numba", "_heapq", "_bisect")
+_NATIVE_CONTAINERS = (list, dict, set, collections.deque, collections.defaultdict)
 
 
 def returning(result: Any) -> Chosen:
@@ -60,4 +62,5 @@ def _may_be_native(function: Any) -> bool:
         return True
     elif kind is types.MethodDescriptorType:  # Only its class has a module.
         function = function.__objclass__
-    return str(getattr(function, "__module__", "")).partition(".")[0] in _NATIVE_PACKAGES
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return package in _NATIVE_PACKAGES or any(function is each for each in _NATIVE_CONTAINERS)
