@@ -104,7 +104,8 @@ class Loop:
         if not self.runner:
             return 0.0
         self._credit()
-        return self.runner.iterations * self._rate - self.runner.seconds if self._has_rate else None
+        is_known = self._has_rate and 2 * self.runner.early_exits <= self.runner.iterations
+        return self.runner.iterations * self._rate - self.runner.seconds if is_known else None
 
     def covers(self, file: str, line: int) -> bool:
         region = self.gate.region

@@ -33,7 +33,7 @@ _PLAIN_TYPES = (str, type(None), *PYTHON_DTYPES, *NUMPY_DTYPES)
 _DEEPEST_TUPLE = 4
 
 # CPython's own constants
-_EQUALS, _PERTURB_SHIFT, _LINEAR_PROBES, _EMPTY, _ANY_KEYS = 2, 5, 9, -1, 0
+_EQUALS, _PERTURB_SHIFT, _LINEAR_PROBES, _EMPTY, ANY_KEYS = 2, 5, 9, -1, 0
 
 
 class Found(ctypes.Structure):
@@ -56,8 +56,15 @@ class _DictKeys(ctypes.Structure):
     )
 
 
-class _Dict(ctypes.Structure):
-    _fields_ = (("head", abi.Object), *words("length", "version"), ("keys", ctypes.POINTER(_DictKeys)))
+class Dict(ctypes.Structure):
+    """It has `values` if it shares its keys with the dicts of other instances."""
+
+    _fields_ = (
+        ("head", abi.Object),
+        *words("length", "version"),
+        ("keys", ctypes.POINTER(_DictKeys)),
+        ("values", ctypes.POINTER(_pointer)),
+    )
 
 
 class _SetEntry(ctypes.Structure):
@@ -151,8 +158,8 @@ def _next_place(place: Value, perturbation: Value, mask: Value) -> Value:
 
 def _in_dict(code: Function) -> None:
     table, key, integer, _ = code.arguments
-    (hashed, found), keys = _begin_look_up(code), Memory(table, _Dict).keys
-    with code.when(keys.kind != _ANY_KEYS):  # It has only strings.
+    (hashed, found), keys = _begin_look_up(code), Memory(table, Dict).keys
+    with code.when(keys.kind != ANY_KEYS):  # It has only strings.
         code.ret_if(key == 0, ABSENT)
         found.value = value = code.call("PyDict_GetItem", POINTER, table, key)
         found.key = (value == 0).select(code.null, key)

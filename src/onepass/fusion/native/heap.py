@@ -19,7 +19,7 @@ from onepass.codegen.memory import Memory
 from onepass.codegen.values import I32, I64, POINTER, U8, VOID, Value
 from onepass.fusion.base import FusedBase
 from onepass.fusion.lookup import find, is_named_tuple
-from onepass.fusion.native import floats
+from onepass.fusion.native import fields, floats
 from onepass.fusion.native.body import Unsupported, known
 from onepass.fusion.native.items import (
     BOOL,
@@ -63,10 +63,6 @@ _DEEPEST = 4
 _SAMPLES = 64
 """So many of an array's items are looked at, to save a second compile if they are not all finite."""
 MISSING = object()
-_dict_of = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
-    ("PyObject_GenericGetDict", ctypes.pythonapi)
-)
-"""An instance's own attributes. Unlike `vars`, it runs none of the class's code."""
 
 
 def is_constant(thing: object) -> bool:
@@ -307,6 +303,19 @@ def replace(t: Translator, old: Value, item: Item, store: Callable[[Value], Valu
         t.fail_if(status < 0)
 
 
+def update(t: Translator, old: Value, item: Item, store: Callable[[Value], Value | None]) -> None:
+    """As `replace`. A float that nothing else refers to is given the new value, which spares making another."""
+    if type(item) is not Scalar or item.dtype != FLOAT:
+        return replace(t, old, item, store)
+    kind = item.is_python.select(t.code.object(float), t.code.object(np.float64))
+    for needs_another in t.code.either((abi.type_of(old) != kind) | (Memory(old, abi.Object).references != 1)):
+        if needs_another:
+            replace(t, old, item, store)
+        else:
+            old.at(_FIRST_FIELD).store(item.value)
+    return None
+
+
 # Globals
 
 
@@ -395,12 +404,16 @@ def default_of(t: Translator, function: Object, name: str, place: int) -> Item |
 # Attributes
 
 
+def _has_entry(cls: type, name: str) -> bool:
+    return any(name in vars(base) for base in cls.__mro__)
+
+
 def class_entry(t: Translator, cls: type, name: str) -> Any:
     """What a class or its bases have under a name, or None. It is guarded."""
     found, code = find(cls, name), t.code
 
     def guard() -> None:
-        expected = code.object(found) if any(name in vars(base) for base in cls.__mro__) else code.null
+        expected = code.object(found) if _has_entry(cls, name) else code.null
         t.require(code.call("_PyType_Lookup", POINTER, code.object(cls), code.object(name)) == expected)
 
     if not all(base.__flags__ & _IMMUTABLE_TYPE for base in cls.__mro__):
@@ -423,22 +436,25 @@ def _is_field(descriptor: Any) -> bool:
     return type(descriptor) is types.MemberDescriptorType or find(type(descriptor), "__get__") is None
 
 
+def _can_hide(owner: Object, descriptor: Any) -> bool:
+    """Whether an entry in the instance's dict would take the place of the class's."""
+    is_binding = any(find(type(descriptor), each) for each in ("__set__", "__delete__"))
+    return bool(owner.cls.__dictoffset__) and not is_binding
+
+
 def _field(t: Translator, owner: Object, name: str) -> Value:
     """A borrowed reference, to a value that the object holds too. It may be null."""
-    descriptor = find(owner.cls, name)
-    if not _is_field(descriptor) and find(type(descriptor), "__set__") is None:  # It must not be left to answer.
-        return _own_entry(t, owner, name)
+    if fields.is_slot(owner, descriptor := class_entry(t, owner.cls, name)):
+        return fields.in_slot(owner, descriptor)
+    if _can_hide(owner, descriptor) and not (t.code.is_in_prologue and _is_field(descriptor)):
+        own = fields.in_dict(t, owner, name)
+        has_default = _has_entry(owner.cls, name) and _is_field(descriptor)
+        return (own == 0).select(t.code.object(descriptor), own) if has_default else own
     value = t.made(t.code.call("PyObject_GenericGetAttr", POINTER, owner.pointer, t.code.object(name)))
     is_held = Memory(value, abi.Object).references != 1
     abi.drop(t.code, value)
     t.require(is_held)
     return value
-
-
-def _own_entry(t: Translator, owner: Object, name: str) -> Value:
-    space = t.made(t.code.call("PyObject_GenericGetDict", POINTER, owner.pointer, t.code.null))
-    abi.drop(t.code, space)
-    return t.code.call("PyDict_GetItem", POINTER, space, t.code.object(name))
 
 
 def field_of(t: Translator, owner: Object, name: str) -> Item:
@@ -462,14 +478,13 @@ def attribute_of_instance(t: Translator, owner: Object, name: str) -> Item:
     descriptor = class_entry(t, owner.cls, name)
     if not is_standard(t, owner.cls, "__getattribute__"):
         raise Unsupported(f"{described(owner)} has its own way of getting attributes")
-    can_be_hidden = owner.cls.__dictoffset__ and find(type(descriptor), "__set__") is None
-    if _is_field(descriptor) or (can_be_hidden and name in _dict_of(owner.example.thing, None)):
+    if _is_field(descriptor) or (_can_hide(owner, descriptor) and name in fields.dict_of(owner.example.thing, None)):
         return field_of(t, owner, name)
     if not _is_method(descriptor):
         raise Unsupported(f"the attribute {name} of {described(owner)} runs code")
     if owner.cls.__dictoffset__:  # The instance must not hide it.
         with t.hoisted_if(t.code.is_invariant(owner.pointer)):
-            t.require(_own_entry(t, owner, name) == 0)
+            t.require(fields.in_dict(t, owner, name) == 0)
     return bound(t, descriptor, owner, Constant(owner.cls))
 
 
@@ -493,10 +508,8 @@ def set_attribute(t: Translator, owner: Item, name: str, item: Item) -> None:
     if not (type(owner) is Object and is_standard(t, owner.cls, "__setattr__")):
         raise Unsupported(f"it sets an attribute of {described(owner)}")
     descriptor = class_entry(t, owner.cls, name)
-    is_slot = type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(descriptor.__objclass__)
-    is_plain = not any(find(type(descriptor), each) for each in ("__get__", "__set__", "__delete__"))
-    if not (is_slot or (is_plain and owner.cls.__dictoffset__)):
+    if not (fields.is_slot(owner, descriptor) or (_can_hide(owner, descriptor) and _is_field(descriptor))):
         raise Unsupported(f"setting the attribute {name} of {described(owner)} runs code")
     _prepare_store(t, name, item)
-    old = _field(t, owner, name)
-    replace(t, old, item, lambda new: code.call("PyObject_GenericSetAttr", I32, owner.pointer, code.object(name), new))
+    t.require((old := _field(t, owner, name)) != 0)
+    update(t, old, item, lambda new: code.call("PyObject_GenericSetAttr", I32, owner.pointer, code.object(name), new))

@@ -138,7 +138,7 @@ def set_item(t: Translator, sequence: Object, key: Item, item: Item) -> None:
         slot[0] = new
         abi.drop(t.code, old)
 
-    heap.replace(t, old, item, store)
+    heap.update(t, old, item, store)
 
 
 def new_list(t: Translator, items: Sequence[Item] = (), pointer: Value | None = None) -> Object:
