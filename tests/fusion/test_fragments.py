@@ -311,14 +311,14 @@ def test_a_plan_for_each_new_length_has_to_repay_itself(journals, monkeypatch):
 @pytest.mark.parametrize(
     "expression",
     [
-        "numbers.choice([None] * 9 + [1000])",
+        "numbers.choice([None] * 9 + [5000])",
         "numbers.choice(a=(None,) * 9 + (2,))",
         "times[step : step + 1].item()",
         "np.abs(int(sizes[step]))",
     ],
 )
 def test_a_result_whose_type_depends_on_the_data(expression, journals):
-    times, sizes = np.arange(1000, 1400).astype("M8[ns]"), np.full(400, 1e18)
+    times, sizes = np.arange(5000, 5400).astype("M8[ns]"), np.full(400, 1e18)
     times[300], sizes[300] = np.datetime64("NaT", "ns"), 1e19
     space = {"np": np, "times": times, "sizes": sizes}
     exec(
