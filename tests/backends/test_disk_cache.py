@@ -67,7 +67,7 @@ def test_processes_fill_the_cache_together_and_a_later_one_compiles_nothing(root
 
 def test_a_kernel_is_found_by_its_key_until_the_source_changes(root):
     """It runs a copy of the package, and edits the generator: first between runs, and then within one."""
-    shutil.copytree(op.__path__[0], root / "onepass")
+    shutil.copytree(op.__path__[0], root / "onepass", copy_function=shutil.copyfile)  # Wine lacks the default.
     program = """
         import os, sys, time, numpy as np
         sys.path.insert(0, sys.argv[1])

@@ -141,7 +141,7 @@ def test_keys_whose_hashes_collide(stored):
     numbers, keys = np.random.default_rng(0).choice(odd, 2000), [*map(stored, (-1, -2, 0, 1, 1 << 19))]
     for given in (numbers, numbers.tolist()):
         native = check(tally, given, dict.fromkeys(keys, 0), set(keys), ways=[ByLoops], obstacles=1)
-        assert native.runners[0].runs < 60
+        assert native.runners[0].early_exits < 60
 
 
 def test_a_counter_has_0_for_a_missing_key():
@@ -149,7 +149,7 @@ def test_a_counter_has_0_for_a_missing_key():
         for each in numbers:
             counts[each % 70] += 1 + counts[-each - 1]
 
-    assert check(tally, range(200), collections.Counter(), ways=[ByLoops]).runners[0].runs < 10
+    assert check(tally, range(200), collections.Counter(), ways=[ByLoops]).runners[0].early_exits < 10
 
 
 @pytest.mark.parametrize("make", [list, collections.deque])
@@ -178,7 +178,7 @@ def test_a_heap_of_nested_tuples():
             heapq.heappush(queue, (cost + costs[x % 5], (y, x + 1)))
         return order, queue
 
-    assert check(cheapest, np.array([1.0, 2, 1, 3, 2]), ways=[ByLoops]).runners[0].runs < 10
+    assert check(cheapest, np.array([1.0, 2, 1, 3, 2]), ways=[ByLoops]).runners[0].early_exits < 10
 
 
 def test_shortest_paths():
@@ -194,7 +194,7 @@ def test_shortest_paths():
 
     rng = np.random.default_rng(0)
     edges = [[*zip(rng.integers(0, 99, 4).tolist(), rng.random(4).tolist(), strict=True)] for _ in range(99)]
-    assert check(distances, edges, 0, ways=[ByLoops]).runners[0].runs < 10
+    assert check(distances, edges, 0, ways=[ByLoops]).runners[0].early_exits < 10
 
 
 def walk(graph, seen, groups, change):
