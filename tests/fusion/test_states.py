@@ -12,7 +12,7 @@ from natively import copied, outcome_of
 
 import onepass as op
 from onepass.fusion.native.runner import Runner
-from onepass.policy import clock
+from onepass.policy import challenges, clock
 from onepass.policy.ledger import State
 
 LARGE = np.linspace(0, 1, 1 << 18)
@@ -187,6 +187,31 @@ def test_the_clock_judges_a_loop_that_does_much_before_each_exit(loss, state, mo
     monkeypatch.setattr(Runner, "is_draft", False)
     fused(np.ones(999), done)
     assert native_runs(fused) > 64 and [loop.state for loop in loops_of(fused)] == [state]
+
+
+@pytest.mark.parametrize(("seconds_in_python", "state"), [(0.1e-6, State.PLAIN), (0.6e-6, State.NATIVE)])
+def test_a_loop_whose_runs_are_short_is_charged_for_entering_them(seconds_in_python, state, monkeypatch):
+    """Entering costs 0.3 microseconds for each of its iterations, and they seem to take no time."""
+
+    def count(words, counts):
+        for _ in range(20_000):
+            for word in words:
+                counts[word] = counts[word] + len(word) * 2 + 1 - len(word) * 2
+            str(counts)
+
+    def now():
+        in_python = counts["ab"] - sum(each.runner.iterations - each.runner.runs for each in inner if each.runner)
+        return in_python * seconds_in_python
+
+    counts, inner, fused = {"ab": 0}, [], op.fuse(count)
+    fused([], counts)
+    inner.append(loops_of(fused)[1])
+    monkeypatch.setattr(clock, "now", now)
+    monkeypatch.setattr(Runner, "is_draft", False)
+    monkeypatch.setattr(Runner, "seconds", 0.0)
+    monkeypatch.setattr(challenges, "_SURE_INSTRUCTION_SECONDS", 0.0)
+    fused(["ab"] * 9, counts)
+    assert (inner[0].runner.runs > 1000, inner[0].state, counts) == (True, state, {"ab": 180_000})
 
 
 def test_a_few_rows_of_a_large_table_are_small_arrays():

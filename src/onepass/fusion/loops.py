@@ -17,6 +17,7 @@ from onepass.fusion.bytecode import entries
 from onepass.fusion.bytecode.exits import UNBOUND, Region, whole
 from onepass.fusion.native import handover
 from onepass.policy import clock
+from onepass.policy.challenges import ENTRY_SECONDS, Challenge, Totals
 from onepass.policy.ledger import Ledger, State
 from onepass.policy.trials import LoopSchedule
 from onepass.support import interrupts, locks, settings
@@ -37,8 +38,8 @@ _MOST_AHEAD = 1 << 12
 """The most seconds that a loop is expected to go on for each second that it has run, since a `break` may come."""
 _SOON = 0.02
 """A loop waits so many seconds for the loop around it to come round, and compile the whole nest."""
-_LEAST_RUNS, _LEAST_WORK = 64, 150
-"""Entering and leaving native code takes about as long as Python does over so many instructions."""
+_LEAST_RUNS = 64
+"""Of native code, before they are judged too short."""
 _INSTRUCTION_SECONDS, _STEP_SECONDS = 20e-9, 1.5e-6
 """What Python takes for one instruction, and for one call of NumPy on small arrays."""
 
@@ -93,8 +94,7 @@ class Loop:
         self._since = self._unserved = 0.0
         """When the window began, and the time that Python has taken since the last compile."""
         self._deadline: float | None = None
-        self._entries, self._next_review, self._reviewed = 0, 2, (0, 0, 0, 0.0)
-        self._lap, self._has_lost = (0, 0, 0.0), False
+        self._entries, self._next_review, self._reviewed, self._challenge = 0, 2, Totals(), Challenge()
         while outer:
             outer._inner.append(self)
             outer = outer._outer
@@ -122,6 +122,9 @@ class Loop:
         del iterator
         if self._window:
             self._close_window(remaining)
+            if self._challenge.ends_in_defeat():
+                self.go_plain("native code is no quicker")
+                return None
         self.remaining = remaining
         if self._has_iterator:
             if (state := handover.state_of(values, -1)) is None:
@@ -165,7 +168,10 @@ class Loop:
         if (remaining := self.remaining) is not None:
             self._length = max(self._length, remaining)
             window = min(window, remaining) if self._visits < _EARLY_VISITS else window
-        self._window = window = 1 if self.state is State.NATIVE else max(window, 1)
+        self._time(1 if self.state is State.NATIVE else max(window, 1))
+
+    def _time(self, window: int) -> None:
+        self._window = window
         self._wait(window - 1)
         self._since = self._now()
 
@@ -197,7 +203,7 @@ class Loop:
         is_forced = settings.backend() != "auto"
         if is_forced or (self._would_repay() and not self._leaves_it_to_outer()):
             self._compile(values)
-        elif not self.is_hopeful and self._rate < _LEAST_WORK * _INSTRUCTION_SECONDS and self.state is State.PLAIN:
+        elif not self.is_hopeful and self._rate < ENTRY_SECONDS and self.state is State.PLAIN:
             self.go_plain("each short iteration does something that has no native form")
         else:
             self._open_window()
@@ -238,44 +244,34 @@ class Loop:
             self._has_failed = True
             return self.go_plain(self.runner.failure if self.runner else "there can be no generated code")
         self.state, self._is_wanted, self._unserved = State.NATIVE, False, 0.0
+        self._challenge.begin_lap(self.runner.totals)
         self._wait(0)
         for each in self._inner:  # Their time so far has paid for this compile, so it must not pay for their own.
             each.ledger.pledged, each._is_wanted = max(each.ledger.taken - each.ledger.spent, 0.0), False
             each._unserved = 0.0
         return None
 
-    def _credit(self) -> tuple[float, float, float, float]:
-        """Since the last look: native code's runs, work and seconds, and the most that Python would have taken."""
-        runner, before = self.runner, self._reviewed
-        self._reviewed = runner.runs, runner.work, runner.iterations, runner.seconds
-        runs, work, iterations, seconds = (new - old for new, old in zip(self._reviewed, before, strict=True))
-        by_the_clock = iterations * self._rate if self._has_rate else 0.0
-        self.ledger.credit(seconds, by_the_clock)
-        # The timed iterations may have been the short ones of a triangular nest.
-        return runs, work, seconds, max(work * _INSTRUCTION_SECONDS, by_the_clock)
+    def _credit(self) -> Totals:
+        """Returns what native code has done since the last look."""
+        totals: Totals = self.runner.totals
+        done, self._reviewed = totals.since(self._reviewed), totals
+        self.ledger.credit(done.seconds, (done.iterations - done.early_exits) * self._rate if self._has_rate else 0.0)
+        return done
 
     def _review(self, values: Values) -> None:
-        self._next_review = min(2 * self._entries, self._entries + _MOST_TICKS)
-        runs, work, seconds, in_python = self._credit()
+        interval = self._entries // 8 + 1 if self._challenge.has_lost else self._entries
+        self._next_review, done = self._entries + min(interval, _MOST_TICKS), self._credit()
         if self.runner.learn():
-            self._reviewed = 0, 0, 0, 0.0
+            self._reviewed = Totals()
             self._compile(values)
-        elif settings.backend() == "auto":
-            if runs >= _LEAST_RUNS and work < _LEAST_WORK * runs:
-                self.go_plain("native code does too little between its exits")
-            elif self._has_rate and (seconds > max(in_python, _SOON) or self._loses_by_exits()):
-                self.go_plain("native code is no quicker")
-
-    def _loses_by_exits(self) -> bool:
-        """Whether most iterations exit, and are slower for it. Python does again what came after the last effect.
-
-        The time between two looks may include what ran outside the loop, so it has to lose twice in a row.
-        """
-        before, self._lap = self._lap, (self.runner.early_exits, self.runner.iterations, clock.running())
-        exits, iterations, seconds = (new - old for new, old in zip(self._lap, before, strict=True))
-        has_lost = 2 * exits > iterations >= _LEAST_RUNS and seconds > iterations * self._rate
-        has_lost_before, self._has_lost = self._has_lost, has_lost and not self.runner.is_draft
-        return has_lost_before and self._has_lost
+        elif settings.backend() != "auto":
+            return
+        elif done.runs >= _LEAST_RUNS and done.work * _INSTRUCTION_SECONDS < done.runs * ENTRY_SECONDS:
+            self.go_plain("native code does too little between its exits")
+        elif self.runner.is_draft:
+            self._challenge.begin_lap(self._reviewed)
+        elif stretch := self._challenge.stretch(self._reviewed, self._rate if self._has_rate else None):
+            self._time(stretch)
 
     def go_plain(self, reason: str) -> None:
         self.state, self.reason, self._window, self.gate.is_plain = State.PLAIN, reason, 0, True

@@ -60,13 +60,10 @@ def operate(t: Translator, function: Callable[..., Any], operands: Sequence[Item
     first, last = computed(t, operands[0]), computed(t, operands[-1])
     if function in (operator.eq, operator.ne) and (is_equal := _are_equal(t, first, last)) is not None:
         return python_number(is_equal if function is operator.eq else ~is_equal)
-    if (
-        function is operator.mul
-        and not sequences.is_a(last if numbers[0] else first, int)
-        and (times := numbers[0] or numbers[1])
-    ):
-        t.require(times.is_python)  # One of NumPy's would make an array.
-        return sequences.repeat(t, last if numbers[0] else first, times)
+    if function is operator.mul and (times := numbers[0] or numbers[1]):
+        if type(repeated := last if numbers[0] else first) is Tuple or sequences.is_a(repeated, list):
+            t.require(times.is_python)  # One of NumPy's would make an array.
+            return sequences.repeat(t, repeated, times)
     if (
         function in (operator.add, operator.iadd)
         and type(first) is type(last) is Tuple

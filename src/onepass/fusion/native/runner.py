@@ -29,6 +29,7 @@ from onepass.fusion.native.translator import (
 )
 from onepass.graph.buffering import BUFFER_SIZE
 from onepass.ir.problem import Refusal
+from onepass.policy.challenges import Totals
 from onepass.policy.ledger import Ledger
 from onepass.runtime.kernel_abi import OVERFLOW, UNDERFLOW
 from onepass.support import settings
@@ -194,6 +195,10 @@ class Runner:
     @property
     def seconds(self) -> float:
         return sum(each.header.nanoseconds for each in self.programs) / 1e9
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self.runs, self.early_exits, self.iterations, self.work, self.seconds)
 
     @property
     def obstacles(self) -> Counter[Obstacle]:
