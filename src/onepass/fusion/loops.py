@@ -343,6 +343,11 @@ class Unit(Owner):
         """What its loops have spent in native code."""
         return sum([each.runner.seconds for each in vars(self).get("loops", {}).values() if each.runner], 0.0)
 
+    @property
+    def compiling_seconds(self) -> float:
+        """What its loops have cost to compile."""
+        return sum([each.ledger.spent for each in vars(self).get("loops", {}).values() if each.runner], 0.0)
+
     def leads_to(self, loop: Loop) -> bool:
         """Whether the copy with entry points reaches the loop's entry point too, by itself or through its helpers."""
         return loop._unit is self or loop._unit.code in self.reached

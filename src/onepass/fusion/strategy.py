@@ -232,7 +232,8 @@ class Strategy:
         # It can only gain on the time that is not spent in native loops already.
         own, units = Ledger(), list(call.fused._owner.units)
         own.taken = self._calls * self._seconds[self.state] - sum(each.native_seconds for each in units)
-        if not own.allows(compiling.predicted_cost(), self.traces.is_native_hopeful):
+        cost = compiling.predicted_cost() + sum(each.compiling_seconds for each in units)  # It compiles them again.
+        if not own.allows(cost, self.traces.is_native_hopeful):
             return
         self.traces.longest_native_call, function = 0.0, call.fused.__wrapped__
         with self.ledger.spending():
