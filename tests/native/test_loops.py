@@ -288,7 +288,7 @@ def test_branches_on_vectors(function, arguments, monkeypatch):
     written, write = [], vectors._Vectors.write_loop
     monkeypatch.setattr(vectors._Vectors, "write_loop", lambda *given: written.append(write(*given)) or written[-1])
     check(types.FunctionType(function.__code__.replace(), globals()), *arguments)
-    assert written or not vectors._has_masked_store(host(), 4)
+    assert written or not vectors.has_masked_store(host(), 4)
 
 
 def test_an_arm_that_is_not_taken_has_no_errors():

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onepass.arrays.dispatching import UFUNCS
-from onepass.backends.jit.kernels.masked import _has_masked_store
+from onepass.backends.jit.kernels.masked import has_masked_store
 from onepass.codegen.target import host
 from onepass.codegen.values import I32, I64, U8, Type, Value
 from onepass.fusion.bytecode.flow import Loop
@@ -192,7 +192,7 @@ class _Vectors:
         t, taken = self.t, self._way.decisions
         if len(taken) < len(self._before.decisions):
             outcome = self._before.decisions[len(taken)]
-        elif self._is_short or self._branches + 1 == _MOST_WAYS or not _has_masked_store(host(), 8):
+        elif self._is_short or self._branches + 1 == _MOST_WAYS or not has_masked_store(host(), 8):
             raise Unsupported("")
         else:
             t.flush_checks()
@@ -388,7 +388,7 @@ class _Vectors:
         if not array.is_writeable or access.lanes == 1 or number.dtype.kind == "c":
             raise Unsupported("")
         access = access._replace(mask=self.t.mask)
-        if access.mask is not None and not _has_masked_store(host(), array.dtype.itemsize):
+        if access.mask is not None and not has_masked_store(host(), array.dtype.itemsize):
             raise Unsupported("")
         access = access._replace(stored=conversions.converted(self.t, number, array.dtype).value.splat(self.lanes))
         self._accesses.append(access)

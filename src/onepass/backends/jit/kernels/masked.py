@@ -60,7 +60,7 @@ def _sum(vector: Value) -> Value:
 def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> None:
     """Without an instruction for it, the lanes go one by one. A branch for each would often be mispredicted."""
     code, size, lanes = block.kernel.code, cursor.item.size, items.type.lanes
-    if _has_masked_store(block.kernel.numbers.target, size) and cursor.is_dense(block.rows, block.columns):
+    if has_masked_store(block.kernel.numbers.target, size) and cursor.is_dense(block.rows, block.columns):
         unaligned = code.constant(I32, 1)
         code.call(f"llvm.masked.store.{items.type.suffix}.p0", VOID, items, cursor.pointer, unaligned, chosen)
         return
@@ -79,7 +79,7 @@ def _store_some(block: Block, cursor: Cursor, chosen: Value, items: Value) -> No
         unwanted.at(apart & flags.at(each).load(_I8).to(I64)).store(values.at(each * size).load(cursor.item))
 
 
-def _has_masked_store(target: Target, size: int) -> bool:
+def has_masked_store(target: Target, size: int) -> bool:
     """AVX2 has one for 4 and 8 bytes, but AMD's takes longer than a store for each lane."""
     return target.vector_bytes == 64 or (target.vector_bytes == 32 and size >= 4 and not target.cpu.startswith("znver"))
 
