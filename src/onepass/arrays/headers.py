@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from onepass import interop
 from onepass.dispatch.signature import dtype_key, is_writeable
+from onepass.ir.geometry import raw_array
 from onepass.ir.problem import DType, Shape, View
 
 Array: TypeAlias = NDArray[Any]
@@ -111,11 +111,5 @@ def window(array: Array, offset: int, layout: Layout) -> Array:
     """
     if not offset and layout_of(array) is layout and is_writeable(array):
         return array
-    interface = {
-        "data": (address_of(array) + offset, False),
-        "shape": layout.shape,
-        "strides": layout.strides,
-        "typestr": f"|V{layout.dtype.itemsize}",
-        "version": 3,
-    }
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, holds=array)).view(layout.dtype)
+    address = address_of(array) + offset
+    return raw_array(address, layout.dtype.itemsize, layout.shape, layout.strides, holds=array).view(layout.dtype)

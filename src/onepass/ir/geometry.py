@@ -55,17 +55,21 @@ def overlap(first: View, second: View) -> bool:
 def _overlap(
     size: int, shape: Shape, strides: Shape, other_size: int, other_shape: Shape, other_strides: Shape, apart: int
 ) -> bool:
-    arrays = _phantom(size, shape, strides, 0), _phantom(other_size, other_shape, other_strides, apart)
+    # These have no memory behind them. NumPy only reasons about their addresses.
+    first = raw_array(_ORIGIN, size, shape, strides)
+    second = raw_array(_ORIGIN + apart, other_size, other_shape, other_strides)
     try:
-        return np.shares_memory(*arrays, max_work=_MOST_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(first, second, max_work=_MOST_WORK)  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):
         return True
 
 
-def _phantom(size: int, shape: Shape, strides: Shape, offset: int) -> np.ndarray:
-    """An array with no memory behind it, for NumPy to reason about."""
-    interface = {"shape": shape, "strides": strides, "typestr": f"|V{size}", "data": (_ORIGIN + offset, True)}
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface | {"version": 3}))
+def raw_array(address: int, item_size: int, shape: Shape, strides: Shape, holds: object = None) -> np.ndarray:
+    """A writeable array of untyped items at an address. It keeps `holds` alive."""
+    kind = f"|V{item_size}"
+    # "descr" is optional, but NumPy 2.1.0 crashes without it.
+    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": kind, "descr": [("", kind)]}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface | {"version": 3}, holds=holds))
 
 
 def follow(view: View, frame: View, companions: Sequence[View] = ()) -> list[View] | None:
