@@ -395,13 +395,14 @@ def test_storage_is_replaced_by_another_thread():
             done.set()
 
 
+TRACES = {"make_fx": lambda f, a: make_fx(f)(a), "pre_dispatch": lambda f, a: make_fx(f, pre_dispatch=True)(a)}
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 no longer has it.
+    TRACES["jit.trace"] = torch.jit.trace
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.parametrize("call", EVERY_WAY_IN)
-@pytest.mark.parametrize(
-    "trace",
-    [torch.jit.trace, lambda f, a: make_fx(f)(a), lambda f, a: make_fx(f, pre_dispatch=True)(a)],
-    ids=["jit.trace", "make_fx", "pre_dispatch"],
-)
+@pytest.mark.parametrize("trace", TRACES.values(), ids=TRACES)
 def test_a_trace_cannot_keep_a_result(call, trace):
     with op.using(backend="jit"):
         thrice(lambda: call(torch.ones(4)))
