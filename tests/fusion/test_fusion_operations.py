@@ -17,13 +17,13 @@ from onepass.ir.builder import number
 from onepass.ir.opcodes import MIXED, OPCODES, serves
 
 UFUNCS = {name: getattr(np._core.umath, name) for name in OPCODES if hasattr(np._core.umath, name)}
-EXTREMES = {"maximum", "minimum", "clip", "fmax", "fmin"}
+EXTREMES = {"maximum", "minimum", "fmax", "fmin"}
 KEEP_NANS = {"positive", "negative", "absolute", "copysign"}
 
 
 def test_every_row_is_covered():
     others = {name for name in OPCODES if name.endswith(MIXED) or name.startswith(("fast_", "libm_"))}
-    assert set(OPCODES) - set(UFUNCS) == {"byteswap", "fma", *others}
+    assert set(OPCODES) - set(UFUNCS) == {"byteswap", "clip_to_bounds", "fma", *others}
 
 
 def corners(dtype):
@@ -80,6 +80,15 @@ def test_bits(name, dtype):
     if dtype == "?" and name in ("floor", "ceil", "trunc", "clip"):  # NumPy passes a true byte through as it is.
         expected = expected.view(np.uint8) != 0 if expected.dtype == bool else expected
     assert_same(got, expected, computed=name not in KEEP_NANS)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("bounds", ["0, 3", "-3, -0.0", "x[0, 0], -x[0, 0]", "-x, 3", "0, x + 3", "-3, -x[0]"])
+def test_clip_gives_numpys_zero(bounds, dtype):
+    x, function = np.resize(np.array([0.0, -0.0], dtype), (9, 50)), eval(f"lambda x: np.clip(x, {bounds})")
+    with running_on("jit"):
+        got = op.fuse(function)(x)
+    assert_same(got, function(x))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -80,7 +80,7 @@ ONE_KERNEL = {
     "ufuncs": lambda a, b: np.maximum(np.floor(a), np.abs(b)),
     "ufuncs that are operators": lambda a, b: np.less(np.negative(a), b),
     "NumPy's where": lambda a, b: np.where(a > b, a * 2, 0),
-    "its own values": lambda a, b: (a + b).values.reshape(a.shape) > 0,
+    "its own values": lambda a, b: (a + b).values.T > 0,
 }
 
 
@@ -314,7 +314,7 @@ def test_random_expressions(kind, seed, monkeypatch, request):
         source = expression(generator, generator.randint(1, 3))
         arguments = a, b, c.values if generator.random() < 0.15 else c
         print(source, *(each.values.dtype for each in (a, b, c)))
-        zeros = "maximum" in source or (kind == "grid" and "clip" in source)  # NumPy leaves their signs open.
+        zeros = "maximum" in source  # NumPy leaves their signs open.
         kernels, _ = compare(eval(f"lambda a, b, c: {source}"), *arguments, unused_may_warn=True, zeros=zeros)
         with_kernels += bool(kernels)
     assert with_kernels >= 8

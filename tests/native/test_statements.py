@@ -34,6 +34,7 @@ m[k, 7], m[i, k], m[k, k[::-1]], m[k[:i], -1], m[k > 1, 5], np.take(x, 8), m[:, 
 m[:, k[:i]].sum(axis=1), m[:, k[: i + 2]] * 2
 m[i : i + 3, 1:].sum(), m[1:, i:].mean(), m[::2, ::2].max(), m[i:, 2:].argmin(), m[::-1, 1:].sum(), m[1:, :5].T.sum()
 np.clip(x, 0.5, None), np.clip(k, None, 2), x.clip(min=0.3), np.clip(x[i], None, 0.5), np.clip(i, a_min=2, a_max=None)
+np.clip(x * -0.0, 0, 3), np.clip(x * -0.0, x * 0, 3), np.clip(x * 0, -3, x * -0.0), np.clip(x[i] * -0.0, 0, 3)
 np.unique(k[:i]), np.unique(k.astype(np.uint8), return_counts=True), np.unique(k[:i], return_counts=True)
 np.roll(m, i - 3, 0), np.roll(m[1:, ::2], i, axis=-1), np.roll(m.T, 20 * i, i % 2), np.roll(x, -i, 0), np.roll(k, i)
 np.unravel_index(m[i:].argmax(), m[i:].shape), np.unravel_index(5 * i, (2, 4, 5)), np.unravel_index(i, 7)

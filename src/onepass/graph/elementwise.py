@@ -35,6 +35,7 @@ _LOOP_COST = 32
 """About what `exp` costs in NumPy's own loop."""
 _ROUNDS_TWICE = 2**60 + 2**36 + 1
 """An integer that becomes another float32 by way of float64."""
+_CLIPS_SCALARS_APART = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def ufunc(
@@ -64,6 +65,8 @@ def ufunc(
         return functools.partial(function, *values, out=target, **options)
 
     if opcode := opcode_of(function, reads, exact):
+        if opcode == "clip":
+            opcode = clip_opcode(computed, not any(any(bound.strides_in(shape)) for bound in inputs[1:]))
 
         def formula(expression: Expression, *terms: Term) -> Term:
             return expression.apply(
@@ -127,6 +130,12 @@ def opcode_of(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:
         return ""
     name += MIXED if len(set(reads)) > 1 else ""
     return name if serves(name, number(first)) else ""
+
+
+def clip_opcode(dtype: DType, has_scalar_bounds: bool) -> str:
+    """NumPy has one loop for bounds that are scalars and one for arrays. They differ in the sign of a zero."""
+    keeps_item = dtype.char not in "fd" or (has_scalar_bounds and _CLIPS_SCALARS_APART)
+    return "clip" if keeps_item else "clip_to_bounds"
 
 
 def assignment(source: Operand, out: View, casting: Any = "unsafe") -> Pointwise:

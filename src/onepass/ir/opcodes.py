@@ -67,6 +67,7 @@ OPCODES: dict[str, Opcode] = {
     "minimum": Opcode(_ALL, cost=3),
     **dict.fromkeys(("fmax", "fmin"), Opcode("biuf", cost=3)),
     "clip": Opcode("biuf", cost=6),
+    "clip_to_bounds": Opcode("f", cost=6),  # Where an item equals a bound, the result is the bound: 0.0 for -0.0.
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Opcode(_ALL, signals=FLOATS)),
     **dict.fromkeys(("isnan", "isinf", "isfinite"), Opcode(_ALL)),
     "isnat": Opcode("m"),

@@ -175,9 +175,8 @@ def ufunc(t: Translator, function: np.ufunc, operands: Sequence[Item]) -> Item:
         ufuncs.require_numpys_loop(t, function, dtypes[0])
 
         def compute(*items: Scalar) -> Scalar:
-            return Scalar(
-                result, ufuncs.generated(t, function, dtypes, [each.value for each in items]), t.code.bit(False)
-            )
+            values, others_are_scalars = [each.value for each in items], not any(map(is_array, operands[1:]))
+            return Scalar(result, ufuncs.generated(t, function, dtypes, values, others_are_scalars), t.code.bit(False))
 
         return mapped(t, result, compute, operands)
     if result.kind not in "fc" or not _suits_inner_loop(t, function, operands):

@@ -19,6 +19,7 @@ from onepass.fusion.native.floats import Check
 from onepass.fusion.native.items import NUMPY_DTYPES, PYTHON_DTYPES, Scalar, register_of
 from onepass.fusion.native.translator import Translator
 from onepass.graph import ufunc_loops
+from onepass.graph.elementwise import clip_opcode
 from onepass.ir.opcodes import OPCODES, serves
 from onepass.ir.problem import DType, Number, Refusal
 from onepass.runtime import replaced_loops
@@ -116,8 +117,13 @@ def require_numpys_loop(t: Translator, ufunc: np.ufunc, dtype: DType) -> None:
     t.source((ufunc, dtype), guard)
 
 
-def generated(t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: Sequence[Value]) -> Value:
+def generated(
+    t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: Sequence[Value], others_are_scalars: bool = True
+) -> Value:
+    """One item of the result. `others_are_scalars` tells of the operands after the first."""
     name, number = ufunc.__name__, _number(dtypes[0])
+    if name == "clip":
+        name = clip_opcode(dtypes[0], others_are_scalars)
     item = emitter(name, number)(numbers(t), number, *[each.bits for each in values])
     result = as_mask(item) if dtypes[-1].kind == "b" else item.bitcast(register_of(dtypes[-1]))
     if number.kind == "f" and "f" in OPCODES[name].signals and name not in ("floor", "ceil", "trunc", "rint"):

@@ -168,6 +168,11 @@ def _clip(numbers: Numbers, number: Number, item: Value, low: Value, high: Value
     return lower_to(numbers, number, raise_to(numbers, number, item, low), high)
 
 
+def _clip_to_bounds(numbers: Numbers, number: Number, item: Value, low: Value, high: Value) -> Value:
+    raise_to, lower_to = (emitter(name, number) for name in ("maximum", "minimum"))
+    return lower_to(numbers, number, high, raise_to(numbers, number, low, item))
+
+
 def _shift_left(value: Value, count: Value) -> Value:
     return value << (count & value.type.bits - 1) & _within_width(count)
 
@@ -230,6 +235,7 @@ OPERATIONS: dict[str, Emitters] = {
     "fmax": {"b": _OR, "iu": _formula(Value.maximum), "f": _extreme(operator.ge, skips_nan=True)},
     "fmin": {"b": _AND, "iu": _formula(Value.minimum), "f": _extreme(operator.le, skips_nan=True)},
     "clip": {"biuf": _clip},
+    "clip_to_bounds": {"f": _clip_to_bounds},
     **{direction: _rounding(direction) for direction in ("floor", "ceil", "trunc", "rint")},
     "isnan": _classify(operator.gt, of_integers=False),
     "isinf": _classify(operator.eq, of_integers=False),
