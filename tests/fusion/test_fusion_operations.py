@@ -174,7 +174,9 @@ def test_comparing_with_an_integer_beyond_the_range(dtype, number):
     def function(x):
         return [test(*pair) for test in tests for pair in ((x, number), (number, x))]
 
-    x = noise((6, 4, 3), dtype)  # Before 2.2.2, NumPy may crash on such a comparison of a transposed array.
+    x = noise((6, 4, 3), dtype)
+    if np.lib.NumpyVersion(np.__version__) < "2.2.2":  # NumPy itself may crash on a byte-swapped or transposed array.
+        x = x.astype(x.dtype.newbyteorder("="))
     with op.using(backend="jit"):
         assert_same(op.fuse(function)(x), function(x))
 
