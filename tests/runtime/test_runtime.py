@@ -248,6 +248,40 @@ def test_ctrl_c_at_any_moment_leaves_the_library_usable():
     """)
 
 
+def test_every_import_on_first_use_may_be_interrupted():
+    run_python("""
+        import sys, numpy as np, onepass as op
+
+        class Interrupter:
+            names = set()
+
+            def find_spec(self, name, path, target=None):
+                if name not in self.names:
+                    self.names.add(name)
+                    raise KeyboardInterrupt
+
+        def smooth(x):
+            level, doubled = 0.0, np.where(x > 3, x * 2, 0).cumsum()
+            for i in range(len(x)):
+                level += 0.1 * (doubled[i] - level)
+            return level
+
+        x, fused = np.arange(1e6), None
+        expected = smooth(x)
+        sys.meta_path.insert(0, Interrupter())
+        for _ in range(1000):
+            try:
+                fused = fused or op.fuse(smooth)
+                with op.using(backend="jit"), op.profile() as profile:
+                    assert fused(x) == expected
+                report = op.report()
+                break
+            except KeyboardInterrupt:
+                pass
+        assert len(Interrupter.names) > 100 and profile.events[0].backend == "jit" and "native" in report, report
+    """)
+
+
 def test_an_interrupted_compile_may_be_freed_by_the_cycle_collector():
     run_python(
         """
@@ -324,6 +358,7 @@ def test_with_no_memory_for_the_compiler_numpy_serves_until_there_is_some(prelud
         x, expected, divide = X[:999], X[:999] / 7, op.divide
         with op.profile() as profile:
             for spare in [*range(256 << 10, 4 << 20, 256 << 10), 1 << 40]:
+                resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)  # Reading takes memory too.
                 mapped = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
                 resource.setrlimit(resource.RLIMIT_AS, (mapped + spare, resource.RLIM_INFINITY))
                 try:
