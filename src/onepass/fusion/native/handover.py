@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 _RANGE = type(iter(range(0)))
-_FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), b"", "", "\N{EURO SIGN}", np.empty(0)))
+_FORWARD = frozenset(type(iter(each)) for each in (list[int](), (), b"", "", "€", np.empty(0)))
 _BACKWARD = frozenset({type(reversed([])), reversed})
 _VIEWS = {type(iter(getattr({}, name)())): name for name in ("keys", "values", "items")} | {type(iter(set[int]())): ""}
 DICT_FIELDS, SET_FIELDS = (1, 2, 4), (1, 2, 3)

@@ -110,7 +110,7 @@ def support() -> Support:
 
 
 def _check_iterators() -> None:
-    for sequence in ([0] * 7, (0,) * 7, b"a" * 7, "a" * 7, "\N{EURO SIGN}" * 7, np.zeros(7)):
+    for sequence in ([0] * 7, (0,) * 7, b"a" * 7, "a" * 7, "€" * 7, np.zeros(7)):
         for iterator, index in ((iter(sequence), 2), (reversed(sequence), 4)):
             next(iterator), next(iterator)
             if handover.fields_of(iterator, [0]) != [index]:
