@@ -82,6 +82,8 @@ ONE_KERNEL = {
     "NumPy's where": lambda a, b: np.where(a > b, a * 2, 0),
     "its own values": lambda a, b: (a + b).values.T > 0,
 }
+if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # Before that, reshaping an array that is not in C order is a break.
+    ONE_KERNEL["its own values, reshaped"] = lambda a, b: (a + b).values.reshape(a.shape) > 0
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
