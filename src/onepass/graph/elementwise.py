@@ -35,7 +35,8 @@ _LOOP_COST = 32
 """About what `exp` costs in NumPy's own loop."""
 _ROUNDS_TWICE = 2**60 + 2**36 + 1
 """An integer that becomes another float32 by way of float64."""
-_CLIPS_SCALARS_APART = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+_HAS_SCALAR_CLIP = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+"""Whether NumPy's `clip` has a loop of its own for bounds that are scalars."""
 
 
 def ufunc(
@@ -133,8 +134,8 @@ def opcode_of(function: np.ufunc, reads: Sequence[DType], exact: bool) -> str:
 
 
 def clip_opcode(dtype: DType, has_scalar_bounds: bool) -> str:
-    """NumPy has one loop for bounds that are scalars and one for arrays. They differ in the sign of a zero."""
-    keeps_item = dtype.char not in "fd" or (has_scalar_bounds and _CLIPS_SCALARS_APART)
+    """Where an item equals a bound, as -0.0 does 0.0, some of NumPy's loops return the item and others the bound."""
+    keeps_item = dtype.char not in "fd" or (has_scalar_bounds and _HAS_SCALAR_CLIP)
     return "clip" if keeps_item else "clip_to_bounds"
 
 

@@ -120,7 +120,7 @@ def require_numpys_loop(t: Translator, ufunc: np.ufunc, dtype: DType) -> None:
 def generated(
     t: Translator, ufunc: np.ufunc, dtypes: Sequence[DType], values: Sequence[Value], others_are_scalars: bool = True
 ) -> Value:
-    """One item of the result. `others_are_scalars` tells of the operands after the first."""
+    """One item of the result. `others_are_scalars` is whether no operand after the first is an array."""
     name, number = ufunc.__name__, _number(dtypes[0])
     if name == "clip":
         name = clip_opcode(dtypes[0], others_are_scalars)
